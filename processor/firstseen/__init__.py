@@ -1,0 +1,1 @@
+"""Deduplicate Kafka topics through Redis: nothing lost, nothing repeated inside the window."""

@@ -1,0 +1,1 @@
+"""The adapter between the protocol and confluent-kafka."""

@@ -1,0 +1,49 @@
+"""The rule of mode `changes`: keep a record unless it repeats its entity's last kept value."""
+
+import struct
+from collections.abc import Callable, MutableMapping
+
+from firstseen.protocol.claims import ROW, Candidates, Verdicts
+
+# A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
+_TIMESTAMP = struct.Struct("<q")
+_TIMES = struct.Struct("<12xq4xq")
+READING_AT = ROW.size + _TIMESTAMP.size
+
+
+def state_times(state: bytes) -> tuple[int, int]:
+    """Return the kept record's own time and its Kafka timestamp."""
+    time, timestamp = _TIMES.unpack_from(state)
+    return time, timestamp
+
+
+def judge_changes(
+    candidates: Candidates,
+    states: MutableMapping[bytes, bytes],
+    window_ms: int,
+    unchanged: Callable[[bytes, bytes], bool],
+) -> Verdicts:
+    """Judge in order, updating `states`, where an entity with no state is absent or empty.
+
+    `unchanged(kept, new)` is asked only about readings whose bytes differ.
+    """
+    verdicts = Verdicts()
+    columns = zip(candidates.keys, candidates.rows, candidates.times, candidates.timestamps, candidates.readings)
+    for index, (key, row, time, timestamp, reading) in enumerate(columns):
+        if reading is None:
+            states[key] = verdicts.states[key] = b""
+            continue
+        if state := states.get(key):
+            kept_time, kept_timestamp = _TIMES.unpack_from(state)
+            if state[:4] != row[:4] or state[10:12] != row[10:12]:  # another topic tag, or another partition
+                verdicts.moved.append(index)
+            # Kafka's time comes first, so that one reading dated 2099 holds the state for a window and no longer.
+            elif timestamp - kept_timestamp < window_ms:
+                if time < kept_time:
+                    continue
+                kept = state[READING_AT:]
+                if time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
+                    verdicts.originals[index] = state[: ROW.size]
+                    continue
+        states[key] = verdicts.states[key] = row + _TIMESTAMP.pack(timestamp) + reading
+    return verdicts

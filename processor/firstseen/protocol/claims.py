@@ -1,0 +1,73 @@
+"""A claim says which record was kept for a key. Redis and the journal both hold it as a row of 24 bytes."""
+
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# Topic tag; partition in the top 16 bits and offset in the lower 48; time; payload print. This is a stored format.
+ROW = struct.Struct("<IQqI")
+OFFSET_BITS = 48
+OFFSET_MASK = (1 << OFFSET_BITS) - 1
+PARTITION_BITS = 16
+ORIGIN_BYTES = 12  # a row's first bytes, which name the record
+
+
+def source_of(tag: int, partition: int) -> int:
+    """Number an input partition. The tag comes from the topic's id, so a recreated topic is another source."""
+    return tag << PARTITION_BITS | partition
+
+
+def split_source(source: int) -> tuple[int, int]:
+    """Return a source's topic tag and partition."""
+    return divmod(source, 1 << PARTITION_BITS)
+
+
+class Claim(NamedTuple):
+    """A row, unpacked."""
+
+    tag: int
+    partition: int
+    offset: int
+    time: int
+    print: int
+
+    @classmethod
+    def of(cls, row: bytes) -> "Claim":
+        tag, place, time, payload_print = ROW.unpack_from(row)
+        return cls(tag, place >> OFFSET_BITS, place & OFFSET_MASK, time, payload_print)
+
+    @property
+    def row(self) -> bytes:
+        return ROW.pack(self.tag, self.partition << OFFSET_BITS | self.offset, self.time, self.print)
+
+    @property
+    def source(self) -> int:
+        return source_of(self.tag, self.partition)
+
+
+@dataclass(slots=True)
+class Candidates:
+    """The records of a batch that have a key, as a store sees them."""
+
+    keys: list[bytes]
+    rows: list[bytes]
+    times: list[int]
+    timestamps: list[int] = field(default_factory=list)  # mode `changes` only: Kafka's times
+    readings: list[bytes | None] = field(default_factory=list)  # mode `changes` only
+
+
+@dataclass(slots=True)
+class Verdicts:
+    """A store's answer. A candidate that is not in `originals` is kept."""
+
+    originals: dict[int, bytes] = field(default_factory=dict)
+    """For each dropped candidate's index, the row it was dropped against. Empty where the store knows no origins."""
+
+    states: dict[bytes, bytes] = field(default_factory=dict)
+    """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
+
+    moved: list[int] = field(default_factory=list)
+    """Mode `changes` only: the candidates whose entity last came through another partition."""
+
+    at: int = 0
+    """Redis's clock, in milliseconds, when judging began."""

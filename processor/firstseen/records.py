@@ -1,0 +1,51 @@
+"""A batch of records, and what identity makes of it. Both are held as columns, so that loops over them run in C."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+
+Headers = list[tuple[str, bytes | None]]
+
+
+@dataclass(slots=True)
+class Records:
+    """Records in the order they were read. Every column has one item for each record."""
+
+    values: list[bytes | None] = field(default_factory=list)
+    keys: list[bytes | None] = field(default_factory=list)
+    headers: list[Headers | None] = field(default_factory=list)
+    timestamps: list[int] = field(default_factory=list)  # milliseconds; -1 where a record has none
+    topics: list[str] = field(default_factory=list)
+    partitions: list[int] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, indexes: Sequence[int]) -> "Records":
+        """Return the records at these indexes."""
+        return Records(*(list(map(getattr(self, column.name).__getitem__, indexes)) for column in fields(self)))
+
+    def place(self, index: int) -> str:
+        """Name one record as TOPIC:PARTITION:OFFSET."""
+        return f"{self.topics[index]}:{self.partitions[index]}:{self.offsets[index]}"
+
+
+@dataclass(slots=True)
+class Identities:
+    """The key, time and content of each record of a batch."""
+
+    keys: list[bytes | None]
+    """The logical key. None for a record with no usable key and, in mode `first`, for a tombstone."""
+
+    times: list[int]
+    """Milliseconds since 1970, within 2**52 of zero."""
+
+    prints: list[int]
+    """32 bits of the compared payload, to tell a conflict from a true copy. Zero where there is none to compare."""
+
+    readings: list[bytes | None] = field(default_factory=list)
+    """Mode `changes` only: the compared value, never empty. None for a tombstone or a record with no key."""
+
+    oddities: Counter[str] = field(default_factory=Counter)
+    """How many records were odd in each way, such as `unparsable` or `time_fallback`."""

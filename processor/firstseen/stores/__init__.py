@@ -1,0 +1,1 @@
+"""Where claims are held and judged: in Redis, or in memory."""

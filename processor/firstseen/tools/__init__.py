@@ -1,0 +1,1 @@
+"""The work behind each operator command. Nothing here prints."""
