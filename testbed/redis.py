@@ -1,0 +1,93 @@
+"""One real Redis or Valkey server."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from testbed.containers import Container, docker_answers
+from testbed.ports import HOST, free_port
+from testbed.process import Process, Server, scratch_directory
+from testbed.programs import locate
+
+IMAGE = "redis:7.4.2"
+
+
+class Redis(Server):
+    """`with Redis({"maxmemory": "2mb"}) as server:` gives a server at `server.url`.
+
+    It saves nothing by itself, so it restarts empty unless a client has sent SAVE.
+    It runs in Docker where an engine answers, unless `local` is set.
+    """
+
+    program = "redis"
+    directory: Path
+    """Where a local server keeps its files, such as dump.rdb."""
+
+    def __init__(self, config: Mapping[str, object] | None = None, *, local: bool = False) -> None:
+        self.host = HOST
+        self.port = free_port()
+        self._config = {"port": self.port, "bind": HOST, "save": '""', **(config or {})}
+        self._local = local
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"redis://{self.address}"
+
+    def client(self, **options: Any) -> redis.Redis:
+        """A client that reconnects once, so that it outlives a restart. It is closed with the server."""
+        client = self._connect(**options)
+        self._cleanup.callback(client.close)
+        return client
+
+    def _connect(self, **options: Any) -> redis.Redis:
+        defaults = {"password": self._config.get("requirepass"), "socket_timeout": 30, "retry": Retry(NoBackoff(), 1)}
+        return redis.Redis.from_url(self.url, **(defaults | options))
+
+    def _open(self) -> None:
+        if self._local or not docker_answers():
+            self.directory = self._cleanup.enter_context(scratch_directory(self.program))
+            self._runner = Process(self._command(), self.directory / "log", cwd=self.directory)
+            self._cleanup.callback(self._runner.kill)
+        else:
+            # Only the host's loopback leads to the container's own interface.
+            config = self._config | {"bind": "0.0.0.0", "protected-mode": "no"}
+            script = 'printf "%s" "$CONFIG" > /tmp/redis.conf && exec redis-server /tmp/redis.conf'
+            self._runner = Container(IMAGE, self.port, command=["sh", "-c", script], env={"CONFIG": _as_text(config)})
+            self._cleanup.callback(self._runner.remove)
+        self.start()
+
+    def _command(self) -> list[str | Path]:
+        # A file, not flags: Sentinel rewrites it, so that a restarted server keeps its role.
+        path = self.directory / "redis.conf"
+        path.write_text(_as_text(self._config))
+        return [locate(self.program), path]
+
+    def _answers(self) -> bool:
+        try:
+            with self._connect() as client:
+                return bool(client.ping())
+        except (redis.AuthenticationError, redis.ResponseError):
+            return True  # A refusal is an answer too.
+        except (redis.ConnectionError, redis.TimeoutError):
+            return False
+
+
+class Valkey(Redis):
+    """Valkey, always as a local process."""
+
+    program = "valkey"
+
+    def __init__(self, config: Mapping[str, object] | None = None) -> None:
+        super().__init__(config, local=True)
+
+
+def _as_text(config: Mapping[str, object]) -> str:
+    return "".join(f"{name} {value}\n" for name, value in config.items())

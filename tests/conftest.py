@@ -1,0 +1,64 @@
+"""Real servers for every test that asks for them."""
+
+import secrets
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from testbed.pipeline import Pipeline
+from testbed.redis import Redis
+from testbed.sharing import SharedKafka, borrow
+from testbed.topics import Topics
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+KAFKA_PATH = pytest.StashKey[str]()
+
+
+def pytest_configure(config):
+    # The broker belongs to the process that outlives all the others: under xdist, the controller.
+    if hasattr(config, "workerinput"):
+        config.stash[KAFKA_PATH] = config.workerinput["kafka_path"]
+    else:
+        shared = SharedKafka().__enter__()
+        config.add_cleanup(shared.close)
+        config.stash[KAFKA_PATH] = shared.path
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["kafka_path"] = node.config.stash[KAFKA_PATH]
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    """The one broker that all tests share, as `.brokers` and `.config`. A test that harms a broker starts its own."""
+    return borrow(pytestconfig.stash[KAFKA_PATH])
+
+
+@pytest.fixture(scope="session")
+def topics(kafka):
+    return Topics(kafka.config)
+
+
+@pytest.fixture
+def redis():
+    """A server for this test alone."""
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def name():
+    return f"t{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def pipeline(name, topics, redis):
+    with Pipeline(name, topics, redis.url) as pipeline:
+        yield pipeline
+        for command in pipeline.commands:
+            print(command.output)  # Shown if the test failed.
