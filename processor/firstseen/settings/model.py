@@ -1,63 +1,182 @@
 """Every setting, once. The flags, the variables, the file's names and the reference page all come from here."""
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
 
-from firstseen.settings.durations import parse_duration
+from firstseen.errors import SettingsError
+from firstseen.settings import values
+from firstseen.settings.conflicts import conflicts_in, missing_for_kafka
+from firstseen.settings.properties import check_properties
 
-Milliseconds = Annotated[int, BeforeValidator(lambda value: parse_duration(str(value)))]
+Topic = Annotated[str, AfterValidator(values.topic)]
+Path = Annotated[str, AfterValidator(values.path)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(values.several), Field(max_length=1000)]
+_CHOICE = BeforeValidator(values.choice)
+
+TOPICS = "Topics"
+IDENTITY = "What makes records the same"
+RULE = "What is kept"
+FATE = "What happens to the rest"
+RUNNING = "Running"
+STORE = "Store"
+SERVERS = "Servers"
+OUTPUT = "Logs and metrics"
+
+_OTHER_WORDS = {
+    "bootstrap_servers": "brokers",
+    "ttl": "window",
+    "topic": "input",
+    "source": "input",
+    "sink": "output",
+    "group": "name",
+    "group_id": "name",
+    "dlq": "dead_letters",
+    "log_level": "verbose",
+}
+
+
+def _setting(default: object, group: str, metavar: str, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"group": group, "metavar": metavar}, **limits)
 
 
 class Settings(BaseModel):
-    """The settings of one pipeline."""
+    """The settings of one pipeline. A wrong one raises SettingsError.
+
+    Durations are given as text, a timedelta or milliseconds, and held as milliseconds.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
 
-    name: str | None = None
-    brokers: str = "localhost:9092"
-    redis: SecretStr = SecretStr("redis://localhost:6379")
-    input: tuple[str, ...] = ()
-    input_regex: str | None = None
-    output: str | None = None
+    name: Annotated[str, AfterValidator(values.name)] | None = _setting(
+        None, TOPICS, "NAME",
+        "The pipeline: its consumer group, internal topics and Redis namespace. By default the output's name with "
+        "`-dedup` added. Picks one pipeline from a file that lists several.",
+    )  # fmt: skip
+    input: Annotated[tuple[str, ...], BeforeValidator(values.several), AfterValidator(values.topics)] = _setting(
+        (), TOPICS, "TOPIC", "A topic to read."
+    )
+    input_regex: Annotated[str, AfterValidator(values.regex)] | None = _setting(
+        None, TOPICS, "RE", "Read every topic that matches, new ones too. Keys then count per topic."
+    )
+    output: Annotated[str, AfterValidator(values.output_topic)] | None = _setting(
+        None, TOPICS, "TOPIC", "The topic for kept records. `{topic}` stands for the input's name."
+    )
 
-    key: tuple[str, ...] = ()
-    preset: Literal["cloudevents", "debezium"] | None = None
-    format: Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema", "csv", "tsv"] = "json"
-    schema_registry: SecretStr | None = None
-    time: str | None = None
-    fold_case: bool = False
-    hash_keys: bool = False
+    key: Paths = _setting(
+        (), IDENTITY, "PART",
+        "A part of the key: a payload path such as `a.b[0]`, a column's name, `header:NAME`, `record:key`, "
+        "`record:value`, `record:topic` or `jmespath:EXPR`.",
+    )  # fmt: skip
+    preset: Annotated[Literal["cloudevents", "debezium"] | None, _CHOICE] = _setting(
+        None, IDENTITY, "", "A ready-made key for a well-known envelope."
+    )
+    format: Annotated[Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema", "csv", "tsv"], _CHOICE] = (
+        _setting("json", IDENTITY, "", "How to read a payload. `csv` and `tsv` are for files.")
+    )
+    time: Path | None = _setting(
+        None, IDENTITY, "PATH",
+        "Take the time from this field (ISO 8601, or epoch seconds, ms, µs or ns) instead of the Kafka timestamp.",
+    )  # fmt: skip
+    ignore: Paths = _setting((), IDENTITY, "PATH", "A field to leave out when payloads are compared.")
+    compare: Paths = _setting((), IDENTITY, "PATH", "A field to compare, instead of the whole payload.")
+    fold_case: bool = _setting(False, IDENTITY, "", "Trim and case-fold text in keys.")
+    hash_keys: bool = _setting(False, IDENTITY, "", "Store only digests of keys, in Redis and in the journal.")
 
-    mode: Literal["first", "changes"] = "first"
-    window: Milliseconds = Field(default="1h")
-    grace: Milliseconds = Field(default="2m")
-    ignore: tuple[str, ...] = ()
-    compare: tuple[str, ...] = ()
-    tolerance: float = 0
+    mode: Annotated[Literal["first", "changes"], _CHOICE] = _setting(
+        "first", RULE, "",
+        "`first` keeps a key's first record in each window. `changes` keeps a record whose value differs from its "
+        "key's last kept one, and one a window as a heartbeat.",
+    )  # fmt: skip
+    window: Annotated[int, BeforeValidator(values.duration)] = _setting(
+        "1h", RULE, "DURATION", "How near a kept record a copy is dropped: `500ms`, `90s`, `1d12h` or `forever`."
+    )
+    tolerance: float = _setting(
+        0, RULE, "X", "In mode `changes`, a number within X of the last kept one is unchanged.",
+        ge=0, allow_inf_nan=False,
+    )  # fmt: skip
 
-    on_duplicate: Literal["drop", "tag", "token"] = "drop"
-    on_missing_key: Literal["pass", "dead-letter", "stop"] = "pass"
-    duplicates: str | None = None
-    conflicts: str | None = None
-    dead_letters: str | None = None
+    on_duplicate: Annotated[Literal["drop", "tag", "token"], _CHOICE] = _setting(
+        "drop", FATE, "", "Drop a duplicate, publish it with a mark, or publish a small pointer to its original."
+    )
+    on_missing_key: Annotated[Literal["pass", "dead-letter", "stop"], _CHOICE] = _setting(
+        "pass", FATE, "", "What to do with a record that has no usable key."
+    )
+    duplicates: Topic | None = _setting(
+        None, FATE, "TOPIC", "Keep duplicates here, with headers that point to their originals."
+    )
+    conflicts: Topic | None = _setting(
+        None, FATE, "TOPIC", "Keep here the duplicates whose payload differs from their original's."
+    )
+    dead_letters: Topic | None = _setting(
+        None, FATE, "TOPIC", "Keep here the records that the output would refuse. Without it, one stops the worker."
+    )
 
-    start: Literal["earliest", "latest"] | int | None = None
-    warm_up: bool = False
-    until_caught_up: bool = False
-    workers: int = 1
-    instance_id: str | None = None
+    start: Annotated[Literal["earliest", "latest"] | int | None, BeforeValidator(values.start)] = _setting(
+        None, RUNNING, "WHEN",
+        "Where a new pipeline begins: `earliest`, `latest` or a time. Needed when the output already holds records; "
+        "otherwise `earliest`.",
+    )  # fmt: skip
+    warm_up: bool = _setting(False, RUNNING, "", "First claim the window before the start, without publishing it.")
+    until_caught_up: bool = _setting(False, RUNNING, "", "Stop at the ends that the inputs had at the start.")
+    workers: int = _setting(1, RUNNING, "N", "How many worker processes to run.", ge=1, le=256)
+    instance_id: Annotated[str, AfterValidator(values.name)] | None = _setting(
+        None, RUNNING, "ID",
+        "Join the group as a static member, so that a quick restart moves no partitions. Each machine needs its own.",
+    )  # fmt: skip
 
-    store: Literal["exact", "compact", "bloom"] = "exact"
-    expected_keys: int | None = None
-    error_rate: float = 1e-6
+    store: Annotated[Literal["exact", "compact", "bloom"], _CHOICE] = _setting(
+        "exact", STORE, "",
+        "How Redis holds claims. `compact` keeps the same promise in less memory. `bloom` is smaller still, but can "
+        "drop a unique record.",
+    )  # fmt: skip
+    grace: Annotated[int, BeforeValidator(values.grace)] = _setting(
+        "2m", STORE, "DURATION", "How long claims outlive the window. Longer lag or downtime costs a restore."
+    )
+    expected_keys: int | None = _setting(
+        None, STORE, "N", "For `bloom`: how many distinct keys one window holds.", ge=1, le=10**12
+    )
+    error_rate: float = _setting(
+        1e-6, STORE, "RATE", "For `bloom`: the share of unique records that may be dropped.", ge=1e-15, le=0.5
+    )
 
-    kafka: dict[str, SecretStr] = {}
-    oauth_callback: str | None = None
-    metrics: str | None = None
-    log_format: Literal["text", "json"] = "text"
-    verbose: bool = False
+    brokers: Annotated[str, BeforeValidator(values.brokers)] = _setting(
+        "localhost:9092", SERVERS, "HOST:PORT", "Kafka's bootstrap servers, with commas between."
+    )
+    redis: Annotated[SecretStr, AfterValidator(values.redis_url)] = _setting(
+        "redis://localhost:6379", SERVERS, "URL",
+        "A Redis server, or any node of a Cluster. `rediss://` is TLS, and `redis+sentinel://HOST:PORT,HOST:PORT/NAME` "
+        "is Sentinel.",
+    )  # fmt: skip
+    schema_registry: Annotated[SecretStr, AfterValidator(values.http_url)] | None = _setting(
+        None, SERVERS, "URL", "The Schema Registry, for the formats `avro`, `protobuf` and `json-schema`."
+    )
+    kafka: Annotated[dict[str, SecretStr], BeforeValidator(check_properties)] = _setting(
+        {}, SERVERS, "NAME=VALUE", "A librdkafka property, as in kcat. One that would break the promise is refused."
+    )
+    oauth_callback: Annotated[str, AfterValidator(values.callback)] | None = _setting(
+        None, SERVERS, "MODULE:FUNCTION", "The Python function that fetches OAUTHBEARER tokens."
+    )
+
+    metrics: Annotated[str, AfterValidator(values.listen_address)] | None = _setting(
+        None, OUTPUT, "HOST:PORT", "Serve Prometheus metrics and health checks here."
+    )
+    log_format: Annotated[Literal["text", "json"], _CHOICE] = _setting(
+        "text", OUTPUT, "", "Log for a person, or one JSON object a line."
+    )
+    verbose: bool = _setting(False, OUTPUT, "", "Log details too.")
+
+    def __init__(self, **given: Any) -> None:
+        try:
+            super().__init__(**given)
+        except ValidationError as error:
+            # One fault a setting: a list with a bad item is also reported as too short, and a union once a member.
+            faults = {fault["loc"][0]: fault for fault in reversed(error.errors())}
+            raise SettingsError("\n".join(map(_explain, reversed(faults.values())))) from None
+        _refuse(conflicts_in(self))
 
     @property
     def pipeline(self) -> str:
@@ -67,3 +186,39 @@ class Settings(BaseModel):
     def output_for(self, topic: str) -> str:
         """The topic that records of this input topic are published to."""
         return (self.output or "").replace("{topic}", topic)
+
+    def require_pipeline(self, needs_key: bool = True) -> None:
+        """Raise SettingsError unless these settings describe a whole Kafka pipeline."""
+        _refuse(missing_for_kafka(self, needs_key))
+
+
+def flag_of(name: str) -> str:
+    """The command-line flag of a setting."""
+    return "-X" if name == "kafka" else "--" + name.replace("_", "-")
+
+
+def meant_by(word: str) -> str | None:
+    """The setting that an unknown word probably stands for."""
+    word = word.lower().replace("-", "_").replace(".", "_")
+    longer = (name for name in Settings.model_fields if word.startswith(name + "_"))
+    return _OTHER_WORDS.get(word) or values.closest(word, [*Settings.model_fields, "pipelines"]) or next(longer, None)
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    if message := "\n".join(problems):
+        raise SettingsError(message)
+
+
+def _explain(fault: ErrorDetails) -> str:
+    name = str(fault["loc"][0])
+    if fault["type"] == "extra_forbidden":
+        meant = meant_by(name)
+        return f"There is no setting {values.shown(name)}." + (f" Did you mean {meant}?" if meant else "")
+    if fault["type"] == "value_error":
+        return f"{flag_of(name)}: {fault['ctx']['error']}."
+    if fault["type"] == "tuple_type":
+        return f"{flag_of(name)}: must be text, or a list of texts."
+    if name in ("redis", "schema_registry") or not isinstance(fault["input"], str | int | float):
+        return f"{flag_of(name)}: {fault['msg'].replace('Input should', 'must')}."
+    problem = "must be true or false" if fault["type"] == "bool_parsing" else fault["msg"].split(", unable")[0]
+    return f"{flag_of(name)}: {problem.replace('Input should', 'must')}, not {values.shown(fault['input'])}."

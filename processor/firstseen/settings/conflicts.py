@@ -1,0 +1,87 @@
+"""Settings that make no sense together. Each message says how to put it right."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from firstseen.settings.durations import FOREVER
+from firstseen.settings.values import LONGEST_NAME, LONGEST_TOPIC
+
+if TYPE_CHECKING:
+    from firstseen.settings.model import Settings
+
+
+def conflicts_in(settings: "Settings") -> Iterator[str]:
+    """What is wrong for any command."""
+    yield from _topics(settings)
+    yield from _mode(settings)
+    yield from _store(settings)
+
+
+def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
+    """What is wrong for a command that works on topics."""
+    if not settings.input and not settings.input_regex:
+        yield "No input is set. Name the topic to read with --input, or several with --input-regex."
+    if not settings.output:
+        yield "No output is set. Name the topic for unique records with --output."
+    elif len(settings.pipeline) > LONGEST_NAME:
+        yield "The output's name is too long to name the pipeline after. Give a --name."
+    if needs_key and not settings.key and not settings.preset:
+        yield "No key is set. Say what makes two records the same, as in --key order_id, or choose a --preset."
+    if settings.format in ("csv", "tsv"):
+        yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
+    if settings.format in ("avro", "protobuf") and not settings.schema_registry:
+        yield f"--format {settings.format} needs its schemas. Give --schema-registry URL."
+
+
+def _topics(settings: "Settings") -> Iterator[str]:
+    if settings.input and settings.input_regex:
+        yield "--input and --input-regex are both set. Keep one: a pattern can list topics, as in 'orders|refunds'."
+    if settings.output == "{topic}":
+        yield "--output {topic} would make each input its own output. Add to it, as in '{topic}.clean'."
+        return
+    if settings.input_regex and settings.output and "{topic}" not in settings.output:
+        yield "--input-regex gives each topic its own output. Put {topic} in --output, as in '{topic}.clean'."
+    outputs = dict.fromkeys(filter(None, map(settings.output_for, settings.input or ["{topic}"])))
+    if any(len(output) > LONGEST_TOPIC for output in outputs):
+        yield f"--output makes a name longer than Kafka's {LONGEST_TOPIC} characters. Shorten it."
+    uses = dict.fromkeys(settings.input, "--input")
+    for flag, topic in (
+        *(("--output", output) for output in outputs),
+        ("--duplicates", settings.duplicates),
+        ("--conflicts", settings.conflicts),
+        ("--dead-letters", settings.dead_letters),
+    ):
+        if topic and uses.setdefault(topic, flag) != flag:
+            yield f"The topic {topic} is both {uses[topic]} and {flag}. Give {flag} a topic of its own."
+    if settings.on_missing_key == "dead-letter" and not settings.dead_letters:
+        yield "--on-missing-key dead-letter needs somewhere to put those records. Add --dead-letters."
+
+
+def _mode(settings: "Settings") -> Iterator[str]:
+    if settings.mode == "first" and settings.tolerance:
+        yield "--tolerance compares a reading with the last kept one. Add --mode changes, or leave it out."
+    if settings.mode == "changes":
+        if settings.conflicts:
+            yield "--conflicts is for --mode first: in mode changes a different payload is kept. Leave it out."
+        if settings.warm_up:
+            yield "--warm-up is for --mode first: in mode changes each first reading must come out. Leave it out."
+        if settings.store != "exact":
+            yield f"--store {settings.store} holds no values, which --mode changes compares. Use --store exact."
+    if settings.warm_up and settings.start in (None, "earliest"):
+        yield "--warm-up reads the window before the start. Add --start latest, or --start with a time."
+    if settings.warm_up and settings.window == FOREVER:
+        yield "--warm-up reads one window back, which forever is not. Set a finite --window, or --start earliest."
+
+
+def _store(settings: "Settings") -> Iterator[str]:
+    if settings.store != "bloom":
+        return
+    if settings.expected_keys is None:
+        yield "--store bloom must be sized. Add --expected-keys, the number of distinct keys in one window."
+    for flag, used in (
+        ("--duplicates", settings.duplicates),
+        ("--conflicts", settings.conflicts),
+        ("--on-duplicate token", settings.on_duplicate == "token"),
+    ):
+        if used:
+            yield f"{flag} points to a duplicate's original, which --store bloom does not know. Use --store compact."

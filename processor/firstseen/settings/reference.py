@@ -1,0 +1,49 @@
+"""The settings as --help and the manual show them. `python -m firstseen.settings.reference` prints the tables."""
+
+from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
+
+from firstseen.settings.model import Settings, flag_of
+
+
+class Entry(NamedTuple):
+    name: str
+    flag: str
+    metavar: str  # empty for a switch
+    default: str
+    description: str
+    repeatable: bool
+
+
+def groups() -> dict[str, list[Entry]]:
+    """Every setting, under its heading."""
+    grouped: dict[str, list[Entry]] = {}
+    for name, field in Settings.model_fields.items():
+        extra = cast(dict[str, str], field.json_schema_extra)
+        metavar = extra["metavar"] or "|".join(_choices(field.annotation))
+        repeatable = get_origin(field.annotation) in (tuple, dict)
+        entry = Entry(name, flag_of(name), metavar, str(field.default or ""), field.description or "", repeatable)
+        grouped.setdefault(extra["group"], []).append(entry)
+    return grouped
+
+
+def markdown() -> str:
+    """The tables of docs/settings.md."""
+    lines = []
+    for heading, entries in groups().items():
+        lines += [f"### {heading}", "", "| Flag | In a file | Default | Meaning |", "|---|---|---|---|"]
+        for entry in entries:
+            usage = f"{entry.flag} {entry.metavar}".strip().replace("|", "\\|")
+            meaning = entry.description + (" Repeatable." if entry.repeatable else "")
+            lines.append(f"| `{usage}` | `{entry.name}` | {entry.default and f'`{entry.default}`'} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for member in get_args(annotation) for choice in _choices(member)]
+
+
+if __name__ == "__main__":
+    print(markdown())

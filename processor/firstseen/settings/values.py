@@ -1,0 +1,156 @@
+"""How each kind of value is read and checked. A fault is a ValueError whose text completes "--flag: ..."."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from pydantic import SecretStr
+
+from firstseen.settings.durations import FOREVER, parse_duration
+
+LONGEST_TOPIC = 249
+LONGEST_NAME = 200  # leaves room for what the internal topics' names add
+_KAFKA_NAME = re.compile(r"[A-Za-z0-9._-]+")
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
+
+
+def without_credentials(text: str) -> str:
+    """Blank the credentials of any URL in `text`: a URL typed in the wrong place is still a secret."""
+    return re.sub(r"(?i)(password=)\S+", r"\1***", re.sub(r"://\S*@", "://***@", text))
+
+
+def shown(value: object) -> str:
+    """Quote a user's value for a message."""
+    text = without_credentials(str(value)[:2000])
+    return repr(text if len(text) <= 60 else text[:60] + "...")
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is probably a slip for."""
+    return next(iter(difflib.get_close_matches(word[:100], list(choices), n=1)), None)
+
+
+def duration(value: object) -> int:
+    """Read text or a timedelta. An int is what the setting holds already: milliseconds."""
+    if isinstance(value, timedelta):
+        value = value // timedelta(milliseconds=1)
+    if type(value) is int:
+        return FOREVER if value == FOREVER else parse_duration(f"{value}ms")
+    return parse_duration(without_credentials(str(value)[:2000]))
+
+
+def grace(value: object) -> int:
+    milliseconds = duration(value)
+    if not 1000 <= milliseconds < FOREVER:
+        raise ValueError("must be at least 1s, and cannot be forever")
+    return milliseconds
+
+
+def start(value: object) -> object:
+    if isinstance(value, datetime):
+        value = round(value.replace(tzinfo=value.tzinfo or UTC).timestamp() * 1000)
+    if value is None or (word := str(value).strip().lower()) in ("earliest", "latest"):
+        return value and word
+
+    from firstseen.identity import parse_time  # here, because identity imports the settings
+
+    try:
+        time = value if type(value) is int else parse_time(str(value).strip())
+    except ValueError:
+        time = None
+    if time is None or time < 0:
+        raise ValueError(f"{shown(value)} is not earliest, latest or a time since 1970, such as 2026-03-01T09:00:00Z")
+    return time
+
+
+def choice(value: object) -> object:
+    """Forgive the letter case of a choice, and an underscore for its dash."""
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def several(value: object) -> object:
+    """Let one value stand where a list is allowed."""
+    return (value,) if isinstance(value, str) else value
+
+
+def path(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty. Name a field, such as order_id")
+    return text
+
+
+def _kafka_name(text: str, longest: int, stand_in: str) -> str:
+    if not _KAFKA_NAME.fullmatch(stand_in) or stand_in in (".", "..") or len(stand_in) > longest:
+        raise ValueError(f"{shown(text)} is not a name that Kafka allows. Use 1 to {longest} of a-z A-Z 0-9 . _ -")
+    return text
+
+
+def name(text: str) -> str:
+    return _kafka_name(text, LONGEST_NAME, text)
+
+
+def topic(text: str) -> str:
+    return _kafka_name(text, LONGEST_TOPIC, text)
+
+
+def output_topic(text: str) -> str:
+    return _kafka_name(text, LONGEST_TOPIC, text.replace("{topic}", "t"))
+
+
+def topics(given: tuple[str, ...]) -> tuple[str, ...]:
+    """No topic has a comma in its name, so one can only separate two topics."""
+    return tuple(dict.fromkeys(topic(part.strip()) for text in given for part in text.split(",")))
+
+
+def regex(text: str) -> str:
+    if not 0 < len(text) <= 2000:
+        raise ValueError("must have 1 to 2,000 characters")
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{shown(text)} is not a regular expression ({error}). For any text, write .*") from None
+    return text
+
+
+def brokers(value: object) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    addresses = text.replace(",", " ").split()
+    for address in addresses or [""]:
+        match = re.fullmatch(r"(?i)(?:(?:sasl_)?(?:plaintext|ssl)://)?(?:[\w.-]+|\[[\w:.%]+])(?::(\d{1,5}))?", address)
+        if not match or int(match[1] or 0) > 65535:
+            raise ValueError("must be HOST:PORT, or several with commas between. Credentials go in -X properties")
+    return ",".join(addresses)
+
+
+def redis_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value().strip()
+    if re.fullmatch(r"[\w.-]+:[0-9]{1,5}", text):
+        text = f"redis://{text}"
+    scheme, _, rest = text.partition("://")
+    if scheme.lower() not in _REDIS_SCHEMES or not rest:
+        raise ValueError(
+            "must be a URL such as redis://HOST:6379, rediss:// for TLS, or redis+sentinel://HOST:PORT/NAME"
+        )
+    return SecretStr(f"{scheme.lower()}://{rest}")
+
+
+def http_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value().strip()
+    if not re.fullmatch(r"https?://\S+", text):
+        raise ValueError("must be a URL such as http://HOST:8081 or https://USER:PASSWORD@HOST")
+    return SecretStr(text)
+
+
+def listen_address(text: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+]):([0-9]{1,5})", text)
+    if not match or int(match[1]) > 65535:
+        raise ValueError(f"{shown(text)} is not HOST:PORT. Give 127.0.0.1:9464, or 0.0.0.0:9464 for every interface")
+    return text
+
+
+def callback(text: str) -> str:
+    module, _, function = text.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+        raise ValueError("must be MODULE:FUNCTION, such as my_auth:fetch_token")
+    return text
