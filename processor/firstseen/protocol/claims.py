@@ -1,8 +1,11 @@
 """A claim says which record was kept for a key. Redis and the journal both hold it as a row of 24 bytes."""
 
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from firstseen.records import Identities, Records
 
 # Topic tag; partition in the top 16 bits and offset in the lower 48; time; payload print. This is a stored format.
 ROW = struct.Struct("<IQqI")
@@ -20,6 +23,12 @@ def source_of(tag: int, partition: int) -> int:
 def split_source(source: int) -> tuple[int, int]:
     """Return a source's topic tag and partition."""
     return divmod(source, 1 << PARTITION_BITS)
+
+
+def pack_rows(records: Records, identities: Identities, tags: Mapping[str, int]) -> list[bytes]:
+    """The row that each record would claim its key with."""
+    places = [partition << OFFSET_BITS | offset for partition, offset in zip(records.partitions, records.offsets)]
+    return list(map(ROW.pack, map(tags.__getitem__, records.topics), places, identities.times, identities.prints))
 
 
 class Claim(NamedTuple):

@@ -1,0 +1,88 @@
+"""The settings that all workers of a pipeline must agree on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from firstseen.errors import SettingsError
+from firstseen.protocol.formats import Epoch, Origin
+from firstseen.protocol.ports import Status
+from firstseen.settings import Settings, format_duration
+
+
+@dataclass(frozen=True)
+class Agreement:
+    pipeline: str
+    meaning: dict[str, Any]
+    shape: dict[str, Any]
+
+    @classmethod
+    def of(cls, settings: Settings, identity_meaning: Mapping[str, Any]) -> "Agreement":
+        meaning = {**identity_meaning, "mode": settings.mode}
+        shape = {
+            "input": sorted(set(settings.input)),
+            "input_regex": settings.input_regex,
+            "output": settings.output,
+            "window": settings.window,
+            "grace": settings.grace,
+            "store": settings.store,
+        }
+        if settings.store == "bloom":
+            shape |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
+        return cls(settings.pipeline, _as_stored(meaning), _as_stored(shape))
+
+    def epoch(self, reason: str, status: Status, origin: Origin | None = None) -> Epoch:
+        return Epoch(
+            reason=reason,
+            at=status.now,
+            server=status.server,
+            evicted=status.evicted,
+            meaning=self.meaning,
+            shape=self.shape,
+            origin=origin,
+        )
+
+    def check_meaning(self, epoch: Epoch) -> None:
+        if changes := _differences(epoch.meaning, self.meaning):
+            raise SettingsError(
+                f"Pipeline {self.pipeline} was started with other settings for its keys ({changes}), so its claims "
+                "would mean nothing. Put the settings back; or, to change them, stop it, run `firstseen reset`, and "
+                "start again with --start set to the time it stopped and --warm-up."
+            )
+
+    def shape_changes(self, epoch: Epoch) -> str:
+        """Say how this worker's changeable settings differ from the epoch's. Empty if they do not."""
+        return _differences(epoch.shape, self.shape)
+
+    def check(self, epoch: Epoch) -> None:
+        self.check_meaning(epoch)
+        if changes := self.shape_changes(epoch):
+            raise SettingsError(
+                f"Pipeline {self.pipeline} runs with other settings ({changes}). Give every worker the same ones. "
+                "To change them, stop all workers first; the pipeline keeps its state."
+            )
+
+
+def _as_stored(settings: dict[str, Any]) -> dict[str, Any]:
+    """Tuples come back from Kafka as lists."""
+    stored: dict[str, Any] = msgspec.msgpack.decode(msgspec.msgpack.encode(settings))
+    return stored
+
+
+def _differences(stored: dict[str, Any], given: dict[str, Any]) -> str:
+    # A setting that one release lacks counts as unset, so that adding a setting keeps old pipelines running.
+    return "; ".join(
+        f"{name.replace('_', '-')} is {_spell(name, stored.get(name))} there and {_spell(name, given.get(name))} here"
+        for name in sorted(stored.keys() | given.keys())
+        if (stored.get(name) or None) != (given.get(name) or None)
+    )
+
+
+def _spell(name: str, value: Any) -> str:
+    if not value:
+        return "unset"
+    if name in ("window", "grace"):
+        return format_duration(value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

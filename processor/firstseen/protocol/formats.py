@@ -1,0 +1,142 @@
+"""What firstseen stores in its internal topics. Every later release must read what these types write.
+
+Each record is a msgpack map with a format version `v`. A reader ignores fields that it does not know, so a field may
+be added freely; a change that older readers would misread needs a higher version.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from firstseen.errors import FirstseenError
+from firstseen.protocol.changes import READING_AT
+from firstseen.protocol.claims import ROW
+
+VERSION = 1
+_ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
+
+
+class Stored(msgspec.Struct, kw_only=True):
+    v: int = VERSION
+
+
+class Entry(Stored, kw_only=True):
+    """A record of the journal."""
+
+    kind: Literal["claims", "states", "forget", "warm-up"]
+    epoch: int
+    at: int
+    """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
+
+    keys: list[bytes]
+    rows: list[bytes] = []
+    """A claim's row or an entity's state for each key. A `forget` has none."""
+
+    borrowed: bool = False
+    """These claims were not made by the batch: it dropped records against them, and they may not be committed yet."""
+
+    attempt: str = ""
+    """For a `warm-up`: the attempt to create the pipeline that wrote it."""
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != (0 if self.kind == "forget" else len(self.keys)):
+            raise ValueError("keys and rows differ in number")
+
+    def check_rows(self) -> None:
+        sizes = set(map(len, self.rows))
+        if any(0 < size <= READING_AT if self.kind == "states" else size != ROW.size for size in sizes):
+            raise ValueError("a row has the wrong size")
+
+    def only(self, indexes: list[int]) -> "Entry":
+        """Return the entry with just these claims."""
+        keys, rows = [self.keys[index] for index in indexes], [self.rows[index] for index in indexes]
+        return msgspec.structs.replace(self, keys=keys, rows=rows)
+
+    def encode_split(self) -> Iterator[bytes]:
+        """Encode the entry as one record or, where it is too large, as several."""
+        encoded, half = encode(self), len(self.keys) // 2
+        if len(encoded) <= _ENTRY_BYTES or not half:
+            yield encoded
+            return
+        for part in (slice(half), slice(half, None)):
+            yield from msgspec.structs.replace(self, keys=self.keys[part], rows=self.rows[part]).encode_split()
+
+
+class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
+    """How far an input partition is decided. A record of the marks topic."""
+
+    topic: str
+    topic_id: str
+    partition: int
+    offset: int
+    """Every record below this offset is published, dropped or dead-lettered."""
+
+    caught_up: int
+    """Every record that reached the partition before this time, by Redis's clock, is below `offset`."""
+
+    voids: int = -1
+    """The epoch in which offsets were last skipped. Their records' claims must not outlive it."""
+
+
+class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
+    """Where firstseen has cut the journal, which tells its own cuts from anyone else's. A record of the marks topic."""
+
+    offset: int
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    """What the first epoch fixes for the life of the pipeline."""
+
+    starts: list[Mark]
+    horizon: int
+    journal_id: str
+    marks_id: str
+    attempt: str
+
+
+class Epoch(Stored, kw_only=True):
+    """A record of the epochs topic. Its offset is the epoch's number."""
+
+    reason: str
+    at: int
+    server: str
+    evicted: int
+    """How many keys the server had evicted when the epoch began."""
+
+    meaning: dict[str, Any]
+    """The settings that give keys their meaning. They never change."""
+
+    shape: dict[str, Any]
+    """The settings that all workers must share, and that a stopped pipeline may change."""
+
+    origin: Origin | None = None
+
+
+encode = msgspec.msgpack.Encoder().encode
+_VERSIONED = msgspec.msgpack.Decoder(Stored)
+ENTRIES = msgspec.msgpack.Decoder(Entry)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim)
+EPOCHS = msgspec.msgpack.Decoder(Epoch)
+
+_Record = TypeVar("_Record")
+
+
+def decode(decoder: msgspec.msgpack.Decoder[_Record], value: bytes | None, topic: str, offset: int) -> _Record:
+    """Read one stored record. Going on without one could lose records, so a bad one is an error."""
+    try:
+        version = _VERSIONED.decode(value or b"").v
+        if version > VERSION:
+            raise FirstseenError(
+                f"The record at {topic}:0:{offset} has format version {version}, and this firstseen reads up to "
+                f"{VERSION}. A newer release wrote it: upgrade this worker."
+            )
+        record = decoder.decode(value or b"")
+        if isinstance(record, Entry):
+            record.check_rows()
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise FirstseenError(
+            f"The record at {topic}:0:{offset} is damaged, or firstseen did not write it ({str(error)[:200]}). "
+            "Nothing else may write to that topic. To go on, run `firstseen reset` and start again with --start."
+        ) from None
+    return record

@@ -1,0 +1,67 @@
+"""The horizon: the time before which every record that reached the input is decided.
+
+Expiry hangs on it. The epoch's lease ends a grace period after the horizon, and a claim lives for the window and the
+grace period. So the epoch is gone, and Redis is restored, before any claim that a waiting record needs has expired.
+"""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+
+from firstseen.protocol.formats import Mark
+from firstseen.protocol.ports import Progress
+from firstseen.settings import FOREVER, Settings
+
+_MOST_PROBES = 256
+
+
+def progress_of(marks: Mapping[int, Mark]) -> dict[int, Progress]:
+    return {source: Progress(mark.offset, mark.caught_up) for source, mark in marks.items()}
+
+
+def needed_since(settings: Settings, horizon: int) -> int:
+    """The time of the oldest journal entry that is still needed. The grace period allows for clocks that differ."""
+    return 0 if settings.window == FOREVER else horizon - settings.window - settings.grace
+
+
+class Horizon:
+    """All that one worker knows of the committed marks, and the probes that will move its own."""
+
+    def __init__(self, first: int) -> None:
+        self.progress: dict[int, Progress] = {}
+        self.latest = first
+        """The latest caught-up time of all. A partition that has no mark yet did not exist then."""
+        self._probes: deque[tuple[int, Mapping[int, int]]] = deque()
+
+    def learn(self, progress: Mapping[int, Progress]) -> None:
+        for source, new in progress.items():
+            old = self.progress.get(source, new)
+            self.progress[source] = Progress(max(old.offset, new.offset), max(old.caught_up, new.caught_up))
+            self.latest = max(self.latest, new.caught_up)
+
+    def time(self, sources: Collection[int]) -> int:
+        known = self.progress
+        return min((known[source].caught_up for source in sources if source in known), default=self.latest)
+
+    def probe(self, now: int, ends: Mapping[int, int], sources: Collection[int]) -> None:
+        """Note some sources' ends. They and the list of all `sources` must have been read after the clock was."""
+        if not all(source in self.progress for source in sources):
+            return  # the horizon waits for a new partition's first mark
+        if len(self._probes) == _MOST_PROBES:
+            self._probes = deque(list(self._probes)[::2])
+        self._probes.append((now, ends))
+
+    def caught_up(self, source: int, offset: int) -> int:
+        """The caught-up time of a source once it is decided up to this offset."""
+        known = self.progress[source].caught_up if source in self.progress else self.latest
+        for now, ends in self._probes:
+            if ends.get(source, -1) > offset:
+                break
+            if source in ends:
+                known = max(known, now)
+        return known
+
+    def prune(self, owned: Collection[int]) -> None:
+        """Drop the probes that can move none of these sources any more."""
+        reached = self.time(owned)
+        while self._probes and self._probes[0][0] <= reached:
+            self._probes.popleft()

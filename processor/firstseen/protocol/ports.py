@@ -1,0 +1,231 @@
+"""What the protocol needs from Kafka, Redis and a clock.
+
+Any call may raise `Unavailable`. None blocks for more than seconds, so that a worker keeps its place in its group.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from firstseen.protocol.claims import Candidates, Verdicts
+from firstseen.protocol.formats import Entry
+from firstseen.records import Records
+
+Partition = tuple[str, int]
+
+
+def topic_tag(topic_id: str) -> int:
+    """The 32 bits that stand for a topic in a claim. This is a stored format."""
+    return zlib.crc32(topic_id.encode())
+
+
+class Topic(NamedTuple):
+    name: str
+    id: str
+    partitions: int
+
+
+class Limits(NamedTuple):
+    """What a topic refuses or changes."""
+
+    max_bytes: int
+    ahead_ms: int
+    behind_ms: int
+    compacted: bool = False
+    stamps_arrival: bool = False  # LogAppendTime
+    expires: bool = False
+
+
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+    def time(self) -> float: ...
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class Cluster(Protocol):
+    """Kafka, outside any group or transaction."""
+
+    def topic_names(self) -> list[str]: ...
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        """Describe those of the topics that exist, as they are now."""
+
+    def limits(self, names: Collection[str]) -> dict[str, Limits]: ...
+
+    def provide(self, inputs: Collection[str]) -> None:
+        """Create whatever is missing of the pipeline's internal topics, side topics and these inputs' outputs."""
+
+    def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The ends of the logs, past any open transaction."""
+
+    def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+        """The first offsets with this timestamp or a later one, or else the ends."""
+
+    def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
+        """Yield the committed records from `start` up to `end`, and empty batches while a transaction is in the way."""
+
+    def append(self, topic: str, value: bytes, timestamp: int) -> int:
+        """Write to partition 0 outside any transaction, and return the offset."""
+
+    def trim(self, topic: str, offset: int) -> None:
+        """Delete partition 0's records below the offset."""
+
+    def members(self) -> int:
+        """How many members the pipeline's consumer group has."""
+
+    def group_offsets(self) -> dict[Partition, int]: ...
+
+
+class Membership(NamedTuple):
+    version: int
+    """Changes whenever a partition is assigned, revoked or lost, even if it came back."""
+
+    partitions: frozenset[Partition]
+    metadata: object
+    """Lets the broker refuse the offsets of a member that has been replaced."""
+
+
+class Group(Protocol):
+    """A place in the consumer group. It decides who owns a partition, and reads nothing."""
+
+    def subscribe(self, topics: Collection[str]) -> None: ...
+
+    def poll(self) -> Membership:
+        """Take part in any rebalance. Does not wait."""
+
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, int] | None:
+        """The group's offsets, where it has any. None while a transaction may still move one."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Fetched:
+    records: Records = field(default_factory=Records)
+    positions: dict[Partition, int] = field(default_factory=dict)
+    """The next offset of each partition that moved, which it also does over transaction markers."""
+
+    more: bool = False
+    """Whether more records were waiting."""
+
+    oddities: Counter[str] = field(default_factory=Counter)
+
+
+class Reader(Protocol):
+    """Reads committed input from explicit offsets."""
+
+    def seek(self, offsets: Mapping[Partition, int]) -> None:
+        """Read just these partitions from now on, and forget whatever was fetched."""
+
+    def poll(self, timeout_s: float) -> Fetched:
+        """Return what has arrived, waiting only if nothing has. Raises `Redo` where an offset no longer exists."""
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """A transactional producer. `write`, `flush` and `commit` raise `Redo` once the transaction has failed."""
+
+    def ready(self, max_bytes: int) -> None:
+        """End any transaction left under this id, and get ready for topics that take batches of this size."""
+
+    def fits(self, records: Records, index: int, max_bytes: int) -> bool:
+        """Whether a record that is larger than the limit can be compressed to fit. May raise `Redo`."""
+
+    def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
+        """Produce records to their `topics` and `partitions`, where -1 means by key. Opens the transaction."""
+
+    def flush(self) -> None: ...
+
+    def commit(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+        """After an exception the outcome may be either. The marks tell which, once `ready` has returned."""
+
+    def abort(self) -> None:
+        """Give up the open transaction, if any. Never raises."""
+
+    def close(self) -> None: ...
+
+
+class Progress(NamedTuple):
+    """The part of a mark that Redis has a copy of."""
+
+    offset: int
+    caught_up: int
+
+
+@dataclass(slots=True)
+class Status:
+    """What Redis holds and is. Times are in milliseconds by its clock."""
+
+    now: int
+    server: str
+    epoch: int | None = None
+    """The epoch that it holds in full, or None with the cause in `loss`."""
+
+    loss: str = ""
+    ready: bool = False
+    restorer_alive: bool = False
+    expires: int | None = None
+    """When the epoch's lease ends, if it does."""
+
+    progress: dict[int, Progress] = field(default_factory=dict)  # by source
+    judged: dict[int, int] = field(default_factory=dict)  # by source: the offset after the last one judged
+    evicted: int = 0
+    used_bytes: int = 0
+    max_bytes: int = 0
+    policy: str | None = None
+    """The eviction policy, or None where the server does not tell."""
+
+
+class Span(NamedTuple):
+    """The offsets of one source that a call is about."""
+
+    source: int
+    start: int
+    """Its committed offset, as this worker knows it."""
+
+    end: int
+
+
+class Store(Protocol):
+    """Redis, as the index of the journal. A call that names an epoch raises `Redo` unless Redis still holds it."""
+
+    def status(self) -> Status: ...
+
+    def reconnect(self) -> None:
+        """Look the primary up afresh."""
+
+    def check_writable(self) -> None:
+        """Raise `Unavailable` if writes would be refused."""
+
+    def begin(self, epoch: int, until: int) -> None:
+        """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw."""
+
+    def load(self, epoch: int, entry: Entry) -> None:
+        """Apply a journal entry to an epoch that is being restored. Borrowed claims come after all others."""
+
+    def keep_restoring(self, epoch: int) -> None:
+        """Tell the waiting workers that the restorer lives."""
+
+    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
+        """Declare the epoch ready."""
+
+    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        """Start judging, and return a function that waits for the verdicts. Call it before the store's next use."""
+
+    def discard(self) -> None:
+        """The batches judged since the last `settle` will not be committed."""
+
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
+    ) -> None:
+        """Record a committed transaction, and let the epoch live until `lease`."""
+
+    def bytes_needed(self, claims: int, key_bytes: int) -> int:
+        """Estimate the memory for this many claims, whose logical keys are of this total size."""
+
+    def close(self) -> None: ...

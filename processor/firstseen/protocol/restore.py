@@ -1,0 +1,93 @@
+"""Rebuilding Redis from the journal."""
+
+from collections.abc import Iterator, Mapping
+
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.claims import Claim
+from firstseen.protocol.context import Context
+from firstseen.protocol.formats import Entry, Mark
+from firstseen.protocol.horizon import needed_since, progress_of
+
+_SIGN_OF_LIFE_S = 1.0
+
+
+def restore(context: Context, epoch: int) -> int:
+    """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
+    ledger, store, horizon = context.ledger, context.store, context.horizon
+    last_sign = context.clock.monotonic()
+
+    def waiting() -> None:
+        nonlocal last_sign
+        context.keep_alive()
+        if context.clock.monotonic() - last_sign > _SIGN_OF_LIFE_S:
+            last_sign = context.clock.monotonic()
+            store.keep_restoring(epoch)
+
+    ledger.waiting = waiting
+    try:
+        # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
+        marks = ledger.read_marks()
+        catalog = Catalog.fetch(context.settings, context.cluster)
+        live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
+        horizon.learn(progress_of(marks))
+        reached = horizon.time(catalog.partitions)
+        loaded = 0
+        for entry in _to_load(context, ledger.entries(needed_since(context.settings, reached)), marks, catalog):
+            store.load(epoch, entry)
+            loaded += len(entry.rows)
+    finally:
+        ledger.waiting = context.keep_alive
+    store.finish(epoch, live, reached + context.settings.grace)
+    return loaded
+
+
+def _to_load(context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog) -> Iterator[Entry]:
+    """Yield the entries less what was forgotten, and then the borrowed claims that are still owed a record."""
+    forgotten: dict[bytes, tuple[int, int]] = {}
+    owed: dict[bytes, set[bytes]] = {}
+    for entry in entries:
+        made = (entry.epoch, entry.at)
+        if entry.kind == "forget":
+            for key in entry.keys:
+                forgotten[key] = max(made, forgotten.get(key, made))
+                owed.pop(key, None)
+        elif not forgotten.keys().isdisjoint(entry.keys):
+            # A batch in flight journals its claims after a `forget` that came later than they did.
+            entry = entry.only([i for i, key in enumerate(entry.keys) if key not in forgotten or forgotten[key] < made])
+        if not entry.borrowed:
+            yield entry
+            continue
+        for key, row in zip(entry.keys, entry.rows):
+            if _undecided(Claim.of(row), marks, catalog):
+                owed.setdefault(key, set()).add(row)
+
+    claims = [(key, row) for key, rows in owed.items() for row in sorted(rows)]
+    gone = _compacted_away(context, [Claim.of(row) for _, row in claims], catalog)
+    if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
+        keys, rows = map(list, zip(*claims))
+        yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
+
+
+def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> bool:
+    """Whether the claim's record is yet to be read. Once it is decided, its own entry speaks for it."""
+    mark = marks.get(owner.source)
+    return owner.source in catalog.partitions and (mark is None or owner.offset >= mark.offset)
+
+
+def _compacted_away(context: Context, owners: list[Claim], catalog: Catalog) -> set[Claim]:
+    """The claims whose records will never be read. Loaded, they would suppress the records that replaced them."""
+    by_source: dict[int, list[Claim]] = {}
+    for owner in owners:
+        by_source.setdefault(owner.source, []).append(owner)
+    limits = context.cluster.limits({catalog.partitions[source][0] for source in by_source})
+    gone: set[Claim] = set()
+    for source, claims in by_source.items():
+        partition = catalog.partitions[source]
+        if limits[partition[0]].compacted:
+            missing = {claim.offset for claim in claims}
+            start = max(min(missing), context.cluster.starts([partition])[partition])
+            for records in context.cluster.read(partition, start, max(missing) + 1):
+                missing.difference_update(records.offsets)
+                context.ledger.waiting()
+            gone.update(claim for claim in claims if claim.offset in missing)
+    return gone

@@ -1,0 +1,19 @@
+"""The ways in which a worker's step is cut short. None of them loses anything: uncommitted work is done again."""
+
+from firstseen.errors import Unavailable
+
+
+class Redo(Exception):
+    """What is uncommitted can no longer be committed. Abort it, and resume at the marks."""
+
+
+class Void(Redo):
+    """Redis holds something that Kafka does not bear out. Redo, in a new epoch. The message is the reason."""
+
+
+class Stopping(Exception):
+    """The worker was asked to stop while it waited."""
+
+
+class StoreFull(Unavailable):
+    """Redis has no room for more claims."""

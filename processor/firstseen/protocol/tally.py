@@ -1,0 +1,68 @@
+"""What a worker has done, for the summary and the metrics."""
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+VERDICTS = {
+    "kept": "published as the first of its key",
+    "duplicate": "a copy of a kept record",
+    "keyless": "published because it has no usable key",
+    "tombstone": "published because it is a tombstone",
+    "dead_letter": "sent to the dead-letter topic",
+}
+
+ODDITIES = {
+    "conflict": "A duplicate whose payload differs from the kept record's.",
+    "moved_entity": "In mode `changes`, an entity that came through another partition than its last record.",
+    "no_timestamp": "A record with the Kafka timestamp -1. It is judged at that time, and published with it.",
+    "timestamp_zero": "A record with the Kafka timestamp 0, which the client cannot send. It is published with 1.",
+    "unreadable_headers": "A record with a header name that is not UTF-8. A pointer to it replaces its headers.",
+}
+
+LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
+
+State = Literal["starting", "running", "restoring", "waiting", "stopped"]
+
+
+@dataclass
+class Counts:
+    """Counts of records. They are added to a worker's only when their transaction has committed."""
+
+    verdicts: Counter[str] = field(default_factory=Counter)
+    """Every input record counts under exactly one of `VERDICTS`."""
+
+    oddities: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Counts") -> None:
+        self.verdicts.update(other.verdicts)
+        self.oddities.update(other.oddities)
+
+
+@dataclass
+class Tally(Counts):
+    state: State = "starting"
+    commits: int = 0
+    aborts: int = 0
+    restores: Counter[str] = field(default_factory=Counter)  # by reason
+    restored_claims: int = 0
+    restore_seconds: float = 0
+    skipped_offsets: int = 0
+
+    latency_counts: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_MS) + 1))
+    """Cumulative counts of records by the time from their Kafka timestamp to their commit. The last has no bound."""
+
+    latency_sum_ms: int = 0
+    lag: dict[tuple[str, int], int] = field(default_factory=dict)  # of the partitions it owns, in offsets
+    horizon_age_ms: int | None = None
+    redis_used_bytes: int | None = None
+    redis_max_bytes: int | None = None
+
+    def observe_latency(self, timestamps: list[int], now_ms: int) -> None:
+        timestamps.sort()
+        past = timestamps[bisect_left(timestamps, 1) : bisect_left(timestamps, now_ms + 1)]
+        for bucket, bound in enumerate(LATENCY_BOUNDS_MS):
+            self.latency_counts[bucket] += len(past) - bisect_left(past, now_ms - bound)
+        self.latency_counts[-1] += len(past)
+        self.latency_sum_ms += now_ms * len(past) - sum(past)
