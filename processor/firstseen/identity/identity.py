@@ -1,0 +1,258 @@
+"""The settings of a pipeline, applied to a batch of records."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import product
+from typing import Any
+
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import keys as encoding
+from firstseen.identity.comparison import Readings, prints_of, prints_of_bytes, select
+from firstseen.identity.key_function import KeyFunction, call_key_function
+from firstseen.identity.keys import Column
+from firstseen.identity.oddities import HUGE_VALUE_BYTES
+from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, parse_part
+from firstseen.identity.paths import Path
+from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
+from firstseen.identity.presets import PRESETS
+from firstseen.identity.times import kafka_times, payload_times
+from firstseen.identity.values import MISSING
+from firstseen.records import Identities, Records
+from firstseen.settings.model import Settings
+
+_FUNCTION = "the key function"
+
+
+class Identity:
+    """Finds each record's key, time and compared content. Raises SettingsError for settings that cannot work.
+
+    A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's.
+    """
+
+    def __init__(self, settings: Settings, key_function: KeyFunction | None = None, *, prints: bool = True) -> None:
+        self._settings = settings
+        self._function = key_function
+        self._raw = settings.format == "raw"
+        self._table = table = settings.format in ("csv", "tsv")
+        self._changes = settings.mode == "changes"
+        self._per_topic = bool(settings.input_regex) or "{topic}" in (settings.output or "")
+        self._preset = preset = PRESETS[settings.preset] if settings.preset else None
+
+        own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
+        self._time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
+        self._ignore = _fields(settings.ignore, "--ignore", table)
+        self._compare = _fields(settings.compare, "--compare", table)
+        self._refuse_conflicts(own_parts)
+        self._parts = [*(preset.key if preset else ()), *own_parts] or ([] if key_function else [WHOLE_PAYLOAD])
+        self._whole = WHOLE_PAYLOAD in self._parts
+        self._tolerance = Decimal(str(settings.tolerance))
+        self._readings = Readings(self._tolerance, numeric_text=table)
+        # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
+        self._prints = prints and not self._changes and not self._whole
+
+        sources = [*self._parts, *filter(None, [self._time])]
+        readers = [part for part in sources if part.needs_payload]
+        compares_fields = self._prints and bool(self._ignore or self._compare)
+        self._parses = bool(preset) or (not self._raw and (bool(readers) or self._changes or compares_fields))
+        self._parser = self._choose_parser(readers)
+
+    def _refuse_conflicts(self, own_parts: list[Part]) -> None:
+        settings = self._settings
+        if self._table and settings.preset:
+            raise SettingsError(f"--preset {settings.preset} reads events, not {settings.format} rows. Use --key.")
+        if not self._raw:
+            return
+        needs = [f"--key {part.name}" for part in own_parts if part.needs_payload and part is not WHOLE_PAYLOAD]
+        needs += [f"--time {self._time.name}"] if self._time and self._time.needs_payload else []
+        needs += [f"--{name}" for name in ("ignore", "compare", "tolerance") if getattr(settings, name)]
+        needs += ["--preset debezium"] if settings.preset == "debezium" else []
+        if needs:
+            raise SettingsError(
+                f"{needs[0]} looks inside the payload, which --format raw leaves unparsed. Give the payload's format, "
+                "or use only header:NAME, record:key, record:value and record:topic."
+            )
+
+    def _choose_parser(self, readers: list[Part]) -> Parser:
+        form = self._settings.format
+        if self._raw or self._table or not (self._parses or self._function):
+            return Parser()
+        if form == "msgpack":
+            return MsgpackParser()
+        if form != "json":
+            from firstseen.identity.registry import RegistryParser
+
+            return RegistryParser(form, self._settings.schema_registry)
+        members = [part.path.steps[0] if part.path else None for part in readers]
+        names = [name for name in members if isinstance(name, str) and name.isprintable()]
+        return JsonParser(None if self._prints or self._changes or self._preset or names != members else names)
+
+    @property
+    def key_names(self) -> str:
+        """The key's parts, for messages."""
+        return ", ".join(self._part_names)
+
+    @property
+    def _part_names(self) -> list[str]:
+        return [part.name for part in self._parts] + ([_FUNCTION] if self._function else [])
+
+    @property
+    def meaning(self) -> dict[str, Any]:
+        """The settings that give stored keys, times and readings their meaning, whatever way they were spelled."""
+        settings = self._settings
+        return {
+            "key": self._part_names[len(self._preset.key) if self._preset else 0 :],
+            "keys_per_topic": self._per_topic,
+            "preset": settings.preset,
+            "format": settings.format,
+            "time": self._time.name if self._time else None,
+            "fold_case": settings.fold_case,
+            "hash_keys": settings.hash_keys,
+            "mode": settings.mode,
+            "ignore": list(map(str, self._ignore)) if self._changes or self._whole else [],
+            "compare": list(map(str, self._compare)) if self._changes else [],
+            "tolerance": f"{self._tolerance.normalize():f}" if self._changes else "0",
+        }
+
+    def identify(self, records: Records) -> Identities:
+        """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down."""
+        if self._table:
+            raise SettingsError(f"--format {self._settings.format} is for files, with `firstseen pipe`.")
+        if not records:
+            return Identities([], [], [])
+        oddities: Counter[str] = Counter()
+        documents = None
+        if self._parses:
+            documents = self._parse(records, oddities)
+        elif self._function and self._prints and not self._raw:
+            documents = self._parse(records, Counter())  # For the prints alone: the function may never look.
+        counted = Counter[str]() if self._parses else oddities
+        return self._identify(
+            records, documents, lambda index: self._parse(records.take([index]), counted)[0], oddities
+        )
+
+    def identify_parsed(self, documents: Sequence[dict[str, str] | None], records: Records) -> Identities:
+        """Identify rows of a table: text by column name, or None for an unreadable row. They stay unchanged."""
+        if not records:
+            return Identities([], [], [])
+
+        def copy(index: int) -> Any:
+            row = documents[index]
+            return MISSING if row is None else dict(row)
+
+        oddities = Counter("unparsable" for row in documents if row is None)
+        return self._identify(records, list(map(copy, range(len(documents)))), copy, oddities)
+
+    def _parse(self, records: Records, oddities: Counter[str]) -> list[Any]:
+        if self._preset:
+            return self._preset.parse_all(self._parser, records, oddities)
+        return self._parser.parse_all(records, oddities)
+
+    def _identify(
+        self, records: Records, documents: list[Any] | None, parse_one: Callable[[int], Any], oddities: Counter[str]
+    ) -> Identities:
+        values = records.values
+        parsed = documents is not None
+        documents = documents or [MISSING] * len(values)
+        if max(map(len, filter(None, values)), default=0) > HUGE_VALUE_BYTES:
+            oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
+
+        if self._time:
+            times = payload_times(self._time.read(records, documents), records.timestamps, values, oddities)
+        else:
+            times = kafka_times(records.timestamps)
+        keys = self._keys_then_ignore(records, documents, parse_one, oddities)
+        found = Identities(keys, times, [0] * len(values), oddities=oddities)
+
+        if self._changes:
+            readings = self._readings.of(self._compared(documents, oddities), values)
+            found.readings = [
+                None if key is None or value is None else reading for key, value, reading in zip(keys, values, readings)
+            ]
+            return found
+        if not all(values):
+            found.keys = [None if value is None else key for key, value in zip(keys, values)]
+        if self._prints:
+            found.prints = prints_of(self._compared(documents, oddities), values) if parsed else prints_of_bytes(values)
+        return found
+
+    def _keys_then_ignore(
+        self, records: Records, documents: list[Any], parse_one: Callable[[int], Any], oddities: Counter[str]
+    ) -> Column:
+        """Return the keys, and leave the documents without their ignored fields, which a key part may still name."""
+        fold_case = self._settings.fold_case
+        columns = [
+            []
+            if part is WHOLE_PAYLOAD
+            else encoding.encode_parts(part.read(records, documents), self._folds(part), oddities)
+            for part in self._parts
+        ]
+        for path in (*self._ignore, *(self._preset.ignore if self._preset else ())):
+            path.remove_all(documents)
+        if self._whole:
+            if self._raw:
+                whole = encoding.encode_raw_values(records.values, fold_case)
+            else:
+                whole = encoding.encode_documents(documents, fold_case)
+            columns = [column or whole for column in columns]
+        if self._function:
+            columns.append(
+                call_key_function(self._function, records, parse_one, fold_case=fold_case, tombstones=self._changes)
+            )
+        if self._per_topic:
+            columns.insert(0, encoding.encode_parts(records.topics, False, oddities))
+        return encoding.join_parts(columns, self._settings.hash_keys, oddities)
+
+    def _folds(self, part: Part) -> bool:
+        return self._settings.fold_case and part is not TOPIC  # `Orders` and `orders` are two topics.
+
+    def _compared(self, documents: list[Any], oddities: Counter[str]) -> list[Any]:
+        return select(documents, self._compare or (self._preset.compare if self._preset else ()), oddities)
+
+    def unchanged(self, kept: bytes, new: bytes) -> bool:
+        """Whether two readings whose bytes differ are still the same within --tolerance."""
+        return self._readings.unchanged(kept, new)
+
+    def keys_for(self, texts: Sequence[str]) -> list[bytes]:
+        """Return the keys that typed parts may mean. One text may also be a whole key, as `describe_key` shows it.
+
+        Where keys count per topic the topic comes first, and may be left out for the topics of --input.
+        Raises FirstseenError if no key has that many parts.
+        """
+        spellings = [list(texts)]
+        found: Column = []
+        if len(texts) == 1:
+            spellings.append(texts[0].split(encoding.SHOWN_SEPARATOR))
+            found.append(encoding.shown_digest(texts[0]))
+        if self._per_topic:
+            spellings += [[topic, *typed] for typed in spellings for topic in self._settings.input]
+        parts: list[Part | None] = [TOPIC, *self._parts] if self._per_topic else [*self._parts]
+        fitting = [
+            typed for typed in spellings if (len(typed) > len(parts) if self._function else len(typed) == len(parts))
+        ]
+        if not fitting and not any(found):
+            names = ", ".join([TOPIC.name] * self._per_topic + self._part_names)
+            raise FirstseenError(f"This pipeline's key is made of: {names}. Give one value for each, in that order.")
+        for typed in fitting:
+            rows = list(product(*map(self._encodings_of, typed, parts + [None] * len(typed))))
+            if rows:
+                found += encoding.join_parts(list(map(list, zip(*rows))), self._settings.hash_keys, Counter())
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _encodings_of(self, text: str, part: Part | None) -> list[bytes]:
+        fold_case = self._folds(part) if part else self._settings.fold_case
+        meanings = encoding.meanings_of(text)
+        if part is not WHOLE_PAYLOAD:
+            encoded = encoding.encode_parts(meanings, fold_case, Counter())
+        elif self._raw:
+            encoded = encoding.encode_raw_values([text.encode(errors="surrogateescape")], fold_case)
+        else:
+            for path in self._ignore:
+                path.remove_all(meanings)
+            encoded = encoding.encode_documents(meanings, fold_case)
+        return list(filter(None, [*encoded, encoding.shown_digest(text)]))
+
+
+def _fields(texts: Sequence[str], flag: str, table: bool) -> list[Path]:
+    """Their order and their repeats mean nothing, so neither may reach a stored reading."""
+    return sorted({parse_field(text, flag, table=table) for text in texts}, key=str)

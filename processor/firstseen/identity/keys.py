@@ -1,0 +1,155 @@
+"""The bytes of a logical key. This is a stored format, described in docs/keys.md.
+
+Text is its own UTF-8. Every other kind of part, and the separator, begins with a byte that UTF-8 never uses, and the
+kinds that may hold any byte have a known length. So a key reads back in one way only.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from firstseen.identity.oddities import HUGE_KEY_BYTES, HUGE_NUMBER_DIGITS, Unparsable
+from firstseen.identity.payloads import parse_json
+from firstseen.identity.values import (
+    DIGEST_BYTES,
+    MISSING,
+    NOT_FINITE,
+    VAST_NUMBER,
+    Exact,
+    canonical,
+    canonical_all,
+    digest,
+    fold,
+    spell_number,
+    text_or_bytes,
+)
+
+KEY_BYTES_MAX = 64
+SEPARATOR, LITERAL, BINARY, DIGEST = b"\xff", b"\xfe", b"\xfd", b"\xfc"
+SHOWN_SEPARATOR = "|"
+
+Column = list[bytes | None]
+
+
+def encode_part(value: Any, fold_case: bool = False) -> bytes | None:
+    """Encode one part of one key, or return None if it is not usable."""
+    if type(value) is bytes:
+        value = text_or_bytes(value)
+    if fold_case:
+        value = fold(value)
+    if type(value) is str:
+        try:
+            return value.encode() or None
+        except UnicodeEncodeError:
+            value = value.encode(errors="surrogatepass")
+    if type(value) is bool:
+        return LITERAL + (b"true" if value else b"false")
+    if isinstance(value, int | float | Exact):
+        return LITERAL + spell_number(value)
+    if type(value) is bytes and len(value) <= KEY_BYTES_MAX - 2:
+        return BINARY + bytes([len(value)]) + value
+    return _digest_of_value(value)
+
+
+def _digest_of_value(value: Any) -> bytes | None:
+    if value is None or value is MISSING or value == "" or getattr(value, "code", None) == NOT_FINITE:
+        return None
+    return DIGEST + digest(b"v" + canonical(value))
+
+
+def encode_parts(values: list[Any], fold_case: bool, oddities: Counter[str]) -> Column:
+    """Encode one part of each key of a batch."""
+    with suppress(TypeError, UnicodeEncodeError):
+        texts = map(str.casefold, map(str.strip, values)) if fold_case else values
+        encoded: Column = list(map(str.encode, texts))
+        return encoded if all(encoded) else [part or None for part in encoded]
+    kinds = set(map(type, values))
+    if kinds == {bytes} and not fold_case and all(values) and all(map(bytes.isascii, values)):
+        return list(values)
+    if kinds == {int} and min(values) > -(2**64) and max(values) < 2**64:
+        return list(map((LITERAL + b"%d").__mod__, values))
+    oddities.update("huge_number" for value in values if _has_huge_exponent(value))
+    return [encode_part(value, fold_case) for value in values]
+
+
+def _has_huge_exponent(value: Any) -> bool:
+    if type(value) is Exact:  # One with that many digits was counted when its payload was parsed.
+        return abs(value.adjusted()) > HUGE_NUMBER_DIGITS and len(str(value)) <= HUGE_NUMBER_DIGITS
+    return getattr(value, "code", None) == VAST_NUMBER
+
+
+def encode_documents(documents: list[Any], fold_case: bool) -> Column:
+    """Encode parsed payloads as key parts. A payload is always a digest, however short."""
+    documents = list(map(fold, documents)) if fold_case else documents
+    if set(map(type, documents)) == {dict}:
+        return [DIGEST + digest(b"v" + packed) for packed in canonical_all(documents)]
+    return list(map(_digest_of_value, documents))
+
+
+def encode_raw_values(values: list[bytes | None], fold_case: bool) -> Column:
+    """Encode unparsed payloads as key parts."""
+    if fold_case:
+        values = [
+            fold(value.decode(errors="surrogateescape")).encode(errors="surrogateescape") if value else None
+            for value in values
+        ]
+    return [DIGEST + digest(b"r" + value) if value else None for value in values]
+
+
+def join_parts(columns: list[Column], hash_keys: bool, oddities: Counter[str]) -> Column:
+    """Make each record's key from its encoded parts."""
+    keys: list[Any] = columns[0]
+    if len(columns) > 1:
+        rows: Iterator[Any] = zip(*columns)
+        if all(map(all, columns)):
+            keys = list(map(SEPARATOR.join, rows))
+        else:
+            keys = [SEPARATOR.join(row) if all(row) else None for row in rows]
+    longest = max(map(len, filter(None, keys)), default=0)
+    if longest > HUGE_KEY_BYTES:
+        oddities.update("huge_key" for key in keys if key and len(key) > HUGE_KEY_BYTES)
+    readable_max = 0 if hash_keys else KEY_BYTES_MAX
+    if longest <= readable_max:
+        return keys
+    return [DIGEST + digest(b"k" + key) if key and len(key) > readable_max else key for key in keys]
+
+
+def meanings_of(text: str) -> list[Any]:
+    """Return the values that a typed key part may stand for: the text, the JSON that it spells, or bytes in hex."""
+    typed = text.encode(errors="surrogateescape")
+    values = [text_or_bytes(typed)]
+    with suppress(Unparsable):
+        values.append(parse_json(typed, Counter()))
+    if re.fullmatch(r"0x([0-9a-fA-F]{2})+", text):
+        values.append(bytes.fromhex(text[2:]))
+    return values
+
+
+def shown_digest(text: str) -> bytes | None:
+    """Return the digest that `describe_key` shows as this text, if it is one."""
+    return DIGEST + bytes.fromhex(text[1:]) if re.fullmatch(r"#[0-9a-fA-F]{32}", text) else None
+
+
+def describe_key(key: bytes) -> str:
+    """Show a key to a person, with no character that a terminal would act on. Plain text is shown as itself."""
+    shown = []
+    while key:
+        if key.startswith(DIGEST):
+            end = 1 + DIGEST_BYTES
+            shown.append("#" + key[1:end].hex())
+        elif key.startswith(BINARY):
+            end = 2 + int.from_bytes(key[1:2])
+            shown.append("0x" + key[2:end].hex())
+        else:
+            end = len(key.partition(SEPARATOR)[0])
+            shown.append(_printable(key[:end].removeprefix(LITERAL).decode(errors="backslashreplace")))
+        key = key[end + 1 :]
+    return SHOWN_SEPARATOR.join(shown)
+
+
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

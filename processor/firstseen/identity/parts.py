@@ -1,0 +1,103 @@
+"""What --key and --time can name: a payload path, a header, a piece of the record, or a JMESPath expression."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from firstseen.errors import SettingsError
+from firstseen.identity.oddities import Unparsable
+from firstseen.identity.paths import Path, parse_path
+from firstseen.identity.values import MISSING, normalise
+from firstseen.records import Records
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One source of a value for each record."""
+
+    name: str
+    read: Callable[[Records, list[Any]], list[Any]]
+    """Given records and their documents, return normal values, or bytes as they came."""
+    needs_payload: bool = False
+    path: Path | None = None
+
+
+WHOLE_PAYLOAD = Part("record:value", lambda _, documents: documents, needs_payload=True)
+TOPIC = Part("record:topic", lambda records, _: records.topics)
+_KAFKA_KEY = Part("record:key", lambda records, _: records.keys)
+_RECORD_PARTS = {part.name: part for part in (_KAFKA_KEY, WHOLE_PAYLOAD, TOPIC)}
+
+
+def parse_field(text: str, flag: str, *, table: bool) -> Path:
+    """Read the name of a payload field. In a table it is a column's name, exactly as given."""
+    if table:
+        return Path((text,))
+    prefix, colon, _ = text.partition(":")
+    if colon and prefix.lower() in ("header", "headers", "record", "jmespath"):
+        takes = (
+            "a payload path, header:NAME, record:key, record:value, record:topic or jmespath:EXPR"
+            if flag in ("--key", "--time")
+            else "only payload paths, such as a.b[0]"
+        )
+        raise SettingsError(f"{flag} takes {takes}, not {text!r}. If that is a field's name, put it in double quotes.")
+    return parse_path(text, flag)
+
+
+def parse_part(text: str, flag: str, *, table: bool) -> Part:
+    """Read one value of --key or --time."""
+    prefix, _, rest = text.partition(":")
+    if text in _RECORD_PARTS:
+        return _RECORD_PARTS[text]
+    if prefix == "header" and rest and not table:
+        return Part(text, lambda records, _: [dict(pairs).get(rest) if pairs else None for pairs in records.headers])
+    if prefix == "jmespath" and rest:
+        return _expression_part(rest.strip(), flag)
+    path = parse_field(text, flag, table=table)
+    return Part(text if table else str(path), lambda _, documents: path.get_all(documents), True, path)
+
+
+def _expression_part(source: str, flag: str) -> Part:
+    import jmespath
+
+    try:
+        expression = jmespath.compile(source)
+        nodes = list(_nodes(expression.parsed))
+        _check_calls(nodes)
+    except (ValueError, RecursionError) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise SettingsError(f"{flag} {source[:200]!r} is not a JMESPath expression: {reason}") from None
+
+    gathers = any(node["type"].startswith("multi_select") for node in nodes)
+
+    def search(document: Any) -> Any:
+        if document is MISSING:
+            return None
+        try:
+            found = normalise(expression.search(document))
+        except (ValueError, TypeError, ArithmeticError, RecursionError, Unparsable):  # such as length() of a number
+            return None
+        # `[a, b]` gives [null, null] where both are absent, and `items[*].id` gives []: unrelated records would meet.
+        items = found.values() if type(found) is dict else found if type(found) is list else [found]
+        return None if not items or (gathers and any(item is None or item == "" for item in items)) else found
+
+    return Part(f"jmespath:{source}", lambda _, documents: list(map(search, documents)), needs_payload=True)
+
+
+def _nodes(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
+
+
+def _check_calls(nodes: list[dict[str, Any]]) -> None:
+    """The library looks at a call only when it runs, which would make a typo look like records with no key."""
+    from jmespath.functions import Functions
+
+    for call in (node for node in nodes if node["type"] == "function_expression"):
+        function = vars(Functions)["FUNCTION_TABLE"].get(call["value"])
+        if function is None:
+            raise ValueError(f"there is no function {call['value']}()")
+        wanted, given = function["signature"], len(call["children"])
+        if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
+            raise ValueError(f"{call['value']}() takes {len(wanted)} arguments, not {given}")

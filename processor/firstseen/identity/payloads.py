@@ -1,0 +1,145 @@
+"""Payloads, parsed into normal values."""
+
+import json
+from array import array
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any, TypedDict
+
+import msgpack
+import msgspec
+from msgspec.msgpack import Ext
+
+from firstseen.identity.oddities import DEPTH_MAX, HUGE_NUMBER_DIGITS, VALUE_BYTES_MAX, Unparsable
+from firstseen.identity.values import FOREIGN, MISSING, normalise, read_number, read_number_slowly
+from firstseen.records import Headers, Records
+
+_decode_json = msgspec.json.Decoder(float_hook=read_number).decode
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+_check_msgpack = msgspec.msgpack.Decoder(msgspec.Raw).decode
+
+_SURELY_SHALLOW_BYTES = 2 * DEPTH_MAX + 1
+_BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_HUGE_RUN = b"0" * (HUGE_NUMBER_DIGITS + 1)
+
+
+class Parser:
+    """A payload format. This base is the format `raw`, in which nothing parses."""
+
+    def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
+        """Return the normal value of a payload. Raises Unparsable, or Unavailable if a server is needed and down."""
+        raise Unparsable
+
+    def parse(self, value: bytes | None, headers: Headers | None, oddities: Counter[str]) -> Any:
+        """Return the normal value of a payload, or MISSING for a tombstone and for one that does not parse."""
+        if value is None:
+            return MISSING
+        try:
+            if len(value) > VALUE_BYTES_MAX:
+                raise Unparsable("too_large")
+            return self.decode(value, headers, oddities)
+        except Unparsable as error:
+            oddities.update(("unparsable", *error.args))
+            return MISSING
+
+    def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
+        """Parse each payload of a batch."""
+        return [self.parse(value, headers, oddities) for value, headers in zip(records.values, records.headers)]
+
+
+class JsonParser(Parser):
+    """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out."""
+
+    def __init__(self, members: Collection[str] | None = None) -> None:
+        self._skims = members is not None
+        self._decode = _decode_json
+        if members is not None:
+            wanted = TypedDict("wanted", dict.fromkeys(members, Any), total=False)  # type: ignore[misc]
+            self._decode = msgspec.json.Decoder(wanted, float_hook=read_number).decode
+
+    def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
+        return parse_json(value, oddities)
+
+    def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
+        values: list[Any] = records.values
+        with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):  # A tombstone or a bad payload.
+            if self._is_ordinary(values):
+                return list(map(self._decode, values))
+        return super().parse_all(records, oddities)
+
+    def _is_ordinary(self, values: list[bytes]) -> bool:
+        """Make the checks that `parse_json` makes and the decoder does not."""
+        if self._skims and not all(map(bytes.isascii, values)):
+            all(map(bytes.decode, values))  # The decoder does not look at the text that it skips.
+        return max(map(len, values)) <= _SURELY_SHALLOW_BYTES or not any(
+            len(value) > VALUE_BYTES_MAX or _is_too_deep(value) or _has_huge_number(value) for value in values
+        )
+
+
+def parse_json(value: bytes, oddities: Counter[str]) -> Any:
+    """Return the normal value of one JSON text, or raise Unparsable."""
+    if value.startswith(BOM_UTF8):
+        oddities["byte_order_mark"] += 1
+        value = value[len(BOM_UTF8) :]
+    try:
+        text = value.decode()
+    except UnicodeDecodeError:
+        raise Unparsable("invalid_utf8") from None
+    if _is_too_deep(value):
+        raise Unparsable("too_deep")
+    try:
+        try:
+            document = _decode_json(value)
+        except msgspec.ValidationError:  # An integer too long for Python's int().
+            _check_json(value)
+            document = json.loads(text, parse_int=read_number_slowly, parse_float=read_number)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise Unparsable from None
+    if _has_huge_number(value):
+        oddities["huge_number"] += 1
+    return document
+
+
+def _outside_strings(value: bytes) -> bytes:
+    return b"".join(value.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+
+
+def _is_too_deep(value: bytes) -> bool:
+    """Judge by the bytes, since how deep a decoder can go depends on the stack of its caller."""
+    if len(value) <= _SURELY_SHALLOW_BYTES or value.count(b"[") + value.count(b"{") <= DEPTH_MAX:
+        return False
+    steps = array("b", _outside_strings(value).translate(_BRACKET_STEPS, _NOT_BRACKETS))
+    return max(accumulate(steps), default=0) > DEPTH_MAX
+
+
+def _has_huge_number(value: bytes) -> bool:
+    if len(value) <= HUGE_NUMBER_DIGITS:
+        return False
+    zeroed = value.translate(_DIGITS_TO_ZERO)
+    return _HUGE_RUN in zeroed and _HUGE_RUN in _outside_strings(zeroed)
+
+
+class MsgpackParser(Parser):
+    """MessagePack. Its timestamps become epoch nanoseconds."""
+
+    def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
+        try:
+            _check_msgpack(value)  # This allocates nothing, so a length that lies costs no memory.
+            return normalise(
+                msgpack.unpackb(value, strict_map_key=False, use_list=False, timestamp=2, ext_hook=_foreign)
+            )
+        except (RecursionError, msgpack.StackError):
+            raise Unparsable("too_deep") from None
+        except UnicodeDecodeError:
+            raise Unparsable("invalid_utf8") from None
+        except (ValueError, TypeError, msgspec.DecodeError):
+            raise Unparsable from None
+
+
+def _foreign(code: int, data: bytes) -> Ext:
+    return Ext(FOREIGN, code.to_bytes(signed=True) + data)
