@@ -54,7 +54,7 @@ class ConfigFile:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise SettingsError(
                 f"{self._path}, line {line}: not valid YAML ({problem}). "
-                "Indent with spaces, and put quotes around a value that has special characters."
+                "Use plain spaces, not tabs or no-break spaces, and put quotes around a value with special characters."
             ) from None
         except (yaml.YAMLError, ValueError, OverflowError):
             raise SettingsError(f"{self._path} holds characters that YAML cannot read. Save it as UTF-8.") from None

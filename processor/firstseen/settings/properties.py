@@ -25,7 +25,7 @@ RESERVED: dict[str, tuple[tuple[str, ...], str]] = {
     "partitioner": (("murmur2_random",), "keys must land where a Java producer puts them, to keep their order"),
     "enable.partition.eof": (_FALSE, "that event also comes before an open transaction. Use --until-caught-up"),
     "allow.auto.create.topics": (_FALSE, "a topic made with the broker's defaults could expire or refuse records"),
-    "delivery.report.only.error": (_TRUE, "firstseen chooses which delivery reports it needs"),
+    "delivery.report.only.error": (_TRUE, "the worker chooses which delivery reports it needs"),
     "bootstrap.servers": ((), _BROKERS),
     "metadata.broker.list": ((), _BROKERS),
     "default.topic.config": ((), "give each topic property by its own name"),

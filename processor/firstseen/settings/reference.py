@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 
 from firstseen.settings.model import Settings, flag_of
+from firstseen.settings.properties import RESERVED
 
 
 class Entry(NamedTuple):
@@ -36,6 +37,10 @@ def markdown() -> str:
             meaning = entry.description + (" Repeatable." if entry.repeatable else "")
             lines.append(f"| `{usage}` | `{entry.name}` | {entry.default and f'`{entry.default}`'} | {meaning} |")
         lines.append("")
+    lines += ["### Kafka properties that are refused", "", "Each is also refused with `topic.` before it.", ""]
+    lines += ["| Property | Unless it is | Reason |", "|---|---|---|"]
+    for name, (ours, reason) in RESERVED.items():
+        lines.append(f"| `{name}` | {f'`{ours[0]}`' if ours else ''} | {reason[0].upper()}{reason[1:]}. |")
     return "\n".join(lines)
 
 
