@@ -1,4 +1,4 @@
-"""Real Apache Kafka in KRaft mode."""
+"""Real Apache Kafka in KRaft mode. Run as a module, it only fetches the jars."""
 
 import logging
 import secrets
@@ -63,6 +63,11 @@ class Endpoint:
     @property
     def config(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.brokers, **self.security}
+
+    @property
+    def flags(self) -> list[str]:
+        """The security properties as firstseen's -X flags."""
+        return [flag for name, value in self.security.items() for flag in ("-X", f"{name}={value}")]
 
 
 def jars() -> Path:
@@ -186,3 +191,10 @@ class Kafka(Resource):
             self._cleanup.enter_context(node)
         for node in self.nodes:
             node.wait_ready()
+
+
+if __name__ == "__main__":
+    try:
+        jars()
+    except SetupError as error:
+        sys.exit(str(error))

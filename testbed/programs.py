@@ -1,6 +1,6 @@
-"""Finds the programs that the testbed runs, and installs missing ones: `python -m testbed.programs java redis`.
+"""Finds the programs that the testbed runs. To need another, add it to PROGRAMS and to a list in the Makefile.
 
-It runs before the virtual environment exists, so it uses only the standard library.
+It is used before the virtual environment exists, so it imports only the standard library.
 """
 
 import functools
@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +24,19 @@ class Program:
     brew: str
     conda: str | None = None
     """For a program that some supported systems do not package. It goes into the cache directory."""
-    version_flag: str = "--version"
+    version_args: tuple[str, ...] = ("--version",)
     major_min: int = 0
 
 
+PYTHON = f"3.{sys.version_info.minor}"
 PROGRAMS = {
+    "venv": Program(
+        "Python's venv module",
+        sys.executable,
+        apt=f"python{PYTHON}-venv",
+        brew=f"python@{PYTHON}",
+        version_args=("-m", "ensurepip", "--version"),
+    ),
     "java": Program("Java 17 or later", "java", apt="default-jre-headless", brew="openjdk", major_min=17),
     "maven": Program("Maven", "mvn", apt="maven", brew="maven"),
     "redis": Program("Redis 7 or later", "redis-server", apt="redis-server", brew="redis", major_min=7),
@@ -38,7 +47,7 @@ PROGRAMS = {
 
 def _usable(program: Program, path: str) -> bool:
     # Run it, since macOS has a `java` on PATH that only says Java is missing.
-    answer = subprocess.run([path, program.version_flag], capture_output=True, text=True)
+    answer = subprocess.run([path, *program.version_args], capture_output=True, text=True)
     version = re.search(r"\d+", answer.stdout + answer.stderr)
     return answer.returncode == 0 and version is not None and int(version[0]) >= program.major_min
 
@@ -59,4 +68,4 @@ def locate(name: str) -> str:
     """Return the path of one of PROGRAMS."""
     if path := find(name):
         return path
-    raise SetupError(f"{PROGRAMS[name].title} is not installed. Run: python3 -m testbed.programs {name}")
+    raise SetupError(f"{PROGRAMS[name].title} is not installed. Run: python3 -m testbed.install {name}")

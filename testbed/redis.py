@@ -1,13 +1,16 @@
 """One real Redis or Valkey server."""
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from testbed.certificates import issue_certificates
 from testbed.containers import Container, docker_answers
 from testbed.ports import HOST, free_port
 from testbed.process import Process, Server, scratch_directory
@@ -30,7 +33,7 @@ class Redis(Server):
     def __init__(self, config: Mapping[str, object] | None = None, *, local: bool = False) -> None:
         self.host = HOST
         self.port = free_port()
-        self._config = {"port": self.port, "bind": HOST, "save": '""', **(config or {})}
+        self._config = {"port": self.port, "bind": HOST, "save": '""', "repl-diskless-sync-delay": 0, **(config or {})}
         self._local = local
 
     @property
@@ -46,6 +49,15 @@ class Redis(Server):
         client = self._connect(**options)
         self._cleanup.callback(client.close)
         return client
+
+    def call(self, *command: object) -> Any:
+        """Run one command on a connection of its own, with replies as text."""
+        with self._connect(decode_responses=True) as client:
+            return client.execute_command(*command)
+
+    def add_user(self, name: str, rules: str, password: str | None = None) -> str:
+        """Add an ACL user with rules such as "~* +@all -info", and return its URL. A restart forgets it."""
+        return add_user([self], self.url, name, rules, password)
 
     def _connect(self, **options: Any) -> redis.Redis:
         defaults = {"password": self._config.get("requirepass"), "socket_timeout": 30, "retry": Retry(NoBackoff(), 1)}
@@ -72,8 +84,7 @@ class Redis(Server):
 
     def _answers(self) -> bool:
         try:
-            with self._connect() as client:
-                return bool(client.ping())
+            return bool(self.call("PING"))
         except (redis.AuthenticationError, redis.ResponseError):
             return True  # A refusal is an answer too.
         except (redis.ConnectionError, redis.TimeoutError):
@@ -87,6 +98,41 @@ class Valkey(Redis):
 
     def __init__(self, config: Mapping[str, object] | None = None) -> None:
         super().__init__(config, local=True)
+
+
+class TlsRedis(Redis):
+    """A local server that speaks only TLS, under a throw-away CA. With `mutual`, clients need a certificate too."""
+
+    def __init__(self, config: Mapping[str, object] | None = None, *, mutual: bool = False) -> None:
+        super().__init__(config, local=True)
+        self._mutual = mutual
+
+    @property
+    def url(self) -> str:
+        files = {"ssl_ca_certs": self.certificates.ca}
+        if self._mutual:
+            files |= {"ssl_certfile": self.certificates.identity, "ssl_keyfile": self.certificates.identity}
+        return f"rediss://{self.address}?{urlencode(files, safe='/')}"
+
+    def _open(self) -> None:
+        self.certificates = issue_certificates(self._cleanup.enter_context(scratch_directory("tls")))
+        self._config |= {
+            "port": 0,
+            "tls-port": self.port,
+            "tls-ca-cert-file": self.certificates.ca,
+            "tls-cert-file": self.certificates.identity,
+            "tls-key-file": self.certificates.identity,
+            "tls-auth-clients": "yes" if self._mutual else "no",
+        }
+        super()._open()
+
+
+def add_user(servers: Sequence[Redis], url: str, name: str, rules: str, password: str | None) -> str:
+    """Add an ACL user to each server, since users are not replicated. Return `url` with the credentials in it."""
+    password = password or secrets.token_hex(8)
+    for server in servers:
+        server.call("ACL", "SETUSER", name, "reset", "on", f">{password}", *rules.split())
+    return url.replace("://", f"://{quote(name, safe='')}:{quote(password, safe='')}@", 1)
 
 
 def _as_text(config: Mapping[str, object]) -> str:

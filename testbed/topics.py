@@ -62,20 +62,29 @@ class Topics:
         Unless `config` says otherwise it keeps records for ever: the broker would delete ones with old timestamps.
         """
         settings = {"retention.ms": "-1"} | {name: str(value) for name, value in (config or {}).items()}
-        _results(self.admin.create_topics([NewTopic(topic, partitions, config=settings)]))
+        results(self.admin.create_topics([NewTopic(topic, partitions, config=settings)]))
         self._wait_for(topic, partitions)
 
     def grow(self, topic: str, partitions: int) -> None:
         """Add partitions, up to this many in all."""
-        _results(self.admin.create_partitions([NewPartitions(topic, partitions)]))
+        results(self.admin.create_partitions([NewPartitions(topic, partitions)]))
         self._wait_for(topic, partitions)
 
     def _wait_for(self, topic: str, partitions: int) -> None:
         wait_until(lambda: len(self.ends(topic)) == partitions, TIMEOUT_S, f"the partitions of {topic}")
 
+    def wait_in_sync(self, topic: str) -> None:
+        """Wait until every replica has caught up, as it must between the kills of two brokers."""
+
+        def in_sync() -> bool:
+            partitions = self.admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic].partitions.values()
+            return bool(partitions) and all(len(each.isrs) == len(each.replicas) for each in partitions)
+
+        wait_until(in_sync, TIMEOUT_S, f"the replicas of {topic}", ignoring=(KafkaException,))
+
     def delete(self, *topics: str) -> None:
         if topics:
-            _results(self.admin.delete_topics(list(topics)))
+            results(self.admin.delete_topics(list(topics)))
             wait_until(lambda: self.names().isdisjoint(topics), TIMEOUT_S, f"the deletion of {topics}")
 
     def ends(self, topic: str) -> dict[int, int]:
@@ -87,13 +96,13 @@ class Topics:
                 return {}
             request = {TopicPartition(topic, number): OffsetSpec.latest() for number in partitions}
             futures = self.admin.list_offsets(request, isolation_level=IsolationLevel.READ_UNCOMMITTED)
-            return {place.partition: answer.offset for place, answer in _results(futures).items()}
+            return {place.partition: answer.offset for place, answer in results(futures).items()}
 
         return wait_until(ask, TIMEOUT_S, f"the topic {topic}", ignoring=(KafkaException,))
 
     def committed(self, group: str, topic: str) -> dict[int, int]:
         """A group's committed offsets, for the partitions that have one."""
-        answer = _results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))[group]
+        answer = results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))[group]
         return {at.partition: at.offset for at in answer.topic_partitions if at.topic == topic and at.offset >= 0}
 
     def send(self, topic: str, records: Iterable[Any], config: Mapping[str, Any] | None = None) -> None:
@@ -163,7 +172,7 @@ class Topics:
             consumer.close()
 
 
-def _results(futures: Mapping[Any, Any]) -> dict[Any, Any]:
+def results(futures: Mapping[Any, Any]) -> dict[Any, Any]:
     return {subject: future.result(TIMEOUT_S) for subject, future in futures.items()}
 
 
