@@ -80,9 +80,9 @@ class Identity:
         if form == "msgpack":
             return MsgpackParser()
         if form != "json":
-            from firstseen.identity.registry import RegistryParser
+            from firstseen.identity.registry import registry_parser
 
-            return RegistryParser(form, self._settings.schema_registry)
+            return registry_parser(form, self._settings.schema_registry)
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str) and name.isprintable()]
         return JsonParser(None if self._prints or self._changes or self._preset or names != members else names)

@@ -25,12 +25,35 @@ _SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
 _READER_MODULES = {"avro": "firstseen.identity.avro", "protobuf": "firstseen.identity.protobuf"}
 
 
+def registry_parser(form: str, url: SecretStr | None) -> Parser:
+    """Return the parser of one of the registry's formats."""
+    if url is not None:
+        return RegistryParser(form, url)
+    if form == "json-schema":
+        return FramedJsonParser()
+    raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081.")
+
+
+def _unframe(value: bytes, headers: Headers | None) -> tuple[bytes, bytes]:
+    """Return the schema's id and the body. An id in a header is followed there by what would follow it in the value."""
+    framed = (dict(headers or ()).get(_ID_HEADER) or b"") + value
+    size = _ID_BYTES.get(framed[:1])
+    if size is None or len(framed) < size:
+        raise Unparsable
+    return framed[:size], framed[size:]
+
+
+class FramedJsonParser(Parser):
+    """JSON reads without its schema, so this format also works where no registry is given."""
+
+    def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
+        return parse_json(_unframe(value, headers)[1], oddities)
+
+
 class RegistryParser(Parser):
     """Decodes each payload with the schema that wrote it. Each schema is fetched once."""
 
-    def __init__(self, form: str, url: SecretStr | None) -> None:
-        if url is None:
-            raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081.")
+    def __init__(self, form: str, url: SecretStr) -> None:
         try:
             from confluent_kafka.schema_registry import SchemaRegistryClient
 
@@ -46,12 +69,7 @@ class RegistryParser(Parser):
         self._unknown_until: dict[bytes, float] = {}
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        # An id in a header is followed there by whatever would follow it in the value.
-        framed = (dict(headers or ()).get(_ID_HEADER) or b"") + value
-        size = _ID_BYTES.get(framed[:1])
-        if size is None or len(framed) < size:
-            raise Unparsable
-        schema_id, body = framed[:size], framed[size:]
+        schema_id, body = _unframe(value, headers)
         if schema_id not in self._readers:
             self._learn(schema_id)
         read = self._readers[schema_id]

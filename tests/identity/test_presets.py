@@ -1,0 +1,82 @@
+import base64
+
+import pytest
+
+from tests.identity.helpers import batch, identity, kept
+
+BINARY = [("ce_source", b"/a"), ("ce_id", b"5"), ("ce_time", b"1970-01-01T00:00:07Z")]
+
+
+def test_cloudevents_in_both_modes():
+    values = [{"source": "/a", "id": "5", "data": {"n": 1}}, {"source": "/b", "id": "5"}, {"n": 1.0}, {"n": 2}]
+    found = identity(preset="cloudevents", time="time").identify(batch(values, headers=[None, None, BINARY, BINARY]))
+    assert kept(found) == [1, 2]
+    assert found.prints[0] == found.prints[2] != found.prints[3]
+    assert found.times[2] == 7000
+
+
+def test_cloudevents_data_may_be_anything():
+    structured = {"source": "/a", "id": "5", "data_base64": base64.b64encode(b"\xff\x00").decode()}
+    found = identity(preset="cloudevents").identify(
+        batch([structured, b"\xff\x00", b"", None], headers=[None, *[BINARY] * 3])
+    )
+    assert found.keys == [b"/a\xff5"] * 3 + [None]
+    assert found.prints[0] == found.prints[1] != found.prints[2]
+    assert not found.oddities
+
+
+def test_cloudevents_content_type_decides_the_mode():
+    headers = [[*BINARY, ("content-type", b"application/cloudevents+json")], [("ce_id", b"5")]]
+    found = identity(preset="cloudevents").identify(batch([{"source": "/x", "id": "9"}] * 2, headers=headers))
+    assert found.keys == [b"/x\xff9", None]
+
+
+def test_a_key_narrows_a_preset():
+    values = [{"source": "/a", "id": "5", "type": kind} for kind in "xyx"]
+    assert kept(identity("type", preset="cloudevents").identify(batch(values))) == [1, 2]
+
+
+def postgres(position):
+    return {"connector": "postgresql", "db": "shop", "table": "t", "lsn": position}
+
+
+def mysql(position):
+    return {"connector": "mysql", "db": "shop", "table": "t", "file": "bin.000003", "pos": position, "row": 0}
+
+
+def insert(row, source, at=1):
+    return {
+        "before": None,
+        "after": {"id": row},
+        "op": "c",
+        "ts_ms": at,
+        "source": source | {"ts_ms": at, "version": str(at)},
+    }
+
+
+@pytest.mark.parametrize("source", [postgres, mysql])
+@pytest.mark.parametrize("wrap", [lambda event: event, lambda event: {"schema": {"type": "struct"}, "payload": event}])
+def test_debezium_positions(source, wrap):
+    events = [insert(1, source(70)), insert(2, source(70)), insert(3, source(40)), insert(1, source(70), at=9)]
+    events += [insert(1, source(80)), insert(1, source(70) | {"table": "other"})]
+    found = identity(preset="debezium", time="source.ts_ms").identify(batch(list(map(wrap, events))))
+    assert kept(found) == [1, 2, 3, 5, 6]
+    assert found.prints[0] == found.prints[3]
+    assert found.times[3] == 9000
+
+
+def test_debezium_rows_that_differ_only_in_the_kafka_key():
+    keys = [b'{"id":1}', b'{"id":2}', b'{"schema":{},"payload":{"id":1}}', b"\x00\xff"]
+    assert kept(identity(preset="debezium").identify(batch([insert(0, postgres(70))] * 4, keys=keys))) == [1, 2, 4]
+
+
+def test_debezium_messages_with_no_position_have_no_key():
+    values = [
+        {"ts_ms": 1},
+        {"status": "BEGIN", "id": "7"},
+        insert(1, postgres(None)),
+        {"schema": None, "payload": None},
+        "[",
+        None,
+    ]
+    assert identity(preset="debezium").identify(batch(values)).keys == [None] * 6

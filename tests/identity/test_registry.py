@@ -1,0 +1,223 @@
+"""Payloads written by Confluent's own serializers, read through the real client over HTTP."""
+
+import base64
+import json
+import subprocess
+import sys
+import uuid
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from confluent_kafka.schema_registry import (
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+    topic_subject_name_strategy,
+)
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.json_schema import JSONSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
+
+from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from testbed.registry import MockRegistry
+from tests.identity.helpers import batch, identity, kept
+
+BY_TOPIC = {"subject.name.strategy": topic_subject_name_strategy}
+ID = {"name": "id", "type": "string"}
+PROTO = """
+name: "shop.proto" package: "shop" syntax: "proto3" dependency: "google/protobuf/timestamp.proto"
+message_type { name: "Other" field { name: "id" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL } }
+message_type { name: "Outer" nested_type { name: "Order"
+  field { name: "order_id" number: 1 type: TYPE_INT64 label: LABEL_OPTIONAL }
+  field { name: "at" number: 2 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" label: LABEL_OPTIONAL }
+  field { name: "tags" number: 3 type: TYPE_STRING label: LABEL_REPEATED }
+  field { name: "counts" number: 4 type: TYPE_MESSAGE type_name: ".shop.Outer.Order.CountsEntry" label: LABEL_REPEATED }
+  field { name: "state" number: 5 type: TYPE_ENUM type_name: ".shop.State" label: LABEL_OPTIONAL }
+  nested_type { name: "CountsEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_INT32 label: LABEL_OPTIONAL }
+    field { name: "value" number: 2 type: TYPE_DOUBLE label: LABEL_OPTIONAL } } } }
+enum_type { name: "State" value { name: "NEW" number: 0 } value { name: "PAID" number: 1 } }
+"""
+
+
+@pytest.fixture
+def registry():
+    with MockRegistry() as server:
+        yield server
+
+
+@pytest.fixture
+def client(registry):
+    return SchemaRegistryClient({"url": registry.url})
+
+
+@pytest.fixture(scope="module")
+def protos():
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)
+    pool.AddSerializedFile(text_format.Parse(PROTO, descriptor_pb2.FileDescriptorProto()).SerializeToString())
+    return [
+        message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in ("shop.Other", "shop.Outer.Order")
+    ]
+
+
+def context(headers=None):
+    return SerializationContext("in", MessageField.VALUE, headers)
+
+
+def record(*fields, name="Event"):
+    return json.dumps({"type": "record", "name": name, "fields": fields})
+
+
+def framed(schema_id, body):
+    return b"\x00" + schema_id.to_bytes(4) + body
+
+
+def reading(registry, form, *key, **options):
+    return identity(*key or ["id"], format=form, schema_registry=registry.url, **options)
+
+
+def test_avro_versions_and_an_outage(registry, client):
+    old = AvroSerializer(client, record(ID), conf=BY_TOPIC)
+    new = AvroSerializer(
+        client, record(ID, {"name": "note", "type": ["null", "string"], "default": None}), conf=BY_TOPIC
+    )
+    records = batch([old({"id": "a"}, context()), new({"id": "a"}, context()), old({"id": "b"}, context())])
+    rule = reading(registry, "avro")
+    registry.stop()
+    with pytest.raises(Unavailable, match=registry.url):
+        rule.identify(records)
+    registry.start()
+    found = rule.identify(records)
+    assert kept(found) == [1, 3]
+    assert found.prints[0] == found.prints[1]
+    registry.stop()
+    assert rule.identify(records) == found
+
+
+def test_avro_logical_types_and_an_id_in_a_header(registry, client):
+    schema = record(
+        {"name": "id", "type": {"type": "string", "logicalType": "uuid"}},
+        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "price", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}},
+    )
+    write = AvroSerializer(client, schema, conf=BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer})
+    sent = context([])
+    value = write({"id": uuid.UUID(int=1), "at": datetime.fromtimestamp(7, UTC), "price": Decimal("1.50")}, sent)
+    found = reading(registry, "avro", "id", "price", time="at").identify(batch([value], headers=[sent.headers]))
+    assert (found.keys, found.times) == ([str(uuid.UUID(int=1)).encode() + b"\xff\xfe1.5"], [7000])
+
+
+def test_avro_references(registry):
+    registry.register("inner", record(ID, name="Inner"))
+    references = [{"name": "Inner", "subject": "inner", "version": 1}]
+    outer = registry.register("in-value", record({"name": "x", "type": "Inner"}), references=references)
+    assert reading(registry, "avro", "x.id").identify(batch([framed(outer, b"\x02a")])).keys == [b"a"]
+
+
+def test_protobuf(registry, client, protos):
+    other, order = protos
+    write = ProtobufSerializer(order, client, BY_TOPIC)
+    orders = [
+        order(order_id=2**53 + 1, at={"seconds": 7}, tags=["a"], counts={1: 0.5, 2: 1}, state=1),
+        order(order_id=2**53 + 1, at={"seconds": 7}, tags=["a"], counts={2: 1, 1: 0.5}, state=1),
+        order(),
+    ]
+    values = [write(message, context()) for message in orders]
+    values.append(values[0] + b"\x78\x01")  # a field that the schema lacks
+    found = reading(registry, "protobuf", "order_id", "state", time="at").identify(batch(values))
+    assert found.keys[1:3] == [b"\xfe9007199254740993\xffPAID", b"\xfe0\xffNEW"]
+    assert found.times[:3] == [7000, 7000, 1000]
+    assert found.prints[0] == found.prints[1] != found.prints[3]
+    first = ProtobufSerializer(other, client, BY_TOPIC)(other(id="a"), context())
+    found = reading(registry, "protobuf").identify(batch([first, first[:-1], first[:5] + b"\x02\x7e"]))
+    assert (found.keys, found.oddities) == ([b"a", None, None], {"unparsable": 2})
+
+
+def test_protobuf_imports_that_the_registry_holds_or_knows(registry):
+    def register(subject, text, references=()):
+        file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto())
+        return registry.register(subject, base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF", references)
+
+    register("shop", PROTO)
+    root = register(
+        "in-value",
+        'name: "default" syntax: "proto3" '
+        'dependency: ["lib/shop.proto", "confluent/meta.proto", "confluent/type/decimal.proto"] '
+        'message_type { name: "M" '
+        'field { name: "x" number: 1 type: TYPE_MESSAGE type_name: ".shop.Other" label: LABEL_OPTIONAL } }',
+        [{"name": "lib/shop.proto", "subject": "shop", "version": 1}],
+    )
+    assert reading(registry, "protobuf", "x.id").identify(batch([framed(root, b"\x00\x0a\x03\x0a\x01a")])).keys == [
+        b"a"
+    ]
+
+
+def test_json_schema_with_and_without_a_registry(registry, client):
+    value = JSONSerializer('{"type":"object","title":"E"}', client, conf=BY_TOPIC)({"id": "a"}, context())
+    records = batch([value, '{"id":"a"}'])
+    assert reading(registry, "json-schema").identify(records).keys == [b"a", None]
+    assert identity("id", format="json-schema").identify(records).keys == [b"a", None]
+
+
+def test_bad_records_pass_and_are_asked_about_once(registry):
+    good = registry.register("in-value", record(ID))
+    unusable = [99, registry.register("json", "{}", "JSON"), registry.register("broken", "{")]
+    damaged = [
+        b"",
+        b"\x00\x00",
+        b"text",
+        *(framed(good, body) for body in (b"", b"\xfe\xff\xff\xff\x0fa", b"\x02aa", b"\x02\xff")),
+    ]
+    values = [framed(schema_id, b"\x02a") for schema_id in [good, *unusable * 5]] + damaged
+    found = reading(registry, "avro").identify(batch(values))
+    assert found.keys == [b"a"] + [None] * 22
+    assert found.oddities == {"unparsable": 22, "unknown_schema": 15}
+    assert len(registry.requests) <= 4
+
+
+def test_avro_that_would_exhaust_the_decoder(registry):
+    chain = registry.register("chain", record({"name": "x", "type": ["null", "Event"]}, ID))
+    tree = registry.register("tree", record({"name": "x", "type": {"type": "array", "items": "Event"}}, ID))
+    nulls = registry.register("nulls", record({"name": "x", "type": {"type": "array", "items": "null"}}, ID))
+    values = [framed(chain, b"\x02" * 500_000), *(framed(each, b"\xfe\xff\xff\x0f\x00\x02a") for each in (tree, nulls))]
+    found = reading(registry, "avro").identify(
+        batch([*values, framed(chain, b"\x00\x02a"), framed(tree, b"\x00\x02a")])
+    )
+    assert found.keys == [None] * 3 + [b"a"] * 2
+    assert (found.oddities["unparsable"], found.oddities["unknown_schema"]) == (3, 1)
+
+
+@pytest.mark.parametrize("status", [404, 429, 500, 503])
+def test_other_answers_mean_wait(registry, status):
+    registry.failing_with = status
+    with pytest.raises(Unavailable, match=f"HTTP {status}"):
+        reading(registry, "avro").identify(batch([framed(1, b"\x02a")]))
+
+
+def test_credentials(registry):
+    registry.login = "ann:s3/cret@"
+    records = batch([framed(registry.register("in-value", record(ID)), b"\x02a")])
+
+    def keys(password):
+        url = registry.url.replace("//", f"//ann:{password}@")
+        return identity("id", format="avro", schema_registry=url).identify(records).keys
+
+    assert keys("s3%2Fcret%40") == [b"a"]
+    for password, message in [("wr0ng", "refused access"), ("s3/cret", "percent-encoded")]:
+        with pytest.raises(FirstseenError, match=message) as refusal:
+            keys(password)
+        assert password not in str(refusal.value)
+
+
+def test_a_missing_extra_is_named(registry, monkeypatch):
+    monkeypatch.setitem(sys.modules, "confluent_kafka.schema_registry", None)
+    with pytest.raises(SettingsError, match=r"firstseen\[protobuf\]"):
+        reading(registry, "protobuf")
+
+
+def test_json_imports_no_client_library():
+    code = "import sys, firstseen.identity; print({'confluent_kafka', 'redis', 'jmespath'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
