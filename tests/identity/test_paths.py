@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,6 +58,13 @@ def test_an_index_does_not_reach_into_text():
 def test_every_path_reads_back_from_its_spelling(steps):
     path = Path(tuple(steps))
     assert parse_path(str(path), "--key") == path
+
+
+@seeded
+@given(st.text(max_size=4) | st.text(st.characters(codec="ascii"), max_size=40), st.booleans())
+def test_every_name_is_found_when_only_the_key_is_decoded(name, escaped):
+    payload = json.dumps({name + "x": "other", name: "found"}, ensure_ascii=escaped)
+    assert identity(json.dumps(name), prints=False).identify(batch([payload])).keys == [b"found"]
 
 
 @seeded

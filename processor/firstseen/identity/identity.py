@@ -84,7 +84,7 @@ class Identity:
 
             return registry_parser(form, self._settings.schema_registry)
         members = [part.path.steps[0] if part.path else None for part in readers]
-        names = [name for name in members if isinstance(name, str) and name.isprintable()]
+        names = [name for name in members if isinstance(name, str)]
         return JsonParser(None if self._prints or self._changes or self._preset or names != members else names)
 
     @property

@@ -56,10 +56,11 @@ class JsonParser(Parser):
     """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out."""
 
     def __init__(self, members: Collection[str] | None = None) -> None:
-        self._skims = members is not None
+        # msgspec never finds a TypedDict's member whose name is not ASCII.
+        self._skims = members is not None and all(name.isascii() and name.isprintable() for name in members)
         self._decode = _decode_json
-        if members is not None:
-            wanted = TypedDict("wanted", dict.fromkeys(members, Any), total=False)  # type: ignore[misc]
+        if self._skims:
+            wanted = TypedDict("wanted", dict.fromkeys(members or (), Any), total=False)  # type: ignore[misc]
             self._decode = msgspec.json.Decoder(wanted, float_hook=read_number).decode
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
