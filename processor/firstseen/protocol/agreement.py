@@ -19,9 +19,8 @@ class Agreement:
     shape: dict[str, Any]
 
     @classmethod
-    def of(cls, settings: Settings, identity_meaning: Mapping[str, Any]) -> "Agreement":
-        meaning = {**identity_meaning, "mode": settings.mode}
-        shape = {
+    def of(cls, settings: Settings, meaning: Mapping[str, Any]) -> "Agreement":
+        shape: dict[str, Any] = {
             "input": sorted(set(settings.input)),
             "input_regex": settings.input_regex,
             "output": settings.output,
@@ -31,7 +30,7 @@ class Agreement:
         }
         if settings.store == "bloom":
             shape |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
-        return cls(settings.pipeline, _as_stored(meaning), _as_stored(shape))
+        return cls(settings.pipeline, _as_stored(dict(meaning)), _as_stored(shape))
 
     def epoch(self, reason: str, status: Status, origin: Origin | None = None) -> Epoch:
         return Epoch(

@@ -80,3 +80,7 @@ class Verdicts:
 
     at: int = 0
     """Redis's clock, in milliseconds, when judging began."""
+
+
+def print_of(row: bytes) -> int:
+    return int.from_bytes(row[-4:], "little")

@@ -130,8 +130,8 @@ class Reader(Protocol):
 class Writer(Protocol):
     """A transactional producer. `write`, `flush` and `commit` raise `Redo` once the transaction has failed."""
 
-    def ready(self, max_bytes: int) -> None:
-        """End any transaction left under this id, and get ready for topics that take batches of this size."""
+    def ready(self, topics: Collection[str], max_bytes: int) -> None:
+        """End any transaction left under this id, and get ready for these topics, which take batches this large."""
 
     def fits(self, records: Records, index: int, max_bytes: int) -> bool:
         """Whether a record that is larger than the limit can be compressed to fit. May raise `Redo`."""

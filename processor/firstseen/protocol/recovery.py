@@ -48,7 +48,7 @@ class Recovery:
     def trusted(self, sources: Collection[int]) -> tuple[int, Status]:
         """Return once Redis holds Kafka's newest epoch, ready. Restores it, or waits for whoever does."""
         context = self._context
-        looked_afresh = False
+        suspected = ""  # the objection before the primary was looked up afresh
         while True:
             try:
                 context.store.check_writable()
@@ -70,12 +70,13 @@ class Recovery:
             context.agreement.check(recent[-1])
             if status.epoch != newest and self._may_be_beginning(recent[-1], status):
                 context.wait(0.2)
-            elif looked_afresh:
+            elif suspected:
+                reason = suspected if reason == "unidentified" else reason
                 self._start_epoch(self._true_reason(reason, recent, status, sources), status, sources)
-                looked_afresh = False
+                suspected = ""
             else:
                 context.store.reconnect()  # this may be an old primary that still takes writes
-                looked_afresh = True
+                suspected = reason
 
     def _objection(self, status: Status, newest: int) -> str:
         if status.epoch is None:
@@ -102,12 +103,16 @@ class Recovery:
                 raise Unavailable(f"Redis evicted keys again right after a restore. {self._memory_advice(sources)}")
             return "evicted"
         servers = [*(epoch.server for epoch in recent), status.server]
-        if all(epoch.reason == reason == "superseded" for epoch in recent) and all(a != b for a, b in pairwise(servers)):
+        if all(epoch.reason == reason == "superseded" for epoch in recent) and all(
+            a != b for a, b in pairwise(servers)
+        ):
             raise FirstseenError(
                 f"Workers of {context.settings.pipeline} keep restoring different Redis servers, {last.server} and "
                 f"{status.server}. Give every worker the same --redis, and mind that `localhost` differs by machine."
             )
-        lapsed = status.now > max(context.horizon.time(sources), last.at + context.settings.window) + context.settings.grace
+        lapsed = (
+            status.now > max(context.horizon.time(sources), last.at + context.settings.window) + context.settings.grace
+        )
         return "lapsed" if reason == "missing" and lapsed else reason
 
     def _start_epoch(self, reason: str, status: Status, sources: Collection[int]) -> None:

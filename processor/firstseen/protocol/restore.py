@@ -41,7 +41,9 @@ def restore(context: Context, epoch: int) -> int:
     return loaded
 
 
-def _to_load(context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog) -> Iterator[Entry]:
+def _to_load(
+    context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog
+) -> Iterator[Entry]:
     """Yield the entries less what was forgotten, and then the borrowed claims that are still owed a record."""
     forgotten: dict[bytes, tuple[int, int]] = {}
     owed: dict[bytes, set[bytes]] = {}

@@ -87,7 +87,9 @@ class Setup:
         if self.settings.start is not None:
             return ""
         outputs = {self.settings.output_for(topic) for topic in catalog.inputs}
-        partitions = [(topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)]
+        partitions = [
+            (topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)
+        ]
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
         for partition in partitions:
             if starts[partition] < ends[partition]:
@@ -106,7 +108,9 @@ class Setup:
                 found = self.identity.identify(records)
                 rows = list(compress(pack_rows(records, found, catalog.tags), found.keys))
                 if keys := [key for key in found.keys if key]:
-                    entry = Entry(kind="warm-up", epoch=0, at=origin.horizon, keys=keys, rows=rows, attempt=origin.attempt)
+                    entry = Entry(
+                        kind="warm-up", epoch=0, at=origin.horizon, keys=keys, rows=rows, attempt=origin.attempt
+                    )
                     self._ledger.append_entry(entry)
                     claimed += len(keys)
         log.info("Warmed up on %s records from the window before the start.", f"{claimed:,}")

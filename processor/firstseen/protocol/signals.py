@@ -8,7 +8,11 @@ class Redo(Exception):
 
 
 class Void(Redo):
-    """Redis holds something that Kafka does not bear out. Redo, in a new epoch. The message is the reason."""
+    """Redis holds something that Kafka does not bear out. Redo, in a later epoch."""
+
+    def __init__(self, epoch: int, reason: str) -> None:
+        super().__init__(f"epoch {epoch} is void ({reason})")
+        self.epoch, self.reason = epoch, reason
 
 
 class Stopping(Exception):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,7 +24,7 @@ ODDITIES = {
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
 
-State = Literal["starting", "running", "restoring", "waiting", "stopped"]
+State = Literal["starting", "running", "restoring", "waiting", "caught_up", "stopped"]
 
 
 @dataclass
@@ -58,6 +59,25 @@ class Tally(Counts):
     horizon_age_ms: int | None = None
     redis_used_bytes: int | None = None
     redis_max_bytes: int | None = None
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        """Add up what is counted. The state, the lag and the other readings stay unset."""
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+            total.restores.update(tally.restores)
+            total.latency_counts = [a + b for a, b in zip(total.latency_counts, tally.latency_counts)]
+            for name in (
+                "commits",
+                "aborts",
+                "restored_claims",
+                "restore_seconds",
+                "skipped_offsets",
+                "latency_sum_ms",
+            ):
+                setattr(total, name, getattr(total, name) + getattr(tally, name))
+        return total
 
     def observe_latency(self, timestamps: list[int], now_ms: int) -> None:
         timestamps.sort()

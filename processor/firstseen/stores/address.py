@@ -61,7 +61,9 @@ def _parse(url: str) -> Address:
         options = parse_url(parts.geturl() if scheme != "unix" else url)
         if scheme != "unix" and parts.path.strip("/") and "db" not in options:
             raise ValueError
-        seed = (options["path"], 0) if "path" in options else (options.get("host", "localhost"), options.get("port", 6379))
+        seed = (
+            (options["path"], 0) if "path" in options else (options.get("host", "localhost"), options.get("port", 6379))
+        )
         return Address([seed], None, options, {})
 
     credentials, at, hosts = parts.netloc.rpartition("@")

@@ -102,6 +102,15 @@ class Link:
             self.close()
             time.sleep(0.1)
 
+    def scan(self, node: Node, pattern: bytes, count: int = 1000) -> Iterator[list[bytes]]:
+        """Yield the names of one node's matching keys, a page at a time. A page may be empty."""
+        cursor = b"0"
+        while True:
+            cursor, keys = self.call(node, "SCAN", cursor, "MATCH", pattern, "COUNT", count)
+            yield keys
+            if cursor == b"0":
+                return
+
     def close(self) -> None:
         """Drop the connections, so that the next command looks the primaries up afresh."""
         for connection in self._connections.values():

@@ -1,0 +1,47 @@
+"""`firstseen reset`."""
+
+import sys
+from contextlib import closing
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import print_json, say
+from firstseen.errors import SettingsError
+from firstseen.kafka.clients import Clients
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.settings import Settings
+from firstseen.tools.reset import internal_topics, reset
+
+
+@click.command()
+@settings_options
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@json_option
+def command(settings: Settings, yes: bool, as_json: bool) -> None:
+    """Clear the state of a stopped pipeline: its offsets, its claims and its internal topics.
+
+    The input, the output and the side topics stay as they are. The next run needs --start.
+    """
+    if not (settings.name or settings.output):
+        raise SettingsError("Say which pipeline to reset, with --name or --output.")
+    with closing(KafkaCluster(Clients(settings))) as cluster:
+        cluster.connect()
+        topics = internal_topics(settings, cluster)
+        what = f"the consumer group {settings.pipeline}, its Redis keys, and the topics {', '.join(topics)}"
+        if not yes:
+            say(f"This deletes {what}.\nThe pipeline will forget every key that it has seen.", err=True)
+            try:
+                yes = click.confirm("Go on?", err=True)
+            except click.Abort:
+                say(
+                    "" if sys.stdin.isatty() else "\nThere is no one to ask. To reset from a script, add --yes.",
+                    err=True,
+                )
+        if not yes:
+            raise SettingsError("Nothing was deleted.")
+        keys = reset(settings, cluster)
+    if as_json:
+        print_json({"pipeline": settings.pipeline, "topics": topics, "redis_keys": keys})
+    else:
+        say(f"Deleted {what}.\nStart it again with --start earliest, --start latest or --start TIME.")

@@ -1,0 +1,53 @@
+"""`firstseen run`."""
+
+import time
+
+import click
+
+from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.printing import print_json, say, table
+from firstseen.identity import Identity
+from firstseen.protocol.tally import VERDICTS, Tally
+from firstseen.running.start import prepare
+from firstseen.running.supervisor import Supervisor
+from firstseen.settings import Settings
+
+
+@click.command()
+@pipelines_options
+@json_option
+def command(pipelines: list[Settings], as_json: bool) -> None:
+    """Publish the unique records of Kafka topics, exactly once.
+
+    Runs until SIGTERM or Ctrl-C, which finish the batch, and then prints a summary. To add a machine, run the same
+    command there.
+
+    \b
+    firstseen run --input orders.raw --output orders --key order_id --window 1h
+    """
+    for settings in pipelines:
+        settings.require_pipeline()
+    identities = [Identity(settings) for settings in pipelines]
+    began = time.monotonic()
+    supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
+    supervisor.run()
+    if supervisor.error:
+        raise supervisor.error
+    for settings in pipelines:
+        tally = Tally.sum(post.total() for post in supervisor.posts if post.settings is settings)
+        _summarise(settings, tally, time.monotonic() - began, as_json)
+
+
+def _summarise(settings: Settings, tally: Tally, seconds: float, as_json: bool) -> None:
+    verdicts = {name: tally.verdicts[name] for name in VERDICTS}
+    read, oddities = sum(verdicts.values()), dict(+tally.oddities)
+    if as_json:
+        restores = tally.restores.total() - tally.restores["created"]
+        more = {"oddities": oddities, "restores": restores, "seconds": round(seconds, 3)}
+        print_json({"pipeline": settings.pipeline, "read": read, **verdicts, **more})
+        return
+    say(f"{settings.pipeline}: read {read:,} records in {seconds:,.1f} s")
+    shown = [name for name, count in verdicts.items() if count or name in ("kept", "duplicate")]
+    say(table([], [("", verdicts[name], name.replace("_", " "), VERDICTS[name]) for name in shown]))
+    if oddities:
+        say("Among them: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in oddities.items()))

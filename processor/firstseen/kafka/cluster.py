@@ -1,0 +1,248 @@
+"""Kafka outside any group or transaction: topics, offsets, and the internal topics' records."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.kafka.clients import DENIED, Clients
+from firstseen.kafka.layout import TopicSpec, limits_of, needed_topics
+from firstseen.kafka.reader import KafkaReader
+from firstseen.protocol.ports import Limits, Partition, Topic
+from firstseen.protocol.signals import Redo
+from firstseen.records import Records
+
+log = logging.getLogger("firstseen")
+
+TIMEOUT_S = 10
+_OPEN_TRANSACTION_PATIENCE_S = 60
+_Key = TypeVar("_Key")
+
+
+def results(futures: Mapping[_Key, "Future[Any]"], ignoring: Collection[int] = ()) -> dict[_Key, Any]:
+    """Wait for an admin call's answers, leaving out those that failed with one of these codes."""
+    found = {}
+    for subject, future in futures.items():
+        try:
+            found[subject] = future.result(4 * TIMEOUT_S)
+        except KafkaException as failure:
+            if failure.args[0].code() not in ignoring:
+                raise
+    return found
+
+
+class KafkaCluster:
+    """See `firstseen.protocol.ports.Cluster`."""
+
+    def __init__(self, clients: Clients) -> None:
+        self.clients, self.admin = clients, clients.admin()
+        self._group = clients.settings.pipeline
+        self._producer: Producer | None = None
+        self._idle_readers: list[KafkaReader] = []
+
+    def connect(self) -> None:
+        """Raise `Unavailable`, with the client's own reason, unless a broker answers within seconds."""
+        for attempt in range(TIMEOUT_S):
+            try:
+                self.admin.cluster_id(timeout=1)
+                return
+            except KafkaException:
+                self.admin.poll(0)
+            if self.clients.last_error and attempt >= 2:
+                break
+        error, brokers = self.clients.last_error, self.clients.settings.brokers
+        if error and error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+            raise Unavailable(
+                f"Cannot log in to Kafka at {brokers} ({self.clients.words(error)}). Check the -X properties."
+            )
+        said = self.clients.words(error) if error else "no answer"
+        raise Unavailable(f"Cannot reach Kafka at {brokers} ({said}). Check the brokers, and the address in --brokers.")
+
+    def close(self) -> None:
+        while self._idle_readers:
+            self._idle_readers.pop().close()
+        self._producer = None
+
+    def topic_names(self) -> list[str]:
+        with self.clients.explaining("list the topics"):
+            return sorted(self.admin.list_topics(timeout=TIMEOUT_S).topics)
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        return {name: Topic(name, str(it.topic_id), len(it.partitions)) for name, it in self._describe(names).items()}
+
+    def specs(self, names: Collection[str]) -> list[TopicSpec]:
+        """Those of the topics that exist, with all their settings."""
+        described = self._describe(names)
+        return [
+            TopicSpec(name, len(described[name].partitions), len(described[name].partitions[0].replicas), config)
+            for name, config in self._configs(described).items()
+        ]
+
+    def limits(self, names: Collection[str]) -> dict[str, Limits]:
+        return {name: limits_of(config) for name, config in self._configs(names).items()}
+
+    def provide(self, inputs: Collection[str]) -> None:
+        needed = needed_topics(self.clients.settings, self.specs(inputs))
+        existing = self.topics([spec.name for spec in needed])
+        missing = [spec for spec in needed if spec.name not in existing]
+        if not missing:
+            return
+        requests = [NewTopic(spec.name, spec.partitions, spec.replicas, config=dict(spec.config)) for spec in missing]
+        try:
+            created = results(
+                self.admin.create_topics(requests, request_timeout=3 * TIMEOUT_S), [KafkaError.TOPIC_ALREADY_EXISTS]
+            )
+        except KafkaException as failure:
+            error, names = failure.args[0], ", ".join(spec.name for spec in missing)
+            if error.code() < 0 or error.code() in (
+                KafkaError.REQUEST_TIMED_OUT,
+                KafkaError.INVALID_REPLICATION_FACTOR,
+            ):
+                raise self.clients.explain(error, f"create {names}") from None
+            raise FirstseenError(
+                f"Kafka refused to create one of {names} ({self.clients.words(error)}). "
+                "`firstseen plan` prints what someone who may create topics must set up."
+            ) from None
+        if created:
+            log.info("Created %s.", ", ".join(created))
+        self.ends([(spec.name, number) for spec in missing for number in range(spec.partitions)])  # waits for leaders
+
+    def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
+
+    def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest())
+
+    def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+        ends = self.ends(partitions)  # first, so that a record which arrives in between is not passed over
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(time_ms))
+        return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
+
+    def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
+        if start >= end:
+            return
+        reader = (
+            self._idle_readers.pop() if self._idle_readers else KafkaReader(self.clients, fetch_wait_ms=10, reuse=True)
+        )
+        try:
+            reader.seek({partition: start})
+            position, moved = start, time.monotonic()
+            while position < end:
+                fetched = reader.poll(0.1)
+                records = fetched.records
+                if records and records.offsets[-1] >= end:
+                    records = records.take([index for index, offset in enumerate(records.offsets) if offset < end])
+                yield records
+                if fetched.positions.get(partition, position) > position:
+                    position, moved = fetched.positions[partition], time.monotonic()
+                elif time.monotonic() - moved > _OPEN_TRANSACTION_PATIENCE_S:
+                    raise Unavailable(
+                        f"Reading {partition[0]}:{partition[1]} has stood at offset {position} for a minute. "
+                        "Its broker is down, or a transaction is open there."
+                    )
+        except Redo as moved_on:
+            raise Unavailable(f"Records were deleted while they were being read: {moved_on}.") from None
+        finally:
+            reader.seek({})
+            self._idle_readers.append(reader)
+
+    def append(self, topic: str, value: bytes, timestamp: int) -> int:
+        reports: list[tuple[KafkaError | None, Any]] = []
+        with self.clients.explaining(f"write to {topic}"):
+            producer, self._producer = self._producer, None  # one that fails is not used again
+            if producer is None:
+                producer = self.clients.producer({}, {"message.timeout.ms": TIMEOUT_S * 1000, "linger.ms": 0})
+                producer.list_topics(topic, TIMEOUT_S)
+            producer.produce(topic, value, partition=0, timestamp=timestamp, on_delivery=lambda *r: reports.append(r))
+            producer.flush(TIMEOUT_S + 5)
+            error, offset = (reports[0][0], reports[0][1].offset()) if reports else (None, None)
+            if error or offset is None or offset < 0:  # a write that was retried may not learn its offset
+                raise KafkaException(error or KafkaError(KafkaError._TIMED_OUT))
+        self._producer = producer
+        return int(offset)
+
+    def trim(self, topic: str, offset: int) -> None:
+        with self.clients.explaining(f"delete old records from {topic}"):
+            results(self.admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_S))
+
+    def describe_group(self) -> Any | None:
+        with self.clients.explaining(f"describe the group {self._group}"):
+            futures = self.admin.describe_consumer_groups([self._group], request_timeout=3 * TIMEOUT_S)
+            return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(self._group)
+
+    def members(self) -> int:
+        group = self.describe_group()
+        return len(group.members) if group else 0
+
+    def group_offsets(self) -> dict[Partition, int]:
+        with self.clients.explaining(f"read the offsets of the group {self._group}"):
+            request = [ConsumerGroupTopicPartitions(self._group)]
+            answer = results(self.admin.list_consumer_group_offsets(request, request_timeout=3 * TIMEOUT_S))[
+                self._group
+            ]
+        return {(at.topic, at.partition): at.offset for at in answer.topic_partitions if at.offset >= 0}
+
+    def delete(self, topics: Collection[str]) -> None:
+        """Delete the pipeline's group and these topics. Kafka refuses if the group has members."""
+        with self.clients.explaining(f"delete the group {self._group}"):
+            futures = self.admin.delete_consumer_groups([self._group], request_timeout=3 * TIMEOUT_S)
+            results(futures, [KafkaError.GROUP_ID_NOT_FOUND])
+        for topic in topics:
+            with self.clients.explaining(f"delete {topic}"):
+                futures = self.admin.delete_topics([topic], request_timeout=3 * TIMEOUT_S)
+                results(futures, [KafkaError.UNKNOWN_TOPIC_OR_PART])
+
+    def _describe(self, names: Collection[str]) -> dict[str, Any]:
+        if not names:
+            return {}
+        self.admin.poll(0)  # or its reports of lost connections would pile up
+        futures = self.admin.describe_topics(TopicCollection(sorted(names)), request_timeout=TIMEOUT_S)
+        found: dict[str, Any] = {}
+        for name, future in futures.items():
+            with self.clients.explaining(f"describe the topic {name}"):
+                found |= results({name: future}, [KafkaError.UNKNOWN_TOPIC_OR_PART])
+        return found
+
+    def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+        if not names:
+            return {}
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in sorted(names)]
+        found = {}
+        for resource, future in self.admin.describe_configs(resources, request_timeout=TIMEOUT_S).items():
+            with self.clients.explaining(f"read the settings of {resource.name}"):
+                entries = future.result(4 * TIMEOUT_S)
+            found[resource.name] = {name: entry.value for name, entry in entries.items() if entry.value is not None}
+        return found
+
+    def _offsets(self, partitions: Collection[Partition], which: Any) -> dict[Partition, int]:
+        if not partitions:
+            return {}
+        deadline = time.monotonic() + TIMEOUT_S
+        topics = sorted({topic for topic, _ in partitions})
+        with self.clients.explaining(f"find the offsets of {', '.join(topics[:3])}"):
+            while True:
+                request = {TopicPartition(*partition): which for partition in partitions}
+                try:
+                    futures = self.admin.list_offsets(
+                        request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S / 2
+                    )
+                    return {(at.topic, at.partition): answer.offset for at, answer in results(futures).items()}
+                except KafkaException as failure:
+                    if failure.args[0].code() in DENIED or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.05)
+                for topic in topics:
+                    self.admin.list_topics(topic, timeout=TIMEOUT_S)  # a leader has moved, or is not elected yet

@@ -1,0 +1,119 @@
+"""Reading committed records from explicit offsets."""
+
+import time
+from collections.abc import Mapping
+from itertools import compress
+from operator import itemgetter, not_
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from firstseen.errors import Unavailable
+from firstseen.kafka.clients import DENIED, Clients
+from firstseen.protocol import headers
+from firstseen.protocol.ports import Fetched, Partition
+from firstseen.protocol.signals import Redo
+from firstseen.records import Records
+
+_MOST_RECORDS = 2000
+_MOST_BYTES = 8 * 2**20
+_MOVED = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
+_GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError.UNKNOWN_TOPIC_ID)
+
+
+class KafkaReader:
+    """See `firstseen.protocol.ports.Reader`.
+
+    Its consumer is in no group, so no rebalance can move it or take records back from a batch.
+    """
+
+    def __init__(self, clients: Clients, *, fetch_wait_ms: int = 200, reuse: bool = False) -> None:
+        """Without `reuse`, each `seek` starts a new consumer, which remembers nothing of a topic that was recreated."""
+        self._clients, self._fetch_wait_ms, self._reuse = clients, fetch_wait_ms, reuse
+        self._consumer: Consumer | None = None
+        self._count = 16  # grows once the records are known to be small
+
+    def seek(self, offsets: Mapping[Partition, int]) -> None:
+        if not self._reuse:
+            self.close()
+        if offsets and self._consumer is None:
+            prefetch = {
+                "fetch.wait.max.ms": self._fetch_wait_ms,
+                "fetch.queue.backoff.ms": 10,
+                "fetch.error.backoff.ms": 100,
+                "fetch.max.bytes": 4 * 2**20,
+                "queued.max.messages.kbytes": 16 * 1024,
+                "queued.min.messages": 40_000,
+            }
+            self._consumer = self._clients.consumer(prefetch, {"enable.partition.eof": True})
+        if self._consumer is not None:
+            with self._clients.explaining("start reading"):
+                self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
+
+    def poll(self, timeout_s: float) -> Fetched:
+        consumer = self._consumer
+        if consumer is None:
+            time.sleep(timeout_s)
+            return Fetched()
+        with self._clients.explaining("read"):
+            messages = consumer.consume(self._count, 0)
+            # `consume` would wait for a full batch, which is the whole timeout under light load.
+            if not messages and timeout_s > 0 and (first := consumer.poll(timeout_s)) is not None:
+                messages = [first, *consumer.consume(self._count - 1, 0)]
+        fetched = Fetched(more=len(messages) >= self._count)
+        if any(errors := list(map(Message.error, messages))):
+            for event in compress(messages, errors):
+                self._note_event(event, fetched)
+            messages = list(compress(messages, map(not_, errors)))
+        if messages:
+            self._fill(fetched, messages)
+            affordable = _MOST_BYTES * len(messages) // (sum(map(len, messages)) + 1)
+            self._count = max(2, min(_MOST_RECORDS, affordable, 8 * self._count))
+        return fetched
+
+    def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            consumer.close()
+
+    def _note_event(self, event: Any, fetched: Fetched) -> None:
+        error = event.error()
+        if error.code() == KafkaError._PARTITION_EOF:
+            # This is how a position gets past transaction markers, and records that were aborted or compacted.
+            fetched.positions[event.topic(), event.partition()] = event.offset()
+        elif error.code() in _MOVED + _GONE:
+            raise Redo(f"{event.topic()} no longer has the offset to read")
+        elif error.code() in DENIED:
+            raise self._clients.explain(error, f"read {event.topic()}")
+        else:
+            raise Unavailable(f"Reading {event.topic()} failed ({self._clients.words(error)}).")
+
+    @staticmethod
+    def _fill(fetched: Fetched, messages: list[Any]) -> None:
+        def column(method: Any) -> list[Any]:
+            return list(map(method, messages))
+
+        fetched.records = records = Records(
+            values=column(Message.value),
+            keys=column(Message.key),
+            timestamps=list(map(itemgetter(1), map(Message.timestamp, messages))),
+            topics=column(Message.topic),
+            partitions=column(Message.partition),
+            offsets=column(Message.offset),
+        )
+        unread: Any = map(Message.headers, messages)
+        while len(records.headers) < len(messages):
+            try:
+                records.headers.extend(unread)
+            except (SystemError, UnicodeDecodeError):
+                # A header name that is not UTF-8. Asking this message again would crash the process.
+                records.headers.append([(headers.UNREADABLE, records.place(len(records.headers)).encode())])
+                fetched.oddities["unreadable_headers"] += 1
+
+        topic = records.topics[0]
+        if records.topics.count(topic) == len(records):
+            last = {(topic, number): at for number, at in dict(zip(records.partitions, records.offsets)).items()}
+        else:
+            last = dict(zip(zip(records.topics, records.partitions), records.offsets))
+        for partition, offset in last.items():
+            fetched.positions[partition] = max(offset + 1, fetched.positions.get(partition, 0))

@@ -1,0 +1,25 @@
+"""The headers that firstseen adds. A kept record gets none."""
+
+from firstseen.records import Headers
+
+REASON = "firstseen-reason"
+TIMESTAMP = "firstseen-timestamp"
+DUPLICATE = "firstseen-duplicate"
+UNREADABLE = "firstseen-unreadable-headers"
+
+ROOM_BYTES = 1024
+"""More than the headers added to any one record."""
+
+
+def place(topic: str, partition: int, offset: int, prefix: str = "firstseen-") -> Headers:
+    """Where in the input a record was."""
+    return [
+        (f"{prefix}topic", topic.encode()),
+        (f"{prefix}partition", b"%d" % partition),
+        (f"{prefix}offset", b"%d" % offset),
+    ]
+
+
+def original_place(topic: str, partition: int, offset: int) -> Headers:
+    """Where in the input the kept record was."""
+    return place(topic, partition, offset, "firstseen-original-")

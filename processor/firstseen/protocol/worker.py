@@ -1,0 +1,218 @@
+"""One worker's loop: read, judge, publish, commit, and start again from the marks whenever anything goes wrong."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from firstseen.errors import Unavailable
+from firstseen.protocol.batch import make_batch
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.context import Context, log
+from firstseen.protocol.formats import Trim
+from firstseen.protocol.horizon import needed_since
+from firstseen.protocol.ports import Fetched
+from firstseen.protocol.recovery import Recovery
+from firstseen.protocol.resume import resume
+from firstseen.protocol.signals import Redo, Stopping, Void
+from firstseen.protocol.transaction import Tenure, Transaction
+from firstseen.settings import FOREVER
+
+# A transaction ends as soon as the input runs dry, but lasts at least the first of these. With records waiting, a
+# commit would only delay them, and it lasts the second.
+_SHORTEST_TRANSACTION_S = 0.02
+_LONGEST_TRANSACTION_S = 0.5
+_IDLE_POLL_S = 0.2
+_LONGEST_PROBE_INTERVAL_S = 5
+_LONGEST_BACK_OFF_S = 2
+_REMINDER_S = 30
+
+
+class Worker:
+    def __init__(self, context: Context, goal: Mapping[int, int] | None = None) -> None:
+        """With a `goal`, an end offset for each source, the worker finishes when the whole pipeline has got there."""
+        self.context = context
+        self.finished = False
+        self._goal = goal
+        self._recovery = Recovery(context)
+        self._tenure: Tenure | None = None
+        self._transaction: Transaction | None = None
+        self._probe_interval_s = min(context.settings.grace / 8000, _LONGEST_PROBE_INTERVAL_S)
+        self._trim_interval_s = min(max(context.settings.window / 10_000, self._probe_interval_s), 60)
+        self._probed = self._trimmed = float("-inf")
+        self._ends: dict[int, int] = {}
+        self._outage: tuple[float, float] | None = None  # when it began, and when it was last mentioned
+        self._failures = 0
+
+    def run(self) -> None:
+        """Work until asked to stop, or until the goal is reached. Only an error that needs a person ends it sooner."""
+        try:
+            with suppress(Stopping):
+                while not self.finished:
+                    self.step()
+        finally:
+            self._abandon()
+            if self.context.tally.state != "caught_up":
+                self.context.tally.state = "stopped"
+
+    def step(self) -> None:
+        context = self.context
+        try:
+            if self._tenure is None or self._transaction is None:
+                context.keep_alive()
+                self._tenure = resume(context, self._recovery, self._transaction)
+                self._transaction = Transaction(context, self._tenure)
+                self._probed = float("-inf")
+                context.tally.state = "running"
+            self._advance(self._tenure, self._transaction)
+        except Redo as redo:
+            log.debug("Resuming at the marks: %s.", redo)
+            if isinstance(redo, Void):
+                self._recovery.void(redo.epoch, redo.reason)
+            self._abandon()
+            context.wait(self._back_off(free=2))
+        except Unavailable as outage:
+            self._abandon()
+            self._mention(outage)
+            context.wait(self._back_off(free=0))
+
+    def _advance(self, tenure: Tenure, transaction: Transaction) -> None:
+        context, clock = self.context, self.context.clock
+        probed = transaction.began is None and self._probe_if_due(tenure)
+        timeout = 0.0 if probed else min(_IDLE_POLL_S, self._probe_interval_s)
+        if transaction.began is not None:
+            timeout = max(transaction.began + _SHORTEST_TRANSACTION_S - clock.monotonic(), 0)
+        fetched = self._within_goal(tenure, context.reader.poll(timeout))
+        self._fence(tenure)
+        batch = make_batch(context, tenure.catalog, tenure.outlets, fetched)
+        transaction.add(batch)
+
+        stopping = context.stopping()
+        due = probed or (self._goal is not None and self._at_goal(tenure, transaction))
+        if transaction.began is not None:
+            longest = min(_LONGEST_TRANSACTION_S, self._probe_interval_s)
+            due = clock.monotonic() - transaction.began >= (longest if fetched.more else _SHORTEST_TRANSACTION_S)
+        if due or stopping or batch.error:
+            self._commit(tenure, transaction)
+        if batch.error:
+            raise batch.error
+        if self._goal_reached(tenure):
+            context.tally.state = "caught_up"
+        self.finished = stopping or context.tally.state == "caught_up"
+
+    def _fence(self, tenure: Tenure) -> None:
+        """Rule *fence*: the broker checks a member's generation, not what it owns, so fresh group metadata must never
+        vouch for records that were read before a rebalance."""
+        membership = self.context.group.poll()
+        if membership.version != tenure.membership_version:
+            raise Redo("the group has rebalanced")
+        tenure.metadata = membership.metadata
+
+    def _commit(self, tenure: Tenure, transaction: Transaction) -> None:
+        context = self.context
+        marks = {}
+        for source, mark in tenure.marks.items():
+            offset = transaction.position(source)
+            caught_up = context.horizon.caught_up(source, offset)
+            if (offset, caught_up) != (mark.offset, mark.caught_up):
+                marks[source] = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up)
+        if marks:
+            trim = self._trim_if_due(tenure)
+            transaction.commit(marks, trim)
+            self._transaction = Transaction(context, tenure)
+            context.horizon.prune(tenure.marks)
+            if trim:
+                context.ledger.trimmed = trim.offset
+                context.cluster.trim(context.ledger.names.journal, trim.offset)
+        context.tally.lag = {
+            (mark.topic, mark.partition): max(self._ends.get(source, 0) - mark.offset, 0)
+            for source, mark in tenure.marks.items()
+        }
+        if self._outage:
+            log.info("Working again, after %.0f s.", context.clock.monotonic() - self._outage[0])
+        self._outage, self._failures = None, 0
+
+    def _probe_if_due(self, tenure: Tenure) -> bool:
+        """Rule *lease*: read Redis's clock, then the partitions and their ends. A mark that gets there is caught up."""
+        context, catalog = self.context, tenure.catalog
+        waiting_for_others = self._goal is not None and self._at_goal(tenure, None)
+        interval = min(self._probe_interval_s, _IDLE_POLL_S) if waiting_for_others else self._probe_interval_s
+        if context.clock.monotonic() - self._probed < interval:
+            return False
+        self._probed = context.clock.monotonic()
+        status = context.store.status()
+        if status.epoch != tenure.epoch:
+            raise Redo("Redis has lost the epoch")
+        if Catalog.fetch(context.settings, context.cluster) != catalog:
+            raise Redo("a topic has changed")
+        ends = context.cluster.ends([catalog.partitions[source] for source in tenure.marks])
+        self._ends = {catalog.sources[partition]: end for partition, end in ends.items()}
+        context.horizon.learn(status.progress)
+        context.horizon.probe(status.now, self._ends, catalog.partitions)
+        context.tally.horizon_age_ms = max(status.now - context.horizon.time(catalog.partitions), 0)
+        if status.policy is not None:
+            context.tally.redis_used_bytes, context.tally.redis_max_bytes = status.used_bytes, status.max_bytes
+        return True
+
+    def _trim_if_due(self, tenure: Tenure) -> Trim | None:
+        """One worker trims the journal: the owner of the first source, whose transaction is fenced like any other."""
+        context, sources = self.context, tenure.catalog.partitions
+        if context.settings.window == FOREVER or context.clock.monotonic() - self._trimmed < self._trim_interval_s:
+            return None
+        self._trimmed = context.clock.monotonic()
+        if min(sources) not in tenure.marks:
+            return None
+        offset = context.ledger.journal_offset(needed_since(context.settings, context.horizon.time(sources)))
+        return Trim(offset=offset) if offset > context.ledger.trimmed else None
+
+    def _within_goal(self, tenure: Tenure, fetched: Fetched) -> Fetched:
+        """Leave out what arrived after the goal was set."""
+        if self._goal is None:
+            return fetched
+        ends = {partition: self._goal.get(tenure.catalog.sources[partition], 0) for partition in fetched.positions}
+        if all(offset <= ends[partition] for partition, offset in fetched.positions.items()):
+            return fetched
+        records = fetched.records
+        places = zip(records.topics, records.partitions, records.offsets)
+        fetched.records = records.take([i for i, (topic, number, at) in enumerate(places) if at < ends[topic, number]])
+        fetched.positions = {partition: min(at, ends[partition]) for partition, at in fetched.positions.items()}
+        return fetched
+
+    def _at_goal(self, tenure: Tenure, transaction: Transaction | None) -> bool:
+        """Whether this worker's own partitions are there: in the transaction, or else committed."""
+        goal = self._goal or {}
+        return all(
+            (transaction.position(source) if transaction else mark.offset) >= goal.get(source, 0)
+            for source, mark in tenure.marks.items()
+        )
+
+    def _goal_reached(self, tenure: Tenure) -> bool:
+        known = self.context.horizon.progress
+        return self._goal is not None and all(
+            source in known and known[source].offset >= end
+            for source, end in self._goal.items()
+            if source in tenure.catalog.partitions
+        )
+
+    def _abandon(self) -> None:
+        context = self.context
+        if self._tenure and self._transaction and self._transaction.began is not None:
+            context.tally.aborts += 1
+        self._tenure = None
+        context.writer.abort()
+        context.reader.seek({})
+        context.store.discard()
+
+    def _back_off(self, free: int) -> float:
+        self._failures += 1
+        return 0 if self._failures <= free else min(0.05 * 2 ** min(self._failures - free, 10), _LONGEST_BACK_OFF_S)
+
+    def _mention(self, outage: Unavailable) -> None:
+        now = self.context.clock.monotonic()
+        self.context.tally.state = "waiting"
+        if self._outage is None:
+            log.warning("%s Waiting; nothing is lost.", outage)
+            self._outage = now, now
+        elif now - self._outage[1] >= _REMINDER_S:
+            log.warning("%s Still waiting, after %.0f s; nothing is lost.", outage, now - self._outage[0])
+            self._outage = self._outage[0], now

@@ -1,0 +1,47 @@
+"""A worker, put together on real servers."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from firstseen.identity import Identity
+from firstseen.kafka.clients import Clients
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.kafka.group import KafkaGroup
+from firstseen.kafka.reader import KafkaReader
+from firstseen.kafka.writer import KafkaWriter
+from firstseen.protocol.context import Context
+from firstseen.protocol.ledger import PREFIX
+from firstseen.protocol.tally import Tally
+from firstseen.protocol.worker import Worker
+from firstseen.running.start import Prepared
+from firstseen.settings import Settings
+from firstseen.stores.choice import open_store
+
+
+def worker_id(settings: Settings, number: int) -> str:
+    """An id that no other live worker has. With --instance-id it is the same after a restart."""
+    return f"{settings.instance_id or uuid.uuid4().hex[:16]}-{number}"
+
+
+@contextmanager
+def open_worker(
+    settings: Settings, identity: Identity, prepared: Prepared, own_id: str, stopping: Callable[[], bool], tally: Tally
+) -> Iterator[Worker]:
+    """Yield a worker that is ready to `run`. On the way out it leaves its group."""
+    clients = Clients(settings)
+    with ExitStack() as stack:
+        context = Context(
+            settings,
+            identity,
+            cluster=stack.enter_context(closing(KafkaCluster(clients))),
+            group=stack.enter_context(closing(KafkaGroup(clients, own_id if settings.instance_id else None))),
+            reader=stack.enter_context(closing(KafkaReader(clients))),
+            writer=stack.enter_context(closing(KafkaWriter(clients, f"{PREFIX}{settings.pipeline}.{own_id}"))),
+            store=stack.enter_context(closing(open_store(settings, identity, prepared.namespace))),
+            clock=time,
+            stopping=stopping,
+            tally=tally,
+        )
+        yield Worker(context, prepared.goal)

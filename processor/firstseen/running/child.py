@@ -1,0 +1,87 @@
+"""What runs in a worker's own process. It tells its supervisor everything, logs too, through one pipe."""
+
+import gc
+import logging
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from firstseen.errors import FirstseenError
+from firstseen.identity import Identity
+from firstseen.protocol.tally import Tally
+from firstseen.running.assembly import open_worker
+from firstseen.running.start import Prepared
+from firstseen.settings import Settings
+
+_REPORT_INTERVAL_S = 0.5
+_COLLECT_INTERVAL_S = 10
+
+
+@dataclass(frozen=True)
+class Said:
+    """A line for the log."""
+
+    level: int
+    message: str
+    once: str | None
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, channel: "_Channel") -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._channel.send(Said(record.levelno, record.getMessage(), getattr(record, "once", None)))
+
+
+class _Channel:
+    def __init__(self, pipe: Connection, tally: Tally) -> None:
+        self._pipe, self._tally = pipe, tally
+        self._asked = False
+        self._reported = self._collected = time.monotonic()
+        self._commits = 0
+
+    def ask_to_stop(self, *_: object) -> None:
+        self._asked = True  # a handler that raised could make the client drop records that it had gathered
+
+    def send(self, news: Said | Tally | FirstseenError) -> None:
+        try:
+            self._pipe.send(news)
+        except OSError:  # the supervisor is gone, and a worker does not outlive it
+            self._asked = True
+
+    def stopping(self) -> bool:
+        now = time.monotonic()
+        if now - self._reported > _REPORT_INTERVAL_S or self._tally.commits != self._commits:
+            self._reported, self._commits = now, self._tally.commits
+            self.send(self._tally)
+        if now - self._collected > _COLLECT_INTERVAL_S:
+            self._collected = now
+            gc.collect()
+        return self._asked
+
+
+def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) -> None:
+    """Run one worker. Exits with 0 when it has finished, and sends the error first when it needs a person."""
+    tally = Tally()
+    channel = _Channel(pipe, tally)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, channel.ask_to_stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
+    log = logging.getLogger("firstseen")
+    log.handlers, log.propagate = [_Forwarder(channel)], False
+    log.setLevel(logging.DEBUG if settings.verbose else logging.INFO)
+    try:
+        with open_worker(settings, Identity(settings), prepared, own_id, channel.stopping, tally) as worker:
+            # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
+            gc.freeze()
+            gc.disable()
+            worker.run()
+    except FirstseenError as error:
+        channel.send(error)
+        sys.exit(1)
+    finally:
+        channel.send(tally)

@@ -1,0 +1,70 @@
+"""Getting a pipeline ready for its workers, and saying what it will do."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from firstseen.identity import Identity
+from firstseen.kafka.clients import Clients
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.ports import Status
+from firstseen.protocol.setup import Setup
+from firstseen.settings import Settings, format_duration
+from firstseen.stores.choice import namespace_of, open_store
+
+log = logging.getLogger("firstseen")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    namespace: bytes
+    goal: dict[int, int] | None
+    """With --until-caught-up, the end to reach for each source."""
+
+
+def prepare(settings: Settings, identity: Identity) -> Prepared:
+    """Create the pipeline, or check that these settings fit it.
+
+    A server that cannot be reached is an error here, where it is most likely a mistyped address. Workers wait.
+    """
+    with closing(open_store(settings, identity, f"{settings.pipeline}:".encode())) as store:
+        store.status()  # before anything is created in Kafka
+    with closing(KafkaCluster(Clients(settings))) as cluster:
+        cluster.connect()
+        catalog, status = Setup(
+            settings,
+            identity,
+            cluster,
+            lambda found: open_store(settings, identity, namespace_of(settings, found)),
+            time,
+        ).prepare()
+        _announce(settings, identity, catalog, status)
+        goal = None
+        if settings.until_caught_up:
+            goal = {catalog.sources[partition]: end for partition, end in cluster.ends(catalog.sources).items()}
+        return Prepared(namespace_of(settings, catalog), goal)
+
+
+def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
+    inputs = ", ".join(settings.input) or f"the {len(catalog.inputs)} topics that match {settings.input_regex}"
+    rule = "changes of" if settings.mode == "changes" else "the first of each"
+    log.info(
+        "Pipeline %s: %s -> %s, keeping %s %s, window %s.",
+        settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
+    )  # fmt: skip
+    log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
+    if settings.store == "bloom":
+        log.warning("The store `bloom` can drop unique records: up to 1 in %s.", f"{round(1 / settings.error_rate):,}")
+    if status.policy is None:
+        log.warning(
+            "Redis does not answer INFO in full, so evicted claims could go unnoticed and let duplicates through. "
+            "Make sure that its maxmemory-policy is noeviction, or grant +info."
+        )
+    elif status.policy != "noeviction":
+        log.warning(
+            "Redis may evict claims (maxmemory-policy is %s), and each eviction pauses the pipeline for a restore. "
+            "Set it to noeviction.",
+            status.policy,
+        )

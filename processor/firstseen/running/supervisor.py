@@ -1,0 +1,174 @@
+"""Keeping each pipeline's worker processes running."""
+
+import logging
+import multiprocessing
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from firstseen.errors import FirstseenError
+from firstseen.protocol.tally import Tally
+from firstseen.running.assembly import worker_id
+from firstseen.running.child import Said, work
+from firstseen.running.start import Prepared
+from firstseen.settings import Settings
+
+log = logging.getLogger("firstseen")
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOP_PATIENCE_S = 25  # under Kubernetes' default of 30
+_LONGEST_PAUSE_S = 30
+_MOST_CRASHES = 5  # in a row, with nothing committed in between
+
+
+@dataclass
+class Post:
+    """One worker's place. A replacement takes over its id, and with it ends the dead worker's open transaction."""
+
+    settings: Settings
+    prepared: Prepared
+    number: int
+    id: str
+    tally: Tally = field(default_factory=Tally)
+    """The present process's."""
+
+    earlier: Tally = field(default_factory=Tally)
+    """The sum of those that it replaced."""
+
+    heard_at: float = field(default_factory=time.monotonic)
+    restarts: int = 0
+    crashes: int = 0
+    start_at: float | None = 0
+    """When to start a process. None while one runs, and after the last has finished."""
+
+    process: BaseProcess | None = None
+    pipe: Connection | None = None
+
+    def total(self) -> Tally:
+        return Tally.sum([self.earlier, self.tally])
+
+
+class Supervisor:
+    def __init__(self, pipelines: Sequence[tuple[Settings, Prepared]]) -> None:
+        self.posts = [
+            Post(settings, prepared, number, worker_id(settings, number))
+            for settings, prepared in pipelines
+            for number in range(1, settings.workers + 1)
+        ]
+        self.error: FirstseenError | None = None
+        """What made a worker, and so all of them, stop."""
+        self.interrupted = False
+        self._several = len(pipelines) > 1
+        self._deadline: float | None = None
+        self._said: set[tuple[str, str]] = set()
+        self._recent: dict[tuple[str, str], tuple[int, float]] = {}
+
+    def run(self) -> None:
+        """Return when every worker has finished or been stopped."""
+        with self._handling_signals():
+            while any(post.process or post.start_at is not None for post in self.posts):
+                if self.interrupted or self.error:
+                    self._stop()
+                for post in self.posts:
+                    if post.start_at is not None and post.start_at <= time.monotonic():
+                        self._start(post)
+                listening = {post.pipe: post for post in self.posts if post.pipe}
+                ready = wait(list(listening), 0.2)
+                for pipe, post in listening.items():
+                    if pipe in ready:
+                        self._listen(post, pipe)
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        def interrupt(*_: object) -> None:
+            self.interrupted = True
+
+        before = {number: signal.signal(number, interrupt) for number in _SIGNALS}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _start(self, post: Post) -> None:
+        spawn = multiprocessing.get_context("spawn")  # Kafka's clients do not survive a fork
+        post.pipe, its_end = spawn.Pipe(duplex=False)
+        post.process = spawn.Process(target=work, args=(post.settings, post.prepared, post.id, its_end))
+        resource_tracker.ensure_running()  # starting it would unblock the signals
+        # The worker inherits the block, so a Ctrl-C during its imports waits for its handler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        try:
+            post.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        its_end.close()
+        post.start_at, post.heard_at = None, time.monotonic()
+
+    def _stop(self) -> None:
+        first = self._deadline is None
+        if self._deadline is None:
+            self._deadline = time.monotonic() + _STOP_PATIENCE_S
+        for post in self.posts:
+            post.start_at = None
+            if post.process and first:
+                post.process.terminate()
+            elif post.process and time.monotonic() > self._deadline:
+                post.process.kill()  # its transaction is aborted, and read again later
+
+    def _listen(self, post: Post, pipe: Connection) -> None:
+        try:
+            news = pipe.recv()
+        except (EOFError, OSError):
+            pipe.close()
+            self._ended(post)
+            return
+        post.heard_at = time.monotonic()
+        if isinstance(news, Tally):
+            post.tally = news
+        elif isinstance(news, Said):
+            self._log(post, news)
+        elif self.error is None:
+            self.error = type(news)(f"{post.settings.pipeline}: {news}") if self._several else news
+
+    def _ended(self, post: Post) -> None:
+        assert post.process is not None
+        post.process.join()
+        status, committed = post.process.exitcode or 0, post.tally.commits
+        caught_up = post.tally.state == "caught_up"
+        post.earlier, post.tally = post.total(), Tally(state="caught_up" if caught_up else "stopped")
+        post.process = post.pipe = None
+        if self.interrupted or self.error or caught_up:
+            return
+        post.crashes = 1 if committed or status == 0 else post.crashes + 1
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        if post.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
+            self.error = FirstseenError(
+                f"A worker of {post.settings.pipeline} {how}, {post.crashes} times in a row. Nothing is lost. "
+                "This is a fault in firstseen or a library: please report it, with the lines above."
+            )
+            return
+        self._log(post, Said(logging.WARNING, f"Worker {post.number} {how}. Starting another.", None))
+        post.restarts += 1
+        post.tally.state = "starting"
+        post.start_at = time.monotonic() + min(0.1 * (2 ** min(post.crashes - 1, 10) - 1), _LONGEST_PAUSE_S)
+
+    def _log(self, post: Post, said: Said) -> None:
+        """Several workers that meet the same trouble give one line."""
+        pipeline, now = post.settings.pipeline, time.monotonic()
+        if said.once:
+            if (pipeline, said.once) in self._said:
+                return
+            self._said.add((pipeline, said.once))
+        self._recent = {line: heard for line, heard in self._recent.items() if now - heard[1] < 5}
+        if self._recent.setdefault((pipeline, said.message), (post.number, now))[0] != post.number:
+            return
+        context = {
+            "pipeline": pipeline if self._several or post.settings.log_format == "json" else None,
+            "worker": post.number if post.settings.workers > 1 or post.settings.log_format == "json" else None,
+        }
+        log.log(said.level, "%s", said.message, extra=context)

@@ -1,0 +1,20 @@
+-- Load journalled claims whose key has another head. KEYS[2..] are two for each: the head and the claim's bucket.
+local claims, borrowed = ARGV[4], ARGV[5] == '1'
+
+local function load(head_key, bucket_key, claim)
+  local head, row = read_head(head_key, sub(claim, 1, 4)), sub(claim, 5)
+  if not head then return put(head_key, claim) end
+  local rows = read_bucket(bucket_key, head)
+  rows[#rows + 1] = row
+  -- After the window was widened, a bucket may be due many claims. Whatever is near one of them is near the earliest
+  -- or the latest. A borrowed claim stays regardless, because its record has yet to find it.
+  if #rows > 2 and not borrowed then
+    table.sort(rows, function(a, b) return time_of(a) < time_of(b) end)
+    rows = {rows[1], rows[#rows]}
+  end
+  put(bucket_key, head .. table.concat(rows))
+  renew_head(head_key, head)
+end
+
+for n = 1, #claims / 28 do load(KEYS[2 * n], KEYS[2 * n + 1], sub(claims, 28 * n - 27, 28 * n)) end
+return {}

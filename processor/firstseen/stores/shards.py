@@ -1,0 +1,40 @@
+"""The names of a pipeline's Redis keys, and how they spread over a Cluster."""
+
+import hashlib
+import string
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+CLUSTER_SHARDS = 48
+"""Divides evenly among 2, 3, 4, 6, 8, 12, 16 or 24 primaries."""
+
+
+def namespace(pipeline: str, epochs_topic_id: str) -> bytes:
+    """Pipelines of one name in two Kafka clusters may share a Redis, and a reset must leave old keys behind."""
+    return f"{pipeline}:{hashlib.sha256(epochs_topic_id.encode()).hexdigest()[:6]}:".encode()
+
+
+def prefixes(space: bytes, clustered: bool) -> list[bytes]:
+    """The start of each shard's key names. A letter for the key's kind comes next, and then the logical key."""
+    return [space + tag for tag in _hash_tags()] if clustered else [space]
+
+
+def spread(keys: Sequence[bytes], shards: int) -> list[list[int]]:
+    """For each shard, the indexes of its keys."""
+    indexes: list[list[int]] = [[] for _ in range(shards)]
+    for index, checksum in enumerate(map(zlib.crc32, keys)):
+        indexes[checksum % shards].append(index)
+    return indexes
+
+
+@cache
+def _hash_tags() -> list[bytes]:
+    """One short tag for each equal part of the slots, as near to its middle as may be."""
+    tags = [b"{%c%c}" % pair for pair in product(string.ascii_letters.encode(), repeat=2)]
+    slots = {key_slot(tag): tag for tag in tags}
+    middles = ((2 * shard + 1) * REDIS_CLUSTER_HASH_SLOTS // (2 * CLUSTER_SHARDS) for shard in range(CLUSTER_SHARDS))
+    return [slots[min(slots, key=lambda slot: abs(slot - middle))] for middle in middles]

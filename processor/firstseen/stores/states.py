@@ -1,0 +1,90 @@
+"""The store of mode `changes`: each entity's last kept record.
+
+Redis holds only committed states, because a state written before its commit would drop that very record when it is
+read again. The states of the open transaction stay in the worker.
+"""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+
+from firstseen.protocol.changes import judge_changes
+from firstseen.protocol.claims import Candidates, Verdicts
+from firstseen.protocol.formats import Entry
+from firstseen.protocol.ports import Progress, Span
+from firstseen.settings import Settings
+from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
+from firstseen.stores.link import Link
+from firstseen.stores.scripts import script
+
+STATE = b"s"
+_SIZE = struct.Struct("<I").pack
+_BYTES_PER_STATE = 190  # besides the key's name
+
+_READ = script("guard", "read_states")
+_WRITE = script("guard", "write_states")
+
+
+class StateStore(RedisStore):
+    def __init__(
+        self, link: Link, namespace: bytes, settings: Settings, unchanged: Callable[[bytes, bytes], bool]
+    ) -> None:
+        super().__init__(link, namespace, settings)
+        self._unchanged = unchanged
+        self._states: dict[bytes, bytes] = {}  # of every entity in the open transaction
+        self._changed: dict[bytes, bytes] = {}
+
+    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        unread = [key for key in dict.fromkeys(candidates.keys) if key not in self._states]
+        packed_spans, calls = pack_spans(spans), []
+        order: list[bytes] = []
+        for shard, prefix, indexes in self.pieces(unread):
+            keys, state_prefix = pick(unread, indexes), prefix + STATE
+            calls.append(Call(shard, _READ, [state_prefix + key for key in keys], (packed_spans,)))
+            order += keys
+        receive = self.start(epoch, READY, calls or [Call(0, _READ, (), (packed_spans,))])
+
+        def verdicts() -> Verdicts:
+            replies, stamp = receive(), stamp_of(epoch)
+            held = chain.from_iterable(states for _, states in replies)
+            self._states.update(zip(order, [state[4:] if state and state[:4] == stamp else b"" for state in held]))
+            judged = judge_changes(candidates, self._states, self.window_ms, self._unchanged)
+            judged.at = min(now for now, _ in replies)
+            self._changed |= judged.states
+            return judged
+
+        return verdicts
+
+    def discard(self) -> None:
+        self._states, self._changed = {}, {}
+
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
+    ) -> None:
+        changed, packed_spans = self._changed, pack_spans(spans)
+        self.discard()
+        # The marks move only once every state is written, so a write that fails leaves them behind, and that shows.
+        if changed:
+            self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()
+        self.start(epoch, READY, self.settling(progress, lease, packed_spans))()
+
+    def load(self, epoch: int, entry: Entry) -> None:
+        if entry.kind == "forget":
+            self.delete(epoch, RESTORING, entry.keys)
+        else:
+            self.start(epoch, RESTORING, self._writing(epoch, entry.keys, entry.rows))()
+
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
+        self.start(epoch, state, self._writing(epoch, keys, [b""] * len(keys)))()
+
+    def bytes_needed(self, claims: int, key_bytes: int) -> int:
+        return claims * (_BYTES_PER_STATE + len(self.namespace)) + key_bytes
+
+    def _writing(self, epoch: int, keys: Sequence[bytes], states: Sequence[bytes], spans: bytes = b"") -> list[Call]:
+        calls = []
+        for shard, prefix, indexes in self.pieces(keys):
+            state_prefix = prefix + STATE
+            packed = b"".join([_SIZE(len(state)) + state for state in pick(states, indexes)])
+            names = [state_prefix + key for key in pick(keys, indexes)]
+            calls.append(Call(shard, _WRITE, names, (spans, stamp_of(epoch), packed)))
+        return calls

@@ -1,0 +1,39 @@
+"""Clearing a stopped pipeline's state."""
+
+from contextlib import closing
+
+from firstseen.errors import FirstseenError
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.protocol.ledger import InternalTopics
+from firstseen.settings import Settings
+from firstseen.stores.link import Link
+from firstseen.stores.shards import namespace
+
+
+def internal_topics(settings: Settings, cluster: KafkaCluster) -> list[str]:
+    """The internal topics that a reset would delete. Raises unless the pipeline exists and is stopped."""
+    existing = cluster.topics(InternalTopics.of(settings.pipeline))
+    if not existing:
+        raise FirstseenError(f"There is no pipeline named {settings.pipeline} in this Kafka. Check --name.")
+    if members := cluster.members():
+        raise FirstseenError(
+            f"Pipeline {settings.pipeline} has {members} running worker(s). Stop them first. "
+            "One that was killed counts for 10 s more."
+        )
+    return list(existing)
+
+
+def reset(settings: Settings, cluster: KafkaCluster) -> int:
+    """Delete the pipeline's group, Redis keys and internal topics, and return the number of keys."""
+    names, deleted = InternalTopics.of(settings.pipeline), 0
+    with closing(Link(settings.redis.get_secret_value())) as link:
+        nodes = link.nodes
+        # The epochs topic goes last: its id is what finds the keys, if this is cut short and run again.
+        cluster.delete([names.journal, names.marks])
+        for epochs in cluster.topics([names.epochs]).values():
+            pattern = namespace(settings.pipeline, epochs.id) + b"*"
+            for node in nodes:
+                for keys in link.scan(node, pattern):
+                    deleted += sum(link.call_each([(key, ("UNLINK", key)) for key in keys]))
+    cluster.delete([names.epochs])
+    return deleted
