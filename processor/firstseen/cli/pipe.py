@@ -52,7 +52,7 @@ def _reword(entry: Entry) -> Entry | None:
     help="Keep each key's first row, or its newest: by --time, or else by its place.",
 )
 @click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
-@click.option("--time-format", metavar="FORMAT", help="How a table spells its --time column, as in '%d/%m/%Y %H:%M'.")
+@click.option("--time-format", metavar="FORMAT", help="How --time is spelled: '%d/%m/%Y %H:%M', `days` or `epoch`.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
 @flag_options(_reword)

@@ -191,7 +191,7 @@ class Pipe:
             self._warn("keyless", f"{self._no_key(batch, keyless[0])} Such rows pass.")
         if batch.untimed:
             place = _place(batch, batch.untimed[0])
-            self._warn("untimed", f"{place} has no ISO 8601 or epoch time in {self._settings.time}. Such rows pass.")
+            self._warn("untimed", f"{place} has no readable {self._settings.time} (see --time-format). Such rows pass.")
         if batch.identities.oddities["nothing_to_compare"]:
             self._warn("compare", "Some rows have none of the --compare fields, so all their fields are compared.")
         if conflicts and not self._keep_last and "conflicts" not in self._sides:

@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from pathlib import Path
 
 from firstseen.errors import FirstseenError, SettingsError
@@ -11,7 +13,9 @@ from firstseen.files.dates import DateReader
 from firstseen.files.lines import item_rows, json_rows, plain_rows
 from firstseen.files.source import Source, without_ending
 from firstseen.files.table import Table, read_table
-from firstseen.identity import Identity
+from firstseen.identity import Identity, parse_time
+from firstseen.identity.parts import parse_part
+from firstseen.identity.payloads import JsonParser
 from firstseen.records import Records
 from firstseen.settings import Settings
 
@@ -38,10 +42,8 @@ class FileReader:
     ) -> None:
         self.sources = [Source(path) for path in paths or ["-"]]
         form = _choose_format(self.sources, settings, each)
-        if time_format and not (settings.time and form in ("csv", "tsv")):
-            raise SettingsError(
-                "--time-format says how a table spells its --time column. Use it with both, or omit it."
-            )
+        if time_format and not settings.time:
+            raise SettingsError("--time-format says how the --time field is spelled. Add --time, or leave it out.")
         # With no key, mode `changes` follows one entity, as `uniq` does.
         one_entity = settings.mode == "changes" and not settings.key and not settings.preset
         self._record_key = b"all" if one_entity else None
@@ -105,6 +107,8 @@ class FileReader:
             found = self.identity.identify_parsed(documents, records)
         else:
             found = self.identity.identify(records)
+            if self.settings.time and (found.oddities["time_fallback"] or self._dates.stated):
+                self._read_times_again(self.settings.time, records, found.times)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
         untimed = [index for index, at in enumerate(found.times) if at == _UNTIMED] if self.settings.time else []
@@ -112,6 +116,14 @@ class FileReader:
             found.times[index] = now
         records.timestamps = found.times
         return Batch(rows.raw, records, found, untimed, rows.cells)
+
+    def _read_times_again(self, field: str, records: Records, times: list[int]) -> None:
+        """Give JSON the spellings of time that tables have."""
+        documents = JsonParser().parse_all(records, Counter())
+        for index, value in enumerate(parse_part(field, "--time", table=False).read(records, documents)):
+            if self._dates.stated or times[index] == _UNTIMED:
+                moment = parse_time(self._dates.normal(str(value))) if isinstance(value, str | Number) else None
+                times[index] = _UNTIMED if moment is None else moment
 
     def _document(self, cells: list[str], name: str, line: int) -> dict[str, str] | None:
         labels, settings = self._labels, self.settings
@@ -127,7 +139,8 @@ class FileReader:
             if (moment := self._dates.normal(cell)) is None:
                 raise FirstseenError(
                     f"{name}, line {line}: {cell[:60]!r} in the column {settings.time!r} is not a time that can be "
-                    "read in only one way. State its spelling, as in --time-format '%d/%m/%Y %H:%M', or use ISO 8601."
+                    "read in only one way. State its spelling with --time-format: a pattern such as '%d/%m/%Y %H:%M', "
+                    "`days` for a spreadsheet's day numbers, or `epoch`."
                 )
             document[settings.time] = moment
         if settings.tolerance:

@@ -6,6 +6,7 @@ import select
 import stat
 import struct
 import sys
+from io import UnsupportedOperation
 from typing import BinaryIO
 
 from firstseen.errors import FirstseenError
@@ -46,7 +47,10 @@ class Sink:
 
     def settle(self) -> None:
         """Return once what was written is on disk, or has been read by a program that still wants more."""
-        mode = os.fstat(self._file.fileno()).st_mode
+        try:
+            mode = os.fstat(self._file.fileno()).st_mode
+        except UnsupportedOperation:  # an output in memory
+            return
         if stat.S_ISREG(mode):
             try:
                 os.fsync(self._file.fileno())

@@ -57,7 +57,9 @@ def read_table(
     for block in blocks:
         lines += block.splitlines(keepends=True)
         found = _find_header(lines, form, named)
-        if found or len(lines) > LINES_ABOVE_HEADER_MAX:
+        # In a stream, a first line of one cell may be a title: only the next few can tell.
+        sure = found and (named or _filled(found[3]) > 1 or len(lines) > 5)
+        if sure or len(lines) > LINES_ABOVE_HEADER_MAX:
             break
     if found is None:
         if any(map(bytes.strip, lines)):
@@ -147,10 +149,10 @@ def _find_header(lines: list[bytes], form: str, named: Sequence[str]) -> tuple[s
         widths = Counter(len(cells) for _, _, cells in rows)
         if wanted:
             fitting = [row for row in rows if wanted <= set(_names(row[2]))]
-        else:  # A title has fewer cells than most rows, or is padded with empty ones.
-            usual = max(widths, key=lambda width: (widths[width], width), default=0)
-            fitting = [row for row in rows if len(row[2]) >= usual and len(set(row[2]) - {""}) >= min(usual, 2)]
-            fitting = fitting or rows
+        else:  # A title fills fewer cells than most rows do.
+            filled = Counter(_filled(cells) for _, _, cells in rows)
+            usual = max(filled, key=lambda width: (filled[width], width), default=0)
+            fitting = [row for row in rows if _filled(row[2]) >= usual]
         if fitting and fitting[0][0] <= LINES_ABOVE_HEADER_MAX:
             width = len(fitting[0][2])
             score = (widths[width], width) if width > 1 else (0, 0)
@@ -159,12 +161,16 @@ def _find_header(lines: list[bytes], form: str, named: Sequence[str]) -> tuple[s
     return best
 
 
+def _filled(cells: list[str]) -> int:
+    return max(at for at, cell in enumerate(cells, 1) if cell.strip())
+
+
 def _no_header(lines: list[bytes], name: str, form: str, named: Sequence[str]) -> str:
     guess = _find_header(lines, form, ())
     if guess is None:
         return f"{name} has no header in its first {LINES_ABOVE_HEADER_MAX} lines. Add a line that names the columns."
     columns = {_plain(cell): cell.strip() for cell in guess[3]}
-    absent = next(column for column in [*named, ""] if _plain(column) not in columns)
+    absent = next((column for column in named if _plain(column) not in columns), named[0])
     if any("\udc80" <= letter <= "\udcff" for letter in "".join(columns)):
         return f"{name} has no column {absent!r}, and its header is not UTF-8. Save it as UTF-8."
     meant = closest(_plain(absent), columns)
