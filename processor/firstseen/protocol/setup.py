@@ -53,7 +53,7 @@ class Setup:
         return catalog, status
 
     def _create(self, catalog: Catalog, status: Status) -> None:
-        obstacle = self._obstacle(catalog)
+        obstacle = obstacle_to_creating(self.settings, self.cluster, catalog)
         if self._ledger.newest_epoch() >= 0:
             return  # another machine has just created it, and the obstacle is its work
         if obstacle:
@@ -76,28 +76,6 @@ class Setup:
         if self.settings.warm_up:
             self._warm_up(catalog, offsets, origin)
         self._ledger.append_epoch(self._agreement.epoch("origin", status, origin))
-
-    def _obstacle(self, catalog: Catalog) -> str:
-        name = self.settings.pipeline
-        if self.cluster.members() or self.cluster.group_offsets():
-            return (
-                f"The consumer group {name} is in use by something else, and the pipeline would take it over. "
-                "Choose another --name, or delete that group."
-            )
-        if self.settings.start is not None:
-            return ""
-        outputs = {self.settings.output_for(topic) for topic in catalog.inputs}
-        partitions = [
-            (topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)
-        ]
-        starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
-        for partition in partitions:
-            if starts[partition] < ends[partition]:
-                return (
-                    f"Pipeline {name} is new, but {partition[0]} already holds records, which it might publish again. "
-                    "Say where to begin with --start earliest, --start latest or --start TIME."
-                )
-        return ""
 
     def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], origin: Origin) -> None:
         """Journal the window before the start as if it had been published. The first restore loads it."""
@@ -131,6 +109,28 @@ class Setup:
                 self._agreement.check(epoch)
             else:
                 self.clock.sleep(0.5)
+
+
+def obstacle_to_creating(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
+    """Why a new pipeline may not start with these settings, or nothing."""
+    name = settings.pipeline
+    if cluster.members() or cluster.group_offsets():
+        return (
+            f"The consumer group {name} is in use by something else, and the pipeline would take it over. "
+            "Choose another --name, or delete that group."
+        )
+    if settings.start is not None:
+        return ""
+    outputs = {settings.output_for(topic) for topic in catalog.inputs} & catalog.outputs.keys()
+    partitions = [(topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)]
+    starts, ends = cluster.starts(partitions), cluster.ends(partitions)
+    for partition in partitions:
+        if starts[partition] < ends[partition]:
+            return (
+                f"Pipeline {name} is new, but {partition[0]} already holds records, which it might publish again. "
+                "Say where to begin with --start earliest, --start latest or --start TIME."
+            )
+    return ""
 
 
 def require_inputs(settings: Settings, cluster: Cluster, catalog: Catalog) -> None:
