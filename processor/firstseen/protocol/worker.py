@@ -14,7 +14,7 @@ from firstseen.protocol.horizon import needed_since
 from firstseen.protocol.ports import Fetched
 from firstseen.protocol.recovery import Recovery
 from firstseen.protocol.resume import resume
-from firstseen.protocol.signals import Redo, Stopping, Void
+from firstseen.protocol.signals import Redo, Stopping, StoreFull, Void
 from firstseen.protocol.transaction import Tenure, Transaction
 from firstseen.settings import FOREVER
 
@@ -40,7 +40,6 @@ class Worker:
         self._probe_interval_s = min(context.settings.grace / 8000, _LONGEST_PROBE_INTERVAL_S)
         self._trim_interval_s = min(max(context.settings.window / 10_000, self._probe_interval_s), 60)
         self._probed = self._trimmed = float("-inf")
-        self._ends: dict[int, int] = {}
         self._outage: tuple[float, float] | None = None  # when it began, and when it was last mentioned
         self._failures = 0
 
@@ -65,7 +64,7 @@ class Worker:
                 self._probed = float("-inf")
                 context.tally.state = "running"
             self._advance(self._tenure, self._transaction)
-        except Redo as redo:
+        except (Redo, StoreFull) as redo:  # resuming finds a full Redis too, and says how much it needs
             log.debug("Resuming at the marks: %s.", redo)
             if isinstance(redo, Void):
                 self._recovery.void(redo.epoch, redo.reason)
@@ -124,10 +123,6 @@ class Worker:
             if trim:
                 context.ledger.trimmed = trim.offset
                 context.cluster.trim(context.ledger.names.journal, trim.offset)
-        context.tally.lag = {
-            (mark.topic, mark.partition): max(self._ends.get(source, 0) - mark.offset, 0)
-            for source, mark in tenure.marks.items()
-        }
         if self._outage:
             log.info("Working again, after %.0f s.", context.clock.monotonic() - self._outage[0])
         self._outage, self._failures = None, 0
@@ -146,10 +141,9 @@ class Worker:
         if Catalog.fetch(context.settings, context.cluster) != catalog:
             raise Redo("a topic has changed")
         ends = context.cluster.ends([catalog.partitions[source] for source in tenure.marks])
-        self._ends = {catalog.sources[partition]: end for partition, end in ends.items()}
         context.horizon.learn(status.progress)
-        context.horizon.probe(status.now, self._ends, catalog.partitions)
-        context.tally.horizon_age_ms = max(status.now - context.horizon.time(catalog.partitions), 0)
+        context.horizon.probe(status.now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
+        context.note_horizon(status.now, catalog.partitions)
         if status.policy is not None:
             context.tally.redis_used_bytes, context.tally.redis_max_bytes = status.used_bytes, status.max_bytes
         return True
