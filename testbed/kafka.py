@@ -70,19 +70,18 @@ class Endpoint:
         return [flag for name, value in self.security.items() for flag in ("-X", f"{name}={value}")]
 
 
+def fetch_jars(pom: Path, directory: Path) -> None:
+    print(f"Fetching Apache Kafka {VERSION} into {directory}", file=sys.stderr)
+    options = [f"-Dkafka.version={VERSION}", f"-DoutputDirectory={directory}"]
+    command = [locate("maven"), "-B", "-q", "-f", str(pom), *options, "dependency:copy-dependencies"]
+    maven = subprocess.run(command, capture_output=True, text=True)
+    if maven.returncode:
+        raise SetupError(f"Maven could not fetch Kafka. Check the network.\n{maven.stdout[-2000:]}{maven.stderr}")
+
+
 def jars() -> Path:
     """Return the directory of the broker's jars, which Maven fetches on first use."""
-
-    def fetch(directory: Path) -> None:
-        print(f"Fetching Apache Kafka {VERSION} into {directory}", file=sys.stderr)
-        pom = Path(__file__).with_name("pom.xml")
-        options = [f"-Dkafka.version={VERSION}", f"-DoutputDirectory={directory}"]
-        command = [locate("maven"), "-B", "-q", "-f", str(pom), *options, "dependency:copy-dependencies"]
-        maven = subprocess.run(command, capture_output=True, text=True)
-        if maven.returncode:
-            raise SetupError(f"Maven could not fetch Kafka. Check the network.\n{maven.stdout[-2000:]}{maven.stderr}")
-
-    return cached(f"kafka-{VERSION}", fetch)
+    return cached(f"kafka-{VERSION}", lambda directory: fetch_jars(Path(__file__).with_name("pom.xml"), directory))
 
 
 class Broker(Server):

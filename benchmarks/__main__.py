@@ -1,0 +1,50 @@
+"""`make bench` runs `peers`. `make bench ARGS=--help` lists the rest."""
+
+from pathlib import Path
+
+import click
+
+from benchmarks import latency, lines, soak, throughput, upkeep
+from benchmarks.contenders import CONTENDERS
+
+records = click.option("--records", default=2_000_000, show_default=True)
+runs = click.option("--runs", default=3, show_default=True, help="The median of this many is reported.")
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def main(context):
+    """Run these on a quiet machine, and compare figures only within one run."""
+    if context.invoked_subcommand is None:
+        context.invoke(main.commands["peers"])
+
+
+def suite(function, name, summary, *options):
+    command = click.command(name, help=summary)(lambda **given: function(**given))
+    for option in options:
+        command = option(command)
+    main.add_command(command)
+
+
+suite(
+    throughput.peers, "peers", "firstseen beside its peers.", records, runs,
+    click.option("--only", type=click.Choice(list(CONTENDERS)), multiple=True),
+    click.option("--chart", type=click.Path(path_type=Path), help="Draw the result into this SVG file."),
+)  # fmt: skip
+suite(
+    throughput.workloads, "workloads", "Other keys, streams, modes and stores.", records, runs,
+    click.option("--only", multiple=True),
+)  # fmt: skip
+suite(throughput.growth, "growth", "Ten times the records, keys or partitions.", records, runs)
+suite(latency.latency, "latency", "From input to reader at 5,000 records a second.", runs)
+suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
+suite(upkeep.backlog, "backlog", "What twenty windows of backlog cost in Redis.", records)
+suite(lines.lines, "pipe", "firstseen pipe beside awk.", click.option("--count", default=2_000_000), runs)
+suite(
+    soak.soak, "soak", "A worker's memory over a long run and a Redis outage.",
+    click.option("--records", default=10_000_000),
+    click.option("--large-records", default=3000),
+    click.option("--outage-s", default=600),
+)  # fmt: skip
+
+main()

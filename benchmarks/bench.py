@@ -1,0 +1,175 @@
+"""Running one contender over one input, and measuring it from outside."""
+
+import re
+import secrets
+import signal
+import statistics
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+
+import psutil
+from xxhash import xxh3_64_intdigest as digest
+
+from benchmarks.contenders import Contender, Job
+from testbed.kafka import Kafka
+from testbed.process import Process, Resource, scratch_directory
+from testbed.redis import Redis
+from testbed.topics import Record, Topics
+
+_SAMPLE_S = 0.1
+_STEADY = (0.25, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
+_STALL_S = 120
+
+
+@dataclass
+class Input:
+    topic: str
+    partitions: int
+    records: int = 0
+    kept: int = 0
+    checksum: int = 0
+    kept_checksum: int = 0
+
+
+@dataclass
+class Figures:
+    rate: float
+    """Input records a second."""
+
+    cpu_us: float
+    """For each input record, which is also CPU seconds for a million."""
+
+    redis_us: float
+    broker_us: float
+    peak_mb: float
+    """Resident memory of the contender's largest process."""
+
+    state_bytes: float
+    """For each kept key: in Redis, on disk, or else on the heap."""
+
+    @classmethod
+    def median(cls, runs):
+        return cls(*(statistics.median(getattr(run, field.name) for run in runs) for field in fields(cls)))
+
+
+@dataclass
+class Running:
+    job: Job
+    process: Process
+    redis: Redis
+
+    def tree(self):
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def cpu_s(self):
+        return sum(map(cpu_s, self.tree()))
+
+    def resident_mb(self):
+        return max(process.memory_info().rss for process in self.tree()) / 1e6
+
+    def require_alive(self):
+        if not self.process.running:
+            raise ChildProcessError(f"{self.process.argv} ended early:\n{self.process.output}")
+
+
+def cpu_s(process):
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+class Bench(Resource):
+    """One broker for every run, and a new Redis for each."""
+
+    def _open(self):
+        self.kafka = self._cleanup.enter_context(Kafka(full_jit=True, local=True))
+        self.topics = Topics(self.kafka.config)
+
+    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6) -> Input:
+        """Make an input of records, each paired with whether it must be kept."""
+        made = Input(f"in-{secrets.token_hex(3)}", partitions)
+
+        def counted():
+            for record, kept in records:
+                checksum = digest(record.value)
+                made.records += 1
+                made.checksum += checksum
+                made.kept += kept
+                made.kept_checksum += checksum * kept
+                yield record
+
+        self.topics.create(made.topic, partitions)
+        self.topics.send(made.topic, counted(), {"compression.codec": "lz4", "linger.ms": 50})
+        return made
+
+    @contextmanager
+    def start(self, contender: Contender, source: Input) -> Iterator[Running]:
+        name = f"b{secrets.token_hex(3)}"
+        self.topics.create(f"{name}-out", source.partitions)
+        with Redis(local=True) as redis, scratch_directory("bench") as folder:
+            job = Job(name, self.kafka.brokers, redis.url, source.topic, f"{name}-out", folder / "state")
+            process = Process(contender.argv(job), folder / "log")
+            process.start()
+            try:
+                yield Running(job, process, redis)
+            finally:
+                process.kill()
+                self.topics.delete(*(topic for topic in self.topics.names() if name in topic))
+
+    def decided(self, running: Running) -> int:
+        return sum(self.topics.committed(running.job.name, running.job.input).values())
+
+    def measure(self, contender: Contender, source: Input) -> Figures:
+        with self.start(contender, source) as running:
+            return self.follow(running, source, contender.copies)
+
+    def follow(self, running: Running, source: Input, copies=False, stop=True) -> Figures:
+        """Watch a contender work through its input, then check what it wrote."""
+        count, checksum = (source.records, source.checksum) if copies else (source.kept, source.kept_checksum)
+        servers = [psutil.Process(running.redis.pid), psutil.Process(self.kafka.nodes[0].pid)]
+        samples, peak_mb, moved = [(0, 0, 0, 0, 0)], 0, time.monotonic()
+        while True:
+            running.require_alive()
+            # The output's growth is the smoother measure, where there is enough of it.
+            if count > source.records / 20:
+                share = sum(self.topics.ends(running.job.output).values()) / count
+            else:
+                share = self.decided(running) / source.records
+            peak_mb = max(peak_mb, running.resident_mb())
+            if share > samples[-1][0]:
+                moved = time.monotonic()
+                samples.append((share, moved, running.cpu_s(), *map(cpu_s, servers)))
+            if share >= 1 and self.decided(running) >= source.records:
+                break
+            if time.monotonic() - moved > _STALL_S:
+                raise TimeoutError(f"{running.process.argv} stalled at {share:.0%}:\n{running.process.output}")
+            time.sleep(_SAMPLE_S)
+
+        self._check(running, count, checksum)
+        steady = [sample for sample in samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
+        if len(steady) < 2:
+            raise ValueError("The run was too short to measure. Give it more records.")
+        share, seconds, *cpu = (last - first for first, last in zip(steady[0], steady[-1]))
+        records = share * source.records
+        state = self._state_bytes(running) / source.kept if stop else 0
+        return Figures(records / seconds, *(each / records * 1e6 for each in cpu), peak_mb, state)
+
+    def _check(self, running, count, checksum):
+        for _ in range(3):  # a repartitioned contender commits its input before the last of its output
+            found = [digest(message.value()) for message in self.topics.scan(running.job.output)]
+            if (len(found), sum(found)) == (count, checksum):
+                return
+        raise AssertionError(f"{running.process.argv} wrote {len(found):,} records, or the wrong ones, not {count:,}.")
+
+    @staticmethod
+    def _state_bytes(running):
+        running.process.signal(signal.SIGTERM)
+        running.process.wait(60)
+        if running.redis.call("DBSIZE"):
+            memory = running.redis.client().info("memory")
+            return memory["used_memory"] - memory["used_memory_startup"]
+        on_disk = sum(path.stat().st_size for path in running.job.folder.rglob("*.sst"))
+        heap = re.search(r"heap-bytes (\d+)", running.process.output)
+        return on_disk or (int(heap[1]) if heap else 0)

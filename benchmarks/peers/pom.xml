@@ -1,0 +1,20 @@
+<!-- Lists the jars that Dedup.java needs. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>firstseen</groupId>
+  <artifactId>benchmark-peers</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
