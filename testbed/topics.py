@@ -105,6 +105,17 @@ class Topics:
         answer = results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))[group]
         return {at.partition: at.offset for at in answer.topic_partitions if at.topic == topic and at.offset >= 0}
 
+    def move_group(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        """Set the committed offsets of a group that has no members."""
+        places = [TopicPartition(topic, number, offset) for number, offset in offsets.items()]
+        answer = results(self.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, places)]))[group]
+        if refused := [place.error for place in answer.topic_partitions if place.error]:
+            raise KafkaException(refused[0])
+
+    def trim(self, topic: str, starts: Mapping[int, int]) -> None:
+        """Delete the records below these offsets, as retention would."""
+        results(self.admin.delete_records([TopicPartition(topic, number, offset) for number, offset in starts.items()]))
+
     def send(self, topic: str, records: Iterable[Any], config: Mapping[str, Any] | None = None) -> None:
         """Produce `Record`s or bare values in order, and wait until the broker has them all.
 
