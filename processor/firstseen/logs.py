@@ -3,7 +3,10 @@
 import json
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import TextIO
 
 _CONTEXT = ("pipeline", "worker")
 _logger = logging.getLogger("firstseen")
@@ -42,10 +45,13 @@ class _JsonFormatter(logging.Formatter):
 class _Handler(logging.Handler):
     """Looks standard error up for each line, since a progress bar replaces it while it is shown."""
 
+    instead: TextIO | None = None
+
     def emit(self, record: logging.LogRecord) -> None:
+        stream = self.instead or sys.stderr
         try:
-            sys.stderr.write(self.format(record) + "\n")
-            sys.stderr.flush()
+            stream.write(self.format(record) + "\n")
+            stream.flush()
         except Exception:
             self.handleError(record)
 
@@ -60,6 +66,16 @@ def configure(log_format: str = "text", verbose: bool = False) -> None:
     handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
     _logger.handlers = [*(other for other in _logger.handlers if not isinstance(other, _Handler)), handler]
     _logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Log to this stream, while standard error leads elsewhere."""
+    _Handler.instead = stream
+    try:
+        yield
+    finally:
+        _Handler.instead = None
 
 
 def as_json() -> bool:

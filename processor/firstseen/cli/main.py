@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import logging
+import os
+import re
 from typing import Any
 
 import click
@@ -52,6 +54,10 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         ctx.meta["firstseen.json"] = "--json" in args
+        # A wrong flag or setting is reported before the settings can say how to log.
+        formats = [os.environ.get("FIRSTSEEN_LOG_FORMAT", ""), *re.findall(r"--log-format[= ](\S+)", " ".join(args))]
+        if formats[-1].lower() == "json":
+            logs.configure("json")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
