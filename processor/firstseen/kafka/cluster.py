@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -29,6 +29,11 @@ log = logging.getLogger("firstseen")
 
 TIMEOUT_S = 10
 _OPEN_TRANSACTION_PATIENCE_S = 60
+_NO_COORDINATOR = (
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+)
 _Key = TypeVar("_Key")
 
 
@@ -179,31 +184,38 @@ class KafkaCluster:
             results(self.admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_S))
 
     def describe_group(self) -> Any | None:
-        with self.clients.explaining(f"describe the group {self._group}"):
-            futures = self.admin.describe_consumer_groups([self._group], request_timeout=3 * TIMEOUT_S)
-            return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(self._group)
+        return self._ask_coordinator("describe", self.admin.describe_consumer_groups, self._group)
 
     def members(self) -> int:
         group = self.describe_group()
         return len(group.members) if group else 0
 
     def group_offsets(self) -> dict[Partition, int]:
-        with self.clients.explaining(f"read the offsets of the group {self._group}"):
-            request = [ConsumerGroupTopicPartitions(self._group)]
-            answer = results(self.admin.list_consumer_group_offsets(request, request_timeout=3 * TIMEOUT_S))[
-                self._group
-            ]
-        return {(at.topic, at.partition): at.offset for at in answer.topic_partitions if at.offset >= 0}
+        request = ConsumerGroupTopicPartitions(self._group)
+        answer = self._ask_coordinator("read the offsets of", self.admin.list_consumer_group_offsets, request)
+        offsets = answer.topic_partitions if answer else ()
+        return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
 
     def delete(self, topics: Collection[str]) -> None:
         """Delete the pipeline's group and these topics. Kafka refuses if the group has members."""
-        with self.clients.explaining(f"delete the group {self._group}"):
-            futures = self.admin.delete_consumer_groups([self._group], request_timeout=3 * TIMEOUT_S)
-            results(futures, [KafkaError.GROUP_ID_NOT_FOUND])
+        self._ask_coordinator("delete", self.admin.delete_consumer_groups, self._group)
         for topic in topics:
             with self.clients.explaining(f"delete {topic}"):
                 futures = self.admin.delete_topics([topic], request_timeout=3 * TIMEOUT_S)
                 results(futures, [KafkaError.UNKNOWN_TOPIC_OR_PART])
+
+    def _ask_coordinator(self, verb: str, call: Callable[..., Any], request: object) -> Any | None:
+        """Return the answer, or None if there is no such group. On a new cluster, asking creates the coordinator."""
+        deadline = time.monotonic() + 3 * TIMEOUT_S
+        with self.clients.explaining(f"{verb} the group {self._group}"):
+            while True:
+                try:
+                    futures = call([request], request_timeout=3 * TIMEOUT_S)
+                    return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(self._group)
+                except KafkaException as failure:
+                    if failure.args[0].code() not in _NO_COORDINATOR or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.2)
 
     def _describe(self, names: Collection[str]) -> dict[str, Any]:
         if not names:
