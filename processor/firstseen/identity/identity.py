@@ -85,7 +85,8 @@ class Identity:
             return registry_parser(form, self._settings.schema_registry)
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str)]
-        return JsonParser(None if self._prints or self._changes or self._preset or names != members else names)
+        needs_all = self._prints or self._changes or self._preset or self._function or names != members
+        return JsonParser(None if needs_all else names)
 
     @property
     def key_names(self) -> str:
@@ -142,6 +143,10 @@ class Identity:
 
         oddities = Counter("unparsable" for row in documents if row is None)
         return self._identify(records, list(map(copy, range(len(documents)))), copy, oddities)
+
+    def documents(self, records: Records) -> list[Any]:
+        """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
+        return self._parse(records, Counter())
 
     def _parse(self, records: Records, oddities: Counter[str]) -> list[Any]:
         if self._preset:
