@@ -128,7 +128,8 @@ class RedisStore(ABC):
         for prefix in self.prefixes:
             node = self.link.node_for(prefix + b"e")
             arguments = (epoch, self._identities[node], until if self._ttl_ms else 0)
-            commands.append((node, ("EVAL", _BEGIN, 1, prefix + b"e", *arguments)))
+            keys = [prefix + kind for kind in (b"e", shards.TABLE, *shards.GENERATION)]
+            commands.append((node, ("EVAL", _BEGIN, len(keys), *keys, *arguments)))
         self._trusting(epoch, commands)()
 
     def keep_restoring(self, epoch: int) -> None:

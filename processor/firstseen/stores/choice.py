@@ -1,14 +1,24 @@
 """Opening the Redis store that a pipeline's settings ask for."""
 
+from collections.abc import Callable
+
 from firstseen.identity import Identity
 from firstseen.protocol.catalog import Catalog
 from firstseen.protocol.ledger import InternalTopics
 from firstseen.settings import Settings
 from firstseen.stores import shards
 from firstseen.stores.base import RedisStore
+from firstseen.stores.bloom import BloomStore
+from firstseen.stores.compact import CompactStore
 from firstseen.stores.exact import ExactStore
 from firstseen.stores.link import Link
 from firstseen.stores.states import StateStore
+
+_STORES: dict[str, Callable[[Link, bytes, Settings], RedisStore]] = {
+    "exact": ExactStore,
+    "compact": CompactStore,
+    "bloom": BloomStore,
+}
 
 
 def namespace_of(settings: Settings, catalog: Catalog) -> bytes:
@@ -19,4 +29,9 @@ def open_store(settings: Settings, identity: Identity, namespace: bytes, link: L
     link = link or Link(settings.redis.get_secret_value())
     if settings.mode == "changes":
         return StateStore(link, namespace, settings, identity.unchanged)
-    return ExactStore(link, namespace, settings)
+    return _STORES[settings.store](link, namespace, settings)
+
+
+def bytes_needed(settings: Settings, identity: Identity, claims: int, key_bytes: int) -> int:
+    """Estimate the memory of the store in these settings, without a server. `key_bytes` is all the keys' size."""
+    return open_store(settings, identity, shards.namespace(settings.pipeline, "")).bytes_needed(claims, key_bytes)

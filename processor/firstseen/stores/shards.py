@@ -12,6 +12,12 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 CLUSTER_SHARDS = 48
 """Divides evenly among 2, 3, 4, 6, 8, 12, 16 or 24 primaries."""
 
+TABLE = b"t"
+"""The one key of the `compact` store in each shard."""
+
+GENERATION = (b"p", b"f", b"g")
+"""The `bloom` store's pending claims and two filters. A generation's number follows, unless the window is forever."""
+
 
 def namespace(pipeline: str, epochs_topic_id: str) -> bytes:
     """Pipelines of one name in two Kafka clusters may share a Redis, and a reset must leave old keys behind."""

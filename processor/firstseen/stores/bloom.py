@@ -1,0 +1,120 @@
+"""The `bloom` store: exact claims until their commit, and from then on bits in a filter."""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+
+from firstseen.protocol.claims import Candidates, Verdicts
+from firstseen.protocol.formats import Entry
+from firstseen.protocol.ports import Progress, Span
+from firstseen.settings import FOREVER, Settings
+from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick
+from firstseen.stores.bloom_layout import filter_bytes, layers_for
+from firstseen.stores.digests import digests_of, verdicts_of
+from firstseen.stores.link import Link
+from firstseen.stores.scripts import script
+from firstseen.stores.shards import GENERATION
+
+_TIME = struct.Struct("<12xq").unpack_from
+
+_JUDGE = script("guard", "bloom_filters", "bloom_judge")
+_WRITE = script("guard", "bloom_filters", "bloom_write")
+_DELETE = script("guard", "bloom_filters", "bloom_delete")
+
+
+class BloomStore(RedisStore):
+    """A generation holds the keys kept in one window of record time, and a record is looked up in its own generation
+    and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
+    """
+
+    def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
+        super().__init__(link, namespace, settings)
+        self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
+        self._loaded: set[int] = set()  # the generations of the restore that this worker began last
+
+    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
+        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, pack_spans(spans), reach))
+        receive = self.start(epoch, READY, [call for call, _ in parts])
+        return lambda: verdicts_of([indexes for _, indexes in parts], receive())
+
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
+    ) -> None:
+        """If this never runs, the exact claims stay and go on suppressing their copies."""
+        keys = [key for entry in entries if not entry.borrowed for key in entry.keys]
+        rows = [row for entry in entries if not entry.borrowed for row in entry.rows]
+        generations = self._generations([_TIME(row)[0] for row in rows])
+        calls = [call for call, _ in self._calls(_WRITE, keys, generations, rows, b"settled")]
+        self.start(epoch, READY, self.settling(progress, lease) + calls)()
+
+    def begin(self, epoch: int, until: int) -> None:
+        self._loaded = set()
+        super().begin(epoch, until)
+
+    def load(self, epoch: int, entry: Entry) -> None:
+        if entry.kind == "forget":
+            self.delete(epoch, RESTORING, entry.keys)
+            return
+        generations = self._generations([_TIME(row)[0] for row in entry.rows])
+        self._loaded.update(generations)
+        parts = self._calls(
+            _WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"published"
+        )
+        self.start(epoch, RESTORING, [call for call, _ in parts])()
+
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
+        """Remove these keys from every generation. A key that shares a bit with one of them is let through too."""
+        for generation in sorted(self._loaded if state == RESTORING else self._scan_generations()):
+            self.start(epoch, state, [call for call, _ in self._calls(_DELETE, keys, [generation] * len(keys))])()
+
+    def bytes_needed(self, claims: int, key_bytes: int) -> int:
+        """Counts on the claims filling one generation after another, each as far as expected."""
+        layers = layers_for(self._expected_keys, self._error_rate)
+        full, rest = divmod(claims, self._expected_keys)
+        return full * filter_bytes(layers, self._expected_keys) + filter_bytes(layers, rest)
+
+    def _generations(self, times: Sequence[int]) -> list[int]:
+        window = self.window_ms
+        return [0] * len(times) if window == FOREVER else [time // window for time in times]
+
+    def _scan_generations(self) -> set[int]:
+        if self.window_ms == FOREVER:
+            return {0}
+        starts = tuple(prefix + kind for prefix in self.prefixes for kind in GENERATION)
+        pages = (page for node in self.link.nodes for page in self.link.scan(node, self.namespace + b"*"))
+        numbers = (name[len(starts[0]) :] for page in pages for name in page if name.startswith(starts))
+        return {int(number) for number in numbers if number}
+
+    def _calls(
+        self,
+        text: bytes,
+        keys: Sequence[bytes],
+        generations: Sequence[int],
+        rows: Sequence[bytes] | None = None,
+        last: bytes = b"",
+        reach: int = 0,
+    ) -> Iterator[tuple[Call, Sequence[int]]]:
+        """Yield calls, each with the indexes of its keys. They declare the generations within `reach` of their own."""
+        shifts = range(-reach, reach + 1)
+        most = MOST_KEYS // (len(shifts) * len(GENERATION))
+        layout = _layout(self._expected_keys / len(self.prefixes), self._error_rate)
+        for shard, prefix, indexes in self.pieces(keys, MOST_KEYS if len(set(generations)) <= most else most):
+            own = pick(generations, indexes)
+            near = sorted({generation + shift for generation in set(own) for shift in shifts})
+            numbers = {generation: number for number, generation in enumerate(near, 1)}
+            suffixes = [b""] if self.window_ms == FOREVER else [b"%d" % generation for generation in near]
+            arguments = (
+                digests_of(self.namespace, pick(keys, indexes)),
+                struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own)),
+                layout,
+                b"".join(pick(rows, indexes)) if rows else b"",
+                last,
+            )
+            names = [prefix + kind + suffix for suffix in suffixes for kind in GENERATION]
+            yield Call(shard, text, names, arguments), indexes
+
+
+@cache
+def _layout(expected_keys: float, error_rate: float) -> bytes:
+    return b" ".join(b"%d %d %d %d" % layer for layer in layers_for(expected_keys, error_rate))

@@ -1,0 +1,69 @@
+"""The `compact` store: the promise of `exact`, with each claim as 35 bytes in its shard's table."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from firstseen.protocol.claims import Candidates, Verdicts
+from firstseen.protocol.formats import Entry
+from firstseen.protocol.ports import Progress, Span
+from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick
+from firstseen.stores.digests import digests_of, verdicts_of
+from firstseen.stores.scripts import script
+from firstseen.stores.shards import TABLE
+
+_BYTES_PER_CLAIM = 42
+
+_JUDGE = script("guard", "compact_pages", "compact_claims", "compact_judge")
+_LOAD = script("guard", "compact_pages", "compact_claims", "compact_load")
+_DELETE = script("guard", "compact_pages", "compact_delete")
+
+
+class CompactStore(RedisStore):
+    """The table is one Redis key, so a script can lay it out as it likes and one call judges a batch.
+
+    Claims need no epoch's stamp, because `begin` deletes the table.
+    """
+
+    _swept_at_lease = 0
+
+    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows, pack_spans(spans))
+        receive = self.start(epoch, READY, calls)
+        return lambda: verdicts_of(groups, receive())
+
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
+    ) -> None:
+        calls = self.settling(progress, lease)
+        # Judging sweeps too. This is for shards that get no records, and the lease moves only every few seconds.
+        if self._ttl_ms and lease != self._swept_at_lease:
+            self._swept_at_lease = lease
+            calls += [Call(shard, _DELETE, [prefix + TABLE], [b""]) for shard, prefix in enumerate(self.prefixes)]
+        self.start(epoch, READY, calls)()
+
+    def load(self, epoch: int, entry: Entry) -> None:
+        if entry.kind == "forget":
+            self.delete(epoch, RESTORING, entry.keys)
+        else:
+            self.start(epoch, RESTORING, self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))[0])()
+
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
+        """Delete these keys' heads, which voids their buckets too."""
+        calls = [
+            Call(shard, _DELETE, [prefix + TABLE], [digests_of(self.namespace, pick(keys, indexes))])
+            for shard, prefix, indexes in self.pieces(keys)
+        ]
+        self.start(epoch, state, calls)()
+
+    def bytes_needed(self, claims: int, key_bytes: int) -> int:
+        return claims * _BYTES_PER_CLAIM
+
+    def _claiming(
+        self, text: bytes, keys: Sequence[bytes], rows: Sequence[bytes], last: bytes | int
+    ) -> tuple[list[Call], list[Sequence[int]]]:
+        """Returns the calls, and the indexes of each one's keys."""
+        calls, groups = [], []
+        for shard, prefix, indexes in self.pieces(keys):
+            digests, packed = digests_of(self.namespace, pick(keys, indexes)), b"".join(pick(rows, indexes))
+            calls.append(Call(shard, text, [prefix + TABLE], (digests, packed, self.window_ms, last)))
+            groups.append(indexes)
+        return calls, groups

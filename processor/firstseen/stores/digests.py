@@ -1,0 +1,20 @@
+"""Shared by the stores that hold a digest in place of each key, and judge a batch in one call."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2s
+from typing import Any
+
+from firstseen.protocol.claims import Verdicts
+
+
+def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:
+    """Join a 16-byte digest of each key. The namespace is mixed in, so that producers cannot aim keys at one page."""
+    return b"".join([blake2s(namespace + key).digest()[:16] for key in keys])
+
+
+def verdicts_of(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Verdicts:
+    """Put together the replies of calls that each judged one group of indexes."""
+    verdicts = Verdicts(at=min((now for now, _, _ in replies), default=0))
+    for indexes, (_, places, originals) in zip(groups, replies):
+        verdicts.originals.update(zip(map(indexes.__getitem__, places), originals))
+    return verdicts
