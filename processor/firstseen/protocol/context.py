@@ -1,7 +1,7 @@
 """What the parts of one worker share."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from firstseen.identity import Identity
@@ -39,6 +39,9 @@ class Context:
 
     def now_ms(self) -> int:
         return int(self.clock.time() * 1000)
+
+    def note_horizon(self, now_ms: int, sources: Collection[int]) -> None:
+        self.tally.horizon_at = self.clock.monotonic() - (now_ms - self.horizon.time(sources)) / 1000
 
     def keep_alive(self) -> None:
         """Stay in the group during a long wait, and give the wait up if asked to stop."""

@@ -55,18 +55,21 @@ class Tally(Counts):
     """Cumulative counts of records by the time from their Kafka timestamp to their commit. The last has no bound."""
 
     latency_sum_ms: int = 0
-    lag: dict[tuple[str, int], int] = field(default_factory=dict)  # of the partitions it owns, in offsets
-    horizon_age_ms: int | None = None
+    horizon_at: float | None = None
+    """The horizon by the machine's monotonic clock, so that its age grows while the worker learns nothing."""
+
     redis_used_bytes: int | None = None
     redis_max_bytes: int | None = None
 
     @classmethod
     def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
-        """Add up what is counted. The state, the lag and the other readings stay unset."""
+        """Add up what is counted, and take the latest horizon. The state and the other readings stay unset."""
         total = cls()
         for tally in tallies:
             total.add(tally)
             total.restores.update(tally.restores)
+            if tally.horizon_at is not None:
+                total.horizon_at = max(tally.horizon_at, total.horizon_at or tally.horizon_at)
             total.latency_counts = [a + b for a, b in zip(total.latency_counts, tally.latency_counts)]
             for name in (
                 "commits",
