@@ -52,3 +52,8 @@ def test_changing_the_payload_changes_no_reading():
 def test_a_fault_in_it_stops_with_the_place(function, cause):
     with pytest.raises(FirstseenError, match=f"in:0:0 with .*{cause}"):
         identity(function=function).identify(batch([{}]))
+
+
+def test_it_sees_the_whole_payload_when_prints_are_off():
+    rule = identity(function=lambda record: record.payload["id"], prints=False)
+    assert rule.identify(batch([{"id": "a"}])).keys == [b"a"]
