@@ -1,0 +1,139 @@
+"""`firstseen profile`."""
+
+import gc
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from firstseen.cli.options import flag_options, json_option, start_logs
+from firstseen.cli.printing import print_json, progress, say
+from firstseen.cli.profile_report import as_text, report_of
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.files import FileReader
+from firstseen.settings import Settings, load_settings
+from firstseen.settings.reference import Entry
+from firstseen.tools.profile.inputs import FileInput, Input
+from firstseen.tools.profile.measure import Profile, measure
+from firstseen.tools.profile.suggest import RECORDS, Suggestions, suggest
+
+_LIMIT = 10_000_000
+_NAME = "firstseen-profile"  # about as long as a pipeline's name, which is a part of every Redis key
+_HELP: dict[str, dict[str, Any]] = {
+    "name": {"description": "The pipeline's name. Its length counts in the memory of the store `exact`."},
+    "input_regex": {"description": "Read every topic that matches. Keys then count per topic."},
+    "window": {"default": "1h, or forever for files"},
+    **{name: {} for name in ("input", "key", "preset", "format", "time", "ignore", "compare", "fold_case")},
+    **{name: {} for name in ("hash_keys", "mode", "tolerance", "grace", "expected_keys", "error_rate")},
+    **{name: {} for name in ("brokers", "schema_registry", "kafka", "oauth_callback", "log_format", "verbose")},
+}
+
+
+def _reword(entry: Entry) -> Entry | None:
+    return entry._replace(**_HELP[entry.name]) if entry.name in _HELP else None
+
+
+@click.command("profile")
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option(
+    "--limit",
+    metavar="N",
+    help=f"Read at most N records, or `all`: the newest of topics, the first of files. [default: {_LIMIT:,}, or "
+    f"{RECORDS:,} with no key]",
+)
+@click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
+@click.option("--time-format", metavar="FORMAT", help="How a file spells --time: '%d/%m/%Y %H:%M', `days` or `epoch`.")
+@click.option("--html", metavar="FILE", help="Also write the report as one page with charts.")
+@json_option
+@flag_options(_reword)
+def command(
+    files: tuple[str, ...],
+    limit: str | None,
+    each: str | None,
+    time_format: str | None,
+    html: str | None,
+    as_json: bool,
+    config: str | None,
+    flags: dict[str, Any],
+) -> None:
+    """Measure the duplicates in topics (--input) or files (`-` is standard input). Writes nothing to any server.
+
+    With no key, it suggests some. With one, it reports the duplicates, a window, and the Redis memory needed.
+    """
+    settings = start_logs(load_settings(config, flags))
+    if files and flags.keys() & {"input", "input_regex"}:
+        raise SettingsError("Both files and topics are named. Profile one kind at a time.")
+    if not (settings.name or settings.output):
+        settings = settings.model_copy(update={"name": _NAME})
+    if html:
+        _check_page(Path(html), [*files, *filter(None, [config])])
+    has_key = bool(settings.key or settings.preset or settings.mode == "changes")
+    most = _read_limit(limit) if limit is not None else _LIMIT if has_key else RECORDS
+    gc.set_threshold(100_000)  # Records make no cycles, and looking for them among a million keys is slow.
+    with ExitStack() as stack:
+        source: Input
+        if files:
+            source = FileInput(_open_files(files, settings, has_key, each, time_format), most)
+        elif each or time_format:
+            raise SettingsError("--each and --time-format are for files. Name one, or `-` for standard input.")
+        else:
+            source = _open_topics(stack, settings, most)
+        advance = stack.enter_context(progress("Reading", source.total, in_bytes=bool(files)))
+        found: Profile | Suggestions = measure(source, advance) if has_key else suggest(source, advance)
+
+    report = report_of(found)
+    if html:
+        from firstseen.cli.profile_page import as_page
+
+        try:
+            Path(html).write_text(as_page(report), encoding="utf-8")
+        except OSError as error:
+            raise FirstseenError(f"Cannot write to {html}: {error.strerror}.") from None
+    if as_json:
+        print_json(found)
+    else:
+        say(as_text(report) + (f"\n\nWrote {html}." if html else ""))
+
+
+def _read_limit(text: str) -> int | None:
+    if text.lower() == "all":
+        return None
+    digits = text.replace(",", "").replace("_", "")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19 and int(digits) > 0):
+        raise SettingsError(f"--limit takes a number of records, such as 1000000, or `all`, not {text[:40]!r}.")
+    return int(digits)
+
+
+def _check_page(page: Path, inputs: list[str]) -> None:
+    """Before the reading, which may take minutes."""
+    if os.path.isdir(page) or not os.path.isdir(page.parent):
+        raise SettingsError(f"Cannot write to {page}. Give --html the name of a file, in a folder that exists.")
+    if os.path.exists(page) and any(os.path.exists(path) and page.samefile(path) for path in inputs):
+        raise SettingsError(f"--html would overwrite {page}, which is being read. Name another file.")
+
+
+def _open_files(
+    files: tuple[str, ...], settings: Settings, has_key: bool, each: str | None, time_format: str | None
+) -> FileReader:
+    reader = FileReader(files, settings, each=each, time_format=time_format)
+    if has_key or reader.settings.format != "raw" or "format" in settings.model_fields_set:
+        return reader
+    # No field is named, which would mean plain lines, and those have no fields to suggest.
+    return FileReader(files, settings.model_copy(update={"format": "json"}))
+
+
+def _open_topics(stack: ExitStack, settings: Settings, limit: int | None) -> Input:
+    if not (settings.input or settings.input_regex):
+        raise SettingsError("Say what to read: --input TOPIC, --input-regex RE, files, or `-` for standard input.")
+    if settings.mode == "changes" and not (settings.key or settings.preset):
+        raise SettingsError("--mode changes follows each entity. Name it, as in --key device or --key record:key.")
+    if settings.format in ("csv", "tsv"):
+        raise SettingsError(f"--format {settings.format} is for files. For topics, use --format raw.")
+
+    from firstseen.kafka.clients import Clients
+    from firstseen.kafka.cluster import KafkaCluster
+    from firstseen.tools.profile.topics import TopicInput
+
+    return TopicInput(settings, stack.enter_context(closing(KafkaCluster(Clients(settings)))), limit)

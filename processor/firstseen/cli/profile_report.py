@@ -1,0 +1,255 @@
+"""A profile in words and tables, which the terminal and the page both show."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from firstseen.cli.printing import format_bytes, format_time, safe, table
+from firstseen.identity import ODDITIES
+from firstseen.settings import FOREVER, format_duration
+from firstseen.tools.profile.inputs import Scope
+from firstseen.tools.profile.measure import Delays, Period, Profile
+from firstseen.tools.profile.sizing import RESTORE_CLAIMS_PER_S, Sizing
+from firstseen.tools.profile.suggest import Suggestions
+
+_WIDTH, _BAR_WIDTH = 100, 24
+
+
+@dataclass(slots=True)
+class Section:
+    title: str
+    header: list[str] = field(default_factory=list)
+    rows: list[list[object]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    bars: list[tuple[int, int]] = field(default_factory=list)
+    """For each row, two amounts that stack."""
+    legend: tuple[str, ...] = ()
+    of_data: bool = False
+    """Whether the first column is the user's own text."""
+
+
+@dataclass(slots=True)
+class Report:
+    title: str
+    about: list[str]
+    sections: list[Section]
+    headlines: list[tuple[str, str, str]] = field(default_factory=list)
+    """What, how much, and a remark."""
+    warnings: list[str] = field(default_factory=list)
+    timeline: list[Period] = field(default_factory=list)
+    end: int | None = None
+
+
+def report_of(found: Profile | Suggestions) -> Report:
+    names = [os.path.basename(name) for name in found.scope.names]
+    title = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    if isinstance(found, Suggestions):
+        return Report(title, list(_scope(found.scope)), [_candidates(found)], warnings=list(_format_warning(found)))
+    sections = [_counts(found)]
+    if found.delays:
+        sections.append(_delays(found, found.delays))
+    sections.append(_memory(found, found.sizing, "Redis memory"))
+    if found.recommended and found.recommended.window_ms != found.window_ms:
+        sections.append(_memory(found, found.recommended, "Redis memory, as recommended"))
+    if found.top_keys:
+        rows: list[list[object]] = [[it.key, it.records, it.duplicates] for it in found.top_keys]
+        title_of_keys = "Most repeated keys" + " in the sample" * found.sampled
+        sections.append(Section(title_of_keys, ["Key", "Records", "Duplicates"], rows, of_data=True))
+    about = [*_scope(found.scope), *_method(found)]
+    return Report(title, about, sections, _headlines(found), list(_warnings(found)), found.timeline, found.end)
+
+
+def as_text(report: Report) -> str:
+    blocks = ["\n".join([f"Profile of {safe(report.title)}", *map(_wrap, report.about)])]
+    if report.headlines:
+        blocks.append(table([], report.headlines))
+    blocks += [_wrap(f"Note: {warning}") for warning in report.warnings]
+    for section in report.sections:
+        header, rows = section.header, section.rows
+        if section.legend:
+            unit = _BAR_WIDTH / max(1, *map(sum, section.bars))
+            bars = ["#" * _length(first * unit) + "+" * _length(second * unit) for first, second in section.bars]
+            header, rows = [*header, ""], [[*row, bar] for row, bar in zip(rows, bars)]
+        body = "\n".join([table(header, rows), *map(_wrap, section.notes)])
+        blocks.append(f"{section.title}\n{textwrap.indent(body, '  ')}")
+    return "\n\n".join(blocks)
+
+
+def _length(characters: float) -> int:
+    return max(round(characters), characters > 0)
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(safe(text), _WIDTH, break_on_hyphens=False, break_long_words=False)
+
+
+def _share(part: float, whole: float) -> str:
+    share = part / whole if whole else 0
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}"
+
+
+def _rough(milliseconds: float) -> str:
+    """A duration, to its two largest units."""
+    steps = ((86_400_000, 3_600_000), (3_600_000, 60_000), (60_000, 1000))
+    if 1000 <= milliseconds < 60_000:
+        return f"{milliseconds / 1000:.3g}s"
+    unit = next((smaller for larger, smaller in steps if milliseconds >= larger), 1)
+    return format_duration(round(milliseconds / unit) * unit)
+
+
+def _scope(scope: Scope) -> Iterator[str]:
+    places = f" in {scope.partitions:,} partitions" if scope.kind == "topics" and scope.partitions > 1 else ""
+    yield f"Read {scope.records:,} records ({format_bytes(scope.bytes)}){places}."
+    more = f"about {scope.unread:,} older ones were left out, and --limit reads more"
+    if scope.cut == "time":
+        yield f"These are all since {format_time(scope.since or 0)}; {more}."
+    elif scope.cut == "share":
+        yield f"These are the newest share of each partition, as no time divides them; {more}."
+    elif scope.cut == "first":
+        yield "Reading stopped before the end, at the limit."
+
+
+def _method(profile: Profile) -> Iterator[str]:
+    if profile.start is not None and profile.end is not None:
+        span = _rough(profile.end - profile.start)
+        yield f"They span {span}, from {format_time(profile.start)} to {format_time(profile.end)}."
+    yield f"Key {profile.key}, mode {profile.mode}, window {format_duration(profile.window_ms)}."
+    if profile.sampled:
+        keys = f"1 key in {profile.one_key_in:,}, chosen by hash, with all its copies, and " * (profile.one_key_in > 1)
+        yield f"Duplicates and memory are estimates, from {keys}a run of the records of each very frequent key."
+
+
+def _headlines(profile: Profile) -> list[tuple[str, str, str]]:
+    scope, sizing, exact = profile.scope, profile.sizing, profile.sizing.stores[0]
+    if profile.recommended and profile.delays:
+        window = format_duration(profile.recommended.window_ms)
+        copies = "copies with equal payloads" if any(it.same for it in profile.delays.bins) else "copies"
+        why = f"covers 99.9% of {copies}; drops {profile.recommended.duplicates:,}"
+    elif profile.mode == "changes":
+        window, why = "your choice", "it is the longest that an unchanged entity stays silent"
+    else:
+        window, why = "none", "no key repeats" if scope.timed else "the rows have no time; name one with --time"
+    memory = (exact.backlog, "for the whole input at once") if exact.steady is None else (exact.steady, "when steady")
+    pause = _rough(sizing.restore_s * 1000) if sizing.restore_s >= 1 else "under 1s"
+    return [
+        ("Duplicates", _share(profile.duplicates, scope.records), f"{profile.duplicates:,} records"),
+        ("Bytes saved", format_bytes(profile.bytes_saved), f"{_share(profile.bytes_saved, scope.bytes)}, uncompressed"),
+        ("Recommended window", window, why),
+        ("Redis memory", format_bytes(memory[0]), f"{memory[1]}, window {format_duration(sizing.window_ms)}"),
+        ("Restore pause", pause, f"at {RESTORE_CLAIMS_PER_S:,} claims a second"),
+    ]
+
+
+def _warnings(profile: Profile) -> Iterator[str]:
+    records = profile.scope.records
+    if profile.conflicts > profile.duplicates / 100:
+        yield (
+            f"{_share(profile.conflicts, profile.duplicates)} of the duplicates differ from the record that is kept. "
+            "If they are other events, this key would drop real data: add a part to it. If they differ only in a "
+            "field such as a send time, name that with --ignore."
+        )
+    if profile.keyless > records / 100:
+        yield f"{_share(profile.keyless, records)} of the records have no usable key, and their copies would pass."
+    if profile.mode == "changes" and profile.cross_partition and profile.scope.kind == "topics":
+        yield "Entities move between partitions, and a reading that moves is always kept. Partition by the entity."
+    span_ms = (profile.end or 0) - (profile.start or 0)
+    if profile.recommended and profile.recommended.window_ms > span_ms:
+        yield (
+            "The records span less than the recommended window, so longer delays could not be seen. "
+            "The window may need to be longer."
+        )
+
+
+def _counts(profile: Profile) -> Section:
+    records, duplicates = profile.scope.records, profile.duplicates
+    place = "partition" if profile.scope.kind == "topics" else "file"
+    counts = [("Kept", profile.kept, records), ("Duplicates", duplicates, records)]
+    if profile.scope.partitions > 1:
+        what, whole = ("Moved to", records) if profile.mode == "changes" else ("Duplicates from", duplicates)
+        counts.append((f"{what} another {place}", profile.cross_partition, whole))
+    if profile.mode == "first":
+        counts.append(("Duplicates with another payload", profile.conflicts, duplicates))
+    counts.append(("No usable key", profile.keyless, records))
+    rare = (("Tombstones", profile.tombstones), ("No readable time", profile.untimed))
+    counts += [(what, count, records) for what, count in rare if count]
+    rows: list[list[object]] = [[what, count, _share(count, whole)] for what, count, whole in counts]
+    rows.append(["Distinct keys", profile.keys, ""])
+    odd = [f"{count:,} x {ODDITIES.get(name, name)}" for name, count in profile.oddities.items()]
+    return Section("Records", ["", "Count", "Share"], rows, odd)
+
+
+def _delays(profile: Profile, delays: Delays) -> Section:
+    changes = profile.mode == "changes"
+    copies = sum(it.same + it.different for it in delays.bins)
+    section = Section("Time since the last change" if changes else "Delay between copies")
+    section.header = ["Delay", "Copies", *(() if changes else ("Differing",)), "So far"]
+    section.legend = ("Unchanged readings",) if changes else ("Same payload", "Another payload")
+    reached, lower = 0, 0
+    for it in delays.bins:
+        reached += it.same + it.different
+        upper = "and up" if it.below_ms == FOREVER else f"to {format_duration(it.below_ms)}"
+        label = f"{format_duration(lower) if lower else 0} {upper}"
+        if reached:
+            section.rows.append(
+                [label, it.same + it.different, *[it.different] * (not changes), _share(reached, copies)]
+            )
+            section.bars.append((it.same, it.different))
+        lower = it.below_ms
+    section.notes = [
+        f"Median {_rough(delays.median_ms)}, 99% within {_rough(delays.p99_ms)}, longest {_rough(delays.longest_ms)}. "
+        "Copies outside the window count here too."
+    ]
+    return section
+
+
+def _memory(profile: Profile, sizing: Sizing, title: str) -> Section:
+    columns = {
+        "Steady": [it.steady for it in sizing.stores],
+        "After a restore": [it.after_restore for it in sizing.stores],
+        "Whole backlog": [it.backlog for it in sizing.stores],
+        "More each day": [it.daily for it in sizing.stores],
+    }
+    columns = {name: sizes for name, sizes in columns.items() if sizes[0] is not None}
+    section = Section(f"{title}: window {format_duration(sizing.window_ms)}", ["Store", *columns])
+    for it, sizes in zip(sizing.stores, zip(*columns.values())):
+        section.rows.append([it.store, *map(format_bytes, sizes)])
+        section.bars.append((sizes[0], 0))
+    notes = []
+    if sizing.live_claims is not None:
+        ttl = format_duration(sizing.window_ms + profile.grace_ms)
+        rate = "if the rate that was read goes on for" if sizing.extrapolated else "in the busiest"
+        notes.append(f"Steady is {_claims(sizing.live_claims)}, {rate} {ttl} (window plus grace).")
+        notes.append("A restore adds a window for a while, so leave room for that.")
+    elif sizing.window_ms != FOREVER:
+        notes.append("The records came in one burst, which gives no rate for a steady stream.")
+    notes.append(f"The whole input, read at once, leaves {_claims(sizing.backlog_claims)}.")
+    if len(sizing.stores) > 1:
+        notes.append(f"bloom is sized for --expected-keys {sizing.expected_keys}, and can drop a unique record.")
+    section.notes = [" ".join(notes)]
+    return section
+
+
+def _claims(count: int) -> str:
+    return f"{count:,} claim" + "s" * (count != 1)
+
+
+def _format_warning(found: Suggestions) -> Iterator[str]:
+    if found.unparsable and found.format != "raw":
+        share = _share(found.unparsable, found.scope.records)
+        yield f"{share} of the records do not parse as {found.format}, so their fields are unseen. Check --format."
+
+
+def _candidates(found: Suggestions) -> Section:
+    rows: list[list[object]] = [
+        [it.flags, it.verdict, _share(it.coverage, 1), it.repeats, it.conflicts] for it in found.candidates
+    ]
+    best = found.candidates[0]
+    notes = ["A repeat is a record whose key came before. One that differs in payload would be dropped all the same."]
+    if best.verdict == "no repeats":
+        notes.append("The best have no repeats in these records, so nothing but their names speaks for them.")
+    notes.append(f"For the whole report, add a key, such as: {best.flags}")
+    header = ["Flags", "Evidence", "Present in", "Repeats", "Differing"]
+    return Section("Candidates for the key, best first", header, rows, notes, of_data=True)

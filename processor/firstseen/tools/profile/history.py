@@ -1,0 +1,79 @@
+"""The sampled records in the order a live pipeline would have met them, and its verdicts on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firstseen.identity.times import TIME_MAX_MS
+from firstseen.protocol.claims import ROW, Candidates
+from firstseen.settings import FOREVER, Settings
+from firstseen.stores.memory import MemoryStore
+from firstseen.tools.profile.sample import Sample
+
+Column = NDArray[Any]
+_BATCH = 20_000
+
+
+def first_of(*columns: Column) -> Column:
+    """For each row, the index of the first row that equals it in these columns."""
+    order = np.lexsort(columns)
+    starts = np.zeros(len(order), bool)
+    for column in columns:
+        ordered = column[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    firsts = np.empty_like(order)
+    firsts[order] = order[np.maximum.accumulate(np.where(starts, np.arange(len(order)), 0))]
+    return firsts
+
+
+class History:
+    """Every attribute has one item for each row, and an index is a row's place in the order of arrival."""
+
+    def __init__(
+        self, sample: Sample, settings: Settings, unchanged: Callable[[bytes, bytes], bool], files: bool
+    ) -> None:
+        rows, weights = sample.finish()
+        self._settings, self._unchanged, self._files = settings, unchanged, files
+        arrivals = rows["timestamp"].copy()
+        if not files:
+            # Partitions are read at different speeds. Each keeps its own order and takes its turns by its timestamps.
+            arrivals[np.argsort(rows["source"], kind="stable")] = arrivals[np.lexsort((arrivals, rows["source"]))]
+            order = np.argsort(arrivals, kind="stable")
+            rows, weights, arrivals = rows[order], weights[order], arrivals[order]
+        self.rows, self.weights = rows, weights
+        """A weight is how many records a row stands for."""
+        self.hot = sample.is_hot(rows)
+        self.key_weights = np.where(self.hot, 1, weights)
+        """How many keys a row's key stands for."""
+        self.arrivals = np.clip(arrivals, -TIME_MAX_MS, TIME_MAX_MS)
+        self.indexes = np.arange(len(rows))
+        self.firsts = first_of(rows["hash"])
+        """The key's first row."""
+        self.start, self.end = sample.span()
+
+    def originals(self, window_ms: int) -> Column:
+        """The kept row that each row is dropped against, or its own index where it is kept."""
+        store = MemoryStore(self._settings.model_copy(update={"window": window_ms}), self._unchanged, retain_ms=FOREVER)
+        originals = self.indexes.copy()
+        repeated = np.flatnonzero(np.bincount(self.firsts)[self.firsts] > 1)
+        for start in range(0, len(repeated), _BATCH):
+            indexes = repeated[start : start + _BATCH]
+            rows = self.rows[indexes]
+            times = rows["time"].tolist()
+            tags = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
+            packed = list(map(ROW.pack, tags, indexes.tolist(), times, [0] * len(rows)))
+            candidates = Candidates(
+                rows["key"].tolist(), packed, times, rows["timestamp"].tolist(), rows["reading"].tolist()
+            )
+            met = store.judge(candidates).originals
+            originals[indexes[list(met)]] = [ROW.unpack(row)[1] for row in met.values()]
+        return originals
+
+    def count_keys(self, chosen: Column) -> int:
+        return round(float(self.key_weights[chosen].sum()))
+
+    def count(self, chosen: Column) -> int:
+        """How many records the chosen rows stand for."""
+        return round(float(self.weights[chosen].sum()))

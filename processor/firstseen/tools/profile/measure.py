@@ -1,0 +1,240 @@
+"""The figures for one key."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from firstseen.errors import FirstseenError
+from firstseen.identity import describe_key
+from firstseen.settings import FOREVER, parse_duration
+from firstseen.tools.profile.history import Column, History, first_of
+from firstseen.tools.profile.inputs import Advance, Input, Scope
+from firstseen.tools.profile.sample import ROWS_MAX, Sample
+from firstseen.tools.profile.sizing import Sizing, size
+
+_BOUNDS = ("100ms", "1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "forever")
+_WINDOWS = (
+    "10s",
+    "30s",
+    "1m",
+    "2m",
+    "5m",
+    "10m",
+    "30m",
+    "1h",
+    "2h",
+    "6h",
+    "12h",
+    "1d",
+    "2d",
+    "7d",
+    "14d",
+    "30d",
+    "90d",
+)
+_COVERED, _MARGIN = 0.999, 1.5
+_TOP_KEYS = 10
+_PERIODS = 48
+
+
+@dataclass(slots=True)
+class Bin:
+    """The copies whose delay is less than this, and no less than the bin before."""
+
+    below_ms: int
+    same: int
+    different: int
+
+
+@dataclass(slots=True)
+class Delays:
+    """How long after its key's first record each copy came, whatever the window.
+
+    A copy is timed from the first record with its payload, where there is one. In mode `changes` a copy is an
+    unchanged reading, timed from the last change.
+    """
+
+    bins: list[Bin]
+    median_ms: int
+    p99_ms: int
+    longest_ms: int
+
+
+@dataclass(slots=True)
+class Repeated:
+    key: str
+    records: int
+    duplicates: int
+
+
+@dataclass(slots=True)
+class Period:
+    start: int
+    kept: int
+    duplicates: int
+
+
+@dataclass(slots=True)
+class Profile:
+    """`scope.records` is `kept` + `duplicates`. With `sampled`, counts of duplicates and of keys are estimates."""
+
+    scope: Scope
+    key: str
+    mode: str
+    window_ms: int
+    grace_ms: int
+    sampled: bool
+    one_key_in: int
+    start: int | None
+    end: int | None
+    keys: int
+    kept: int
+    duplicates: int
+    duplicate_rate: float
+    cross_partition: int
+    """Duplicates whose original is in another partition. In mode `changes`, records whose entity moved."""
+    conflicts: int
+    bytes_saved: int
+    keyless: int
+    tombstones: int
+    untimed: int
+    oddities: dict[str, int]
+    delays: Delays | None
+    top_keys: list[Repeated]
+    timeline: list[Period]
+    sizing: Sizing
+    recommended: Sizing | None
+    """The same for the recommended window. None with no copies, with no times, and in mode `changes`."""
+
+
+def measure(source: Input, advance: Advance = lambda count: None, rows_max: int = ROWS_MAX) -> Profile:
+    settings, scope, changes = source.settings, source.scope, source.settings.mode == "changes"
+    sample = Sample(rows_max)
+    passed, oddities = _gather(source, sample, advance)
+    history = History(sample, settings, source.identity.unchanged, files=scope.kind == "files")
+    rows, originals = history.rows, history.originals(settings.window)
+    dropped = originals != history.indexes
+    duplicates = history.count(dropped)
+    delays, window_ms = _delays(history, changes) if scope.timed else (None, None)
+    sizing = size(history, originals, settings.window, source)
+    recommended = sizing if window_ms else None
+    if window_ms and window_ms != settings.window:
+        recommended = size(history, history.originals(window_ms), window_ms, source)
+    return Profile(
+        scope,
+        key=source.identity.key_names,
+        mode=settings.mode,
+        window_ms=settings.window,
+        grace_ms=settings.grace,
+        sampled=len(rows) < sample.keyed,
+        one_key_in=sample.one_in,
+        start=history.start if scope.timed else None,
+        end=history.end if scope.timed else None,
+        keys=history.count_keys(history.firsts == history.indexes),
+        kept=scope.records - duplicates,
+        duplicates=duplicates,
+        duplicate_rate=duplicates / scope.records,
+        cross_partition=history.count(rows["source"] != rows["source"][_previous(history) if changes else originals]),
+        conflicts=history.count(rows["print"] != rows["print"][originals]),
+        bytes_saved=round(float(np.dot(rows["size"][dropped], history.weights[dropped]))),
+        keyless=passed["keyless"],
+        tombstones=passed["tombstones"],
+        untimed=passed["untimed"],
+        oddities=dict(+oddities),
+        delays=delays,
+        top_keys=_top_keys(history, dropped),
+        timeline=_timeline(history, dropped),
+        sizing=sizing,
+        recommended=recommended,
+    )
+
+
+def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[str], Counter[str]]:
+    passed: Counter[str] = Counter()
+    oddities: Counter[str] = Counter()
+    time_matters = source.settings.window != FOREVER or source.settings.mode == "changes"
+    for chunk in source.chunks(advance):
+        keys, values = chunk.identities.keys, chunk.records.values
+        if None in keys:
+            passed["keyless"] += sum(key is None and value is not None for key, value in zip(keys, values))
+        passed["tombstones"] += values.count(None)
+        for index in chunk.untimed:
+            if time_matters and keys[index]:
+                keys[index] = None
+                passed["untimed"] += 1
+        oddities += chunk.identities.oddities
+        sample.add(chunk)
+    if not sample.keyed:
+        raise FirstseenError(_why_nothing(source, passed, oddities))
+    return passed, oddities
+
+
+def refuse_empty(scope: Scope) -> None:
+    if not scope.records:
+        raise FirstseenError(f"There are no records to profile in {', '.join(scope.names[:5])}.")
+
+
+def _why_nothing(source: Input, passed: Counter[str], oddities: Counter[str]) -> str:
+    refuse_empty(source.scope)
+    none = f"None of the {source.scope.records:,} records has"
+    if passed["untimed"]:
+        return f"{none} a readable time at {source.settings.time}. Check --time and --time-format."
+    if oddities["unparsable"] > source.scope.records / 2:
+        return f"{none} a usable key: they do not parse as {source.settings.format}. Check --format."
+    return f"{none} a usable key at {source.identity.key_names}. Leave the key out to get suggestions."
+
+
+def _previous(history: History) -> Column:
+    """The key's row before each row, or the row itself."""
+    order = np.argsort(history.firsts, kind="stable")
+    previous = np.empty_like(order)
+    previous[order] = np.roll(order, 1)
+    return np.where(history.firsts == history.indexes, history.indexes, previous)
+
+
+def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]:
+    """Return the delays, and the window that they call for."""
+    rows, weights = history.rows, history.weights
+    twins = history.originals(FOREVER) if changes else first_of(rows["hash"], rows["print"])
+    same = twins != history.indexes
+    copies = same if changes else history.firsts != history.indexes
+    if not copies.any():
+        return None, None
+    delays = np.abs(rows["time"] - rows["time"][np.where(same, twins, history.firsts)])
+
+    def quantile(chosen: Column, share: float) -> int:
+        order = np.flatnonzero(chosen)[np.argsort(delays[chosen])]
+        reached = np.cumsum(weights[order])
+        return int(delays[order[np.searchsorted(reached, share * reached[-1])]])
+
+    bounds = list(map(parse_duration, _BOUNDS))
+    places = np.searchsorted(bounds, delays, side="right")
+    bins = [
+        Bin(bounds[at], history.count(same & (places == at)), history.count(copies & ~same & (places == at)))
+        for at in range(places[copies].max() + 1)
+    ]
+    found = Delays(bins, quantile(copies, 0.5), quantile(copies, 0.99), int(delays[copies].max()))
+    if changes:
+        return found, None
+    # A key that comes back with another payload may be in use again, and must not stretch the window over itself.
+    needed = _MARGIN * quantile(same if same.any() else copies, _COVERED)
+    return found, next((window for window in map(parse_duration, _WINDOWS) if window > needed), FOREVER)
+
+
+def _top_keys(history: History, dropped: Column) -> list[Repeated]:
+    own = np.where(history.hot, history.weights, 1)  # Any other key is held whole.
+    records, duplicates = np.bincount(history.firsts, own), np.bincount(history.firsts, own * dropped)
+    top = [at for at in np.argsort(-records, kind="stable")[:_TOP_KEYS] if records[at] > 1]
+    return [Repeated(describe_key(history.rows["key"][at]), round(records[at]), round(duplicates[at])) for at in top]
+
+
+def _timeline(history: History, dropped: Column) -> list[Period]:
+    if history.end - history.start < _PERIODS or history.hot.any():  # A hot key's run covers too little of the span.
+        return []
+    edges = np.linspace(history.start, history.end, _PERIODS + 1)
+    kept, duplicates = (
+        np.histogram(history.arrivals[chosen], edges, weights=history.weights[chosen])[0]
+        for chosen in (~dropped, dropped)
+    )
+    return [Period(*map(round, period)) for period in zip(edges.tolist(), kept.tolist(), duplicates.tolist())]

@@ -1,0 +1,141 @@
+"""Reading the newest committed records of some topics, in no group."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.identity import Identity
+from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
+from firstseen.kafka.reader import KafkaReader
+from firstseen.protocol.catalog import input_names
+from firstseen.protocol.ports import Partition
+from firstseen.protocol.signals import Redo
+from firstseen.records import Records
+from firstseen.settings import Settings
+from firstseen.settings.values import closest
+from firstseen.tools.profile.inputs import Advance, Chunk, Scope
+
+_PATIENCE_S = 60
+_CLOCK_SLACK_MS = 86_400_000
+
+
+class TopicInput:
+    """At most `limit` offsets, up to the ends that the topics have now."""
+
+    def __init__(self, settings: Settings, cluster: KafkaCluster, limit: int | None) -> None:
+        self.settings, self.identity, self._cluster = settings, Identity(settings), cluster
+        cluster.connect()
+        names = input_names(settings, cluster)
+        topics = cluster.topics(names)
+        if not names:
+            raise FirstseenError(f"No topic matches {settings.input_regex}. The pattern must match a whole name.")
+        if missing := [name for name in names if name not in topics]:
+            meant = closest(missing[0], cluster.topic_names())
+            hint = f"Did you mean {meant}?" if meant else "Check --input and --brokers."
+            raise FirstseenError(f"There is no topic {missing[0]}. {hint}")
+        partitions = [(name, number) for name in names for number in range(topics[name].partitions)]
+        self.scope = Scope("topics", names, len(partitions))
+        self._starts = self._earliest = cluster.starts(partitions)
+        self._ends = self._committed_ends(partitions)
+        self.total: int | None = self._count_from(self._earliest)
+        if limit is not None:
+            self.narrow(limit)
+
+    def narrow(self, limit: int) -> bool:
+        held = self._count_from(self._earliest)
+        if held > limit:
+            self._starts = self._newest(limit, held)
+        self.total = self._count_from(self._starts)
+        self.scope.records, self.scope.bytes, self.scope.unread = 0, 0, held - self.total
+        return True
+
+    def _committed_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The ends in front of any open transaction, so that reading never waits for one."""
+        request = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
+        with self._cluster.clients.explaining("find the ends of the input"):
+            futures = self._cluster.admin.list_offsets(
+                request, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=TIMEOUT_S
+            )
+            return {(at.topic, at.partition): answer.offset for at, answer in results(futures).items()}
+
+    def _count_from(self, starts: dict[Partition, int]) -> int:
+        return sum(max(0, end - starts[partition]) for partition, end in self._ends.items())
+
+    def _newest(self, limit: int, held: int) -> dict[Partition, int]:
+        """Cut every partition at one time: cut at different times, copies would be parted from their originals."""
+        early, late = 0, time.time_ns() // 1_000_000 + _CLOCK_SLACK_MS
+        starts = self._ends
+        while late - early > 1 and self._count_from(starts) < 0.95 * limit:
+            middle = (early + late) // 2
+            found = self._cluster.offsets_at(self._ends, middle)
+            if self._count_from(found) > limit:
+                early = middle
+            else:
+                late, starts = middle, found
+        if self._count_from(starts) >= limit / 2:
+            self.scope.cut, self.scope.since = "time", late
+            return starts
+        # No time divides these records: they share one, or an old record is dated in the future.
+        self.scope.cut, self.scope.since = "share", None
+        return {at: end - -(-max(0, end - self._earliest[at]) * limit // held) for at, end in self._ends.items()}
+
+    def chunks(self, advance: Advance) -> Iterator[Chunk]:
+        for records in self._read(advance):
+            sizes = _sizes(records)
+            self.scope.records += len(records)
+            self.scope.bytes += sum(sizes)
+            yield Chunk(records, self.identity.identify(records), sizes)
+
+    def documents(self, chunk: Chunk) -> list[Any]:
+        return self.identity.documents(chunk.records)
+
+    def _read(self, advance: Advance) -> Iterator[Records]:
+        ends = self._ends
+        unread = {partition: start for partition, start in self._starts.items() if start < ends[partition]}
+        with closing(KafkaReader(self._cluster.clients, fetch_wait_ms=20)) as reader:
+            reader.seek(unread)
+            moved = time.monotonic()
+            while unread:
+                try:
+                    fetched = reader.poll(0.1)
+                except Redo:  # Retention has overtaken the reader.
+                    positions = self._cluster.starts(unread)
+                    self._move(unread, positions, advance)
+                    reader.seek(unread)
+                else:
+                    records = fetched.records
+                    if any(position > ends[partition] for partition, position in fetched.positions.items()):
+                        places = enumerate(zip(records.topics, records.partitions, records.offsets))
+                        records = records.take([at for at, (name, number, n) in places if n < ends[name, number]])
+                    if records:
+                        yield records
+                    if self._move(unread, fetched.positions, advance):
+                        moved = time.monotonic()
+                if unread and time.monotonic() - moved > _PATIENCE_S:
+                    (name, number), offset = min(unread.items())
+                    raise Unavailable(f"Reading {name}:{number} has stood at {offset} for a minute. Check its broker.")
+
+    def _move(self, unread: dict[Partition, int], positions: dict[Partition, int], advance: Advance) -> bool:
+        moved = [
+            (at, min(offset, self._ends[at])) for at, offset in positions.items() if offset > unread.get(at, offset)
+        ]
+        for partition, offset in moved:
+            advance(offset - unread.pop(partition))
+            if offset < self._ends[partition]:
+                unread[partition] = offset
+        return bool(moved)
+
+
+def _sizes(records: Records) -> list[int]:
+    sizes = [len(value or b"") + len(key or b"") for value, key in zip(records.values, records.keys)]
+    if not any(records.headers):
+        return sizes
+    return [
+        size + sum(len(name) + len(value or b"") for name, value in headers or ())
+        for size, headers in zip(sizes, records.headers)
+    ]
