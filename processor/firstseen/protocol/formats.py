@@ -78,6 +78,9 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     voids: int = -1
     """The epoch in which offsets were last skipped. Their records' claims must not outlive it."""
 
+    skipped: list[tuple[int, int]] = []
+    """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
+
 
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     """Where firstseen has cut the journal, which tells its own cuts from anyone else's. A record of the marks topic."""
@@ -93,6 +96,9 @@ class Origin(msgspec.Struct, kw_only=True):
     journal_id: str
     marks_id: str
     attempt: str
+    warmed_up: bool = False
+    outputs: dict[str, list[int]] = {}
+    """By topic id, where each partition of the outputs and side topics ended. What lies below is not its work."""
 
 
 class Epoch(Stored, kw_only=True):

@@ -15,6 +15,8 @@ from firstseen.protocol.setup import check_intact, check_internal
 from firstseen.protocol.signals import Redo, Void
 from firstseen.protocol.transaction import Tenure, Transaction
 
+_SKIPS_REMEMBERED = 16
+
 
 def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) -> Tenure:
     """Return once Redis is trusted and the reader stands at the marks of this worker's partitions.
@@ -39,6 +41,7 @@ def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) 
         unsettled.count()
     context.horizon.latest = max(context.horizon.latest, context.ledger.origin().horizon)
     context.horizon.learn(progress_of(marks))
+    context.note_horizon(context.now_ms(), catalog.partitions)  # by our own clock, since Redis may give no answer
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, sorted(membership.partitions))}
     for mark in filter(None, owned.values()):
         recovery.void(mark.voids, "skipped")
@@ -122,7 +125,8 @@ def _corrected(context: Context, mark: Mark, committed: int | None, start: int, 
         skipped = offset - mark.offset
         log.warning("Skipping %d offsets of %s, from %d to %d, because %s.", skipped, name, mark.offset, offset, cause)
         context.tally.skipped_offsets += skipped
-        return msgspec.structs.replace(mark, offset=offset, voids=epoch)
+        ranges = [*mark.skipped, (mark.offset, offset)][-_SKIPS_REMEMBERED:]
+        return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
     if committed == mark.offset:
         return None
     if committed is not None or mark not in context.ledger.origin().starts:

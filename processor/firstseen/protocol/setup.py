@@ -63,6 +63,7 @@ class Setup:
             offsets = self.cluster.offsets_at(partitions, start)
         else:
             offsets = self.cluster.ends(partitions) if start == "latest" else self.cluster.starts(partitions)
+        ends = self.cluster.ends([(it.name, n) for it in catalog.outputs.values() for n in range(it.partitions)])
         origin = Origin(
             starts=[
                 Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=at, caught_up=status.now)
@@ -72,6 +73,8 @@ class Setup:
             journal_id=catalog.internal[self._ledger.names.journal].id,
             marks_id=catalog.internal[self._ledger.names.marks].id,
             attempt=uuid.uuid4().hex,
+            warmed_up=self.settings.warm_up,
+            outputs={it.id: [ends[it.name, n] for n in range(it.partitions)] for it in catalog.outputs.values()},
         )
         if self.settings.warm_up:
             self._warm_up(catalog, offsets, origin)
