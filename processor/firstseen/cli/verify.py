@@ -1,0 +1,67 @@
+"""`firstseen verify`."""
+
+import sys
+from contextlib import closing
+
+import click
+
+from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.printing import print_json, progress, say, table
+from firstseen.kafka.clients import Clients
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.settings import Settings
+from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
+
+
+@click.command()
+@pipelines_options
+@click.option(
+    "--limit", type=click.IntRange(0), default=20, metavar="N", help="List up to N findings of each kind. Default 20."
+)
+@json_option
+def command(pipelines: list[Settings], limit: int, as_json: bool) -> None:
+    """Compare input and output for lost, repeated and altered records, and exit with 1 if there are any.
+
+    Give it the settings of `run`. It only reads, needs no Redis, and may run beside the workers.
+
+    \b
+    firstseen verify --input orders.raw --output orders --key order_id --window 1h
+    """
+    for settings in pipelines:
+        settings.require_pipeline()
+    found = 0
+    for settings in pipelines:
+        with closing(KafkaCluster(Clients(settings))) as cluster:
+            cluster.connect()
+            with progress(f"Reading the topics of {settings.pipeline}", None) as advance:
+                report = verify(settings, cluster, limit, advance)
+        (_print_json if as_json else _print_text)(report)
+        found += report.counts.total()
+    sys.exit(1 if found else 0)
+
+
+def _print_json(report: Report) -> None:
+    totals = {name: getattr(report, name) for name in ("pipeline", "input_records", "output_records")}
+    details = {name: getattr(report, name) for name in ("findings", "unjudged", "timestamps_stood_in", "notes")}
+    print_json(totals | {kind: report.counts[kind] for kind in KINDS} | details)
+
+
+def _print_text(report: Report) -> None:
+    say(f"{report.pipeline}: {report.input_records:,} input records, {report.output_records:,} output records")
+    say(table([], [("", report.counts[kind], kind) for kind in KINDS]))
+    if report.findings:
+        findings = sorted(report.findings, key=lambda finding: KINDS.index(finding.kind))
+        rows = [(each.kind, each.input, each.output, each.detail) for each in findings]
+        say("\n" + table(["Finding", "Input", "Output", "Why"], rows))
+    if unlisted := report.counts.total() - len(report.findings):
+        say(f"{unlisted:,} more are not listed. Raise --limit to see them.")
+    if report.unjudged:
+        say("\nNot judged:\n" + table([], [("", count, DOUBTS[name]) for name, count in report.unjudged.items()]))
+    notes = list(report.notes)
+    if report.timestamps_stood_in:
+        notes.append(
+            f"Kafka timestamps stood in for arrival times in {', '.join(report.timestamps_stood_in)}. A copy that "
+            "arrived more than a window late under its old timestamp is outside the promise, but may count as repeated."
+        )
+    if notes:
+        say("\n" + "\n".join(notes))

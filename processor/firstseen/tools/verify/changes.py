@@ -1,0 +1,111 @@
+"""The promise of mode `changes`, checked by replaying each entity's records from one partition.
+
+Where records are gone, or the entity also comes through another partition, its state cannot be known. So the replay
+carries every state that would explain the output so far, and finds fault only when none is left.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from firstseen.tools.verify.trial import Trial
+
+
+class Row(NamedTuple):
+    key: bytes
+    log: int
+    id: int
+    time: int
+    stamp: int
+    arrival: int
+    reading: bytes | None
+    fate: str | None
+    wanders: bool
+
+
+class Unknown(NamedTuple):
+    """Some record that is gone, with a Kafka timestamp up to this one."""
+
+    stamp: float
+
+
+State = Row | Unknown | None
+
+
+def judge_changes(trial: Trial, unchanged: Callable[[bytes, bytes], bool]) -> None:
+    rows = trial.rows("""
+        SELECT key, log, id, time, stamp, arrival, reading, fate,
+            key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
+        FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND fate IS NOT 'dead-letter' ORDER BY key, id""")
+    replay = _Replay(trial, unchanged)
+    for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
+        replay.judge(entity)
+
+
+class _Replay:
+    def __init__(self, trial: Trial, unchanged: Callable[[bytes, bytes], bool]) -> None:
+        self._trial, self._unchanged = trial, unchanged
+        self._windows = {trial.history.narrowest_ms, trial.history.widest_ms}
+
+    def judge(self, entity: Iterable[Row]) -> None:
+        trial = self._trial
+        states: set[State] = {Unknown(trial.input_edge) if trial.input_edge > -math.inf else None}
+        for row in entity:
+            if row.fate is None and row.id <= trial.input_shadows[row.log]:
+                if row.reading is not None:
+                    trial.doubt("output_removed")
+                states = {Unknown(max([row.stamp, *(state.stamp for state in states if state)]))}
+            elif row.reading is None:
+                states = {None, *(state for state in states if isinstance(state, Unknown))}
+            else:
+                states = self._after_kept(states, row) if row.fate == "kept" else self._after_dropped(states, row)
+
+    def _after_kept(self, states: set[State], row: Row) -> set[State]:
+        after: set[State] = {row} if row.wanders else set()
+        for state in states:
+            for window in self._windows:
+                if state is None or row.stamp - state.stamp >= window:
+                    after.add(row)
+                elif isinstance(state, Unknown):
+                    after |= {row, state}
+                elif row.time < state.time:
+                    after.add(state)  # an older reading passes, and leaves the state alone
+                elif not self._repeats(state, row, window):
+                    after.add(row)
+        known = [state for state in states if isinstance(state, Row)]
+        apart_ms = max((row.arrival - state.arrival for state in known), default=0)
+        if after:
+            expired = apart_ms >= min(self._windows) and not self._trial.history.young
+            return after | {row} if expired else after
+        if excuse := self._trial.excuse(row.key, apart_ms):
+            self._trial.doubt(excuse)
+        else:
+            sink = self._trial.one("SELECT id FROM outputs WHERE origin = ?", row.id)
+            last = self._trial.place("inputs", max(state.id for state in known))
+            self._trial.find("repeated", row.id, sink, f"has the value of {last}, its entity's last kept record")
+        return {row}
+
+    def _after_dropped(self, states: set[State], row: Row) -> set[State]:
+        window = max(self._windows)
+        after: set[State] = {
+            state
+            for state in states
+            if state and row.stamp - state.stamp < window
+            if isinstance(state, Unknown) or self._repeats(state, row, window)
+        }
+        if any(isinstance(state, Row) for state in after):
+            self._trial.check_dropped(row.id, row.log, row.fate)
+        elif after:
+            self._trial.doubt("original_removed")
+        elif self._trial.is_indistinct(row.key):
+            self._trial.doubt("indistinct")
+        else:
+            how = "marked as a duplicate" if row.fate else "not in the output"
+            self._trial.find("lost", row.id, None, f"{how}, and does not repeat its entity's last kept record")
+        return after or {row}
+
+    def _repeats(self, kept: Row, row: Row, window: int) -> bool:
+        same = kept.reading == row.reading or self._unchanged(kept.reading or b"", row.reading or b"")
+        return same and 0 <= row.time - kept.time < window

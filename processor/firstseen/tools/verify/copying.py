@@ -1,0 +1,195 @@
+"""Copying a digest of every record into tables on disk, so that topics may be larger than memory."""
+
+import math
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, repeat
+from typing import Any, Literal
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from firstseen.errors import FirstseenError
+from firstseen.identity import Identity
+from firstseen.protocol import headers, tokens
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.ports import Cluster, Limits, Topic
+from firstseen.records import Headers, Records
+from firstseen.settings import Settings
+from firstseen.tools.verify.history import History, scan
+
+# Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
+CREATE TABLE inputs (
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, stamp,
+    arrival,  -- the latest timestamp in its partition so far
+    reading,
+    scope,    -- before (the pipeline's start), decided, skipped or unread
+    fate      -- kept, stand-in, dead-letter, or null while nothing shows for it
+);
+CREATE TABLE outputs (
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, stamp,
+    form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
+    named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
+    origin,   -- the id of its input record
+    sure      -- whether it can have had no other origin
+);
+CREATE TABLE indistinct (key PRIMARY KEY) WITHOUT ROWID;
+"""
+_EDGE_RECORDS = 10
+_NOT_NAMED = ("kept", None, None, None)
+_pack = msgspec.msgpack.Encoder().encode
+
+
+@dataclass
+class Log:
+    """One partition. Its index in the list of all logs stands for it in the tables."""
+
+    role: Literal["input", "output", "dead-letters"]
+    topic: Topic
+    partition: int
+    limits: Limits
+    edge: float = -math.inf
+    """What Kafka has removed from it is taken to have had timestamps up to this one."""
+
+
+def open_tables() -> sqlite3.Connection:
+    tables = sqlite3.connect("")  # a file that has no name, so that even a kill leaves no keys behind
+    tables.executescript(_SCHEMA)
+    return tables
+
+
+def copy_topics(
+    settings: Settings,
+    identity: Identity,
+    cluster: Cluster,
+    history: History,
+    tables: sqlite3.Connection,
+    advance: Callable[[int], None],
+) -> list[Log]:
+    """The history was read first, then the outputs are, then the inputs. So whatever a running pipeline does, every
+    decided record's outcome is among the outputs, and every output's origin among the inputs."""
+    copier = _Copier(settings, identity, cluster, history, tables, advance)
+    catalog = Catalog.fetch(settings, cluster)
+    for name, topic in catalog.inputs.items():
+        if (topic.id, 0) in history.decided and settings.output_for(name) not in catalog.outputs:
+            raise FirstseenError(f"The output topic {settings.output_for(name)} does not exist. Check --output.")
+    feeders = {settings.output_for(name): name for name in catalog.inputs}
+    copier.copy_outputs([topic for topic in catalog.outputs.values() if topic.name in feeders], feeders)
+    if settings.dead_letters in catalog.outputs:
+        copier.copy_dead_letters(catalog.outputs[settings.dead_letters])
+    copier.copy_inputs(list(Catalog.fetch(settings, cluster).inputs.values()))
+    return copier.logs
+
+
+@dataclass
+class _Copier:
+    settings: Settings
+    identity: Identity
+    cluster: Cluster
+    history: History
+    tables: sqlite3.Connection
+    advance: Callable[[int], None]
+
+    def __post_init__(self) -> None:
+        self.logs: list[Log] = []
+        self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
+        self._restamped: set[str] = set()
+
+    def copy_outputs(self, topics: list[Topic], feeders: dict[str, str]) -> None:
+        for log, records in self._read("output", topics):
+            name = log.topic.name
+            found = self.identity.identify(replace(records, topics=[feeders[name]] * len(records)))
+            forms: list[tuple[Any, ...]] = [_NOT_NAMED] * len(records)
+            for index, own in enumerate(records.headers):
+                if own:
+                    records.headers[index], forms[index] = self._unmask(own, records.values[index])
+            columns = (*self._digests(records, name), found.keys, found.times, records.timestamps, *zip(*forms))
+            self._insert("outputs", records, columns, 2)
+
+    def copy_dead_letters(self, topic: Topic) -> None:
+        for _, records in self._read("dead-letters", [topic]):
+            places = zip(*(_named_place(own or []) for own in records.headers))
+            nothing = repeat(None)
+            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, repeat("dead-letter"))
+            self._insert("outputs", records, (*columns, *places), 2)
+
+    def copy_inputs(self, topics: list[Topic]) -> None:
+        latest: dict[int, int] = {}
+        for log, records in self._read("input", topics):
+            found, stamps = self.identity.identify(records), records.timestamps
+            arrivals = list(accumulate(stamps, max, initial=latest.get(len(self.logs), -1)))[1:]
+            latest[len(self.logs)] = arrivals[-1]
+            digests = self._digests(records, self.settings.output_for(log.topic.name))
+            readings = found.readings or repeat(None)
+            columns = (*digests, found.keys, found.times, stamps, arrivals, readings, self._scopes(log, records))
+            self._insert("inputs", records, columns, 1)
+
+    def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
+        limits = self.cluster.limits([topic.name for topic in topics])
+        self._restamped.update(name for name in limits if role == "output" and limits[name].stamps_arrival)
+        partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
+        for partition, end in sorted(self.cluster.ends(partitions).items()):
+            log = Log(role, partitions[partition], partition[1], limits[partition[0]])
+            self.logs.append(log)
+            first = self.history.firsts.get((log.topic.id, log.partition), 0)
+            after_gap: list[int] | None = None
+            for records in scan(
+                self.cluster, partition, 0 if role == "input" and self.history.warmed_up else first, end
+            ):
+                if records is None:
+                    after_gap = []
+                    continue
+                if after_gap is not None:
+                    after_gap += records.timestamps[: _EDGE_RECORDS - len(after_gap)]
+                self.advance(len(records))
+                yield log, records
+            if log.limits.compacted:
+                log.edge = math.inf
+            elif after_gap is not None:
+                log.edge = max(after_gap, default=math.inf) + self.settings.grace
+
+    def _insert(self, table: str, records: Records, columns: tuple[Any, ...], unset: int) -> None:
+        values = ", ".join(["NULL", str(len(self.logs) - 1), *"?" * (len(columns) + 1), *["NULL"] * unset])
+        self.tables.executemany(f"INSERT INTO {table} VALUES ({values})", zip(records.offsets, *columns))
+
+    def _digests(self, records: Records, output: str) -> tuple[list[int], list[int]]:
+        # The client cannot send the timestamp 0, so a worker publishes 1.
+        stamps = repeat(0) if output in self._restamped else [stamp or 1 for stamp in records.timestamps]
+        envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], stamps)
+        return (
+            [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],
+            [-1 if value is None else xxh3_64_intdigest(value) >> 1 for value in records.values],
+        )
+
+    def _scopes(self, log: Log, records: Records) -> list[str]:
+        place = log.topic.id, log.partition
+        first, decided = self.history.firsts.get(place, 0), self.history.decided.get(place, 0)
+        scopes = ["before" if at < first else "decided" if at < decided else "unread" for at in records.offsets]
+        for start, end in self.history.skipped.get(place, ()):
+            scopes = ["skipped" if start <= at < end else scope for at, scope in zip(records.offsets, scopes)]
+        return scopes
+
+    def _unmask(self, own: Headers, value: bytes | None) -> tuple[Headers, tuple[Any, ...]]:
+        """Take off the headers that made a duplicate a tag or a token. An earlier pipeline's name other topics."""
+        if own[-1][0] == tokens.HEADER:
+            try:
+                token = msgspec.json.decode(value or b"", type=tokens.Token)
+            except (msgspec.DecodeError, ValueError):
+                return own, _NOT_NAMED
+            if token.topic in self._own_inputs and 0 <= token.partition | token.offset < 2**63:
+                return own[:-1], ("token", token.topic, token.partition, token.offset)
+        for index in reversed(range(len(own))):
+            if own[index][0] == headers.DUPLICATE and (place := _named_place(own[index:]))[0] in self._own_inputs:
+                return own[:index], ("tag", *place)
+        return own, _NOT_NAMED
+
+
+def _named_place(own: Headers) -> tuple[str, int, int] | tuple[None, None, None]:
+    last = dict(own)
+    topic, partition, offset = (last.get(name) or b"" for name, _ in headers.place("", 0, 0))
+    if not all(number.isdigit() and len(number) < 19 for number in (partition, offset)):
+        return None, None, None
+    return topic.decode(errors="replace"), int(partition), int(offset)

@@ -1,0 +1,136 @@
+"""What a pipeline's internal topics, or else its consumer group, tell of the part that it has played."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.identity import Identity
+from firstseen.protocol import formats
+from firstseen.protocol.agreement import Agreement
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.ledger import Ledger
+from firstseen.protocol.ports import Cluster, Partition
+from firstseen.protocol.setup import require_inputs
+from firstseen.records import Records
+from firstseen.settings import Settings, format_duration
+
+Place = tuple[str, int]
+"""A topic's id and a partition. A recreated topic has the old name and another id."""
+
+
+@dataclass
+class History:
+    narrowest_ms: int
+    """Two records this near each other were never both to be published."""
+
+    widest_ms: int
+    """A record may have been dropped for one this near."""
+
+    firsts: dict[Place, int] = field(default_factory=dict)
+    """Where it began to read an input or to write an output, unless that was at zero."""
+
+    decided: dict[Place, int] = field(default_factory=dict)
+    skipped: dict[Place, list[tuple[int, int]]] = field(default_factory=dict)
+    last_read_ms: dict[tuple[str, str], int] = field(default_factory=dict)
+    """By the name and id of every topic that it has read from, gone ones too: when it was last caught up."""
+
+    warmed_up: bool = False
+    young: bool = False
+    """Whether it began less than a window ago, so that no claim can have expired."""
+
+    forgotten: Callable[[], Iterator[bytes]] = lambda: iter(())
+    notes: list[str] = field(default_factory=list)
+
+
+def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> History:
+    catalog = Catalog.fetch(settings, cluster)
+    require_inputs(settings, cluster, catalog)
+    ledger = Ledger(cluster, settings.pipeline)
+    if len(catalog.internal) < len(ledger.names) or ledger.newest_epoch() < 0:
+        return _from_group(settings, cluster, catalog)
+    epochs = ledger.epochs(0, ledger.newest_epoch())
+    agreement = Agreement.of(settings, identity.meaning)
+    agreement.check_meaning(epochs[0])
+    if changes := agreement.shape_changes(epochs[-1]):
+        raise SettingsError(
+            f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
+        )
+    windows = {epoch.shape["window"] for epoch in epochs}
+    bloom = any(epoch.shape["store"] == "bloom" for epoch in epochs)
+    origin = ledger.origin()
+    history = History(
+        min(windows),
+        max(windows) * (2 if bloom else 1),
+        firsts={(mark.topic_id, mark.partition): mark.offset for mark in origin.starts},
+        warmed_up=origin.warmed_up,
+        young=time.time() * 1000 - origin.horizon < min(windows),
+        forgotten=partial(_forgotten, cluster, ledger.names.journal),
+    )
+    history.firsts |= {
+        (topic, number): end for topic, ends in origin.outputs.items() for number, end in enumerate(ends)
+    }
+    for mark in ledger.read_marks().values():
+        place, topic = (mark.topic_id, mark.partition), (mark.topic, mark.topic_id)
+        history.decided[place], history.skipped[place] = mark.offset, mark.skipped
+        history.last_read_ms[topic] = max(mark.caught_up, history.last_read_ms.get(topic, 0))
+        history.notes += [
+            f"The pipeline skipped the offsets from {first} to {end} of {mark.topic}:{mark.partition}."
+            for first, end in mark.skipped
+        ]
+    if len(windows) > 1:
+        history.notes.append(
+            f"The window has changed, so repeats are judged by {format_duration(min(windows))} "
+            f"and losses by {format_duration(max(windows))}."
+        )
+    if bloom:
+        history.notes.append(
+            "The store `bloom` suppresses for up to two windows, which is allowed for. "
+            "The unique records that it drops by design count as lost."
+        )
+    return history
+
+
+def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> History:
+    """Another deduplicator can be judged too, by the offsets of its group."""
+    offsets = {at: offset for at, offset in cluster.group_offsets().items() if at in catalog.sources}
+    if not offsets:
+        raise FirstseenError(
+            f"There is no pipeline named {settings.pipeline} in this Kafka, and no group of that name has read the "
+            "input. Check --name."
+        )
+    if settings.start == "latest":
+        raise SettingsError(f"Nothing records where the group {settings.pipeline} began. Give --start as a time.")
+    firsts = cluster.offsets_at(offsets, settings.start) if isinstance(settings.start, int) else {}
+    return History(
+        settings.window,
+        settings.window,
+        firsts={(catalog.inputs[name].id, number): at for (name, number), at in firsts.items()},
+        decided={(catalog.inputs[name].id, number): at for (name, number), at in offsets.items()},
+        warmed_up=settings.warm_up,
+        notes=[f"No firstseen pipeline is named {settings.pipeline}, so that group's offsets say how far to judge."],
+    )
+
+
+def scan(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records | None]:
+    """Yield the committed records between two offsets, and None wherever some have been deleted."""
+    if (lowest := cluster.starts([partition])[partition]) > start:
+        start = lowest
+        yield None
+    try:
+        for records in filter(None, cluster.read(partition, start, end)):
+            start = records.offsets[-1] + 1
+            yield records
+    except Unavailable:
+        if cluster.starts([partition])[partition] <= start:
+            raise
+        yield from scan(cluster, partition, start, end)
+
+
+def _forgotten(cluster: Cluster, journal: str) -> Iterator[bytes]:
+    for records in filter(None, scan(cluster, (journal, 0), 0, cluster.ends([(journal, 0)])[journal, 0])):
+        for offset, value in zip(records.offsets, records.values):
+            entry = formats.decode(formats.ENTRIES, value, journal, offset)
+            if entry.kind == "forget":
+                yield from entry.keys
