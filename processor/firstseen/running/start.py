@@ -41,10 +41,17 @@ def prepare(settings: Settings, identity: Identity) -> Prepared:
             time,
         ).prepare()
         _announce(settings, identity, catalog, status)
-        goal = None
-        if settings.until_caught_up:
-            goal = {catalog.sources[partition]: end for partition, end in cluster.ends(catalog.sources).items()}
-        return Prepared(namespace_of(settings, catalog), goal)
+        return Prepared(namespace_of(settings, catalog), _ends(cluster, catalog) if settings.until_caught_up else None)
+
+
+def present_ends(settings: Settings) -> dict[int, int]:
+    """The goal of a pipeline that would start now."""
+    with closing(KafkaCluster(Clients(settings))) as cluster:
+        return _ends(cluster, Catalog.fetch(settings, cluster))
+
+
+def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
+    return {catalog.sources[partition]: end for partition, end in cluster.ends(catalog.sources).items()}
 
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:

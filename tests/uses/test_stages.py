@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from firstseen.running.stages import awaited, in_stages
+from firstseen.settings import Settings, load_pipelines
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"input": "a", "output": "b"}, {"input": "b", "output": "c"}),
+        ({"input": "a", "output": "b", "duplicates": "d"}, {"input": "d", "output": "c"}),
+        ({"input_regex": "a.", "output": "{topic}.clean"}, {"input": "a1.clean", "output": "c"}),
+        ({"input": "a", "output": "b1"}, {"input_regex": "b.", "output": "{topic}.clean"}),
+    ],
+)
+def test_a_stage_follows_the_one_that_feeds_it_however_they_are_listed(first, second):
+    first, second, apart = (
+        Settings(name=name, until_caught_up=True, **given)
+        for name, given in {"first": first, "second": second, "apart": {"input": "x", "output": "y"}}.items()
+    )
+    stages = in_stages([second, apart, first])
+    assert stages.index(first) < stages.index(second)
+    assert awaited(stages) == {"second": {"first"}}
+
+
+def test_pipelines_that_feed_each_other_do_not_wait_for_ever():
+    ring = [Settings(name=a, input=a, output=b, until_caught_up=True) for a, b in ("ab", "ba")]
+    assert awaited(in_stages(ring)) == {"b": {"a"}}
+
+
+def test_stages_that_run_on_start_together():
+    assert not awaited([Settings(input="a", output="b"), Settings(input="b", output="c")])
+
+
+def test_the_event_bus_page_lists_pipelines_that_share_no_topic(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "event-bus.md").read_text()
+    (tmp_path / "bus.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    payments, rest = load_pipelines(tmp_path / "bus.yaml", environ={})
+    assert not re.fullmatch(rest.input_regex, payments.input[0])
+    assert re.fullmatch(rest.input_regex, "events.payments-eu")
