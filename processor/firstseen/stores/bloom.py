@@ -11,6 +11,7 @@ from firstseen.settings import FOREVER, Settings
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick
 from firstseen.stores.bloom_layout import filter_bytes, layers_for
 from firstseen.stores.digests import digests_of, verdicts_of
+from firstseen.stores.exact import deleting_heads
 from firstseen.stores.link import Link
 from firstseen.stores.scripts import script
 from firstseen.stores.shards import GENERATION
@@ -19,7 +20,7 @@ _TIME = struct.Struct("<12xq").unpack_from
 
 _JUDGE = script("guard", "bloom_filters", "bloom_judge")
 _WRITE = script("guard", "bloom_filters", "bloom_write")
-_DELETE = script("guard", "bloom_filters", "bloom_delete")
+_DELETE = script("guard", "bloom_filters", "bloom_delete", flags="allow-oom")
 
 
 class BloomStore(RedisStore):
@@ -61,7 +62,7 @@ class BloomStore(RedisStore):
         parts = self._calls(
             _WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"published"
         )
-        self.start(epoch, RESTORING, [call for call, _ in parts])()
+        self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])()
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Remove these keys from every generation. A key that shares a bit with one of them is let through too."""

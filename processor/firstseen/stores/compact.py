@@ -7,6 +7,7 @@ from firstseen.protocol.formats import Entry
 from firstseen.protocol.ports import Progress, Span
 from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick
 from firstseen.stores.digests import digests_of, verdicts_of
+from firstseen.stores.exact import deleting_heads
 from firstseen.stores.scripts import script
 from firstseen.stores.shards import TABLE
 
@@ -14,7 +15,7 @@ _BYTES_PER_CLAIM = 42
 
 _JUDGE = script("guard", "compact_pages", "compact_claims", "compact_judge")
 _LOAD = script("guard", "compact_pages", "compact_claims", "compact_load")
-_DELETE = script("guard", "compact_pages", "compact_delete")
+_DELETE = script("guard", "compact_pages", "compact_delete", flags="allow-oom")
 
 
 class CompactStore(RedisStore):
@@ -43,8 +44,9 @@ class CompactStore(RedisStore):
     def load(self, epoch: int, entry: Entry) -> None:
         if entry.kind == "forget":
             self.delete(epoch, RESTORING, entry.keys)
-        else:
-            self.start(epoch, RESTORING, self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))[0])()
+            return
+        calls, _ = self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))
+        self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + calls)()
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""

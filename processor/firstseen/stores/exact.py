@@ -17,7 +17,7 @@ _BYTES_PER_CLAIM = 150  # besides the key's name
 _CLAIM = script("guard", "claim")
 _CLAIM_LATER = script("guard", "buckets", "claim_later")
 _LOAD_LATER = script("guard", "buckets", "load_later")
-_DELETE = script("guard", "delete")
+_DELETE = script("guard", "delete", flags="allow-oom")  # forgetting is one way to make room
 
 
 class ExactStore(RedisStore):
@@ -63,11 +63,7 @@ class ExactStore(RedisStore):
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""
-        calls = [
-            Call(shard, _DELETE, [prefix + HEAD + key for key in pick(keys, indexes)])
-            for shard, prefix, indexes in self.pieces(keys)
-        ]
-        self.start(epoch, state, calls)()
+        self.start(epoch, state, deleting_heads(self, keys))()
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         return claims * (_BYTES_PER_CLAIM + len(self.namespace)) + key_bytes
@@ -111,6 +107,14 @@ class ExactStore(RedisStore):
         """The names of a key's head, and of buckets around the row's time."""
         bucket = 0 if self.window_ms == FOREVER else _TIME(row)[0] // self.window_ms
         return [prefix + HEAD + key, *(b"%s%s%d:%s" % (prefix, BUCKET, bucket + shift, key) for shift in shifts)]
+
+
+def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
+    """The other stores do this as they load, since after a switch from this one the heads may never expire."""
+    return [
+        Call(shard, _DELETE, [prefix + HEAD + key for key in pick(keys, indexes)])
+        for shard, prefix, indexes in store.pieces(keys)
+    ]
 
 
 def _stamped(epoch: int, rows: Sequence[bytes]) -> bytes:
