@@ -24,9 +24,10 @@ REASONS = {
     "skipped": "input offsets were skipped",
     "orphaned": "it may hold claims of records that will not be published",
     "behind": "it missed the states of a committed batch",
+    "forgotten": "keys were forgotten that could not be deleted in place",
 }
-# Creating a pipeline, or changing its settings, appends an epoch to Kafka alone. A worker then starts the next one.
-_DECLARED = {"origin": "created", "new-settings": "settings"}
+# These epochs are appended to Kafka alone. A worker then starts the next one.
+_DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten"}
 _BEGIN_PATIENCE_MS = 1500
 _EVICTION_PATIENCE_MS = 30_000
 _TUG_OF_WAR = 4

@@ -15,7 +15,7 @@ from firstseen.protocol.setup import check_intact, check_internal
 from firstseen.protocol.signals import Redo, Void
 from firstseen.protocol.transaction import Tenure, Transaction
 
-_SKIPS_REMEMBERED = 16
+SKIPS_REMEMBERED = 16
 
 
 def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) -> Tenure:
@@ -125,7 +125,7 @@ def _corrected(context: Context, mark: Mark, committed: int | None, start: int, 
         skipped = offset - mark.offset
         log.warning("Skipping %d offsets of %s, from %d to %d, because %s.", skipped, name, mark.offset, offset, cause)
         context.tally.skipped_offsets += skipped
-        ranges = [*mark.skipped, (mark.offset, offset)][-_SKIPS_REMEMBERED:]
+        ranges = [*mark.skipped, (mark.offset, offset)][-SKIPS_REMEMBERED:]
         return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
     if committed == mark.offset:
         return None
