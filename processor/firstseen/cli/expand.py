@@ -1,0 +1,100 @@
+"""`firstseen expand`."""
+
+import base64
+import json
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import print_json, say
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.files import expand_file
+from firstseen.settings import Settings
+
+
+@dataclass
+class _Summary:
+    expanded: int = 0
+    unexpanded: int = 0
+    first_fault: str | None = None
+
+
+@click.command("expand")
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("--topic", metavar="TOPIC", help="Read this topic in place of the pipeline's output.")
+@json_option
+@settings_options
+def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: Settings) -> None:
+    """Print what `--on-duplicate token` wrote, with each token turned back into its record.
+
+    Files, or standard input, need no server. With --name, --output or --topic and no FILE, it reads Kafka up to the
+    present end and prints one value a line, or with --json whole records.
+    """
+    if files and topic:
+        raise SettingsError("Give either files or --topic.")
+    summary, output = _Summary(), sys.stdout.buffer
+    try:
+        if files or not (topic or settings.name or settings.output):
+            for path in files or ["-"]:
+                summary.expanded += expand_file(path, output)
+        else:
+            _expand_topics(settings, topic, as_json, output, summary)
+        output.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())  # or Python's own last flush fails again
+        if isinstance(error, BrokenPipeError):
+            return
+        raise FirstseenError(f"Cannot write the records: {error.strerror}.") from None
+    if as_json:
+        print_json(summary, err=True)
+    elif summary.unexpanded:
+        say(f"Error: {summary.unexpanded:,} token(s) were printed as they are. {summary.first_fault}", err=True)
+    sys.exit(1 if summary.unexpanded else 0)
+
+
+def _expand_topics(settings: Settings, topic: str | None, as_json: bool, output: BinaryIO, summary: _Summary) -> None:
+    # Here, so that a file is expanded without loading the clients.
+    from firstseen.tools.existing import open_existing
+    from firstseen.tools.expand import Expander
+
+    topics = [topic] if topic else []
+    if not topic or (not (settings.input or settings.input_regex) and (settings.name or settings.output)):
+        with open_existing(settings) as pipeline:
+            settings = pipeline.settings
+            topics = topics or sorted(
+                pipeline.catalog.outputs.keys() & map(settings.output_for, pipeline.catalog.inputs)
+            )
+    with Expander(settings) as expander:
+        for records, expansions in (batch for name in topics for batch in expander.read(name)):
+            for index, each in enumerate(expansions):
+                if each.error:
+                    summary.unexpanded += 1
+                    summary.first_fault = summary.first_fault or f"The first is at {records.place(index)}. {each.error}"
+                elif each.was_token:
+                    summary.expanded += 1
+                line = each.value or b""
+                if as_json:
+                    record = {
+                        "place": records.place(index),
+                        "timestamp": records.timestamps[index],
+                        "key": _spelled(records.keys[index]),
+                        "value": _spelled(each.value),
+                        "headers": [(name, _spelled(value)) for name, value in each.headers],
+                        "was_token": each.was_token,
+                        "error": each.error and str(each.error),
+                    }
+                    line = json.dumps(record).encode()
+                output.write(line + b"\n")
+
+
+def _spelled(data: bytes | None) -> str | dict[str, str] | None:
+    if data is None:
+        return None
+    with suppress(UnicodeDecodeError):
+        return data.decode()
+    return {"base64": base64.b64encode(data).decode()}

@@ -1,0 +1,104 @@
+"""`firstseen explain`."""
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import format_time, print_json, safe, say
+from firstseen.errors import SettingsError
+from firstseen.settings import Settings
+from firstseen.tools.existing import Kept, open_existing
+from firstseen.tools.explain import Keeping, KeyStory, explain_key
+from firstseen.tools.fate import Fate, explain_record, parse_place
+
+_MOST_LINES = 10
+_VERDICTS = {
+    "not_yet_processed": "is not yet processed.",
+    "before_start": "lies before the pipeline's start, so the pipeline did not publish it.",
+    "skipped": "was never read: its offset was skipped.",
+    "dead_lettered": "was dead-lettered.",
+    "keyless": "passed without a key: it has no usable one, and such a record is never dropped.",
+    "tombstone": "passed: it is a tombstone, and those are never dropped.",
+    "late": "passed: it is older than its entity's last kept record.",
+    "not_kept": "was not kept.",
+    "too_old": "is too old to tell.",
+    "unknown": "cannot be explained.",
+}
+_DUPLICATES = {"drop": "dropped", "tag": "tagged", "token": "replaced by a token"}
+
+
+@click.command("explain")
+@click.argument("parts", metavar="[KEY]...", nargs=-1)
+@click.option("--at", metavar="TOPIC:PARTITION:OFFSET", help="Explain this input record.")
+@json_option
+@settings_options
+def command(parts: tuple[str, ...], at: str | None, as_json: bool, settings: Settings) -> None:
+    """Say where a key was kept and until when its copies are dropped, or what became of one record.
+
+    Give a key of several parts as several arguments, or as one joined by |. This needs no Redis.
+    """
+    if bool(parts) == bool(at):
+        raise SettingsError("Give either a key, as in `explain 123`, or a record, as in `explain --at orders:0:8412`.")
+    place = parse_place(at) if at else None
+    with open_existing(settings) as pipeline:
+        answer = explain_record(pipeline, *place) if place else explain_key(pipeline, parts)
+    if as_json:
+        print_json(answer)
+    elif isinstance(answer, Fate):
+        say(_fate(pipeline.settings, answer))
+    else:
+        say(_story(pipeline.settings, safe("|".join(parts)), answer))
+
+
+def _story(settings: Settings, typed: str, story: KeyStory) -> str:
+    lines = [_keeping(settings, each) for each in story.kept[-_MOST_LINES:]]
+    if earlier := len(story.kept) - len(lines):
+        lines.insert(0, f"({earlier:,} earlier ones are left out. --json lists them.)")
+    if story.outcome == "cleared":
+        lines.append(f"A tombstone has cleared {typed}, so its next record is kept.")
+    elif story.outcome == "never_kept":
+        lines.append(f"No record with the key {typed} has been kept.")
+    elif story.outcome == "too_old" and story.known_since is not None:
+        lines.append(f"No record with the key {typed} has been kept since {format_time(story.known_since)}.")
+        lines.append("Anything earlier is too old to tell.")
+    if story.unprocessed and story.outcome != "kept":
+        lines.append(f"{story.unprocessed:,} input offset(s) are not yet processed.")
+    return "\n".join(lines)
+
+
+def _keeping(settings: Settings, each: Keeping) -> str:
+    record = each.record
+    how = "claimed by the warm-up" if each.warm_up else "kept"
+    line = f"{each.key} was {how} at {record.place}, with the time {format_time(record.time)}."
+    if each.state == "expired":
+        return f"{line} Its claim has expired."
+    return line if each.state == "replaced" else f"{line} {_reach(settings, record, each.forgotten_at)}"
+
+
+def _reach(settings: Settings, record: Kept, forgotten_at: int | None) -> str:
+    if forgotten_at is not None:
+        return f"It was forgotten at {format_time(forgotten_at)}."
+    until = "for ever" if record.until is None else f"until {format_time(record.until)}"
+    if settings.mode == "changes":
+        return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
+    return f"Copies are {_treated(settings, many=True)} {'at least ' * (settings.store == 'bloom')}{until}."
+
+
+def _treated(settings: Settings, many: bool = False) -> str:
+    return "replaced by tokens" if many and settings.on_duplicate == "token" else _DUPLICATES[settings.on_duplicate]
+
+
+def _fate(settings: Settings, fate: Fate) -> str:
+    if fate.outcome == "kept":
+        lines = [f"{fate.place} was kept.", _reach(settings, fate.kept[0], fate.forgotten_at)]
+    elif fate.outcome == "duplicate":
+        originals = " or ".join(record.place for record in fate.kept)
+        lines = [f"{fate.place} was {_treated(settings)} as a duplicate of {originals}."]
+        lines += ["Its payload differs from the kept one's."] * fate.conflict
+        lines.append(_reach(settings, max(fate.kept, key=lambda record: record.time), fate.forgotten_at))
+        if "on_duplicate" not in settings.model_fields_set:  # the pipeline does not store it
+            lines.append("If the workers run with --on-duplicate tag or token, it came out in that form.")
+    else:
+        lines = [f"{fate.place} {_VERDICTS[fate.outcome]}"]
+    if fate.key is not None and fate.time is not None:
+        lines.insert(1, f"Its key is {fate.key}, and its time {format_time(fate.time)}.")
+    return "\n".join(filter(None, [*lines, fate.detail]))

@@ -1,0 +1,34 @@
+"""`firstseen forget`."""
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import print_json, safe, say
+from firstseen.settings import Settings
+from firstseen.tools.existing import open_existing
+from firstseen.tools.forget import forget
+
+RESTORES = "The workers restore Redis from the journal before they publish anything more."
+
+
+@click.command("forget")
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@click.option("--parts", is_flag=True, help="The arguments are the parts of one key, for a part that holds a |.")
+@json_option
+@settings_options
+def command(keys: tuple[str, ...], parts: bool, as_json: bool, settings: Settings) -> None:
+    """Let the next record of each key through again. Records that were already dropped stay dropped.
+
+    Join the parts of a key with |, as `keys` shows them.
+    """
+    typed = [keys] if parts else [(key,) for key in keys]
+    with open_existing(settings) as pipeline:
+        done = forget(pipeline, typed)
+    results = list(zip(map("|".join, typed), done.was_live))
+    if as_json:
+        print_json({"keys": [{"key": key, "was_live": live} for key, live in results], "restores": done.restores})
+        return
+    for key, live in results:
+        say(f"Forgot {safe(key)}." if live else f"{safe(key)} was not live, so its next record is kept anyway.")
+    if done.restores:
+        say(RESTORES)

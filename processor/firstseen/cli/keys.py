@@ -1,0 +1,44 @@
+"""`firstseen keys`."""
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import format_time, print_json, say, table
+from firstseen.settings import Settings
+from firstseen.tools.existing import open_existing
+from firstseen.tools.keys import list_keys
+
+
+@click.command("keys")
+@click.argument("pattern", default="*")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=1000,
+    help="Stop at N keys. 0 lists all. [default: 1000]",
+)
+@json_option
+@settings_options
+def command(pattern: str, limit: int, as_json: bool, settings: Settings) -> None:
+    """List the live keys that match a glob, such as 'order-*', each with its latest kept record."""
+    with open_existing(settings) as pipeline:
+        listing = list_keys(pipeline, pattern, limit or None)
+    if as_json:
+        print_json(vars(listing) | {"keys": [{"key": key} | vars(kept) for key, kept in listing.keys]})
+        return
+    rows = [
+        (key, kept.place, format_time(kept.time), "forever" if kept.until is None else format_time(kept.until))
+        for key, kept in listing.keys
+    ]
+    say(table(("KEY", "KEPT AT", "TIME", "UNTIL"), rows) if rows else "No live key matches.")
+    if listing.more:
+        say("More keys match. Narrow the pattern, or raise --limit.", err=True)
+    say_notes(listing.from_journal, listing.digests and pattern != "*")
+
+
+def say_notes(from_journal: str, digests: bool) -> None:
+    if from_journal:
+        say(f"The keys were read from the journal, because {from_journal}.", err=True)
+    if digests:
+        say("Long keys are stored as digests, and match only as # and hex digits. `forget` takes them whole.", err=True)

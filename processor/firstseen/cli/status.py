@@ -1,0 +1,85 @@
+"""`firstseen status`."""
+
+import sys
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
+from firstseen.errors import SettingsError, Unavailable
+from firstseen.settings import Settings, format_duration, parse_duration
+from firstseen.tools.existing import open_existing
+from firstseen.tools.status import RedisState, Report, watch
+
+_MOST_ROWS = 20
+
+
+@click.command("status")
+@click.option("--watch", "watching", is_flag=True, help="Report again and again, until Ctrl-C.")
+@click.option("--interval", metavar="DURATION", default="2s", show_default=True, help="Measure rates over this long.")
+@json_option
+@settings_options
+def command(watching: bool, interval: str, as_json: bool, settings: Settings) -> None:
+    """Show a pipeline's workers, lag and rates, and the state of its Redis.
+
+    The exit status is 1 if it lists a problem, such as that no worker is running.
+    """
+    try:
+        interval_s = min(parse_duration(interval) / 1000, 86_400)
+    except ValueError as error:
+        raise SettingsError(f"--interval: {error}.") from None
+    with open_existing(settings) as pipeline:
+        try:
+            for report in watch(pipeline, interval_s):
+                if isinstance(report, Unavailable) and not watching:
+                    raise report
+                if watching and not as_json:
+                    click.clear()
+                if isinstance(report, Unavailable):
+                    print_json({"error": str(report)}) if as_json else say(f"{report}\n")
+                    continue
+                print_json(report) if as_json else say(_describe(pipeline.settings, report) + "\n" * watching)
+                if not watching:
+                    sys.exit(1 if report.problems else 0)
+        except KeyboardInterrupt:
+            sys.exit(0 if watching else 130)
+
+
+def _describe(settings: Settings, report: Report) -> str:
+    rates = report.rates
+    inputs = ", ".join(settings.input) or settings.input_regex
+    age = format_duration(report.horizon_age_ms // 1000 * 1000)
+    summary = [
+        ("Pipeline", f"{report.pipeline}: {inputs} -> {settings.output}, window {format_duration(settings.window)}"),
+        ("Time", format_time(report.time // 1000 * 1000)),
+        ("Workers", f"{len(report.workers)}"),
+        ("Lag", f"{report.lag:,} offsets; all that arrived over {age} ago is decided"),
+        ("Offsets/s", f"{rates.arriving:,.0f} in, {rates.decided:,.0f} decided, {rates.published:,.0f} out"),
+        ("Redis", _redis(report.redis, report.epoch)),
+    ]
+    hosts = {partition: worker.host for worker in report.workers for partition in worker.partitions}
+    rows = [
+        (name, each.decided, each.end, each.lag, hosts.get(name))
+        for each in sorted(report.partitions, key=lambda each: -each.lag)[:_MOST_ROWS]
+        for name in [f"{each.topic}:{each.partition}"]
+    ]
+    parts = [table((), summary)]
+    if report.workers:
+        workers = [(worker.id, worker.host, len(worker.partitions)) for worker in report.workers]
+        parts.append(table(("WORKER", "HOST", "PARTITIONS"), workers))
+    parts.append(table(("PARTITION", "DECIDED", "END", "LAG", "HOST"), rows))
+    if more := len(report.partitions) - len(rows):
+        parts[-1] += f"\nand {more:,} more with no greater lag, which --json lists"
+    if report.problems:
+        parts.append("\n".join(f"Problem: {problem}" for problem in report.problems))
+    return "\n\n".join(parts)
+
+
+def _redis(redis: RedisState, epoch: int) -> str:
+    if redis.state == "unreachable":
+        return redis.state
+    facts = [f"{redis.state} at {redis.server}" + (f", because {redis.detail}" if redis.detail else f", epoch {epoch}")]
+    if redis.used_bytes is not None:
+        limit = f" of {format_bytes(redis.max_bytes)}" if redis.max_bytes else ""
+        facts += [f"{format_bytes(redis.used_bytes)}{limit} used", f"{redis.policy}, {redis.evicted:,} keys evicted"]
+    return "; ".join(facts)

@@ -1,0 +1,136 @@
+"""A pipeline that has run, opened by a command that looks into it. Opening one creates nothing."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import Identity
+from firstseen.kafka.clients import Clients
+from firstseen.kafka.cluster import KafkaCluster
+from firstseen.protocol.agreement import Agreement
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.claims import Claim
+from firstseen.protocol.formats import Epoch
+from firstseen.protocol.ledger import PREFIX, InternalTopics, Ledger
+from firstseen.protocol.setup import check_intact
+from firstseen.settings import FOREVER, Settings, format_duration
+from firstseen.stores.address import parse_address
+from firstseen.stores.base import RedisStore
+from firstseen.stores.choice import namespace_of, open_store
+
+_KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A kept record, for a person. Times are the records' own, in milliseconds."""
+
+    place: str
+    time: int
+    until: int | None
+    """Copies with an earlier time are duplicates. None in the window `forever`."""
+
+
+@dataclass
+class Existing:
+    """`settings` are the given ones, completed from the newest epoch and checked against it."""
+
+    settings: Settings
+    identity: Identity
+    cluster: KafkaCluster
+    ledger: Ledger
+    catalog: Catalog
+    epoch: Epoch
+
+    @cached_property
+    def store(self) -> RedisStore:
+        """Connects on first use, so that what needs only Kafka works while Redis is down."""
+        settings = self.settings
+        address = str(parse_address(settings.redis.get_secret_value()))
+        if "redis" not in settings.model_fields_set and self.epoch.server.partition(" ")[0] != address:
+            raise SettingsError(
+                f"Pipeline {settings.pipeline} uses the Redis at {self.epoch.server}. Give its URL with --redis."
+            )
+        return open_store(settings, self.identity, namespace_of(settings, self.catalog))
+
+    @property
+    def cannot_identify(self) -> str:
+        """Why a record's key cannot be found here. Empty if it can."""
+        if _KEY_FUNCTION in self.epoch.meaning["key"]:
+            return "its key comes from a Python function"
+        return "decoding it needs --schema-registry" if _lacks_registry(self.settings) else ""
+
+    def keys_for(self, parts: Sequence[str]) -> list[bytes]:
+        """The stored keys that one typed key may mean."""
+        if keys := self.identity.keys_for(parts):
+            return keys
+        raise SettingsError("A key cannot have an empty part: such a record has no usable key, and is never dropped.")
+
+    def horizon(self) -> int:
+        """The time before which all input is decided, by the marks as last read."""
+        times = [mark.caught_up for source, mark in self.ledger.marks.items() if source in self.catalog.partitions]
+        return min(times, default=self.ledger.origin().horizon)
+
+    def describe(self, claim: Claim) -> Kept:
+        """Needs the marks to have been read, since they name the topics that are gone."""
+        mark, window = self.ledger.marks.get(claim.source), self.settings.window
+        topic = mark.topic if mark else self.catalog.partitions.get(claim.source, ("?",))[0]
+        until = None if window == FOREVER else claim.time + window
+        return Kept(f"{topic}:{claim.partition}:{claim.offset}", claim.time, until)
+
+    def close(self) -> None:
+        if "store" in vars(self):
+            self.store.close()
+
+
+@contextmanager
+def open_existing(given: Settings) -> Iterator[Existing]:
+    """Raises unless the pipeline exists, and every given setting that it has stored agrees with it."""
+    if not (given.name or given.output):
+        raise SettingsError("Say which pipeline is meant, with --name or --output.")
+    with closing(KafkaCluster(Clients(given))) as cluster:
+        cluster.connect()
+        ledger = Ledger(cluster, given.pipeline)
+        if not cluster.topics([ledger.names.epochs]) or (newest := ledger.newest_epoch()) < 0:
+            raise _unknown(given, cluster)
+        epoch = ledger.epochs(newest, newest)[0]
+        settings, identity = _adopt(given, epoch)
+        catalog = Catalog.fetch(settings, cluster)
+        check_intact(ledger, catalog)
+        with closing(Existing(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
+            yield pipeline
+
+
+def _adopt(given: Settings, epoch: Epoch) -> tuple[Settings, Identity]:
+    stored: dict[str, Any] = {
+        name: value for name, value in (epoch.meaning | epoch.shape).items() if name in Settings.model_fields and value
+    }
+    stored["key"] = [part for part in epoch.meaning["key"] if part != _KEY_FUNCTION]
+    stored["window"] = format_duration(epoch.shape["window"])
+    function = (lambda record: None) if _KEY_FUNCTION in epoch.meaning["key"] else None
+    try:
+        settings = Settings(**stored | {name: getattr(given, name) for name in given.model_fields_set})
+        # Typed keys are encoded alike in every parsed format, so only decoding a record needs the registry.
+        readable = settings.model_copy(update={"format": "json"}) if _lacks_registry(settings) else settings
+        identity = Identity(readable, function)
+        Agreement.of(settings, identity.meaning | {"format": settings.format}).check(epoch)
+    except SettingsError as error:
+        raise SettingsError(f"{error}\nThis command can read the pipeline's own settings: give just --name.") from None
+    return settings, identity
+
+
+def _lacks_registry(settings: Settings) -> bool:
+    return settings.format in ("avro", "protobuf") and not settings.schema_registry
+
+
+def _unknown(settings: Settings, cluster: KafkaCluster) -> FirstseenError:
+    topics = cluster.topic_names()
+    stems = {topic.removeprefix(PREFIX).rpartition(".")[0] for topic in topics}
+    names = [name for name in stems - {settings.pipeline} if InternalTopics.of(name).epochs in topics]
+    close = difflib.get_close_matches(settings.pipeline, names, n=1)
+    hint = f"Did you mean --name {close[0]}?" if close else "Check --name and --brokers."
+    return FirstseenError(f"No pipeline named {settings.pipeline} has run in this Kafka. {hint}")

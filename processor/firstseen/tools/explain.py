@@ -1,0 +1,89 @@
+"""What became of a key. The journal and the marks answer, so Redis is not needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from firstseen.identity import describe_key
+from firstseen.protocol.horizon import needed_since
+from firstseen.tools.existing import Existing, Kept
+from firstseen.tools.history import Event, read_history, standing
+
+State = Literal["live", "expired", "forgotten", "replaced"]
+Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "too_old"]
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """One time that a key was kept."""
+
+    key: str
+    record: Kept
+    state: State
+    """`replaced` is for mode `changes`: by a later state, or by a tombstone."""
+
+    forgotten_at: int | None
+    warm_up: bool
+    """The record was claimed before the pipeline's start, and not published by it."""
+
+
+@dataclass(frozen=True)
+class KeyStory:
+    outcome: Outcome
+    """`too_old` is for a key that is not in the journal, which has been trimmed."""
+
+    known_since: int | None
+    """The journal holds every record that was kept since then. None if it holds all since the start."""
+
+    unprocessed: int
+    """The input offsets that are yet to be decided."""
+
+    kept: list[Keeping] = field(default_factory=list)
+
+
+def explain_key(pipeline: Existing, parts: Sequence[str]) -> KeyStory:
+    keys = set(pipeline.keys_for(parts))
+    marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
+    since = needed_since(pipeline.settings, pipeline.horizon())
+    history = read_history(pipeline, lambda entry: list(keys.intersection(entry.keys)))
+    kept = []
+    for key, events in history.items():
+        live = set(map(id, standing(events, pipeline.settings.mode == "changes")))
+        for event in events:
+            if event.kind in ("kept", "warm-up"):
+                state: State = "live" if event.made[1] >= since else "expired"
+                if id(event) not in live:
+                    state = "replaced" if event.forgotten_at is None else "forgotten"
+                record, warm_up = pipeline.describe(event.claim), event.kind == "warm-up"
+                kept.append(Keeping(describe_key(key), record, state, event.forgotten_at, warm_up))
+    kept.sort(key=lambda each: each.record.time)
+
+    ends, starts = pipeline.cluster.ends(sources), pipeline.cluster.starts(sources)
+    unprocessed = sum(
+        max(ends[at] - (marks[source].offset if source in marks else starts[at]), 0) for at, source in sources.items()
+    )
+    complete_since, states = journal_reach(pipeline), {each.state for each in kept}
+    outcome: Outcome
+    if "live" in states:
+        outcome = "kept"
+    elif any(_ends_in_tombstone(events) for events in history.values()):
+        outcome = "cleared"
+    elif not kept:
+        outcome = "never_kept" if complete_since is None else "too_old"
+    else:
+        outcome = "forgotten" if "forgotten" in states else "expired"
+    return KeyStory(outcome, complete_since, unprocessed, kept)
+
+
+def _ends_in_tombstone(events: list[Event]) -> bool:
+    return [event.kind for event in events if event.kind != "forget"][-1:] == ["cleared"]
+
+
+def journal_reach(pipeline: Existing) -> int | None:
+    """The time since which no entry has been trimmed, or None if none ever was. Ask after reading the journal."""
+    ledger = pipeline.ledger
+    if not any(pipeline.cluster.starts([(ledger.names.journal, 0)]).values()):
+        return None
+    ledger.read_marks()
+    shapes = [epoch.shape for epoch in ledger.epochs(0, ledger.newest_epoch())]
+    return pipeline.horizon() - min(int(shape["window"] + shape["grace"]) for shape in shapes)

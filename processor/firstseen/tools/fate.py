@@ -1,0 +1,269 @@
+"""What became of one input record.
+
+The journal holds the kept records, and the marks say which records are decided. A decided record that the journal
+lacks was not kept, provided that the journal still reaches back to it. Where the evidence ends, so does the answer.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import describe_key
+from firstseen.protocol import formats, headers
+from firstseen.protocol.changes import judge_changes
+from firstseen.protocol.claims import ORIGIN_BYTES, Candidates, Claim, pack_rows, split_source
+from firstseen.protocol.formats import Entry, Mark
+from firstseen.protocol.ledger import mark_source
+from firstseen.protocol.ports import Partition
+from firstseen.protocol.resume import SKIPS_REMEMBERED
+from firstseen.records import Records
+from firstseen.tools.existing import Existing, Kept
+from firstseen.tools.explain import journal_reach
+from firstseen.tools.history import Event, read_history
+
+Outcome = Literal[
+    "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",
+    "skipped", "not_kept", "too_old", "unknown",
+]  # fmt: skip
+
+_BATCH_OFFSETS = 20_000  # ten times the records of a worker's largest batch, which leaves room for transaction markers
+
+
+@dataclass
+class Fate:
+    place: str
+    outcome: Outcome = "unknown"
+    detail: str = ""
+    key: str | None = None
+    time: int | None = None
+    kept: list[Kept] = field(default_factory=list)
+    """The record itself if it was kept. For a duplicate, its original, or each of several that may have been."""
+
+    forgotten_at: int | None = None
+    """When those were forgotten, if they all were."""
+
+    conflict: bool = False
+
+
+def parse_place(text: str) -> tuple[Partition, int]:
+    if match := re.fullmatch(r"([\w.-]+):([0-9]{1,9}):([0-9]{1,18})", text.strip(), re.ASCII):
+        return (match[1], int(match[2])), int(match[3])
+    raise SettingsError(f"--at takes TOPIC:PARTITION:OFFSET, as in orders:0:8412, not {text[:100]!r}.")
+
+
+def explain_record(pipeline: Existing, partition: Partition, offset: int) -> Fate:
+    if partition not in pipeline.catalog.sources:
+        inputs = ", ".join(f"{name}:0-{topic.partitions - 1}" for name, topic in pipeline.catalog.inputs.items())
+        raise SettingsError(f"--at needs a place in the pipeline's input, which is {inputs[:500] or 'empty'}.")
+    if offset >= (end := pipeline.cluster.ends([partition])[partition]):
+        raise FirstseenError(f"{partition[0]}:{partition[1]} has no offset {offset} yet. Its next one is {end}.")
+    return _Inquiry(pipeline, partition, offset).run()
+
+
+class _Inquiry:
+    def __init__(self, pipeline: Existing, partition: Partition, offset: int) -> None:
+        self._pipeline, self._partition, self._offset = pipeline, partition, offset
+        self._source = pipeline.catalog.sources[partition]
+        self._origin = Claim(*split_source(self._source), offset, 0, 0).row[:ORIGIN_BYTES]
+        self._fate = Fate(f"{partition[0]}:{partition[1]}:{offset}")
+        self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
+        starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.origin().starts}
+        self._pipeline_start = starts.get(self._source, 0)
+        self._log_start = pipeline.cluster.starts([partition])[partition]
+
+    def run(self) -> Fate:
+        pipeline, fate = self._pipeline, self._fate
+        mark = pipeline.ledger.read_marks().get(self._source)
+        if self._offset < self._pipeline_start:
+            return self._answer("before_start", f"The pipeline started at offset {self._pipeline_start}.")
+        if mark is None or self._offset >= mark.offset:
+            return self._answer("not_yet_processed", f"The workers are at offset {mark.offset}." if mark else "")
+
+        for first, end in mark.skipped:
+            if first <= self._offset < end:
+                return self._answer("skipped", f"The workers went from offset {first} straight to {end}.")
+
+        record = next(filter(None, self._read(self._offset)), None)
+        if record is None or pipeline.cannot_identify:
+            return self._by_place_alone(record)
+        found = pipeline.identity.identify(record)
+        key, fate.time = found.keys[0], found.times[0]
+        events = []
+        if key is not None:
+            fate.key = describe_key(key)
+            events = read_history(pipeline, lambda entry: self._select(entry, key)).get(key, [])
+        if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
+            return self._answer("kept", events=own[-1:])
+        if reason := self._dead_letter():
+            return self._answer("dead_lettered", f"It is in {pipeline.settings.dead_letters}, because {reason}.")
+        if record.values[0] is None:
+            return self._answer("tombstone", self._caveats(mark))
+        if key is None:
+            return self._answer("keyless", self._caveats(mark))
+        if not self._journal_reaches():
+            return self._answer("too_old", "The journal no longer reaches back to it.")
+        if pipeline.settings.mode == "changes":
+            return self._among_states(key, events, mark)
+        return self._among_claims(events, found.times[0], found.prints[0], mark)
+
+    def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Fate:
+        fate, events = self._fate, events or []
+        fate.outcome, fate.detail = outcome, detail
+        fate.kept = [self._pipeline.describe(event.claim) for event in events]
+        if events and all(event.forgotten_at for event in events):
+            fate.forgotten_at = events[-1].forgotten_at
+        return fate
+
+    def _read(self, first: int) -> list[Records]:
+        """The input from this offset through the record."""
+        return list(self._pipeline.cluster.read(self._partition, max(first, self._log_start), self._offset + 1))
+
+    def _select(self, entry: Entry, key: bytes) -> list[bytes]:
+        if self._first_journalled is None and entry.kind != "warm-up" and not entry.borrowed:
+            claims = map(Claim.of, filter(None, entry.rows))
+            self._first_journalled = next((claim.offset for claim in claims if claim.source == self._source), None)
+        return [key] if key in entry.keys else []
+
+    def _by_place_alone(self, record: Records | None) -> Fate:
+        """With no key to go by, only the record's own claim can tell."""
+        keys: set[bytes] = set()
+
+        def select(entry: Entry) -> list[bytes]:
+            keys.update(key for key, row in zip(entry.keys, entry.rows) if row.startswith(self._origin))
+            return list(keys.intersection(entry.keys))
+
+        for key, events in read_history(self._pipeline, select).items():
+            if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
+                self._fate.key, self._fate.time = describe_key(key), own[-1].claim.time
+                return self._answer("kept", events=own[-1:])
+        if reason := self._dead_letter():
+            return self._answer("dead_lettered", f"It is in {self._pipeline.settings.dead_letters}, because {reason}.")
+        if record:
+            return self._answer("unknown", f"The journal has no claim of it, and {self._pipeline.cannot_identify}.")
+        if self._offset < self._log_start:
+            return self._answer("too_old", "Kafka has deleted the record, and the journal has no claim of it.")
+        return self._answer("unknown", "That offset holds a transaction's marker, or an aborted or compacted record.")
+
+    def _among_claims(self, events: list[Event], time: int, payload_print: int, mark: Mark) -> Fate:
+        ledger = self._pipeline.ledger
+        window = max(epoch.shape["window"] for epoch in ledger.epochs(0, ledger.newest_epoch()))
+        near: dict[bytes, Event] = {}
+        for event in events:
+            if event.row and abs(event.claim.time - time) < window and not self._is_later(event):
+                near[event.row] = event if event.kind != "borrowed" else near.get(event.row, event)
+        # A claim that was forgotten before the partition's next one was made cannot have been met after that.
+        earlier = [event for event in near.values() if event.claim.source == self._source]
+        made = max((event.made[1] for event in earlier), default=0)
+        originals = [event for event in near.values() if event in earlier[-1:] or (event.forgotten_at or made) >= made]
+        if not originals:
+            return self._not_kept(mark)
+        if self._pipeline.settings.store == "exact":
+            self._fate.conflict = all(event.claim.print != payload_print for event in originals)
+        return self._answer("duplicate", self._skips(mark), originals)
+
+    def _is_later(self, event: Event) -> bool:
+        return event.claim.source == self._source and event.claim.offset >= self._offset
+
+    def _among_states(self, key: bytes, events: list[Event], mark: Mark) -> Fate:
+        """The journal has only an entity's last state of each batch, so the record's batch is judged again."""
+        pipeline = self._pipeline
+        own = [i for i, event in enumerate(events) if event.row and event.claim.source == self._source]
+        before = max((index for index in own if not self._is_later(events[index])), default=-1)
+        after = min((index for index in own if index > before), default=len(events))
+        base, between = events[before] if before >= 0 else None, events[before + 1 : after]
+        if base is None and journal_reach(pipeline) is not None:
+            return self._answer("too_old", "The journal no longer holds the state that it was compared with.")
+
+        first = self._offset
+        if after < len(events) or any(event.kind == "cleared" for event in between):  # its batch may have changed it
+            whole = base.claim.offset + 1 if base else self._pipeline_start
+            first = max(whole, self._offset - _BATCH_OFFSETS)
+            if any(event.kind != "cleared" or first > whole for event in between):
+                return self._answer("unknown", "Its entity was forgotten, cleared or moved at about that time.")
+            if first < self._log_start or pipeline.cluster.limits([mark.topic])[mark.topic].compacted:
+                return self._answer("too_old", "The input may no longer hold the records in front of it.")
+        elif base is None:
+            return self._not_kept(mark)
+
+        states, original = {key: base.row if base else b""}, None
+        for records in filter(None, self._read(first)):
+            found = pipeline.identity.identify(records)
+            rows = pack_rows(records, found, pipeline.catalog.tags)
+            for i in (index for index, other in enumerate(found.keys) if other == key):
+                one = Candidates([key], [rows[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
+                verdicts = judge_changes(one, states, pipeline.settings.window, pipeline.identity.unchanged)
+                original = verdicts.originals.get(0)
+        if original:
+            met = base if base and base.row.startswith(original) else Event("kept", (0, 0), original)
+            return self._answer("duplicate", self._skips(mark), [met])
+        if not states[key].startswith(self._origin):
+            return self._answer("late", self._caveats(mark))
+        if after == len(events) and not between:
+            return self._not_kept(mark)  # it would have become the state
+        return self._answer("kept", self._caveats(mark), [Event("kept", (0, 0), states[key])])
+
+    def _not_kept(self, mark: Mark) -> Fate:
+        causes = ["was dead-lettered"]
+        if self._skips(mark):
+            causes.append("lay among offsets that were skipped")
+        if journal_reach(self._pipeline) is not None:
+            causes.append("was a duplicate of a record that the journal no longer holds")
+        if self._pipeline.settings.store == "bloom":
+            causes.append("was taken for a duplicate by --store bloom")
+        return self._answer("not_kept", f"No kept record accounts for that. It {', or '.join(causes)}.")
+
+    def _caveats(self, mark: Mark) -> str:
+        """What could have kept a record that is never dropped out of the output."""
+        settings, cluster = self._pipeline.settings, self._pipeline.cluster
+        if not settings.dead_letters:
+            caveat = "If the workers have --dead-letters, give it here too, to look for the record there."
+        elif any(cluster.starts(self._dead_letter_partitions()).values()):
+            caveat = f"It is not in {settings.dead_letters}, whose oldest records have been deleted."
+        else:
+            caveat = ""
+        return f"{caveat} {self._skips(mark)}".strip()
+
+    def _skips(self, mark: Mark) -> str:
+        """A mark remembers only its latest skips, and none of them held the record."""
+        unsure = len(mark.skipped) >= SKIPS_REMEMBERED and self._offset < mark.skipped[0][0]
+        return "Many offsets of its partition were skipped, and it may be among them." if unsure else ""
+
+    def _dead_letter_partitions(self) -> list[Partition]:
+        name = self._pipeline.settings.dead_letters
+        topics = self._pipeline.cluster.topics([name] if name else []).values()
+        return [(topic.name, number) for topic in topics for number in range(topic.partitions)]
+
+    def _dead_letter(self) -> str:
+        """Why the record is in the dead-letter topic. Empty if it is not."""
+        cluster, partitions = self._pipeline.cluster, self._dead_letter_partitions()
+        place = headers.place(*self._partition, self._offset)
+        starts, ends = cluster.starts(partitions), cluster.ends(partitions)
+        for name, topic in cluster.topics({name for name, _ in partitions}).items():
+            for number, end in enumerate(self._pipeline.ledger.origin().outputs.get(topic.id, ())):
+                starts[name, number] = max(starts[name, number], end)  # what lies below is from before a reset
+        for partition in partitions:
+            for records in cluster.read(partition, starts[partition], ends[partition]):
+                for pairs in filter(None, records.headers):
+                    if pairs[-len(place) :] == place:
+                        return (dict(pairs).get(headers.REASON) or b"of a reason not given").decode(errors="replace")
+        return ""
+
+    def _journal_reaches(self) -> bool:
+        """Whether the record's own entry would still be in the journal, had it been kept."""
+        if self._first_journalled is not None and self._first_journalled < self._offset:
+            return True
+        reach = journal_reach(self._pipeline)
+        if reach is None:
+            return True
+        # An old mark that was caught up short of the record shows that the record arrived later.
+        cluster, marks = self._pipeline.cluster, (self._pipeline.ledger.names.marks, 0)
+        for records in cluster.read(marks, cluster.starts([marks])[marks], cluster.ends([marks])[marks]):
+            for offset, value in zip(records.offsets, records.values):
+                mark = formats.decode(formats.MARKS, value, marks[0], offset)
+                if isinstance(mark, Mark) and mark_source(mark) == self._source:
+                    if mark.offset > self._offset:
+                        return False
+                    if mark.caught_up >= reach:
+                        return True
+        return False

@@ -1,0 +1,178 @@
+"""How a pipeline is doing, as Kafka and Redis tell it. No worker is asked."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.protocol.catalog import Catalog
+from firstseen.protocol.ports import Partition, Status
+from firstseen.protocol.recovery import REASONS
+from firstseen.settings import format_duration
+from firstseen.tools.existing import Existing
+
+
+@dataclass(frozen=True)
+class Worker:
+    id: str
+    host: str
+    partitions: list[str]
+
+
+@dataclass(frozen=True)
+class PartitionLag:
+    topic: str
+    partition: int
+    decided: int
+    end: int
+    lag: int
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Offsets a second. Each transaction uses up an offset in every partition that it writes to."""
+
+    arriving: float
+    decided: float
+    published: float
+
+
+@dataclass(frozen=True)
+class RedisState:
+    state: str
+    """One of `ready`, `restoring`, `untrusted`, `unidentified` and `unreachable`."""
+
+    detail: str = ""
+    server: str | None = None
+    used_bytes: int | None = None
+    max_bytes: int | None = None
+    policy: str | None = None
+    evicted: int | None = None
+
+
+@dataclass
+class Report:
+    pipeline: str
+    time: int
+    epoch: int
+    workers: list[Worker]
+    partitions: list[PartitionLag]
+    lag: int
+    horizon_age_ms: int
+    rates: Rates
+    redis: RedisState
+    problems: list[str] = field(default_factory=list)
+
+
+class _Sample(NamedTuple):
+    at: float
+    decided: dict[Partition, int]
+    ends: dict[Partition, int]
+    output_ends: dict[Partition, int]
+
+
+def watch(pipeline: Existing, interval_s: float) -> Iterator[Report | Unavailable]:
+    """Yield a report after each interval, for ever, or else what kept Kafka from giving one."""
+    _ = pipeline.store  # a missing --redis is the user's mistake, and not an outage to report
+    before = None
+    while True:
+        try:
+            before = before or _sample(pipeline)
+            time.sleep(max(before.at + interval_s - time.monotonic(), 0))
+            now = _sample(pipeline)
+            report, before = _report(pipeline, before, now), now
+            yield report
+        except Unavailable as outage:
+            yield outage
+            time.sleep(interval_s)
+
+
+def _sample(pipeline: Existing) -> _Sample:
+    cluster, settings = pipeline.cluster, pipeline.settings
+    catalog = Catalog.fetch(settings, cluster)
+    if catalog.internal != pipeline.catalog.internal:
+        raise FirstseenError(f"Pipeline {settings.pipeline} was reset.")
+    pipeline.catalog = catalog
+    marks = pipeline.ledger.read_marks()
+    decided = cluster.starts([partition for partition, source in catalog.sources.items() if source not in marks])
+    decided |= {partition: marks[source].offset for partition, source in catalog.sources.items() if source in marks}
+    outputs = catalog.outputs.keys() & map(settings.output_for, catalog.inputs)
+    output_ends = cluster.ends([(name, n) for name in outputs for n in range(catalog.outputs[name].partitions)])
+    return _Sample(time.monotonic(), decided, cluster.ends(catalog.sources), output_ends)
+
+
+def _report(pipeline: Existing, before: _Sample, now: _Sample) -> Report:
+    def rate(old: dict[Partition, int], new: dict[Partition, int]) -> float:
+        return round(sum(max(new[at] - old[at], 0) for at in old.keys() & new.keys()) / (now.at - before.at), 1)
+
+    partitions = [
+        PartitionLag(*partition, now.decided[partition], end, max(end - now.decided[partition], 0))
+        for partition, end in sorted(now.ends.items())
+    ]
+    try:
+        status = pipeline.store.status()
+        clock, epoch = status.now, pipeline.ledger.newest_epoch()
+        redis = _redis_state(status, epoch)
+    except SettingsError:
+        raise
+    except FirstseenError as error:
+        clock, epoch = int(time.time() * 1000), pipeline.ledger.newest_epoch()
+        redis = RedisState("unreachable", str(error))
+    report = Report(
+        pipeline.settings.pipeline,
+        clock,
+        epoch,
+        _workers(pipeline),
+        partitions,
+        lag=sum(partition.lag for partition in partitions),
+        horizon_age_ms=max(clock - pipeline.horizon(), 0),
+        rates=Rates(*(rate(getattr(before, of), getattr(now, of)) for of in ("ends", "decided", "output_ends"))),
+        redis=redis,
+    )
+    report.problems = list(_problems(pipeline, report))
+    return report
+
+
+def _workers(pipeline: Existing) -> list[Worker]:
+    group = pipeline.cluster.describe_group()
+    workers = []
+    for member in group.members if group else ():
+        owned = sorted((at.topic, at.partition) for at in getattr(member.assignment, "topic_partitions", ()))
+        name = member.group_instance_id or member.member_id
+        workers.append(Worker(name, member.host.lstrip("/"), [f"{topic}:{number}" for topic, number in owned]))
+    return sorted(workers, key=lambda worker: (worker.host, worker.id))
+
+
+def _redis_state(status: Status, newest: int) -> RedisState:
+    if status.loss == "unidentified":
+        return RedisState("unidentified", "it does not answer INFO, so only a worker can tell its state", status.server)
+    if status.epoch != newest:
+        state, detail = "untrusted", REASONS[status.loss or "superseded"]
+    elif status.ready:
+        state, detail = "ready", ""
+    else:
+        state, detail = ("restoring", "") if status.restorer_alive else ("untrusted", REASONS["abandoned"])
+    if status.policy is None:
+        return RedisState(state, detail, status.server)
+    return RedisState(
+        state, detail, status.server, status.used_bytes, status.max_bytes or None, status.policy, status.evicted
+    )
+
+
+def _problems(pipeline: Existing, report: Report) -> Iterator[str]:
+    redis, grace = report.redis, pipeline.settings.grace
+    if not report.workers:
+        yield "No worker is running. Start one with `firstseen run`."
+    elif report.horizon_age_ms > grace:
+        yield f"The workers are more than the grace period of {format_duration(grace)} behind. See their logs."
+    for topic in sorted(set(pipeline.settings.input) - pipeline.catalog.inputs.keys()):
+        yield f"The input topic {topic} is gone."
+    if redis.state == "unreachable":
+        yield redis.detail
+    elif redis.state == "restoring":
+        yield "Redis is being restored. The workers wait for that, and nothing is lost."
+    elif redis.state == "untrusted" and report.workers:
+        yield "Redis is yet to be restored. If that lasts, see the workers' logs, and check --redis."
+    if redis.used_bytes and redis.max_bytes and redis.used_bytes >= 0.9 * redis.max_bytes:
+        yield "Redis has used over 90% of its maxmemory. Raise that, or the workers will have to wait."
