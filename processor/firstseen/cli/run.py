@@ -8,6 +8,9 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
 from firstseen.protocol.tally import VERDICTS, Tally
+from firstseen.running.monitor import Monitor
+from firstseen.running.relay import relaying_stderr
+from firstseen.running.stages import in_stages
 from firstseen.running.start import prepare
 from firstseen.running.supervisor import Supervisor
 from firstseen.settings import Settings
@@ -27,15 +30,19 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     """
     for settings in pipelines:
         settings.require_pipeline()
+    pipelines = in_stages(pipelines)
     identities = [Identity(settings) for settings in pipelines]
     began = time.monotonic()
-    supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
-    supervisor.run()
+    monitor = Monitor(pipelines)
+    with relaying_stderr(), monitor.serving():
+        supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
+        with monitor.watching(supervisor.posts):
+            supervisor.run()
     if supervisor.error:
         raise supervisor.error
     for settings in pipelines:
         tally = Tally.sum(post.total() for post in supervisor.posts if post.settings is settings)
-        _summarise(settings, tally, time.monotonic() - began, as_json)
+        _summarise(settings, tally, time.monotonic() - began, as_json or settings.log_format == "json")
 
 
 def _summarise(settings: Settings, tally: Tally, seconds: float, as_json: bool) -> None:

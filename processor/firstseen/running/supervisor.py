@@ -3,19 +3,21 @@
 import logging
 import multiprocessing
 import signal
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.tally import Tally
+from firstseen.protocol.tally import State, Tally
 from firstseen.running.assembly import worker_id
 from firstseen.running.child import Said, work
-from firstseen.running.start import Prepared
+from firstseen.running.stages import awaited
+from firstseen.running.start import Prepared, present_ends
 from firstseen.settings import Settings
 
 log = logging.getLogger("firstseen")
@@ -49,8 +51,16 @@ class Post:
     process: BaseProcess | None = None
     pipe: Connection | None = None
 
+    _counting: threading.Lock = field(default_factory=threading.Lock)
+
     def total(self) -> Tally:
-        return Tally.sum([self.earlier, self.tally])
+        with self._counting:
+            return Tally.sum([self.earlier, self.tally])
+
+    def retire(self, state: State) -> None:
+        """Put an ended process's counts with the earlier ones. A scrape meanwhile must not see them twice."""
+        with self._counting:
+            self.earlier, self.tally = Tally.sum([self.earlier, self.tally]), Tally(state=state)
 
 
 class Supervisor:
@@ -64,6 +74,7 @@ class Supervisor:
         """What made a worker, and so all of them, stop."""
         self.interrupted = False
         self._several = len(pipelines) > 1
+        self._awaited = awaited([settings for settings, _ in pipelines])
         self._deadline: float | None = None
         self._said: set[tuple[str, str]] = set()
         self._recent: dict[tuple[str, str], tuple[int, float]] = {}
@@ -75,7 +86,7 @@ class Supervisor:
                 if self.interrupted or self.error:
                     self._stop()
                 for post in self.posts:
-                    if post.start_at is not None and post.start_at <= time.monotonic():
+                    if post.start_at is not None and post.start_at <= time.monotonic() and self._may_start(post):
                         self._start(post)
                 listening = {post.pipe: post for post in self.posts if post.pipe}
                 ready = wait(list(listening), 0.2)
@@ -95,8 +106,28 @@ class Supervisor:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
+    def _may_start(self, post: Post) -> bool:
+        """With --until-caught-up, a later stage waits for those that feed it, and takes its goal from their work."""
+        name = post.settings.pipeline
+        if name not in self._awaited:
+            return True
+        feeders = (other for other in self.posts if other.settings.pipeline in self._awaited[name])
+        if any(other.tally.state != "caught_up" for other in feeders):
+            return False
+        try:
+            prepared = replace(post.prepared, goal=present_ends(post.settings))
+        except FirstseenError as error:
+            self.error = error
+            return False
+        for other in self.posts:
+            if other.settings is post.settings:
+                other.prepared = prepared
+        del self._awaited[name]
+        return True
+
     def _start(self, post: Post) -> None:
         spawn = multiprocessing.get_context("spawn")  # Kafka's clients do not survive a fork
+        post.heard_at = time.monotonic()  # first, or a health check would count the pause before it as silence
         post.pipe, its_end = spawn.Pipe(duplex=False)
         post.process = spawn.Process(target=work, args=(post.settings, post.prepared, post.id, its_end))
         resource_tracker.ensure_running()  # starting it would unblock the signals
@@ -107,7 +138,7 @@ class Supervisor:
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         its_end.close()
-        post.start_at, post.heard_at = None, time.monotonic()
+        post.start_at = None
 
     def _stop(self) -> None:
         first = self._deadline is None
@@ -140,7 +171,7 @@ class Supervisor:
         post.process.join()
         status, committed = post.process.exitcode or 0, post.tally.commits
         caught_up = post.tally.state == "caught_up"
-        post.earlier, post.tally = post.total(), Tally(state="caught_up" if caught_up else "stopped")
+        post.retire("caught_up" if caught_up else "stopped")
         post.process = post.pipe = None
         if self.interrupted or self.error or caught_up:
             return
