@@ -75,6 +75,12 @@ class MemoryStore:
             for at in range(0, len(stored), ROW.size):
                 self._young.add(key, stored[at : at + ROW.size])
 
+    def near(self, candidates: Candidates) -> list[bytes | None]:
+        """Mode `first`: the claim that each candidate would meet. Unlike `judge`, it makes none."""
+        self._age()
+        young, old = self._young, self._old
+        return [young.near(key, at) or old.near(key, at) for key, at in zip(candidates.keys, candidates.times)]
+
     def _age(self) -> None:
         now = self._clock()
         age = now - self._young_since

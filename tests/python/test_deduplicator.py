@@ -1,0 +1,159 @@
+import json
+import logging
+import subprocess
+import sys
+import threading
+from datetime import timedelta
+
+import pytest
+from aiokafka import ConsumerRecord
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import firstseen
+from firstseen import Deduplicator, FirstseenError, Message, SettingsError, Unavailable
+from testbed.cluster import Cluster
+from testbed.command import firstseen as command
+from testbed.sentinel import Sentinel
+from testbed.waiting import wait_until
+
+
+def message(key, seconds=0, offset=None):
+    return Message(json.dumps({"id": key}).encode(), timestamp=round(seconds * 1000), topic="t", offset=offset)
+
+
+def passed(deduplicator, *messages):
+    with deduplicator.unique(messages) as fresh:
+        return fresh
+
+
+@pytest.fixture(params=["memory", "redis"])
+def where(request):
+    return {"redis": request.getfixturevalue("redis").url, "name": "app"} if request.param == "redis" else {}
+
+
+def test_the_window_rule_holds_however_records_are_batched(where):
+    runs = iter(range(10**6))
+
+    @settings(max_examples=60)
+    @given(st.lists(st.lists(st.tuples(st.sampled_from(["a", "}a", "a}1"]), st.integers(0, 50)), max_size=8)))
+    def check(batches):
+        kept = []
+        with Deduplicator("id", window="10s", **where | ({"name": f"n{next(runs)}"} if where else {})) as seen:
+            for batch in batches:
+                before = len(kept)
+                for key, at in batch:
+                    if all(key != other or abs(at - then) >= 10 for other, then in kept):
+                        kept.append((key, at))
+                assert passed(seen, *(message(*each) for each in batch)) == [message(*each) for each in kept[before:]]
+
+    check()
+
+
+def test_a_batch_that_fails_claims_nothing(where):
+    with Deduplicator("id", window="forever", **where) as seen:
+        with pytest.raises(OSError, match="disk full"), seen.unique([message("a", offset=0)]):
+            raise OSError("disk full")
+        assert passed(seen, message("a", offset=1)) == [message("a", offset=1)]
+        assert passed(seen, message("a", 10**9, offset=2)) == []
+        assert (seen.summary.read, seen.summary.kept) == (2, 1)
+
+
+def test_a_redelivery_passes_again_and_its_copy_does_not(where):
+    batch = [message("a", offset=0), message("a", offset=1)]
+    with Deduplicator("id", **where) as seen:
+        assert passed(seen, *batch) == passed(seen, *batch) == batch[:1]
+
+
+def test_copies_that_two_consumers_both_passed_do_not_drop_each_other_on_redelivery(redis):
+    one, other = (Deduplicator("id", window="10s", redis=redis.url, name="app") for _ in range(2))
+    first, second = message("a", 9, offset=0), message("a", 11, offset=1)
+    with one, other:
+        with one.unique([first]) as fresh:
+            assert fresh + passed(other, second) == [first, second]
+        assert passed(one, second) + passed(other, first) == [second, first]
+        assert passed(one, message("a", 20, offset=2)) == []
+
+
+def test_an_aiokafka_record_is_a_message():
+    records = [ConsumerRecord("t", 0, offset, 1000, 0, None, b"{}", None, 0, 2, (("id", b"a"),)) for offset in (0, 1)]
+    assert passed(Deduplicator("header:id"), *records) == records[:1]
+
+
+def test_doubt_passes(caplog):
+    doubtful = [Message(None), Message(b"{"), Message(b"{}"), Message(b'{"id": null}')] * 2
+    seen = Deduplicator(lambda record: record.payload.get("id"), window=timedelta(minutes=1))
+    assert passed(seen, *doubtful, message(0), message(0.0)) == [*doubtful, message(0)]
+    passed(seen, Message(b"{}"))
+    assert seen.summary == firstseen.Summary(1, 1, 7, 2, 0, {"unparsable": 2})
+    assert caplog.text.count("no usable key") == 1
+
+
+def test_claims_expire_hide_their_keys_and_stay_apart_from_other_uses(redis):
+    with Deduplicator("id", window="1m", grace="10s", hash_keys=True, redis=redis.url, name="app") as seen:
+        passed(seen, message("ann@example.com"))
+    client = redis.client()
+    [claim] = set(client.keys()) - {b"app:app:settings"}
+    assert b"ann" not in claim
+    assert 0 < client.pttl(claim) <= 70_000
+    row = '{"id": "ann@example.com"}\n'
+    assert command("pipe", "--key", "id", "--redis", redis.url, "--name", "app", stdin=row).stdout == row
+    wider = Deduplicator("id", window="2m", hash_keys=True, redis=redis.url, name="app")
+    with wider, pytest.raises(SettingsError, match="window_ms was 60000"):
+        passed(wider, message("a"))
+
+
+@pytest.mark.parametrize("form", [Cluster, Sentinel])
+def test_any_form_of_redis(form):
+    batch = [message(key) for key in ["}", "{}", "{a}", *range(200)]]
+    with form() as servers:
+        for expected in (batch, []):
+            with Deduplicator("id", redis=servers.url, name="app") as seen:
+                assert passed(seen, *batch) == expected
+
+
+def test_an_outage_means_wait_or_a_clear_error(redis, caplog):
+    caplog.set_level(logging.WARNING)
+    redis.kill()
+    with pytest.raises(Unavailable, match=redis.address):
+        passed(Deduplicator("id", redis=redis.url, name="app", timeout_s=0), message("a"))
+
+    def revive(warnings):
+        wait_until(lambda: caplog.text.count("Waiting; nothing is lost") == warnings)
+        redis.start()
+
+    with Deduplicator("id", redis=redis.url, name="app") as seen:
+        (reviver := threading.Thread(target=revive, args=[1])).start()
+        with seen.unique([message("a")]) as fresh:
+            assert fresh == [message("a")]
+            reviver.join()
+            redis.kill()
+            (reviver := threading.Thread(target=revive, args=[2])).start()
+        reviver.join()
+    with Deduplicator("id", redis=redis.url, name="app") as successor:
+        assert passed(successor, message("a")) == []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (Deduplicator, "No key is set"),
+        (lambda: Deduplicator("id", window=60), '"60s"'),
+        (lambda: Deduplicator("id", redis="redis://localhost"), "Give a name"),
+        (lambda: passed(Deduplicator("id"), b"{}"), "firstseen.Message"),
+        (lambda: passed(Deduplicator("id"), Message({"id": 1})), "deserializers"),
+        (lambda: passed(Deduplicator(lambda record: 1 / 0), message(1, offset=4)), "t:0:4 with ZeroDivisionError"),
+        (lambda: firstseen.run(input="a", output="b"), "No key is set"),
+        (lambda: firstseen.run(input="a", output="b", key=id, windw="1h"), "Did you mean window"),
+        (lambda: firstseen.run(input="a", output="b", key=id, workers=2), "one worker"),
+    ],
+)
+def test_mistakes_are_explained(mistake, said):
+    with pytest.raises(FirstseenError, match=said):
+        mistake()
+
+
+def test_the_package_imports_its_names_only_when_asked():
+    code = "import sys, firstseen; print([name for name in sys.modules if name.startswith('firstseen.')])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+    assert all(callable(getattr(firstseen, name)) for name in firstseen.__all__)
