@@ -102,6 +102,8 @@ class KafkaWriter:
                     if failure.args[0].code() != KafkaError._STATE:
                         raise
                     producer.poll(0)  # the transaction has failed, and a delivery report may say why
+                    if not self._undelivered:
+                        producer.begin_transaction()  # in a failed one it raises the cause, such as a missing ACL
                     raise KafkaException(self._undelivered or failure.args[0]) from None
 
     def _begin(self, producer: Producer) -> None:
