@@ -1,7 +1,6 @@
 """Configuring librdkafka's clients, and putting their errors into words."""
 
 import logging
-import pkgutil
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +10,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.kafka.oauth import Tokens
 from firstseen.settings import Settings
 
 log = logging.getLogger("firstseen")
+_SILENT = logging.Logger("librdkafka")  # even at level 0 it prints errors that a worker gets over, and not as JSON
+_SILENT.disabled = True
 
 LARGEST_RECORD_BYTES = 1_000_000_000  # librdkafka's own bound; the topics' limits are the ones that count
 DENIED = (
@@ -22,6 +24,7 @@ DENIED = (
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
+SEE_PLAN = "`firstseen plan` lists the ACLs needed."
 _SECRET = re.compile("password|secret|jaas|token|passphrase|key.pem|oauthbearer.config")
 
 _CONSUMER_FIXED = {
@@ -45,11 +48,15 @@ class Clients:
         """The latest reason that a client gave for having no connection."""
         self._common: dict[str, Any] = {"bootstrap.servers": settings.brokers, "allow.auto.create.topics": False}
         self._common["error_cb"] = self._note
+        self._tokens: Tokens | None = None
         if settings.oauth_callback:
-            self._common["oauth_cb"] = _load_callback(settings.oauth_callback)
+            self._tokens = Tokens(settings.oauth_callback, self.given.get("sasl.oauthbearer.config"))
+            self._common["oauth_cb"] = self._tokens.fetch
 
     def admin(self) -> AdminClient:
-        return self._make(AdminClient, {}, {})
+        # Admin calls go to the one broker that the last metadata named. If that one dies, the client waits for it
+        # until this refresh, by default five minutes.
+        return self._make(AdminClient, {"topic.metadata.refresh.interval.ms": 2000}, {})
 
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> Consumer:
         return self._make(Consumer, defaults, {"group.id": self.settings.pipeline} | _CONSUMER_FIXED | fixed)
@@ -63,9 +70,14 @@ class Clients:
     ) -> _Client:
         common = {"client.id": "firstseen", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
         common |= {"socket.nagle.disable": True, "log_level": 7 if "debug" in self.given else 0}
+        if "debug" not in self.given:
+            common["logger"] = _SILENT
         given = {
             "compression.codec" if name == "compression.type" else name: value for name, value in self.given.items()
         }
+        if self._tokens:
+            self._tokens.fetch()
+            common |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER"}
         try:
             return kind(common | defaults | given | self._common | fixed)
         except KafkaException as error:
@@ -89,10 +101,7 @@ class Clients:
     def explain(self, error: KafkaError, doing: str) -> FirstseenError:
         """The error to raise: one that waiting may cure, unless it needs a person."""
         if error.code() in DENIED:
-            return FirstseenError(
-                f"Kafka did not allow this user to {doing} ({self.words(error)}). "
-                "`firstseen plan` lists the ACLs needed."
-            )
+            return FirstseenError(f"Kafka did not allow this user to {doing} ({self.words(error)}). {SEE_PLAN}")
         return Unavailable(f"Kafka at {self.settings.brokers} could not {doing} ({self.words(error)}).")
 
     @contextmanager
@@ -103,15 +112,3 @@ class Clients:
             raise self.explain(error.args[0], doing) from None
         except TimeoutError:
             raise self.explain(KafkaError(KafkaError._TIMED_OUT), doing) from None
-
-
-def _load_callback(name: str) -> Callable[[str], Any]:
-    try:
-        callback: Callable[[str], Any] = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise SettingsError(
-            f"--oauth-callback {name} cannot be loaded ({error}). Is its folder on PYTHONPATH?"
-        ) from None
-    if not callable(callback):
-        raise SettingsError(f"--oauth-callback {name} is not a function.")
-    return callback

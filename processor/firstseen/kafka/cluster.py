@@ -74,7 +74,7 @@ class KafkaCluster:
                 f"Cannot log in to Kafka at {brokers} ({self.clients.words(error)}). Check the -X properties."
             )
         said = self.clients.words(error) if error else "no answer"
-        raise Unavailable(f"Cannot reach Kafka at {brokers} ({said}). Check the brokers, and the address in --brokers.")
+        raise Unavailable(f"Cannot reach Kafka at {brokers} ({said}). Check --brokers and -X security.protocol.")
 
     def close(self) -> None:
         while self._idle_readers:

@@ -1,5 +1,7 @@
 """A worker's place in the consumer group."""
 
+import logging
+import time
 from collections.abc import Collection
 from typing import Any
 
@@ -9,6 +11,10 @@ from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import DENIED, Clients
 from firstseen.protocol.ports import Membership, Partition
 
+log = logging.getLogger("firstseen")
+
+RELEASE_PATIENCE_S = 65.0  # longer than the longest session that brokers allow by default
+_REJOIN_PAUSE_S = 1
 _CLASSIC = {
     "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 10_000,
@@ -26,7 +32,10 @@ class KafkaGroup:
             defaults |= _CLASSIC
         # The group's leader finds new partitions by this refresh.
         defaults["topic.metadata.refresh.interval.ms"] = min(max(clients.settings.grace // 8, 1000), 5000)
-        self._consumer = clients.consumer(defaults, {"group.instance.id": instance_id} if instance_id else {})
+        self._config = defaults, ({"group.instance.id": instance_id} if instance_id else {})
+        self._consumer = clients.consumer(*self._config)
+        self._refused_since: float | None = None
+        self._rejoin_at: float | None = None
         self._topics: list[str] = []
         self._version = 0
         self._owned: frozenset[Partition] = frozenset()
@@ -35,17 +44,28 @@ class KafkaGroup:
         if sorted(topics) == self._topics:
             return
         self._topics = sorted(topics)
+        if self._rejoin_at is None:
+            self._join()
+
+    def _join(self) -> None:
         with self._clients.explaining("join the group"):
-            if topics:
+            if self._topics:
                 self._consumer.subscribe(self._topics, on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
             else:
                 self._consumer.unsubscribe()
 
     def poll(self) -> Membership:
         version = self._version
+        if self._rejoin_at is not None and time.monotonic() > self._rejoin_at:
+            self._rejoin_at = None
+            self._join()
         try:
             for event in self._consumer.consume(1000, 0):
-                if error := event.error():
+                error = event.error()
+                if error and _is_unreleased(error):
+                    self._await_release()
+                    break
+                if error:
                     self._check(error)
             if self._version != version:
                 self._consumer.pause(self._consumer.assignment())
@@ -71,6 +91,7 @@ class KafkaGroup:
         self._consumer.close()
 
     def _gain(self, _: object, partitions: list[TopicPartition]) -> None:
+        self._refused_since = None
         if partitions:
             self._owned |= {(each.topic, each.partition) for each in partitions}
             self._version += 1
@@ -79,6 +100,20 @@ class KafkaGroup:
         if partitions:
             self._owned -= {(each.topic, each.partition) for each in partitions}
             self._version += 1
+
+    def _await_release(self) -> None:
+        """Under KIP-848 a killed member keeps its id until its session ends. Only time tells it from a twin."""
+        now, settings = time.monotonic(), self._clients.settings
+        taken = f"Another member of the group {settings.pipeline} has --instance-id {settings.instance_id}"
+        if self._refused_since is None:
+            self._refused_since = now
+            log.warning("%s. If it was killed, Kafka will release the id. Waiting; nothing is lost.", taken)
+        if now - self._refused_since > RELEASE_PATIENCE_S:
+            raise FirstseenError(f"{taken}, and is still there. Give each machine its own --instance-id.")
+        refused, self._consumer = self._consumer, self._clients.consumer(*self._config)
+        refused.close()
+        self._owned, self._version = frozenset(), self._version + bool(self._owned)
+        self._rejoin_at = now + _REJOIN_PAUSE_S
 
     def _check(self, error: KafkaError) -> None:
         """The client gets over any other error by itself."""
@@ -92,3 +127,8 @@ class KafkaGroup:
         if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
             advice = " Give each machine its own --instance-id." if self._clients.settings.instance_id else ""
             raise FirstseenError(f"Kafka has put this worker out of the group {name} ({words}).{advice}")
+
+
+def _is_unreleased(error: KafkaError) -> bool:
+    """The client reports it as `_FATAL`, with the broker's code only in the words."""
+    return error.code() == KafkaError.UNRELEASED_INSTANCE_ID or "instance ID is still used" in error.str()
