@@ -31,6 +31,13 @@ class Address:
         seeds = ",".join(f"{host}:{port}" if port else host for host, port in self.seeds)
         return f"{seeds}/{self.service}" if self.service else seeds
 
+    def masked(self, text: str) -> str:
+        """Take the passwords out of a server's words. One that does not know AUTH quotes its arguments."""
+        for options in (self.options, self.sentinel_options):
+            if password := options.get("password"):
+                text = text.replace(f"'{password}'", "'***'")
+        return text
+
     def connection(self, node: Node, timeout_s: float, *, sentinel: bool = False) -> Connection:
         """Make a connection, not yet open. It never retries, since a repeated command is the caller's decision."""
         options = {"socket_timeout": timeout_s, "socket_connect_timeout": min(timeout_s, 3)}
@@ -76,4 +83,4 @@ def _parse(url: str) -> Address:
         sentinel_options[name] = options.pop(f"sentinel_{name}", None)
     seeds = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
     nodes = [(seed.hostname or "localhost", seed.port or 26379) for seed in seeds]
-    return Address(nodes, unquote(service), options, sentinel_options)
+    return Address(list(dict.fromkeys(nodes)), unquote(service), options, sentinel_options)

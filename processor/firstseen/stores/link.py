@@ -15,13 +15,17 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.protocol.signals import StoreFull
-from firstseen.stores.address import Node, parse_address
+from firstseen.stores.address import Address, Node, parse_address
 
 Command = Sequence[Any]
 
 _MOVING = (exceptions.AskError, exceptions.TryAgainError)
 _PASSING_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 _MOVE_PATIENCE_S = 30
+
+
+class _SentinelError(exceptions.RedisError):
+    pass
 
 
 class Link:
@@ -148,17 +152,22 @@ class Link:
             connection.disconnect()
 
     def _ask_sentinel(self, sentinel: Node) -> list[Node]:
-        reply = self._ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.address.service, sentinel=True)
+        try:
+            reply = self._ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.address.service, sentinel=True)
+        except exceptions.AuthenticationError:
+            raise _SentinelError("the user name or password was refused") from None
         if isinstance(reply, Exception):
-            raise reply
+            raise _SentinelError(f"{sentinel[0]}:{sentinel[1]} gave no primary: {reply}")
         if not reply:
             raise exceptions.ConnectionError(f"the Sentinels watch no primary named {self.address.service!r}")
         return [(reply[0].decode(), int(reply[1]))]
 
     def _ask_node(self, seed: Node) -> list[Node]:
         ranges = self._ask(seed, "CLUSTER", "SLOTS")
-        if isinstance(ranges, Exception):  # not a Cluster, or a user who may not ask
-            return [seed]
+        if isinstance(ranges, Exception):
+            if str(ranges).startswith(_PASSING_CODES):
+                raise ranges
+            return [seed]  # not a Cluster, or a user who may not ask
         if not ranges:
             raise exceptions.ConnectionError("the Cluster has no slots assigned")
         self._slots = [None] * REDIS_CLUSTER_HASH_SLOTS
@@ -174,14 +183,16 @@ class Link:
     @contextmanager
     def _translating(self) -> Iterator[None]:
         """Turn redis-py's errors into ours: those that waiting may cure, and those that need a person."""
-        redis, clustered = f"Redis at {self.address}", bool(self._slots)
+        clustered = bool(self._slots)
         try:
             yield
         except exceptions.OutOfMemoryError:
-            raise StoreFull(f"{redis} is out of memory.") from None
+            raise StoreFull(f"Redis at {self.address} is out of memory.") from None
         except (exceptions.RedisError, OSError) as error:
             self.close()
-            raise _explain(error, redis, clustered) from None
+            # The seed that named these primaries may be cut off from the others, and would name them again.
+            self._seeds = self._seeds[1:] + self._seeds[:1]
+            raise _explain(error, self.address, clustered) from None
 
 
 def _reply(connection: Connection) -> Any:
@@ -191,11 +202,16 @@ def _reply(connection: Connection) -> Any:
         return refusal
 
 
-def _explain(error: Exception, redis: str, clustered: bool) -> FirstseenError:
-    said = str(error).rstrip(". ")
+def _explain(error: Exception, address: Address, clustered: bool) -> FirstseenError:
+    redis, said = f"Redis at {address}", address.masked(str(error)).rstrip(". ")
+    if isinstance(error, _SentinelError):
+        return Unavailable(
+            f"Cannot ask the Sentinels at {address} ({said}). --redis must list Sentinels, not servers, and their own "
+            "login goes in ?sentinel_username=USER&sentinel_password=PASSWORD."
+        )
     if isinstance(error, exceptions.AuthenticationError):
         return Unavailable(f"{redis} refused the user name or password. Check them in --redis.")
-    if isinstance(error, _MOVING) and not clustered:
+    if isinstance(error, (*_MOVING, exceptions.ClusterCrossSlotError)) and not clustered:
         return FirstseenError(f"{redis} is a Cluster, but this user may not run CLUSTER SLOTS. Grant +cluster|slots.")
     if isinstance(error, _MOVING):
         return Unavailable(f"The Cluster of {redis} is moving slots.")
@@ -203,9 +219,17 @@ def _explain(error: Exception, redis: str, clustered: bool) -> FirstseenError:
         return Unavailable(f"{redis} is a read-only replica. Point --redis at the primary, or finish the failover.")
     if isinstance(error, exceptions.ClusterDownError) or said.startswith(_PASSING_CODES):
         return Unavailable(f"{redis} refuses work for now ({said}).")
+    if said.lower().startswith("unknown command 'eval'"):
+        return FirstseenError(f"{redis} runs no scripts. If it is a Sentinel, use redis+sentinel://HOST:PORT/NAME.")
     if isinstance(error, exceptions.ResponseError):
         return FirstseenError(
             f"{redis} refused a command ({said}). It must be Redis 7 or later, or Valkey, "
             "and its user needs the permissions that `firstseen plan` lists."
         )
-    return Unavailable(f"Cannot reach {redis} ({said}). Check the server, and the address in --redis.")
+    if "ssl" in said.lower() or ("No such file" in said and "path" not in address.options):
+        return Unavailable(
+            f"Cannot set up TLS with {redis} ({said}). In --redis, ?ssl_ca_certs=FILE names the server's CA, and "
+            "&ssl_certfile=FILE&ssl_keyfile=FILE this client's certificate."
+        )
+    hint = " One that wants TLS needs rediss://." if "reset by peer" in said or "closed by server" in said else ""
+    return Unavailable(f"Cannot reach {redis} ({said}). Check the server, and the address in --redis.{hint}")
