@@ -1,0 +1,36 @@
+"""Trying a pipeline's servers and settings. It creates nothing, commits nothing and is safe beside running workers."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from firstseen.identity import Identity
+from firstseen.settings import Settings
+from firstseen.tools.check.findings import Finding, attempt
+from firstseen.tools.check.kafka import KafkaChecks
+from firstseen.tools.check.pipeline import check_pipeline
+from firstseen.tools.check.redis import RedisChecks
+from firstseen.tools.check.sample import Sample
+
+__all__ = ["Finding", "check"]
+
+
+def check(settings: Settings, identity: Identity) -> Iterator[Finding]:
+    """Run every check that can be run, whichever others fail."""
+    with closing(KafkaChecks(settings)) as kafka, closing(RedisChecks(settings, identity)) as redis:
+        yield (connection := attempt("Kafka connection", kafka.connect))
+        no_kafka = "a connection to Kafka" if connection.outcome == "failed" else ""
+        yield attempt("Input", kafka.find_inputs, no_kafka)
+        yield attempt("Kafka permissions", kafka.permissions, no_kafka)
+        yield attempt("Transactions", kafka.transactions, no_kafka)
+        no_input = no_kafka or ("" if kafka.inputs else "an input")
+        yield attempt("Topic settings", kafka.topic_settings, no_input)
+        sample = Sample(settings, identity)
+        yield attempt("Key", lambda: sample.judge(kafka.cluster, kafka.partitions), no_input)
+
+        yield attempt("Redis connection", redis.connect)
+        no_redis = "" if redis.connected else "a connection to Redis"
+        yield attempt("Redis permissions", redis.permissions, no_redis)
+        no_status = no_redis or ("" if redis.status else "the Redis permissions")
+        yield attempt("Eviction", redis.eviction, no_status)
+        yield attempt("Memory", lambda: redis.memory(sample), no_status)
+        yield attempt("Pipeline", lambda: check_pipeline(settings, identity, kafka.cluster, redis.link), no_kafka)

@@ -1,0 +1,103 @@
+"""The checks of Redis: connection, permissions, eviction and memory."""
+
+from functools import cached_property
+
+from firstseen.identity import Identity
+from firstseen.protocol.ports import Status
+from firstseen.protocol.signals import StoreFull
+from firstseen.settings import Settings
+from firstseen.stores.base import RedisStore
+from firstseen.stores.choice import open_store
+from firstseen.stores.link import Link
+from firstseen.stores.scripts import script
+from firstseen.tools.check.findings import Result
+from firstseen.tools.check.sample import Sample
+from firstseen.tools.plan import script_commands
+
+_PERMITTED = script("permitted", flags="no-writes")
+_CROWDED = 0.8
+
+
+class RedisChecks:
+    def __init__(self, settings: Settings, identity: Identity) -> None:
+        self._settings, self._identity = settings, identity
+        self.connected = False
+        self.status: Status | None = None
+        self.link: Link | None = None
+        """Set once the user is known to have its permissions."""
+
+    @cached_property
+    def _store(self) -> RedisStore:
+        return open_store(self._settings, self._identity, f"{self._settings.pipeline}:".encode())
+
+    def close(self) -> None:
+        if "_store" in vars(self):
+            self._store.close()
+
+    def connect(self) -> Result:
+        link = self._store.link
+        nodes = link.nodes
+        self.connected = True
+        if link.clustered:
+            return "ok", f"{link.address} is a Cluster, and its {len(nodes)} primaries answer."
+        if link.address.service:
+            return "ok", f"The Sentinels name {nodes[0][0]}:{nodes[0][1]}, which answers."
+        return "ok", f"{link.address} answers."
+
+    def permissions(self) -> Result:
+        """Each server of a Cluster has its own users, so each is asked."""
+        store, link, commands = self._store, self._store.link, script_commands()
+        keys = {link.node_for(prefix): prefix for prefix in store.prefixes}
+        refused = {
+            name for node, key in keys.items() for name in link.call(node, "EVAL", _PERMITTED, 1, key, *commands)
+        }
+        if not refused & {b"time", b"pexpiretime", b"hgetall"}:
+            self.status, self.link = store.status(), link
+        if refused:
+            rules = " ".join(f"+{name.decode()}" for name in sorted(refused))
+            return "failed", f"This user lacks {rules}. `firstseen plan` prints the whole rule."
+        try:
+            store.check_writable()
+        except StoreFull:
+            return "ok", "This user has the rights that workers need."  # the check of memory reports it
+        return "ok", "This user has the rights that workers need, and the server takes writes."
+
+    def eviction(self) -> Result:
+        assert self.status
+        if self.status.policy is None:
+            return "warning", (
+                "Redis does not answer INFO in full, so evicted claims would go unnoticed, and every new connection "
+                "costs a restore. Grant +info, or make sure that maxmemory-policy is noeviction."
+            )
+        if self.status.policy != "noeviction":
+            return "failed", (
+                f"maxmemory-policy is {self.status.policy}, so Redis may evict claims, and each eviction pauses the "
+                "pipeline for a restore. Set it to noeviction on every server."
+            )
+        return "ok", "maxmemory-policy is noeviction."
+
+    def memory(self, sample: Sample) -> Result:
+        assert self.status
+        used, limit = self.status.used_bytes, self.status.max_bytes
+        try:
+            self._store.check_writable()
+        except StoreFull as full:
+            return "failed", f"{full} Raise maxmemory; `firstseen profile` says how much this pipeline needs."
+        if not used:
+            return "warning", "Redis does not say how much memory it has. Grant +info."
+        need = self._store.bytes_needed(*sample.window_estimate())
+        seen = f"{_mib(used)} used of {_mib(limit) if limit else 'no maxmemory'}."
+        if need:
+            seen += f" At the input's recent rate a window takes about {_mib(need)}, and twice that after a restore."
+        if not limit:
+            return "ok", seen
+        # A running pipeline's claims are among what is used, so only the limit itself is sure to be too small.
+        if need > limit:
+            return "failed", f"{seen} Raise maxmemory, shorten --window, or use --store compact."
+        if used > limit * _CROWDED or 2 * need > limit or need > limit - used:
+            return "warning", f"{seen} Raise maxmemory: when Redis is full, the pipeline waits."
+        return "ok", seen
+
+
+def _mib(size: int) -> str:
+    return f"{max(size / 2**20, 0.1):,.1f} MiB"
