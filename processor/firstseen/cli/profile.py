@@ -13,7 +13,7 @@ from firstseen.cli.printing import print_json, progress, say
 from firstseen.cli.profile_report import as_text, report_of
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
-from firstseen.settings import Settings, load_settings
+from firstseen.settings import FOREVER, Settings, load_settings
 from firstseen.settings.reference import Entry
 from firstseen.tools.profile.inputs import FileInput, Input
 from firstseen.tools.profile.measure import Profile, measure
@@ -65,6 +65,8 @@ def command(
     settings = start_logs(load_settings(config, flags))
     if files and flags.keys() & {"input", "input_regex"}:
         raise SettingsError("Both files and topics are named. Profile one kind at a time.")
+    if files and "window" in flags and settings.window != FOREVER and not settings.time:
+        raise SettingsError("--window needs each row's time. Name its field or column with --time.")
     if not (settings.name or settings.output):
         settings = settings.model_copy(update={"name": _NAME})
     if html:

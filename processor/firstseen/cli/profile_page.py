@@ -14,10 +14,15 @@ def as_page(report: Report) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: f"{value:,}" if type(value) is int else safe(value),
+        finalize=_shown,
     )
     environment.filters["time"] = lambda at: format_time(at // 1000 * 1000).replace("T", " ").replace("Z", "")
     environment.filters["percent"] = lambda part, whole: f"{100 * part / (whole or 1):.2f}%"
     template = (files(__package__) / "profile_page.html").read_text(encoding="utf-8")
     tallest = max((period.kept + period.duplicates for period in report.timeline), default=0)
     return environment.from_string(template).render(report=report, tallest=tallest)
+
+
+def _shown(value: object) -> object:
+    """Only plain text is made printable: a macro's output is markup, and has been escaped already."""
+    return f"{value:,}" if type(value) is int else safe(value) if type(value) is str else value

@@ -4,6 +4,7 @@ import os
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from firstseen.cli.printing import format_bytes, format_time, safe, table
 from firstseen.identity import ODDITIES
@@ -100,12 +101,16 @@ def _rough(milliseconds: float) -> str:
     return format_duration(round(milliseconds / unit) * unit)
 
 
+def _moment(milliseconds: int) -> str:
+    return format_time(milliseconds // 1000 * 1000)
+
+
 def _scope(scope: Scope) -> Iterator[str]:
     places = f" in {scope.partitions:,} partitions" if scope.kind == "topics" and scope.partitions > 1 else ""
     yield f"Read {scope.records:,} records ({format_bytes(scope.bytes)}){places}."
     more = f"about {scope.unread:,} older ones were left out, and --limit reads more"
     if scope.cut == "time":
-        yield f"These are all since {format_time(scope.since or 0)}; {more}."
+        yield f"These are all since {_moment(scope.since or 0)}; {more}."
     elif scope.cut == "share":
         yield f"These are the newest share of each partition, as no time divides them; {more}."
     elif scope.cut == "first":
@@ -115,19 +120,19 @@ def _scope(scope: Scope) -> Iterator[str]:
 def _method(profile: Profile) -> Iterator[str]:
     if profile.start is not None and profile.end is not None:
         span = _rough(profile.end - profile.start)
-        yield f"They span {span}, from {format_time(profile.start)} to {format_time(profile.end)}."
+        yield f"They span {span}, from {_moment(profile.start)} to {_moment(profile.end)}."
     yield f"Key {profile.key}, mode {profile.mode}, window {format_duration(profile.window_ms)}."
     if profile.sampled:
-        keys = f"1 key in {profile.one_key_in:,}, chosen by hash, with all its copies, and " * (profile.one_key_in > 1)
-        yield f"Duplicates and memory are estimates, from {keys}a run of the records of each very frequent key."
+        bases = [f"1 key in {profile.one_key_in:,}, chosen by hash, with all its copies"] * (profile.one_key_in > 1)
+        bases += ["a run of the records of each very frequent key"] * bool(profile.hot_keys)
+        yield f"Duplicates and memory are estimates, from {', and '.join(bases)}."
 
 
 def _headlines(profile: Profile) -> list[tuple[str, str, str]]:
     scope, sizing, exact = profile.scope, profile.sizing, profile.sizing.stores[0]
-    if profile.recommended and profile.delays:
+    if profile.recommended:
         window = format_duration(profile.recommended.window_ms)
-        copies = "copies with equal payloads" if any(it.same for it in profile.delays.bins) else "copies"
-        why = f"covers 99.9% of {copies}; drops {profile.recommended.duplicates:,}"
+        why = f"would drop {profile.recommended.duplicates:,} records"
     elif profile.mode == "changes":
         window, why = "your choice", "it is the longest that an unchanged entity stays silent"
     else:
@@ -178,7 +183,8 @@ def _counts(profile: Profile) -> Section:
     rows: list[list[object]] = [[what, count, _share(count, whole)] for what, count, whole in counts]
     rows.append(["Distinct keys", profile.keys, ""])
     odd = [f"{count:,} x {ODDITIES.get(name, name)}" for name, count in profile.oddities.items()]
-    return Section("Records", ["", "Count", "Share"], rows, odd)
+    notes = ["A kind of duplicate is given as a share of all duplicates."] * (profile.mode == "first")
+    return Section("Records", ["", "Count", "Share"], rows, notes + odd)
 
 
 def _delays(profile: Profile, delays: Delays) -> Section:
@@ -206,7 +212,7 @@ def _delays(profile: Profile, delays: Delays) -> Section:
 
 
 def _memory(profile: Profile, sizing: Sizing, title: str) -> Section:
-    columns = {
+    columns: dict[str, list[Any]] = {
         "Steady": [it.steady for it in sizing.stores],
         "After a restore": [it.after_restore for it in sizing.stores],
         "Whole backlog": [it.backlog for it in sizing.stores],

@@ -7,6 +7,7 @@ import numpy as np
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import describe_key
+from firstseen.identity.times import TIME_MAX_MS
 from firstseen.settings import FOREVER, parse_duration
 from firstseen.tools.profile.history import Column, History, first_of
 from firstseen.tools.profile.inputs import Advance, Input, Scope
@@ -33,7 +34,8 @@ _WINDOWS = (
     "30d",
     "90d",
 )
-_COVERED, _MARGIN = 0.999, 1.5
+_MARGIN = 1.5
+_COVERED, _STRAY = 0.999, 10  # The window need not cover a copy that is this many times later than this share of them.
 _TOP_KEYS = 10
 _PERIODS = 48
 
@@ -86,6 +88,8 @@ class Profile:
     grace_ms: int
     sampled: bool
     one_key_in: int
+    hot_keys: int
+    """Very frequent keys, which are counted apart from the sample."""
     start: int | None
     end: int | None
     keys: int
@@ -129,6 +133,7 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
         grace_ms=settings.grace,
         sampled=len(rows) < sample.keyed,
         one_key_in=sample.one_in,
+        hot_keys=len(sample.hot),
         start=history.start if scope.timed else None,
         end=history.end if scope.timed else None,
         keys=history.count_keys(history.firsts == history.indexes),
@@ -201,7 +206,10 @@ def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]
     copies = same if changes else history.firsts != history.indexes
     if not copies.any():
         return None, None
-    delays = np.abs(rows["time"] - rows["time"][np.where(same, twins, history.firsts)])
+    earlier = np.where(same, twins, history.firsts)
+    # A retry keeps its payload's time, yet is caught only if it also reaches Kafka within a window.
+    stamps = np.clip(rows["timestamp"], -TIME_MAX_MS, TIME_MAX_MS)
+    delays = np.maximum(np.abs(rows["time"] - rows["time"][earlier]), np.abs(stamps - stamps[earlier]))
 
     def quantile(chosen: Column, share: float) -> int:
         order = np.flatnonzero(chosen)[np.argsort(delays[chosen])]
@@ -218,7 +226,9 @@ def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]
     if changes:
         return found, None
     # A key that comes back with another payload may be in use again, and must not stretch the window over itself.
-    needed = _MARGIN * quantile(same if same.any() else copies, _COVERED)
+    basis = same if same.any() else copies
+    usual = quantile(basis, _COVERED)
+    needed = _MARGIN * delays[basis & (delays <= _STRAY * usual)].max()
     return found, next((window for window in map(parse_duration, _WINDOWS) if window > needed), FOREVER)
 
 

@@ -19,7 +19,7 @@ from firstseen.tools.profile.measure import refuse_empty
 
 RECORDS = 50_000
 _BYTES_MAX = 24 * 2**20
-_SHOWN = 8
+_SHOWN, _COMBINATIONS_SHOWN = 8, 3
 _PAIRED, _TRIPLED = 12, 7
 _TIME_LIKE = 5
 _AGREED = 0.99
@@ -82,6 +82,8 @@ def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions
     raw = "--format raw " if fields.unparsable > count / 2 else ""
     found.append(((), _candidate(f"{raw}--key record:value", fields.payloads, fields.payloads)))
     found.sort(key=lambda pair: rank(*pair))
+    surplus = [pair for pair in found if len(pair[0]) > 1][_COMBINATIONS_SHOWN:]
+    found = [pair for pair in found if pair not in surplus]
     presets = [_candidate(f"--preset {name}", *columns) for name, columns in fields.presets.items()]
     # A preset is its envelope's own definition of a copy.
     ranked = [it for it in presets if it.coverage >= 0.5] + [it for _, it in found if it.coverage >= 0.5]
