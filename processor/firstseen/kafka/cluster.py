@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -21,6 +22,7 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.clients import DENIED, Clients
 from firstseen.kafka.layout import TopicSpec, limits_of, needed_topics
 from firstseen.kafka.reader import KafkaReader
+from firstseen.protocol.ledger import InternalTopics
 from firstseen.protocol.ports import Limits, Partition, Topic
 from firstseen.protocol.signals import Redo
 from firstseen.records import Records
@@ -56,6 +58,7 @@ class KafkaCluster:
         self.clients, self.admin = clients, clients.admin()
         self._group = clients.settings.pipeline
         self._producer: Producer | None = None
+        self._coordinated = False
         self._idle_readers: list[KafkaReader] = []
 
     def connect(self) -> None:
@@ -208,6 +211,8 @@ class KafkaCluster:
         """Return the answer, or None if there is no such group. On a new cluster, asking creates the coordinator."""
         deadline = time.monotonic() + 3 * TIMEOUT_S
         with self.clients.explaining(f"{verb} the group {self._group}"):
+            if not self._coordinated:
+                self._wait_for_coordinator(deadline)
             while True:
                 try:
                     futures = call([request], request_timeout=3 * TIMEOUT_S)
@@ -216,6 +221,22 @@ class KafkaCluster:
                     if failure.args[0].code() not in _NO_COORDINATOR or time.monotonic() > deadline:
                         raise
                 time.sleep(0.2)
+
+    def _wait_for_coordinator(self, deadline: float) -> None:
+        """The admin client looks for it for a third of a second, and then waits in vain. A consumer keeps looking."""
+        with closing(self.clients.consumer({}, {})) as consumer:
+            while time.monotonic() < deadline:
+                try:
+                    consumer.committed([TopicPartition(InternalTopics.of(self._group).marks, 0)], 1)
+                except KafkaException as failure:
+                    if failure.args[0].code() in (KafkaError._TIMED_OUT, *_NO_COORDINATOR) and consumer.poll(0) is None:
+                        continue
+                self._coordinated = True  # or refused, which the admin client will say
+                return
+        raise Unavailable(
+            f"Kafka at {self.clients.settings.brokers} has no coordinator for the group {self._group}. Check that "
+            "its brokers are up, and are at least as many as offsets.topic.replication.factor."
+        )
 
     def _describe(self, names: Collection[str]) -> dict[str, Any]:
         if not names:
