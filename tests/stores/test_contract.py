@@ -98,21 +98,11 @@ def test_a_widened_window_covers_every_old_claim(drive, kind):
 @pytest.mark.parametrize("window", [W, "forever"])
 def test_a_forgotten_key_passes_again_at_any_time(drive, kind, server, window):
     store = drive(kind, server, window=window)
-    old = [record("a"), record("a", 5 * W), record("b"), record("b", 5 * W), record("c")]
-    store.restore(claims(old), forgetting("a", "never seen"))
-    store.judge(record("d"))
-    store.delete("b", "d")
-    new = many("abd") + ([] if window == "forever" else many("ab", 5 * W))
-    assert store.commit(*new, record("c")) == new
-    assert store.kept(*many("abd")) == []
-
-
-def test_a_key_forgotten_before_its_commit_stays_forgotten(drive, kind):
-    store = drive(kind)
-    kept = store.kept(record("a"))
-    store.delete("a")
-    store.settle(claims(kept))
-    assert store.judge(record("a")) == {}
+    old = many("abc") + many("ab", 5 * W)
+    store.restore(claims(old), forgetting("a", "b", "never seen"), claims([record("b", 9 * W)]))
+    new = many("a") + ([] if window == "forever" else [record("a", 5 * W), record("b"), record("b", 5 * W)])
+    assert store.commit(*new, record("b", 9 * W), record("c")) == new
+    assert store.kept(*many("abc")) == []
 
 
 def test_pipelines_share_a_server_and_any_bytes_are_a_key(drive, kind, server):

@@ -30,7 +30,7 @@ def test_no_claim_expires_before_the_restore_said_or_sooner_than_its_ttl(drive, 
     assert before + 2 * W <= min(lives_until(store)) <= max(lives_until(store)) <= store.now() + 2 * W
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["exact", "bloom"])
 def test_claims_that_are_met_outlive_the_others(drive, kind):
     store = drive(kind, window=10, grace="1h")
     store.commit(record("head"), record("later"), record("later", 100), record("unmet", 1000))
@@ -40,7 +40,29 @@ def test_claims_that_are_met_outlive_the_others(drive, kind):
     wait_until(lambda: store.now() > made)
     assert store.kept(record("head"), record("later", 100), record("pending", 200)) == []
     unrenewed = [at for at in lives_until(store) if at <= made + 3_600_010]
-    assert len(unrenewed) == (0 if kind == "compact" else 1)  # `compact` has one Redis key, and its own test
+    assert len(unrenewed) == 1
+
+
+def test_compact_claims_expire_one_by_one_a_ttl_after_they_were_met(drive):
+    store = drive("compact", grace="1d")
+    store.expire_from_now_on()
+    began, client, table = store.now(), store.server.client(), store.namespace + b"t"
+
+    def move_to(ttls):
+        """The table's clock never runs back, so setting it ahead stands in for waiting."""
+        client.hset(table, "latest", began + int(ttls * (W + 86_400_000)))
+
+    store.commit(*many(range(5000)), *many(["met", "late", "too late"]), record("met", 5 * W), record("met", 9 * W))
+    full = store.bytes_used()
+    move_to(0.6)
+    assert store.kept(record("met", 5 * W)) == []
+    move_to(0.999)
+    assert store.kept(record("late")) == []
+    move_to(1.2)
+    store.settle(lease=1)
+    assert store.bytes_used() < full / 20
+    expired = [record("too late"), record("met", 9 * W)]
+    assert store.kept(record("met"), record("met", 5 * W), record("late"), *expired) == expired
 
 
 @pytest.mark.parametrize("kind", KINDS)

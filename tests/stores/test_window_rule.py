@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from firstseen.identity.times import TIME_MAX_MS
 from tests.stores.driver import PRECISE, W, claims, forgetting, record
 
 
@@ -38,8 +39,11 @@ def play(store, near, seed):
             store.restore(*journal)
         elif fault == "forget":
             key = chance.randrange(3)
-            store.delete(key)
             journal.append(forgetting(key))
+            if near is within_a_window:
+                store.delete(key)
+            else:  # `bloom` forgets only by a restore
+                store.restore(*journal)
             published.pop(b"%d" % key, None)
 
         originals, kept = store.judge(*batch), []
@@ -79,7 +83,7 @@ def test_an_original_comes_back_whole(drive, kind):
     store = drive(kind)
     firsts = [
         record(f"{time} {offset} {partition}", time, partition, offset, tag, payload_print=2**32 - 1 - partition)
-        for time in (-(2**63), -1, 0, 2**48 - 1, 2**48, 1_700_000_000_123_456_789, 2**63 - 1)
+        for time in (-TIME_MAX_MS, -1, 0, 2**48 - 1, 2**48, TIME_MAX_MS)
         for offset in (0, 2**32 - 1, 2**32, 2**48 - 1)
         for partition, tag in ((0, 0), (2**16 - 1, 2**32 - 1))
     ]

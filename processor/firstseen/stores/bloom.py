@@ -20,7 +20,7 @@ _TIME = struct.Struct("<12xq").unpack_from
 
 _JUDGE = script("guard", "bloom_filters", "bloom_judge")
 _WRITE = script("guard", "bloom_filters", "bloom_write")
-_DELETE = script("guard", "bloom_filters", "bloom_delete", flags="allow-oom")
+_FORGET = script("guard", "bloom_filters", "bloom_forget")
 
 
 class BloomStore(RedisStore):
@@ -46,7 +46,7 @@ class BloomStore(RedisStore):
         keys = [key for entry in entries if not entry.borrowed for key in entry.keys]
         rows = [row for entry in entries if not entry.borrowed for row in entry.rows]
         generations = self._generations([_TIME(row)[0] for row in rows])
-        calls = [call for call, _ in self._calls(_WRITE, keys, generations, rows, b"settled")]
+        calls = [call for call, _ in self._calls(_WRITE, keys, generations, rows)]
         self.start(epoch, READY, self.settling(progress, lease) + calls)()
 
     def begin(self, epoch: int, until: int) -> None:
@@ -55,19 +55,12 @@ class BloomStore(RedisStore):
 
     def load(self, epoch: int, entry: Entry) -> None:
         if entry.kind == "forget":
-            self.delete(epoch, RESTORING, entry.keys)
+            self._forget(epoch, entry.keys)
             return
         generations = self._generations([_TIME(row)[0] for row in entry.rows])
         self._loaded.update(generations)
-        parts = self._calls(
-            _WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"published"
-        )
+        parts = self._calls(_WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"")
         self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])()
-
-    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
-        """Remove these keys from every generation. A key that shares a bit with one of them is let through too."""
-        for generation in sorted(self._loaded if state == RESTORING else self._scan_generations()):
-            self.start(epoch, state, [call for call, _ in self._calls(_DELETE, keys, [generation] * len(keys))])()
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         """Counts on the claims filling one generation after another, each as far as expected."""
@@ -79,13 +72,10 @@ class BloomStore(RedisStore):
         window = self.window_ms
         return [0] * len(times) if window == FOREVER else [time // window for time in times]
 
-    def _scan_generations(self) -> set[int]:
-        if self.window_ms == FOREVER:
-            return {0}
-        starts = tuple(prefix + kind for prefix in self.prefixes for kind in GENERATION)
-        pages = (page for node in self.link.nodes for page in self.link.scan(node, self.namespace + b"*"))
-        numbers = (name[len(starts[0]) :] for page in pages for name in page if name.startswith(starts))
-        return {int(number) for number in numbers if number}
+    def _forget(self, epoch: int, keys: Sequence[bytes]) -> None:
+        """Honour an entry made under another store. A key that shares a bit with one of these is let through too."""
+        for generation in sorted(self._loaded):
+            self.start(epoch, RESTORING, [call for call, _ in self._calls(_FORGET, keys, [generation] * len(keys))])()
 
     def _calls(
         self,

@@ -11,7 +11,7 @@ local function number_stem(stem)
   local number = call('HGET', table_key, 'stem' .. stem)
   if not number then
     local made = call('HINCRBY', table_key, 'stems', 1)
-    assert(made < MOST_STEMS, 'the compact store has seen too many partitions or impossible times; use --store exact')
+    assert(made < MOST_STEMS, 'the compact store has seen too many input partitions; use --store exact')
     number = pack('<I3', made)
     call('HSET', table_key, 'stem' .. stem, number, 'number' .. number, stem)
   end
@@ -32,11 +32,8 @@ local function row_at(page, at)
   return sub(stem, 1, 4) .. offset .. sub(stem, 5, 8) .. time .. sub(stem, 9, 10) .. payload_print
 end
 
--- By halves, since Lua's numbers cannot hold every timestamp.
 local function ms_between(row, other)
-  local low, high = parse('<I4i4', row, 13)
-  local other_low, other_high = parse('<I4i4', other, 13)
-  return (other_high - high) * WORD + (other_low - low)
+  return parse('<i8', other, 13) - parse('<i8', row, 13)
 end
 
 -- The digest and page of the bucket `shift` windows from the row's. The head's origin is part of the digest, so
@@ -45,7 +42,8 @@ local function bucket_of(digest, head, row, shift)
   local bucket = expiry and floor(parse('<i8', row, 13) / window_ms) + shift or shift
   local a, b, c, d = parse('<I4I4I4I4', digest)
   local tag, offset, place = parse('<I4I4I4', head)
-  local name = pack('<I4I4I4I4', (a + bucket % WORD) % WORD, (b + tag) % WORD, (c + offset) % WORD, (d + place + 1) % WORD)
+  -- The 1 keeps bucket 0 under an origin of zeros apart from the head.
+  local name = pack('<I4I4I4I4', (a + bucket) % WORD, (b + tag) % WORD, (c + offset) % WORD, (d + place + 1) % WORD)
   return name, page_of(name, 1)
 end
 
