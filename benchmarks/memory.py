@@ -1,11 +1,12 @@
 """Measure each store's bytes a key on a real Redis, and the `bloom` store's false-drop rate.
 
 Memory is the growth of `used_memory`, on a server with default encodings and keys that are UUIDs as text.
+Resident is the growth of the process, with the allocator's unused space and a few megabytes for Lua.
 """
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import click
@@ -42,11 +43,19 @@ def batches(first: int, count: int, at_ms: int = START_MS) -> Iterator[Candidate
         yield candidates(first + done, min(BATCH, count - done), at_ms)
 
 
+def nodes_of(server: Redis | Cluster) -> Sequence[Redis]:
+    return server.nodes if isinstance(server, Cluster) else [server]
+
+
+def resident_bytes(server: Redis | Cluster) -> int:
+    return sum(node.call("INFO", "memory")["used_memory_rss"] for node in nodes_of(server))
+
+
 def used_bytes(server: Redis | Cluster, store: RedisStore) -> int:
     """Waits until the store's connections are gone with their buffers, and so is what is freed in the background."""
 
     def total() -> int | None:
-        infos = [node.call("INFO") for node in (server.nodes if isinstance(server, Cluster) else [server])]
+        infos = [node.call("INFO") for node in nodes_of(server)]
         if any(info["lazyfree_pending_objects"] or info["connected_clients"] > 1 for info in infos):
             return None
         return sum(info["used_memory"] - info["used_memory_scripts"] - info["mem_cluster_links"] for info in infos)
@@ -133,15 +142,18 @@ def new_server(cluster: bool = False) -> Redis | Cluster:
 @click.option("--probes", default=10**7, help="How many new keys to judge for each false-drop rate.")
 @click.option("--error-rate", default=1e-6)
 def main(sizes: list[int], names: list[str], cluster: bool, steady: bool, probes: int, error_rate: float) -> None:
-    click.echo("| Store | Keys | Bytes a key | Estimated |\n|---|---|---|---|")
+    click.echo("| Store | Keys | Bytes a key | Estimated | Resident |\n|---|---|---|---|---|")
     for name in names:
         for count in sizes:
             with new_server(cluster) as server:
-                click.echo("| {} | {:,} | {:.2f} | {:.2f} |".format(name, count, *measure(server, name, count)))
+                empty = resident_bytes(server)
+                each, estimated = measure(server, name, count)
+                resident = (resident_bytes(server) - empty) / count
+                click.echo(f"| {name} | {count:,} | {each:.2f} | {estimated:.2f} | {resident:.1f} |")
             if steady and name == "compact":
                 with new_server(cluster) as server:
                     each, live = measure_steady(server, name, count, STEADY_KEYS_A_SECOND)
-                    click.echo(f"| {name}, steady | {live:,} | {each:.2f} | |")
+                    click.echo(f"| {name}, steady | {live:,} | {each:.2f} | | |")
     if "bloom" in names and probes:
         click.echo(
             "\n| Expected keys | In each of three generations | New keys | Dropped | Rate |\n" + "|---" * 5 + "|"
