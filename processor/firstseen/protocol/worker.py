@@ -69,11 +69,11 @@ class Worker:
             if isinstance(redo, Void):
                 self._recovery.void(redo.epoch, redo.reason)
             self._abandon()
-            context.wait(self._back_off(free=2))
+            self._back_off(free=2)
         except Unavailable as outage:
             self._abandon()
             self._mention(outage)
-            context.wait(self._back_off(free=0))
+            self._back_off(free=0)
 
     def _advance(self, tenure: Tenure, transaction: Transaction) -> None:
         context, clock = self.context, self.context.clock
@@ -197,9 +197,15 @@ class Worker:
         context.reader.seek({})
         context.store.discard()
 
-    def _back_off(self, free: int) -> float:
+    def _back_off(self, free: int) -> None:
         self._failures += 1
-        return 0 if self._failures <= free else min(0.05 * 2 ** min(self._failures - free, 10), _LONGEST_BACK_OFF_S)
+        seconds = 0 if self._failures <= free else min(0.05 * 2 ** min(self._failures - free, 10), _LONGEST_BACK_OFF_S)
+        try:
+            self.context.wait(seconds)
+        except Unavailable:  # waiting polls the group, and an outage must not end the worker
+            self.context.clock.sleep(seconds)
+            if self.context.stopping():
+                raise Stopping from None
 
     def _mention(self, outage: Unavailable) -> None:
         now = self.context.clock.monotonic()
