@@ -111,7 +111,9 @@ class Ledger:
         attempt = self.origin().attempt
         for offset, value in self._values(topic, max(first, start), end):
             entry = formats.decode(formats.ENTRIES, value, topic, offset)
-            if entry.at >= since_ms and (entry.kind != "warm-up" or entry.attempt == attempt):
+            # Clocks differ, so a later entry may seem older. One that overrides those before it must not be left out.
+            recent = entry.at >= since_ms or entry.kind in ("states", "forget")
+            if recent and (entry.kind != "warm-up" or entry.attempt == attempt):
                 yield entry
 
     def _start(self, topic: str) -> int:
