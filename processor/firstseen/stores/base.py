@@ -179,7 +179,7 @@ class RedisStore(ABC):
             # INFO ran after the scripts, so nothing was evicted before them either.
             if any(_identity(info) != self._identities[node] for node, info in infos.items()):
                 raise Redo("Redis has evicted keys, or changed its role")
-            for refusal in {answer for answer in answers if isinstance(answer, bytes)}:
+            for refusal in (answer for answer in answers if isinstance(answer, bytes)):
                 raise Void(epoch, "behind") if refusal == b"behind" else Redo(f"Redis said {refusal.decode()!r}")
             return answers
 
