@@ -1,0 +1,106 @@
+"""The judge of a run. It knows what was sent and what came out, and shares no code with the product."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import combinations
+
+from tests.simulation.broker import Message
+
+
+@dataclass(eq=False, repr=False)
+class Sent:
+    serial: int
+    key: str | None
+    message: Message
+    log: object
+    """Stands for its partition. A recreated topic has other logs."""
+
+    offset: int
+    arrived: int
+    roams: bool = True
+    """Mode `changes`: whether its entity also comes through other partitions."""
+
+    withdrawn: bool = False
+    """It was skipped, deleted or compacted away before it was decided, so it need not come out."""
+
+    in_calm: bool = False
+    """It was sent after the pipeline had got over the last fault."""
+
+    @property
+    def time(self):
+        return self.message.timestamp
+
+    def __repr__(self):
+        return f"<#{self.serial} {self.key}={self.message.value} at {self.time % 10**6}, sent {self.arrived % 10**6}>"
+
+
+@dataclass(frozen=True)
+class Promise:
+    mode: str
+    windows: list[tuple[int, int | None]]
+    """From when each window was in force. None is `forever`."""
+
+    reach: int = 1
+    """For how many windows a kept record may suppress its copies."""
+
+    def windows_since(self, time):
+        ends = [start for start, _ in self.windows[1:]] + [math.inf]
+        return [window or math.inf for (_, window), end in zip(self.windows, ends) if end > time]
+
+
+def violations(sent, outputs, promise):
+    """Yield the kind and the particulars of each breach. `outputs` is each output partition's committed messages."""
+    published = []
+    for messages in outputs:
+        last = {}
+        for message in messages:
+            serial = dict(message.headers or ()).get("serial")
+            if serial is None or sent[int(serial)].message != message:
+                yield "altered", f"{message} was never sent"
+                continue
+            record = sent[int(serial)]
+            if record.offset < last.get(record.log, 0) and record not in published:
+                yield "reordered", f"{record} came out after a later record of its partition"
+            last[record.log] = record.offset
+            published.append(record)
+    yield from (("repeated", f"{record} came out {n} times") for record, n in Counter(published).items() if n > 1)
+
+    kept, by_key = set(published), defaultdict(list)
+    for record in sent:
+        always_passes = record.key is None or record.message.value is None
+        if always_passes and record not in kept and not record.withdrawn:
+            yield "lost", f"{record} has no key or no value, and did not pass"
+        if record.key and (promise.mode == "changes" or not always_passes):
+            by_key[record.key].append(record)
+    for records in by_key.values():
+        yield from (_first if promise.mode == "first" else _changes)(records, kept, promise)
+
+
+def _first(records, kept, promise):
+    keepers = [record for record in records if record in kept]
+    for a, b in combinations(keepers, 2):
+        window = min(promise.windows_since(a.arrived))
+        if abs(a.time - b.time) < window and b.arrived - a.arrived < window:
+            yield "repeated", f"{a} and {b} both came out"
+    # The promise assumes that the input keeps a record until it is processed. One that is withdrawn may take along
+    # the copies that were dropped against it, but not those that come once the pipeline has noticed.
+    withdrawn = [record for record in records if record.withdrawn]
+    for record in records:
+        window = max(promise.windows_since(record.arrived)) * promise.reach
+        excuses = keepers if record.in_calm else keepers + withdrawn
+        if not any(abs(record.time - other.time) < window for other in excuses):
+            yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
+
+
+def _changes(records, kept, promise):
+    last_kept = {}
+    for record in records:
+        last, windows = last_kept.get(record.log), promise.windows_since(record.arrived)
+        same = last is not None and last.message.value == record.message.value is not None
+        if record in kept:
+            if same and not record.roams and record.time - last.time < min(promise.windows_since(last.arrived)):
+                yield "repeated", f"{record} came out after {last}"
+            last_kept[record.log] = record
+        elif not record.withdrawn and not (same and record.time - last.time < max(windows)):
+            yield "lost", f"{record} was dropped, and the last kept was {last}"

@@ -1,0 +1,193 @@
+"""What goes wrong. Each fault is a method, which is given the post of the worker that it should hit."""
+
+from tests.simulation.redis_link import SHARDS, range_of
+from tests.simulation.world import GRACE_S, INTERNAL, SESSION_TIMEOUT_S
+
+WORKER = ("crash", "freeze", "zombie", "long_sleep", "stop", "rebalance", "downtime")
+REDIS = (
+    "flush",
+    "old_snapshot",
+    "failover",
+    "split_brain",
+    "evict",
+    "fill",
+    "redis_outage",
+    "lose_redis_replies",
+    "reshard",
+)
+KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks")
+INPUT = ("skip", "delete_records", "compact_input", "recreate_input", "change_window")
+ALL = WORKER + REDIS + KAFKA + INPUT
+
+
+class Faults:
+    def __init__(self, world, traffic):
+        self._world, self._traffic, self._rng = world, traffic, world.rng
+        self._scheduler, self._broker, self._redis = world.scheduler, world.broker, world.redis
+        self._snapshots = []
+        self.over_at = 0.0
+
+    def inject(self, name, post):
+        self._scheduler.note(f"FAULT {name} ({post.name})")
+        self._snapshots.append({node: dict(server.data) for node, server in self._redis.primaries.items()})
+        getattr(self, name)(post)
+
+    def _lasting(self, shortest_s, longest_s):
+        seconds = self._rng.uniform(shortest_s, longest_s)
+        self.over_at = max(self.over_at, self._scheduler.now + seconds)
+        return seconds
+
+    def _past_expiry(self):
+        lifetime_s = (self._world.windows[-1][1] or 0) / 1000 + GRACE_S
+        return self._lasting(lifetime_s - 0.5, lifetime_s + 2)
+
+    def crash(self, post):
+        self._world.kill(post, self._lasting(0.01, self._rng.choice((0.1, 3))))
+
+    def freeze(self, post):
+        self._world.freeze(post.process, self._lasting(0.1, SESSION_TIMEOUT_S))
+
+    def zombie(self, post):
+        """Frozen until its partitions have gone to others. It wakes, goes on where it was, and rejoins."""
+        self._world.freeze(post.process, self._lasting(SESSION_TIMEOUT_S, 3 * SESSION_TIMEOUT_S))
+
+    def long_sleep(self, post):
+        self._world.freeze(post.process, self._past_expiry())
+
+    def stop(self, post):
+        post.stopping = True
+        self._lasting(2, 2)
+
+    def rebalance(self, _):
+        self._broker.group.rebalance_soon()
+
+    def downtime(self, _):
+        self._close(self._past_expiry())
+
+    def change_window(self, _):
+        self._close(self._lasting(SESSION_TIMEOUT_S + 0.1, 3))
+        if self._world.shape.window_ms:
+            self._world.change_window(self._rng.choice((1000, 2000, 3000, 7000)))
+
+    def _close(self, seconds):
+        self._world.closed_until = max(self._world.closed_until, self._scheduler.now + seconds)
+        for post in self._world.posts:
+            self._world.kill(post, 0.01)
+
+    def _node(self):
+        return self._rng.choice(list(self._redis.primaries))
+
+    def _replace(self, node, data):
+        old = self._redis.primaries[node]
+        self._redis.primaries[node] = self._redis.new_server(data)
+        return old
+
+    def flush(self, _):
+        self._redis.primaries[self._node()].data = {}
+
+    def old_snapshot(self, _):
+        node = self._node()
+        self._replace(node, self._rng.choice(self._snapshots)[node]).running = False
+
+    def failover(self, _):
+        node = self._node()
+        self._replace(node, self._rng.choice(self._redis.primaries[node].recent)).running = False
+
+    def split_brain(self, _):
+        """The old primary goes on taking writes, until it is told that it is a replica."""
+        node = self._node()
+        old = self._redis.deposed[node] = self._replace(node, self._rng.choice(self._redis.primaries[node].recent))
+
+        def heal():
+            old.read_only, old.replid, old.data = True, "0" * 40, dict(self._redis.primaries[node].data)
+            if self._redis.deposed.get(node) is old:
+                del self._redis.deposed[node]
+
+        self._scheduler.after(self._lasting(0.5, 8), heal)
+
+    def evict(self, _):
+        if self._redis.answers_info:  # without INFO, the promise needs maxmemory-policy noeviction
+            server = self._redis.primaries[self._node()]
+            for key in [key for key in server.data if self._rng.random() < 0.4]:
+                del server.data[key]
+                server.evicted += 1
+
+    def fill(self, _):
+        server = self._redis.primaries[self._node()]
+        server.full = True
+        self._scheduler.after(self._lasting(0.01, 2), setattr, server, "full", False)
+
+    def redis_outage(self, _):
+        self._redis.down_until = self._scheduler.now + self._lasting(0.01, 2)
+
+    def lose_redis_replies(self, _):
+        self._redis.replies_to_lose += self._rng.randint(1, 2)
+
+    def reshard(self, _):
+        redis, moved = self._redis, self._rng.randrange(SHARDS)
+        if redis.clustered:
+            source = redis.primaries[redis.owners[moved]]
+            redis.owners[moved] = 3 - redis.owners[moved]
+            target = redis.primaries[redis.owners[moved]]
+            target.data = {key: held for key, held in target.data.items() if range_of(key) != moved}
+            target.data |= {key: source.data.pop(key) for key in list(source.data) if range_of(key) == moved}
+
+    def lag(self, _):
+        """An upstream transaction holds up one partition until its records' claims would have expired."""
+        self._traffic.hold_up(self._rng.choice(self._world.partitions), self._past_expiry())
+
+    def kafka_outage(self, _):
+        self._broker.down_until = self._scheduler.now + self._lasting(0.01, 4)
+
+    def lose_kafka_replies(self, _):
+        self._broker.replies_to_lose += self._rng.randint(1, 2)
+
+    def rewind(self, _):
+        offsets = self._broker.group.offsets
+        if self._rng.random() < 0.3:
+            offsets.clear()
+        offsets |= {partition: self._rng.randint(0, offset) for partition, offset in offsets.items()}
+        self._broker.group.rebalance_soon()
+
+    def add_partition(self, _):
+        name = self._rng.choice(self._world.inputs)
+        self._broker.grow(name, len(self._broker.topics[name].logs) + 1)
+
+    def compact_marks(self, _):
+        self._world.decided(self._world.partitions[0])
+        self._broker.log((INTERNAL.marks, 0)).compact()
+
+    def _withdraw(self, partition, offsets):
+        log, decided = self._broker.log(partition), self._world.decided(partition)
+        for record in self._traffic.sent:
+            record.withdrawn |= record.log is log and record.offset in offsets and record.offset >= decided
+
+    def skip(self, post):
+        """Kafka lets a group's offsets be moved only while it is empty."""
+        self._close(self._lasting(SESSION_TIMEOUT_S + 0.2, 3))
+        partition = self._rng.choice(self._world.partitions)
+        log = self._broker.log(partition)
+
+        def move(offset):
+            if self._broker.log(partition) is log:
+                self._withdraw(partition, range(offset))
+                self._broker.group.offsets[partition] = offset
+
+        self._scheduler.after(SESSION_TIMEOUT_S + 0.1, move, log.end)
+
+    def delete_records(self, _):
+        partition = self._rng.choice(self._world.partitions)
+        log = self._broker.log(partition)
+        log.start = self._rng.choice((log.end, self._rng.randint(log.start, log.end)))
+        self._withdraw(partition, range(log.start))
+
+    def compact_input(self, _):
+        for partition in self._world.partitions if self._world.shape.compacted else ():
+            self._withdraw(partition, self._broker.log(partition).compact())
+
+    def recreate_input(self, _):
+        name = self._rng.choice(self._world.inputs)
+        for number, log in enumerate(self._broker.topics[name].logs):
+            self._withdraw((name, number), range(log.end))
+        self._broker.delete(name)
+        self._broker.create(name, self._rng.randint(1, 3), self._world.shape.compacted)

@@ -1,0 +1,115 @@
+"""Races that take too many coincidences for a seed to find soon, set up by hand.
+
+Each begins with two idle workers, which own a partition each.
+"""
+
+from functools import partial
+
+from tests.simulation.run import catch_up, conclude, running
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.world import GRACE_S, SESSION_TIMEOUT_S, Shape
+
+WINDOW_MS = 3000
+LIFETIME_S = WINDOW_MS / 1000 + GRACE_S
+ONE, OTHER = ("in0", 0), ("in0", 1)
+
+
+def stage(race, store="exact", seed=0):
+    scheduler = Scheduler(seed)
+    with running(scheduler, Shape(store=store, window_ms=WINDOW_MS)) as (world, traffic):
+        scheduler.run(3)
+        RACES[race](world, traffic, scheduler)
+        assert not scheduler.watchers, "a worker was not caught where this race needs it"
+        return conclude(world, traffic)
+
+
+def hold(world, calls, until):
+    """Freeze the next worker that makes these calls in this order, at the last of them."""
+    left = {}
+
+    def watch(process, call):
+        awaited = left.setdefault(process, list(calls))
+        if call == awaited[0] and len(awaited) == 1:
+            world.scheduler.watchers.remove(watch)
+            world.freeze(process, until - world.scheduler.now)
+        elif call == awaited[0]:
+            del awaited[0]
+
+    world.scheduler.watchers.append(watch)
+
+
+def zombie_judges_late(world, traffic, scheduler, successor_commits_first):
+    """A zombie judges a duplicate just after the original's claim would have expired, and a third record follows.
+
+    The third is near the duplicate and not near the original, so it is lost if the zombie has left a claim.
+    """
+    time = scheduler.now_ms
+    wakes = scheduler.now + (2 * LIFETIME_S + 1 if successor_commits_first else LIFETIME_S + 0.1)
+    traffic.send(ONE, "k", time)
+    scheduler.run(LIFETIME_S - 2.1)
+    hold(world, ["fetched", "redis"], wakes)
+    traffic.send(ONE, "k", time + WINDOW_MS - 1)
+    scheduler.run(0.5)
+    if not successor_commits_first:
+        hold(world, ["fetched", "redis", "write"], wakes + 0.1)
+        # Were the zombie to rejoin now, the rebalance would abort its successor's transaction.
+        scheduler.after(wakes - 0.001 - scheduler.now, hold, world, ["group poll"], wakes + 0.3)
+    scheduler.run(wakes + 0.3 - scheduler.now)
+    assert catch_up(world)
+    traffic.send(ONE, "k", time + WINDOW_MS + 1)
+
+
+def zombie_rejoins(world, traffic, scheduler):
+    """A zombie with a judged batch becomes a member again, after its successor has published that batch."""
+    hold(world, ["fetched", "redis", "poll"], scheduler.now + 2 * SESSION_TIMEOUT_S)
+    traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(2 * SESSION_TIMEOUT_S + 0.5)
+
+
+def original_outrun(world, traffic, scheduler):
+    """A copy is dropped against a claim that is not committed, Redis is flushed, and a third record comes first.
+
+    The third is near the original and not near the copy, so the copy is lost if the original's claim is not restored.
+    """
+    time = scheduler.now_ms
+    hold(world, ["fetched", "redis", "redis"], scheduler.now + 1.4)
+    traffic.send(ONE, "k", time)
+    scheduler.run(0.1)
+    traffic.send(OTHER, "k", time - WINDOW_MS + 1)
+    scheduler.run(0.2)
+    assert (world.decided(ONE), world.decided(OTHER)) == (0, 1)
+    world.redis.primaries[1].data = {}
+    traffic.send(OTHER, "k", time + WINDOW_MS - 1)
+
+
+def commit_during_restore(world, traffic, scheduler):
+    """A transaction is confirmed just before a restore begins, and commits long after. A copy comes in between."""
+    time, start = scheduler.now_ms, scheduler.now
+    hold(world, ["fetched", "redis", "write"], start + 1)
+    traffic.send(ONE, "k", time)
+    scheduler.run(0.1)
+    world.redis.primaries[1].data = {}
+    hold(world, ["append"], start + 1.2)
+    scheduler.run(0.8)
+    hold(world, ["commit"], start + 2.4)
+    traffic.send(OTHER, "k", time)
+    scheduler.run(1.6)
+
+
+def copy_of_a_later_keeper(world, traffic, scheduler):
+    """A key is kept again shortly before its first claim would expire, and a copy of that record comes after."""
+    traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(LIFETIME_S - 1)
+    later = traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(2)
+    traffic.echo(later)
+
+
+RACES = {
+    "zombie_before_commit": partial(zombie_judges_late, successor_commits_first=False),
+    "zombie_after_commit": partial(zombie_judges_late, successor_commits_first=True),
+    "zombie_rejoins": zombie_rejoins,
+    "original_outrun": original_outrun,
+    "commit_during_restore": commit_during_restore,
+    "copy_of_a_later_keeper": copy_of_a_later_keeper,
+}

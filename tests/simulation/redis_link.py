@@ -1,0 +1,124 @@
+"""A Redis deployment of fake servers, and the product's own `Link` with fake connections to it."""
+
+from collections import deque
+from contextlib import contextmanager
+from functools import lru_cache
+from unittest import mock
+
+from redis import exceptions
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from firstseen.stores import shards
+from firstseen.stores.link import Link
+from tests.simulation.redis_server import Server
+
+SHARDS = 3
+_SLOTS_EACH = REDIS_CLUSTER_HASH_SLOTS // SHARDS + 1
+
+
+@contextmanager
+def few_shards():
+    """Every commit calls every shard, and three have the same races as all of them."""
+    tags = shards._hash_tags()
+    chosen = tags[:: len(tags) // SHARDS]
+    with mock.patch.object(shards, "_hash_tags", chosen.copy):
+        yield
+
+
+@lru_cache(4096)
+def range_of(key):
+    return key_slot(key) // _SLOTS_EACH
+
+
+class Deployment:
+    """One primary, or a Cluster of two. A node's number is its port."""
+
+    def __init__(self, scheduler, *, clustered=False, answers_info=True, most_skew_ms=0):
+        self.scheduler, self.clustered, self.answers_info = scheduler, clustered, answers_info
+        self._most_skew_ms = most_skew_ms
+        self.primaries = {node: self.new_server() for node in ((1, 2) if clustered else (1,))}
+        self.deposed = {}  # by node: an old primary that some new connections still reach
+        self.owners = [1, 2, 1]  # of each range of slots
+        self.down_until = 0.0
+        self.replies_to_lose = 0
+
+    def new_server(self, data=()):
+        skew_ms = self.scheduler.rng.randint(0, self._most_skew_ms)
+        return Server(self.scheduler, data, skew_ms=skew_ms, answers_info=self.answers_info)
+
+    def link(self, process):
+        link = Link("redis://fake:1")
+        # The address is frozen, and makes every connection that the link uses.
+        object.__setattr__(link.address, "connection", lambda node, *_, **__: _Connection(self, process, node[1]))
+        return link
+
+    def answer(self, node, server, command):
+        if command[0] == b"CLUSTER":
+            if not self.clustered:
+                raise exceptions.ResponseError("This instance has cluster support disabled")
+            bounds = [min(number * _SLOTS_EACH, REDIS_CLUSTER_HASH_SLOTS) for number in range(SHARDS + 1)]
+            return [[first, end - 1, [b"fake", owner]] for first, end, owner in zip(bounds, bounds[1:], self.owners)]
+        if self.clustered and command[0] == b"EVAL":
+            [held] = set(map(range_of, command[3 : 3 + int(command[2])]))
+            if self.owners[held] != node:
+                raise exceptions.MovedError(f"{held * _SLOTS_EACH} fake:{self.owners[held]}")
+        return server.execute(*command)
+
+
+class _Connection:
+    """What `Link` uses of redis-py's. The commands of one send run one by one, and others may come between them."""
+
+    def __init__(self, deployment, process, node):
+        self._deployment, self._process, self._node = deployment, process, node
+        self._scheduler = deployment.scheduler
+        self._server = None
+        self._packed, self._replies = [], deque()
+
+    def connect(self):
+        self._process.call("connect")
+        deployment = self._deployment
+        if self._scheduler.now < deployment.down_until:
+            raise exceptions.ConnectionError("Connection refused")
+        misled = self._node in deployment.deposed and self._scheduler.rng.random() < 0.5
+        self._server = (deployment.deposed if misled else deployment.primaries)[self._node]
+
+    def disconnect(self):
+        self._server = None
+
+    def pack_command(self, *command):
+        self._packed.append([word if type(word) is bytes else str(word).encode() for word in command])
+        return []
+
+    def send_command(self, *command, **_):
+        self.pack_command(*command)
+        self.send_packed_command()
+
+    def send_packed_command(self, *_, **__):
+        commands, self._packed = self._packed, []
+        if self._server is None:
+            self.connect()
+        for command in commands:
+            self._process.call("redis")
+            if not self._server.running or self._scheduler.now < self._deployment.down_until:
+                self._replies.append(exceptions.ConnectionError("Connection closed by server"))
+                return
+            if self._deployment.replies_to_lose:
+                self._deployment.replies_to_lose -= 1
+                # The client has given up, and the command runs all the same: now, or a good while later.
+                delay = self._scheduler.rng.choice((0, self._scheduler.rng.uniform(0, 3)))
+                self._scheduler.after(delay, self._run, self._server, command)
+                self._replies.append(exceptions.TimeoutError("Timeout reading from socket"))
+                return
+            self._replies.append(self._run(self._server, command))
+
+    def _run(self, server, command):
+        try:
+            return self._deployment.answer(self._node, server, command)
+        except exceptions.ResponseError as refusal:
+            return refusal
+
+    def read_response(self, **_):
+        reply = self._replies.popleft()
+        if isinstance(reply, Exception):
+            raise reply
+        return reply

@@ -1,0 +1,140 @@
+"""One Redis server in memory, with the commands that the stores use."""
+
+from collections import deque
+
+from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError, ResponseError
+
+from tests.simulation import lua
+
+_INFO = (
+    "# Server\r\nrun_id:{0.run_id}\r\nmaster_replid:{0.replid}\r\nevicted_keys:{0.evicted}\r\n"
+    "used_memory:1000000\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\n"
+)
+
+
+class Server:
+    def __init__(self, scheduler, data=(), *, skew_ms=0, answers_info=True):
+        self._scheduler, self._skew_ms, self.answers_info = scheduler, skew_ms, answers_info
+        self.run_id, self.replid = (f"{scheduler.rng.getrandbits(160):040x}" for _ in range(2))
+        self.data = dict(data)
+        """Each key's value and expiry. A value is never changed in place, so a shallow copy is a snapshot."""
+        self.recent = deque([dict(data)], 12)
+        """The data after each of the last scripts that wrote. A replica holds one of these."""
+        self.evicted = 0
+        self.running, self.full, self.read_only = True, False, False
+
+    @property
+    def now(self):
+        return self._scheduler.now_ms + self._skew_ms
+
+    def execute(self, name, *arguments):
+        command = getattr(self, "_" + name.decode().lower(), None)
+        assert command, f"the simulation's Redis does not know {name!r}"
+        return command(*arguments)
+
+    def _eval(self, text, count, *rest):
+        keys = rest[: int(count)]
+        flags = text.partition(b"\n")[0]
+        writes = b"no-writes" not in flags
+        if writes and self.read_only:
+            raise ReadOnlyError("You can't write against a read only replica.")
+        if writes and self.full and b"allow-oom" not in flags:
+            raise OutOfMemoryError("command not allowed when used memory > 'maxmemory'.")
+
+        def declared_only(name, *arguments):
+            assert not arguments or arguments[0] in keys, f"{name!r} uses the undeclared key {arguments[0]!r}"
+            return self.execute(name, *arguments)
+
+        reply = lua.evaluate(text, keys, rest[int(count) :], declared_only)
+        if writes:
+            self.recent.append(dict(self.data))
+        return reply
+
+    def _info(self, *_):
+        if not self.answers_info:
+            raise NoPermissionError("this user has no permissions to run the 'info' command")
+        return _INFO.format(self).encode()
+
+    def _time(self):
+        return [b"%d" % (self.now // 1000), b"%d" % (self.now % 1000 * 1000)]
+
+    def _held(self, key, kind=object, default=None):
+        value, expiry = self.data.get(key, (default, None))
+        if expiry is not None and expiry < self.now:
+            del self.data[key]
+            return default, None
+        if value is not None and not isinstance(value, kind):
+            raise ResponseError("WRONGTYPE Operation against a key holding the wrong kind of value")
+        return value, expiry
+
+    def _get(self, key):
+        return self._held(key, bytes)[0]
+
+    def _mget(self, *keys):
+        return list(map(self._get, keys))
+
+    def _set(self, key, value, *options):
+        assert {word for word in options if not word.isdigit()} <= {b"NX", b"GET", b"PXAT", b"KEEPTTL"}, options
+        old, expiry = self._held(key, bytes)
+        if b"KEEPTTL" not in options:
+            expiry = int(options[options.index(b"PXAT") + 1]) if b"PXAT" in options else None
+        refused = b"NX" in options and old is not None
+        if not refused:
+            self.data[key] = value, expiry
+        return old if b"GET" in options else None if refused else b"OK"
+
+    def _exists(self, *keys):
+        return sum(self._held(key)[0] is not None for key in keys)
+
+    def _del(self, *keys):
+        found = self._exists(*keys)
+        for key in keys:
+            self.data.pop(key, None)
+        return found
+
+    _unlink = _del
+
+    def _pexpireat(self, key, at, condition=None):
+        value, expiry = self._held(key)
+        allowed = {None: True, b"NX": expiry is None, b"GT": expiry is not None and int(at) > expiry}[condition]
+        if value is None or not allowed:
+            return 0
+        self.data[key] = value, int(at)
+        if int(at) <= self.now:
+            del self.data[key]
+        return 1
+
+    def _pexpiretime(self, key):
+        value, expiry = self._held(key)
+        return -2 if value is None else expiry or -1
+
+    def _hgetall(self, key):
+        return [word for pair in self._held(key, dict, {})[0].items() for word in pair]
+
+    def _hget(self, key, name):
+        return self._held(key, dict, {})[0].get(name)
+
+    def _hmget(self, key, *names):
+        return list(map(self._held(key, dict, {})[0].get, names))
+
+    def _hset(self, key, *pairs):
+        old, expiry = self._held(key, dict, {})
+        new = old | dict(zip(pairs[::2], pairs[1::2], strict=True))
+        self.data[key] = new, expiry
+        return len(new) - len(old)
+
+    def _hincrby(self, key, name, change):
+        total = int(self._hget(key, name) or 0) + int(change)
+        self._hset(key, name, b"%d" % total)
+        return total
+
+    def _hlen(self, key):
+        return len(self._held(key, dict, {})[0])
+
+    def _hdel(self, key, *names):
+        old, expiry = self._held(key, dict, {})
+        new = {name: value for name, value in old.items() if name not in names}
+        self.data[key] = new, expiry
+        if not new:
+            del self.data[key]
+        return len(old) - len(new)

@@ -1,0 +1,173 @@
+"""One run from one seed: incidents under traffic, then calm, in which the pipeline must catch up."""
+
+import logging
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from greenlet import getcurrent
+
+from tests.simulation import faults
+from tests.simulation.checker import Promise, violations
+from tests.simulation.redis_link import few_shards
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.traffic import Traffic
+from tests.simulation.world import INTERNAL, OUTPUT, Shape, World
+
+VARIANTS = {
+    "exact": {"store": "exact"},
+    "compact": {"store": "compact"},
+    "bloom": {"store": "bloom"},
+    "changes": {"mode": "changes"},
+}
+_CATCH_UP_S = 40
+
+
+@dataclass
+class Outcome:
+    breaches: list[tuple[str, str]]
+    trace: list[str]
+    counts: Counter
+    """What the run got to do."""
+
+
+def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
+    """`kinds` and `shape` narrow what the seed chooses from."""
+    scheduler = Scheduler(f"{variant} {seed}")
+    rng = scheduler.rng
+    with running(scheduler, replace(_draw_shape(rng), **VARIANTS[variant] | shape)) as (world, traffic):
+        # Each run has a few kinds of fault, often, since a race needs the same two or three to meet.
+        kinds = rng.sample(kinds, min(rng.randint(2, 6), len(kinds))) + ["compact_input"] * 2 * world.shape.compacted
+        injector = faults.Faults(world, traffic)
+        scheduler.stall_rate = rng.choice((0, 0.003, 0.02))
+        scheduler.run(rng.choice((0.05, 0.6, 0.6)))
+        for _ in range(rng.randint(2, 4)):
+            _incident(world, traffic, injector, rng.choices(kinds, k=rng.randint(1, 3)))
+        scheduler.watchers.clear()
+        scheduler.run(max(injector.over_at - scheduler.now, 0))
+        scheduler.stall_rate = 0
+        return conclude(world, traffic)
+
+
+@contextmanager
+def running(scheduler, shape):
+    scheduler.note(str(shape))
+    with few_shards(), _logging_to(scheduler):
+        world = World(scheduler, shape)
+        try:
+            world.open()
+            yield world, Traffic(world)
+        finally:
+            world.close()
+
+
+def _draw_shape(rng):
+    return Shape(
+        window_ms=rng.choice((1000, 3000, 3000, 6000, None)),
+        workers=rng.choice((1, 2, 2, 3)),
+        inputs=rng.choice(((2,), (3,), (2, 1))),
+        compacted=rng.random() < 0.1,
+        clustered=rng.random() < 0.2,
+        answers_info=rng.random() < 0.85,
+        most_skew_ms=rng.choice((0, 0, 300)),
+        transaction_timeout_s=rng.choice((1.5, 5)),
+    )
+
+
+def _incident(world, traffic, injector, kinds):
+    """Send records, have the faults strike while they are being worked on, and send their copies meanwhile."""
+    scheduler, rng = world.scheduler, world.rng
+    traffic.next_keys()
+    delay_s = 0
+    for kind in kinds:
+        scheduler.after(delay_s, _ambush, world, injector, kind)
+        scheduler.after(delay_s, traffic.burst)
+        delay_s += rng.choice((0, 0.05, 0.3, 1)) * rng.random()
+    for _ in range(rng.randint(2, 4)):
+        scheduler.run(rng.choice((0.1, 0.7, 2)) * rng.random())
+        traffic.burst()
+    scheduler.run(max(delay_s, rng.choice((0, injector.over_at - scheduler.now))) + 0.01)
+    traffic.burst()
+    scheduler.run(rng.random() / 2)
+
+
+def _ambush(world, injector, kind):
+    """Strike a worker some calls after it has fetched records or begun an epoch. Failing that, strike anyway."""
+    scheduler, rng = world.scheduler, world.rng
+    cue, calls_left, victim = rng.choice(("fetched", "fetched", "appended")), rng.randint(0, 20), None
+
+    def watch(process, call):
+        nonlocal calls_left, victim
+        victim = victim or (process if call == cue else None)
+        calls_left -= process is victim
+        if calls_left < 0:
+            strike(next(post for post in world.posts if post.process is process))
+
+    def strike(post):
+        if watch in scheduler.watchers:
+            scheduler.watchers.remove(watch)
+            injector.inject(kind, post)
+
+    scheduler.watchers.append(watch)
+    scheduler.after(rng.choice((0.02, 0.5, 2)), strike, rng.choice(world.posts))
+
+
+def conclude(world, traffic):
+    """Let the pipeline catch up, twice, and judge what came out."""
+    breaches = []
+    if caught_up := catch_up(world):
+        world.scheduler.note("CALM")
+        before = len(traffic.sent)
+        traffic.burst()
+        for record in traffic.sent[:before] if world.shape.mode == "first" else ():
+            if record.withdrawn:
+                traffic.echo(record)
+        for record in traffic.sent[before:]:
+            record.in_calm = True
+        caught_up = catch_up(world)
+    breaches += [("error", error) for error in world.errors]
+    if not caught_up and not breaches:
+        breaches.append(("stalled", f"the pipeline had not caught up {_CATCH_UP_S} s after the last fault"))
+    outputs = [[message for _, message in log.committed(0, log.end)] for log in world.broker.topics[OUTPUT].logs]
+    promise = Promise(world.shape.mode, world.windows, reach=2 if world.shape.store == "bloom" else 1)
+    breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
+    counts = Counter(sent=len(traffic.sent), published=sum(map(len, outputs)), seconds=int(world.scheduler.now))
+    injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]
+    counts.update(injected, faults=len(injected))
+    counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
+    counts.update(trims=world.broker.topics[INTERNAL.journal].logs[0].start > 0)
+    return Outcome(breaches, world.scheduler.trace, counts)
+
+
+def catch_up(world):
+    """Wait until every partition is decided to its end, and the output shows it."""
+    broker, deadline = world.broker, world.scheduler.now + _CATCH_UP_S
+    while world.scheduler.now < deadline and not world.errors:
+        if all(world.decided(partition) >= broker.log(partition).end for partition in world.partitions) and all(
+            log.stable_end == log.end for log in broker.topics[OUTPUT].logs
+        ):
+            return True
+        world.scheduler.run(0.05)
+    return False
+
+
+@contextmanager
+def _logging_to(scheduler):
+    class Tracer(logging.Handler):
+        def emit(self, record):
+            scheduler.note(f"{getcurrent().name}: {record.getMessage()}")
+
+    log = logging.getLogger("firstseen")
+    before = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [Tracer()], False
+    log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate, level = before
+        log.setLevel(level)
+
+
+def report(seed, variant, outcome):
+    found = "\n".join(f"{kind}: {particulars}" for kind, particulars in outcome.breaches[:5])
+    return f"{found}\nReplay it with: python -m tests.simulation --variant {variant} --replay {seed}"

@@ -1,0 +1,68 @@
+"""The checker, on outputs that are wrong on purpose."""
+
+import pytest
+
+from tests.simulation.broker import Message
+from tests.simulation.checker import Promise, Sent, violations
+
+WINDOW = [(0, 60)]
+
+
+def records(*rows):
+    """Each row is a key, a time and a value. They arrive a millisecond apart, through one partition."""
+    return [
+        Sent(n, key, Message(value, None, [("serial", b"%d" % n)], time), "in:0", n, arrived=n, roams=False)
+        for n, (key, time, value) in enumerate(rows)
+    ]
+
+
+def breaches(sent, serials, mode="first"):
+    return [kind for kind, _ in violations(sent, [[sent[n].message for n in serials]], Promise(mode, WINDOW))]
+
+
+@pytest.mark.parametrize(
+    ("serials", "expected"),
+    [
+        ([0, 2, 3, 4], []),
+        ([1, 3, 4], []),
+        ([0, 3, 4], ["lost"]),
+        ([0, 2, 4], ["lost"]),
+        ([0, 2, 3], ["lost"]),
+        ([0, 1, 3, 4], ["repeated"]),
+        ([0, 2, 3, 4, 4], ["repeated"]),
+        ([2, 0, 3, 4], ["reordered"]),
+    ],
+)
+def test_mode_first(serials, expected):
+    sent = records(("a", 0, b"1"), ("a", 59, b"1"), ("a", 60, b"1"), (None, 0, b"1"), ("a", 0, None))
+    assert breaches(sent, serials) == expected
+
+
+@pytest.mark.parametrize(
+    ("serials", "expected"),
+    [
+        ([0, 2, 3, 4, 5], []),
+        ([0, 1, 2, 3, 4, 5], ["repeated"]),
+        ([0, 3, 4, 5], ["lost"]),
+        ([0, 2, 4, 5], ["lost"]),
+        ([0, 2, 3, 4], ["lost"]),
+    ],
+)
+def test_mode_changes(serials, expected):
+    sent = records(("a", 0, b"1"), ("a", 1, b"1"), ("a", 2, b"2"), ("a", 62, b"2"), ("a", 63, None), ("a", 64, b"2"))
+    assert breaches(sent, serials, "changes") == expected
+
+
+@pytest.mark.parametrize("change", [{"value": b"2"}, {"key": b""}, {"timestamp": 1}, {"headers": None}])
+def test_an_altered_record(change):
+    sent = records(("a", 0, b"1"))
+    found = violations(sent, [[sent[0].message._replace(**change)]], Promise("first", WINDOW))
+    assert [kind for kind, _ in found] == ["altered", "lost"]
+
+
+def test_a_withdrawn_record_excuses_only_the_copies_that_came_before_the_calm():
+    sent = records(("a", 0, b"1"), ("a", 0, b"1"))
+    sent[0].withdrawn = True
+    assert breaches(sent, []) == []
+    sent[1].in_calm = True
+    assert breaches(sent, []) == ["lost"]

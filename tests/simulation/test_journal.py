@@ -1,0 +1,53 @@
+"""Restoring from a journal that is not as the workers left it, or whose entries' times are out of order."""
+
+import msgpack
+import pytest
+
+from firstseen.protocol.formats import Entry
+from firstseen.protocol.ledger import Ledger
+from tests.simulation.broker import Message
+from tests.simulation.clients import FakeCluster
+from tests.simulation.run import catch_up, running
+from tests.simulation.scheduler import Process, Scheduler
+from tests.simulation.world import INTERNAL, OUTPUT, Shape
+
+PARTITION = ("in0", 0)
+
+
+def append(value):
+    return lambda journal, now: journal.append(Message(value, timestamp=now))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (append(b"not msgpack"), f"{INTERNAL.journal}:0:2 is damaged"),
+        (append(None), f"{INTERNAL.journal}:0:2 is damaged"),
+        (append(msgpack.packb({"v": 2})), "A newer release wrote it: upgrade this worker."),
+        (lambda journal, _: setattr(journal, "start", 2), "Nothing else may delete from that topic."),
+    ],
+)
+def test_a_spoiled_journal_stops_the_restore_and_nothing_is_decided(spoil, words):
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(workers=1)) as (world, traffic):
+        traffic.send(PARTITION, "k", 1000)
+        assert catch_up(world)
+        scheduler.run(0.1)
+        spoil(world.broker.log((INTERNAL.journal, 0)), scheduler.now_ms)
+        world.redis.primaries[1].data = {}
+        traffic.send(PARTITION, "k", 1000)
+        assert not catch_up(world)
+        [error] = world.errors
+        assert "FirstseenError" in error.splitlines()[-1]
+        assert words in error.splitlines()[-1]
+        assert world.decided(PARTITION) == len(world.broker.log((OUTPUT, 0)).committed(0, 99)) == 1
+
+
+def test_a_state_is_never_restored_without_those_that_followed_it():
+    """After a failover, or in a Cluster, a later entry can have an earlier time. Left out, it would revive a state."""
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(workers=1, mode="changes")) as (world, _):
+        ledger = Ledger(FakeCluster(world.broker, Process(scheduler, "test"), None), "sim")
+        for at in (999, 1001, 998):
+            ledger.append_entry(Entry(kind="states", epoch=1, at=at, keys=[b"k"], rows=[b""]))
+        assert [entry.at for entry in ledger.entries(1000)] == [1001, 998]

@@ -1,0 +1,157 @@
+"""One simulated pipeline: the real `Setup`, `Worker`, `Identity` and stores, on fake servers."""
+
+import traceback
+from dataclasses import dataclass
+from functools import cache
+
+import msgspec
+
+from firstseen.errors import Unavailable
+from firstseen.identity import Identity
+from firstseen.protocol.context import Context
+from firstseen.protocol.ledger import InternalTopics
+from firstseen.protocol.setup import Setup
+from firstseen.protocol.worker import Worker
+from firstseen.settings import Settings
+from firstseen.stores.choice import namespace_of, open_store
+from tests.simulation.broker import Broker
+from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter
+from tests.simulation.coordinator import FakeGroup
+from tests.simulation.redis_link import Deployment
+from tests.simulation.scheduler import Process
+
+OUTPUT = "out"
+INTERNAL = InternalTopics.of("sim")
+GRACE_S = 3
+SESSION_TIMEOUT_S = 1.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a run is made of."""
+
+    mode: str = "first"
+    store: str = "exact"
+    window_ms: int | None = 3000  # None is `forever`
+    workers: int = 2
+    inputs: tuple[int, ...] = (2,)  # each topic's partitions
+    compacted: bool = False
+    clustered: bool = False
+    answers_info: bool = True
+    most_skew_ms: int = 0
+    transaction_timeout_s: float = 2.5
+
+
+@cache
+def _configured(mode, store, window_ms, inputs):
+    sizing = {"expected_keys": 200, "error_rate": 1e-9} if store == "bloom" else {}
+    settings = Settings(
+        name="sim", input=inputs, output=OUTPUT, key="header:id", mode=mode, store=store, start="earliest",
+        window=window_ms or "forever", grace=GRACE_S * 1000, **sizing,
+    )  # fmt: skip
+    return settings, Identity(settings)
+
+
+class Post:
+    """A worker's place, as the supervisor keeps it: a replacement has the same transactional id."""
+
+    def __init__(self, name):
+        self.name = name
+        self.process = self.context = None
+        self.stopping = False
+
+
+class World:
+    def __init__(self, scheduler, shape):
+        self.scheduler, self.shape, self.rng = scheduler, shape, scheduler.rng
+        self.broker = Broker(scheduler, shape.transaction_timeout_s, SESSION_TIMEOUT_S)
+        self.redis = Deployment(
+            scheduler, clustered=shape.clustered, answers_info=shape.answers_info, most_skew_ms=shape.most_skew_ms
+        )
+        self.inputs = tuple(f"in{number}" for number in range(len(shape.inputs)))
+        for name, partitions in zip(self.inputs, shape.inputs):
+            self.broker.create(name, partitions, shape.compacted)
+        self.posts = [Post(f"w{number}") for number in range(shape.workers)]
+        self.windows = [(0, shape.window_ms)]  # from when each was in force
+        self.closed_until = 0.0
+        """No worker starts before this time."""
+        self.errors = []
+        self.processes = []
+        self._marks, self._marks_read_to = {}, 0
+
+    @property
+    def partitions(self):
+        return [(name, number) for name in self.inputs for number in range(len(self.broker.topics[name].logs))]
+
+    def decided(self, partition):
+        """The offset below which the pipeline has committed its verdicts."""
+        if log := self.broker.log((INTERNAL.marks, 0)):
+            for _, message in log.committed(self._marks_read_to, log.end):
+                self._marks[message.key] = msgspec.msgpack.decode(message.value)["offset"]
+            self._marks_read_to = log.stable_end
+        return self._marks.get(f"{self.broker.topics[partition[0]].id}:{partition[1]}".encode(), 0)
+
+    def open(self):
+        """Start every worker, and return once one of them has won the race to create the pipeline."""
+        for post in self.posts:
+            self.start(post)
+        while not (self.errors or ((epochs := self.broker.log((INTERNAL.epochs, 0))) and epochs.end)):
+            self.scheduler.run(0.01)
+
+    def start(self, post):
+        if self.scheduler.now < self.closed_until:
+            self.scheduler.after(self.closed_until - self.scheduler.now + self.rng.random() / 2, self.start, post)
+        elif not (post.process and post.process.alive):
+            post.process, post.stopping = Process(self.scheduler, post.name), False
+            self.processes.append(post.process)
+            post.process.start(lambda process=post.process: self._work(post, process))
+
+    def kill(self, post, back_in_s):
+        if post.process and post.process.alive:
+            post.process.kill()
+            self.scheduler.after(SESSION_TIMEOUT_S, self.broker.group.expel, post.process)
+            self.scheduler.after(back_in_s, self.start, post)
+
+    def freeze(self, process, seconds):
+        process.frozen_until = max(process.frozen_until, self.scheduler.now + seconds)
+        if seconds > SESSION_TIMEOUT_S:
+            self.scheduler.after(SESSION_TIMEOUT_S, self.broker.group.expel, process)
+
+    def change_window(self, window_ms):
+        self.windows.append((self.scheduler.now_ms, window_ms))
+
+    def close(self):
+        self.closed_until = float("inf")
+        for process in self.processes:
+            process.kill()
+        self.scheduler.run(0)
+
+    def _prepare(self, process):
+        settings, identity = _configured(self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs)
+        cluster = FakeCluster(self.broker, process, settings)
+
+        def store_for(catalog):
+            return open_store(settings, identity, namespace_of(settings, catalog), self.redis.link(process))
+
+        while True:
+            try:
+                catalog, _ = Setup(settings, identity, cluster, store_for, process).prepare()
+                return settings, identity, cluster, store_for(catalog)
+            except Unavailable:
+                process.sleep(0.3)
+
+    def _work(self, post, process):
+        try:
+            settings, identity, cluster, store = self._prepare(process)
+            group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
+            writer = FakeWriter(self.broker, process, post.name)
+            post.context = Context(
+                settings, identity, cluster, group, reader, writer, store, process, lambda: post.stopping
+            )
+            Worker(post.context).run()
+            writer.close()
+            group.close()
+            self.scheduler.after(self.rng.uniform(0.01, 2), self.start, post)
+        except Exception:
+            self.errors.append(f"{post.name} stopped:\n{traceback.format_exc(-4)}")
+            self.scheduler.note(f"{post.name} stopped with an error")
