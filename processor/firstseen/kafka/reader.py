@@ -31,6 +31,7 @@ class KafkaReader:
         """Without `reuse`, each `seek` starts a new consumer, which remembers nothing of a topic that was recreated."""
         self._clients, self._fetch_wait_ms, self._reuse = clients, fetch_wait_ms, reuse
         self._consumer: Consumer | None = None
+        self._topics: set[str] = set()  # that a reused consumer has looked up
         self._count = 16  # grows once the records are known to be small
 
     def seek(self, offsets: Mapping[Partition, int]) -> None:
@@ -48,6 +49,9 @@ class KafkaReader:
             self._consumer = self._clients.consumer(prefetch, {"enable.partition.eof": True})
         if self._consumer is not None:
             with self._clients.explaining("start reading"):
+                for topic in {topic for topic, _ in offsets if self._reuse} - self._topics:
+                    self._consumer.list_topics(topic, 5)  # or it learns of the topic only at its next scan, in 1 s
+                    self._topics.add(topic)
                 self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
     def poll(self, timeout_s: float) -> Fetched:
@@ -83,6 +87,8 @@ class KafkaReader:
             fetched.positions[event.topic(), event.partition()] = event.offset()
         elif error.code() in _MOVED + _GONE:
             raise Redo(f"{event.topic()} no longer has the offset to read")
+        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            pass  # the client looks for a group's coordinator, which this reader never uses
         elif error.code() in DENIED:
             raise self._clients.explain(error, f"read {event.topic()}")
         else:
