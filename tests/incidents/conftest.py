@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from firstseen.cli.main import main
+from firstseen.protocol.ledger import InternalTopics
 
 
 class Operator:
@@ -33,6 +34,8 @@ class Operator:
         """Send records, and wait until the running worker has decided them."""
         pipeline, topics = self.pipeline, self.pipeline.topics
         pipeline.send(*records)
+        # A new broker cannot answer for a group until one has joined, which a mark shows.
+        worker.wait_until(lambda: topics.ends(InternalTopics.of(pipeline.name).marks)[0])
         ends = {number: end for number, end in topics.ends(pipeline.input).items() if end}
         worker.wait_until(lambda: ends.items() <= topics.committed(pipeline.name, pipeline.input).items())
 
