@@ -47,7 +47,8 @@ def play_all(scenarios: list[Scenario], brokers: str, jobs: int) -> list[Row]:
     rows = {}
     slow_first = sorted(scenarios, key=lambda scenario: not FAULTS[scenario.fault].slow)
     # On Ctrl-C the pool ends its processes, and their janitors stop what those had started.
-    with multiprocessing.get_context("spawn").Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+    spawn, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+    with spawn.Pool(jobs, signal.signal, deaf, maxtasksperchild=1) as pool:
         for row in pool.imap_unordered(partial(play, brokers=brokers), slow_first):
             rows[row.scenario] = row
             outcome = f"FAILED: {row.failure}\n{row.log}" if row.failure else row.evidence

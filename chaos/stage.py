@@ -18,13 +18,13 @@ from testbed.kafka import Kafka
 from testbed.pipeline import Pipeline
 from testbed.process import Resource
 from testbed.proxy import Proxy
+from testbed.topics import results
 from testbed.waiting import wait_until
 from testbed.workload import KEY_FIELD
 
 T = TypeVar("T")
 PATIENCE_S = 180
 _POLL_S = 0.1
-_ANSWER_S = 5
 _BURST = 1500
 
 
@@ -73,6 +73,7 @@ class Stage(Resource):
         self._commands: list[Command] = []
 
     def _open(self) -> None:
+        self.topics.wait_for_coordinator(self.pipeline.name, self.pipeline.input)
         self.start_all()
 
     @property
@@ -140,9 +141,7 @@ class Stage(Resource):
         count, name = sum(self.sizes) if count is None else count, self.pipeline.name
 
         def settled() -> bool:
-            # While a new cluster makes its coordinator, a request may never be answered.
-            futures = self.topics.admin.describe_consumer_groups([name], request_timeout=_ANSWER_S)
-            group = futures[name].result(_ANSWER_S)
+            group = results(self.topics.admin.describe_consumer_groups([name]))[name]
             stable = group.state == (ConsumerGroupState.STABLE if count else ConsumerGroupState.EMPTY)
             return stable and len(group.members) == count and all(m.assignment.topic_partitions for m in group.members)
 

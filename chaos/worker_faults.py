@@ -6,7 +6,7 @@ from chaos.stage import Stage
 _KILLS = 3
 
 
-@fault("`kill -9` of each worker in turn")
+@fault("`kill -9` of each worker in turn", slow=True)
 def kill_worker(stage: Stage) -> str:
     for number in range(_KILLS):
         victim = None if stage.variant.textbook else stage.workers()[0]

@@ -3,7 +3,9 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from confluent_kafka import (
@@ -105,8 +107,15 @@ class Topics:
         answer = results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))[group]
         return {at.partition: at.offset for at in answer.topic_partitions if at.topic == topic and at.offset >= 0}
 
+    def wait_for_coordinator(self, group: str, topic: str) -> None:
+        """An admin client that asks about a group before a new cluster has its coordinator may never get an answer."""
+        with closing(Consumer(self.config | {"group.id": group})) as consumer:
+            ask = partial(consumer.committed, [TopicPartition(topic, 0)], 5)
+            wait_until(ask, TIMEOUT_S, "a group coordinator", ignoring=(KafkaException,))
+
     def move_group(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Set the committed offsets of a group that has no members."""
+        self.wait_for_coordinator(group, topic)
         places = [TopicPartition(topic, number, offset) for number, offset in offsets.items()]
         answer = results(self.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, places)]))[group]
         if refused := [place.error for place in answer.topic_partitions if place.error]:
