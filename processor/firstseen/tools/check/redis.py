@@ -86,14 +86,14 @@ class RedisChecks:
         if not used:
             return "warning", "Redis does not say how much memory it has. Grant +info."
         need = self._store.bytes_needed(*sample.window_estimate())
-        seen = f"{_mib(used)} used of {_mib(limit) if limit else 'no maxmemory'}."
+        seen = f"{_mib(used)} used of {_mib(limit)}." if limit else f"{_mib(used)} used, and no maxmemory is set."
         if need:
             seen += f" At the input's recent rate a window takes about {_mib(need)}, and twice that after a restore."
         if not limit:
             return "ok", seen
         # A running pipeline's claims are among what is used, so only the limit itself is sure to be too small.
         if need > limit:
-            return "failed", f"{seen} Raise maxmemory, shorten --window, or use --store compact."
+            return "failed", f"{seen} Raise maxmemory, or choose a shorter --window or a smaller --store."
         if used > limit * _CROWDED or 2 * need > limit or need > limit - used:
             return "warning", f"{seen} Raise maxmemory: when Redis is full, the pipeline waits."
         return "ok", seen
