@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from contextlib import closing
 
 import pytest
@@ -36,14 +35,11 @@ def test_three_brokers_lose_the_leader_of_the_journal(name, redis):
             traffic.verify(run)
 
 
-def test_a_killed_command_hands_its_partitions_over(pipeline, traffic, record_property):
+def test_a_killed_command_hands_its_partitions_over(pipeline, traffic):
     doomed, survivor = pipeline.start("--key", "id"), pipeline.start("--key", "id")
     shared_by(pipeline, 2)
     traffic.flows(survivor)
     doomed.kill()
-    killed = time.monotonic()
-    traffic.flows(survivor)
-    record_property("handover_seconds", round(time.monotonic() - killed, 1))
     traffic.verify(survivor)
 
 

@@ -111,6 +111,14 @@ def test_the_operators_rights_are_enough_for_every_command(secure, pipeline, red
     wait_until(lambda: f"firstseen.{name}.epochs" not in pipeline.topics.names())
 
 
+def test_profile_needs_only_to_read_the_input(secure, pipeline):
+    pipeline.send({"id": 1}, {"id": 1})
+    secure.allow(pipeline.name, "topic", pipeline.input, "read")
+    login = secure.add_user(pipeline.name)
+    result = invoke("profile", "--brokers", login.brokers, "--input", pipeline.input, "--key", "id", *login.flags)
+    assert result.exit_code == 0, result.output
+
+
 def rights_in(plan):
     return [(acl["name"], acl["resource"], each) for acl in plan["acls"] for each in acl["operations"]]
 
