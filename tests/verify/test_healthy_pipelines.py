@@ -114,7 +114,7 @@ def test_an_output_for_each_topic_one_restamped_and_one_compacted(pipeline, topi
     assert any("replaces the timestamps" in note for note in verdict.notes)
 
 
-def test_a_late_start_with_warm_up_over_an_old_output_and_then_a_skip(pipeline, topics, report):
+def test_a_late_start_with_warm_up_over_an_old_output_and_then_an_operator_at_work(pipeline, topics, report):
     pipeline.send({"id": "old"}, {"id": "never published"})
     pipeline.send({"id": "old"}, {"id": "old"}, "from another life", topic=pipeline.output)
     pipeline.run("--key", "id", "--start", "latest", "--warm-up")
@@ -123,12 +123,16 @@ def test_a_late_start_with_warm_up_over_an_old_output_and_then_a_skip(pipeline, 
     assert [record.json for record in pipeline.read()[3:]] == [{"id": "new"}]
     assert_clean(report(), 2)
 
-    pipeline.send({"id": "skipped"}, {"id": "last"})
+    assert firstseen("forget", *pipeline.args("--key", "id", "new")).returncode == 0
+    pipeline.send({"id": "skipped"}, {"id": "new"})
     topics.move_group(pipeline.name, pipeline.input, {0: 5})
-    pipeline.run("--key", "id")
-    verdict = report()
-    assert_clean(verdict, 3, ["skipped"])
-    assert verdict.notes == [f"The pipeline skipped the offsets from 4 to 5 of {pipeline.input}:0."]
+    pipeline.run("--key", "id", "--window", "2h")
+    verdict = report(window="2h")
+    assert_clean(verdict, 3, ["skipped", "forgotten"])
+    assert verdict.notes == [
+        f"The pipeline skipped the offsets from 4 to 5 of {pipeline.input}:0.",
+        "The window has changed, so repeats are judged by 1h and losses by 2h.",
+    ]
 
 
 def test_a_pipeline_that_is_running(pipeline, report):
