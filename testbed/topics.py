@@ -53,6 +53,7 @@ class Topics:
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = {"logger": QUIET, **config}
+        self._coordinated = False
         self.admin = AdminClient(self.config)
 
     def names(self) -> set[str]:
@@ -104,14 +105,22 @@ class Topics:
 
     def committed(self, group: str, topic: str) -> dict[int, int]:
         """A group's committed offsets, for the partitions that have one."""
+        self.wait_for_coordinator(group, topic)
         answer = results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))[group]
         return {at.partition: at.offset for at in answer.topic_partitions if at.topic == topic and at.offset >= 0}
 
+    def members(self, group: str, topic: str) -> list[Any]:
+        self.wait_for_coordinator(group, topic)
+        return results(self.admin.describe_consumer_groups([group]))[group].members
+
     def wait_for_coordinator(self, group: str, topic: str) -> None:
         """An admin client that asks about a group before a new cluster has its coordinator may never get an answer."""
-        with closing(Consumer(self.config | {"group.id": group})) as consumer:
+        if self._coordinated:
+            return
+        with closing(Consumer(self.config | {"group.id": group, "isolation.level": "read_uncommitted"})) as consumer:
             ask = partial(consumer.committed, [TopicPartition(topic, 0)], 5)
             wait_until(ask, TIMEOUT_S, "a group coordinator", ignoring=(KafkaException,))
+        self._coordinated = True
 
     def move_group(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Set the committed offsets of a group that has no members."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -199,6 +200,8 @@ def test_oauth_with_a_pattern_and_tokens_that_expire(secure, pipeline, tmp_path)
         run.wait_until(lambda: outage.stat().st_size, what="a renewal to fail")
         pipeline.send({"id": 1}, {"id": 1}, topic=later)  # reading it takes a new client, and so a token
         run.wait_for("issuer:token raised OSError.* Waiting")
+        os.kill(run.workers()[0], signal.SIGKILL)  # and its replacement can make no client at all
+        run.wait_for("Starting another(?s:.*)issuer:token raised OSError.* Waiting")
         outage.unlink()
         run.wait_until(lambda: pipeline.topics.committed(name, later) == {0: 2})
         result = run.stop()

@@ -10,6 +10,10 @@ from tests.pipeline.crashing import RESTORE_STEPS, STEPS
 from tests.pipeline.streams import assert_each_once, ids_in, wait_caught_up, with_retries
 
 
+def members(pipeline):
+    return pipeline.topics.members(pipeline.name, pipeline.input)
+
+
 def start_crashing(pipeline, folder, steps, *flags):
     for step in steps:
         (folder / step).touch()
@@ -44,8 +48,7 @@ def test_the_winner_of_two_partitions_dies_before_publishing(pipeline, tmp_path)
     second = pipeline.start("--key", "id", "--instance-id", "second")
 
     def owned_by_first():
-        group = pipeline.topics.admin.describe_consumer_groups([pipeline.name])[pipeline.name].result(60)
-        shares = {member.group_instance_id: member.assignment.topic_partitions for member in group.members}
+        shares = {member.group_instance_id: member.assignment.topic_partitions for member in members(pipeline)}
         return [len(share) for share in shares.values()] == [1, 1] and shares["first-1"]
 
     first.wait_for("read_committed")
@@ -72,7 +75,7 @@ def test_workers_join_and_leave_and_order_survives(pipeline):
     first = pipeline.start("--key", "id")
     wait_caught_up(pipeline, first)
     second = pipeline.start("--key", "id", "--workers", 2)
-    while len(pipeline.topics.admin.describe_consumer_groups([pipeline.name])[pipeline.name].result(60).members) < 3:
+    while len(members(pipeline)) < 3:
         assert second.running
         send(500)
     send()
@@ -86,7 +89,7 @@ def test_workers_join_and_leave_and_order_survives(pipeline):
     wait_caught_up(pipeline, second)
     assert second.stop().returncode == 0
 
-    assert not pipeline.topics.admin.describe_consumer_groups([pipeline.name])[pipeline.name].result(60).members
+    assert not members(pipeline)
     assert_each_once(pipeline, ids)
     sent, kept = pipeline.read(pipeline.input), pipeline.read()
     for number in range(4):
@@ -100,8 +103,5 @@ def test_workers_do_not_outlive_their_supervisor(pipeline):
     wait_caught_up(pipeline, command)
     command.signal(signal.SIGKILL)
 
-    def members():
-        return pipeline.topics.admin.describe_consumer_groups([pipeline.name])[pipeline.name].result(60).members
-
-    wait_until(lambda: not members(), 60, "the worker to leave")
+    wait_until(lambda: not members(pipeline), 60, "the worker to leave")
     assert ids_in(pipeline) == [1]

@@ -1,10 +1,8 @@
 """A mistake in the set-up gives one clear message."""
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from testbed.redis import Redis
-from testbed.topics import results
 
 
 def only_error(pipeline, *flags):
@@ -40,8 +38,7 @@ def test_wrong_topics_and_properties(pipeline):
 
 def test_a_group_that_belongs_to_something_else(pipeline):
     pipeline.send({"id": 1})
-    taken = ConsumerGroupTopicPartitions(pipeline.name, [TopicPartition(pipeline.input, 0, 1)])
-    results(pipeline.topics.admin.alter_consumer_group_offsets([taken]))
+    pipeline.topics.move_group(pipeline.name, pipeline.input, {0: 1})
     assert "in use by something else" in only_error(pipeline)
 
 
@@ -53,7 +50,7 @@ def test_internal_topics_that_would_forget(pipeline, redis):
 
     pipeline.topics.delete(journal)
     pipeline.run("--key", "id")
-    results(pipeline.topics.admin.delete_records([TopicPartition(journal, 0, 1)]))
+    pipeline.topics.trim(journal, {0: 1})
     redis.call("FLUSHALL")
     pipeline.send({"id": 1})
     assert "firstseen trimmed it only to 0" in only_error(pipeline)

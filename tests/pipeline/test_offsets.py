@@ -2,7 +2,7 @@
 
 import time
 
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Producer
 
 from testbed.command import firstseen
 from testbed.topics import Record, results
@@ -14,8 +14,7 @@ def send(pipeline, ids, **fields):
 
 
 def move_group(pipeline, offset):
-    moved = ConsumerGroupTopicPartitions(pipeline.name, [TopicPartition(pipeline.input, 0, offset)])
-    results(pipeline.topics.admin.alter_consumer_group_offsets([moved]))
+    pipeline.topics.move_group(pipeline.name, pipeline.input, {0: offset})
 
 
 def test_rewind_lost_offsets_skip_and_retention(pipeline):
@@ -39,7 +38,7 @@ def test_rewind_lost_offsets_skip_and_retention(pipeline):
     assert "Restoring Redis from the journal, because input offsets were skipped" in said
 
     send(pipeline, "pqr")
-    results(admin.delete_records([TopicPartition(pipeline.input, 0, 11)]))
+    pipeline.topics.trim(pipeline.input, {0: 11})
     assert "from 9 to 11, because Kafka deleted them" in pipeline.run("--key", "id").stderr
     assert ids_in(pipeline) == ["a", None, "b", "c", "x", "r"]
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    Consumer,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -58,6 +59,7 @@ class KafkaCluster:
         self.clients, self.admin = clients, clients.admin()
         self._group = clients.settings.pipeline
         self._producer: Producer | None = None
+        self._onlooker: Consumer | None = None
         self._coordinated = False
         self._idle_readers: list[KafkaReader] = []
 
@@ -82,7 +84,9 @@ class KafkaCluster:
     def close(self) -> None:
         while self._idle_readers:
             self._idle_readers.pop().close()
-        self._producer = None
+        if self._onlooker is not None:
+            self._onlooker.close()
+        self._producer = self._onlooker = None
 
     def topic_names(self) -> list[str]:
         with self.clients.explaining("list the topics"):
@@ -197,6 +201,20 @@ class KafkaCluster:
         request = ConsumerGroupTopicPartitions(self._group)
         answer = self._ask_coordinator("read the offsets of", self.admin.list_consumer_group_offsets, request)
         offsets = answer.topic_partitions if answer else ()
+        return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
+
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The group's offsets for these partitions, for a caller that asks again and again.
+
+        It asks through a consumer, because the admin client can crash the process if the coordinator dies mid-call.
+        """
+        if not partitions:
+            return {}
+        if self._onlooker is None:
+            self._onlooker = self.clients.consumer({}, {"isolation.level": "read_uncommitted"})  # waits for no commit
+        with self.clients.explaining(f"read the offsets of the group {self._group}"):
+            self._onlooker.poll(0)
+            offsets = self._onlooker.committed([TopicPartition(*partition) for partition in partitions], TIMEOUT_S)
         return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
 
     def delete(self, topics: Collection[str]) -> None:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-from firstseen.errors import FirstseenError
+from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity
 from firstseen.protocol.tally import Tally
 from firstseen.running.assembly import open_worker
@@ -75,11 +75,20 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) 
     log.handlers, log.propagate = [_Forwarder(channel)], False
     log.setLevel(logging.DEBUG if settings.verbose else logging.INFO)
     try:
-        with open_worker(settings, Identity(settings), prepared, own_id, channel.stopping, tally) as worker:
-            # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
-            gc.freeze()
-            gc.disable()
-            worker.run()
+        identity = Identity(settings)
+        # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
+        gc.freeze()
+        gc.disable()
+        while not channel.stopping():
+            try:
+                with open_worker(settings, identity, prepared, own_id, channel.stopping, tally) as worker:
+                    worker.run()
+                return
+            except Unavailable as outage:  # no client can be made without an OAuth token
+                if tally.state != "waiting":
+                    log.warning("%s Waiting; nothing is lost.", outage)
+                tally.state = "waiting"
+                time.sleep(1)
     except FirstseenError as error:
         channel.send(error)
         sys.exit(1)

@@ -39,18 +39,20 @@ class LagWatcher:
         self._thread.join(1)
 
     def _watch(self) -> None:
-        with closing(KafkaCluster(Clients(self._settings))) as cluster:
-            ledger = Ledger(cluster, self._settings.pipeline)
-            while not self._closed.is_set():
-                try:
-                    self._reading = time.monotonic(), self._measure(cluster, ledger)
-                except FirstseenError as error:
-                    log.debug("The lag is unknown. %s", error)
+        while not self._closed.is_set():
+            try:
+                with closing(KafkaCluster(Clients(self._settings))) as cluster:
+                    ledger = Ledger(cluster, self._settings.pipeline)
+                    while not self._closed.is_set():
+                        self._reading = time.monotonic(), self._measure(cluster, ledger)
+                        self._closed.wait(_INTERVAL_S)
+            except FirstseenError as error:
+                log.debug("The lag is unknown. %s", error)
                 self._closed.wait(_INTERVAL_S)
 
     def _measure(self, cluster: KafkaCluster, ledger: Ledger) -> dict[Partition, int]:
         catalog = Catalog.fetch(self._settings, cluster)
-        decided = cluster.group_offsets()
+        decided = cluster.committed(catalog.sources)
         if untouched := catalog.sources.keys() - decided.keys():
             origin = {(mark.topic, mark.partition): mark.offset for mark in ledger.origin().starts}
             decided |= {at: max(start, origin.get(at, 0)) for at, start in cluster.starts(untouched).items()}
