@@ -1,8 +1,11 @@
+import pickle
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from firstseen.protocol.catalog import input_names
 from firstseen.running.stages import awaited, in_stages
 from firstseen.settings import Settings, load_pipelines
 
@@ -41,3 +44,14 @@ def test_the_event_bus_page_lists_pipelines_that_share_no_topic(tmp_path):
     payments, rest = load_pipelines(tmp_path / "bus.yaml", environ={})
     assert not re.fullmatch(rest.input_regex, payments.input[0])
     assert re.fullmatch(rest.input_regex, "events.payments-eu")
+
+
+def test_two_patterns_that_match_each_others_outputs_make_no_endless_topics(tmp_path):
+    file = tmp_path / "bus.yaml"
+    file.write_text("input_regex: e.*\npipelines: [{name: a, output: '{topic}.a'}, {name: b, output: '{topic}.b'}]")
+    apart = [load_pipelines(file, {"name": name}, environ={})[0] for name in "ab"]
+    for pipelines in (load_pipelines(file, environ={}), apart):
+        topics = {"e"}
+        for settings in pickle.loads(pickle.dumps(pipelines)) * 3:  # as workers get them
+            topics.update(map(settings.output_for, input_names(settings, SimpleNamespace(topic_names=topics.copy))))
+        assert topics == {"e", "e.a", "e.b", "e.a.b"}

@@ -19,12 +19,12 @@ def input_names(settings: Settings, cluster: Cluster) -> list[str]:
     """The topics that `--input` names and those that `--input-regex` matches, whether or not the former exist."""
     if not settings.input_regex:
         return sorted(set(settings.input))
-    own_output = re.compile(re.escape(settings.output or "").replace(re.escape("{topic}"), ".+"))
+    twin = re.compile("|".join(map(re.escape, settings.unread_outputs)).replace(re.escape("{topic}"), ".+"))
     matches = {
         name
         for name in cluster.topic_names()
         if re.fullmatch(settings.input_regex, name)
-        and not (name.startswith((PREFIX, "__")) or own_output.fullmatch(name) or name in side_topics(settings))
+        and not (name.startswith((PREFIX, "__")) or twin.fullmatch(name) or name in side_topics(settings))
     }
     return sorted(matches.union(settings.input))
 

@@ -40,10 +40,12 @@ def load_pipelines(
     if wanted is not None and wanted not in names:
         raise SettingsError(f"{config} has no pipeline called {shown(wanted)}. It lists {', '.join(names)}.")
     pipelines = []
-    for name, given in zip(names, listed):
+    merged = [_merge(given, overrides) for given in listed]
+    for index, (name, given) in enumerate(zip(names, merged)):
         if wanted in (None, name):
+            later = [str(each.get("output", "")) for each in merged[index + 1 :] if each.get("input_regex")]
             try:
-                pipelines.append(Settings(**_merge(given, overrides)))
+                pipelines.append(Settings(**given).followed_by(later if given.get("input_regex") else ()))
             except SettingsError as error:
                 raise SettingsError(f"{config}, pipeline {shown(name)}: {error}") from None
     if len({settings.pipeline for settings in pipelines}) < len(pipelines):

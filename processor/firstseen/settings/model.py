@@ -169,6 +169,8 @@ class Settings(BaseModel):
     )
     verbose: bool = _setting(False, OUTPUT, "", "Log details too.")
 
+    _later_outputs: tuple[str, ...] = ()
+
     def __init__(self, **given: Any) -> None:
         try:
             super().__init__(**given)
@@ -186,6 +188,17 @@ class Settings(BaseModel):
     def output_for(self, topic: str) -> str:
         """The topic that records of this input topic are published to."""
         return (self.output or "").replace("{topic}", topic)
+
+    def followed_by(self, outputs: Iterable[str]) -> "Settings":
+        """These settings, in a file that goes on to list patterns with these outputs."""
+        copy = self.model_copy()
+        copy._later_outputs = tuple(outputs)
+        return copy
+
+    @property
+    def unread_outputs(self) -> tuple[str, ...]:
+        """The outputs that `input_regex` leaves out. Patterns that read each other's would make topics without end."""
+        return (self.output or "", *self._later_outputs)
 
     def require_pipeline(self, needs_key: bool = True) -> None:
         """Raise SettingsError unless these settings describe a whole Kafka pipeline."""
