@@ -205,6 +205,9 @@ class Store(Protocol):
     def begin(self, epoch: int, until: int) -> None:
         """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw."""
 
+    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        """After `begin`, delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
+
     def load(self, epoch: int, entry: Entry) -> None:
         """Apply a journal entry to an epoch that is being restored. Borrowed claims come after all others."""
 

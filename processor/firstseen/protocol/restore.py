@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from firstseen.protocol.catalog import Catalog
 from firstseen.protocol.claims import Claim
-from firstseen.protocol.context import Context
+from firstseen.protocol.context import Context, log
 from firstseen.protocol.formats import Entry, Mark
 from firstseen.protocol.horizon import needed_since, progress_of
 
@@ -25,6 +25,8 @@ def restore(context: Context, epoch: int) -> int:
 
     ledger.waiting = waiting
     try:
+        if not store.sweep(epoch, waiting):
+            log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
         # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
         marks = ledger.read_marks()
         catalog = Catalog.fetch(context.settings, context.cluster)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from redis.exceptions import ResponseError
+from redis.exceptions import NoPermissionError, ResponseError
 
 from firstseen.protocol.claims import Candidates, Verdicts
 from firstseen.protocol.formats import Entry
@@ -26,6 +26,8 @@ _WRITABLE = script() + b"return {}"
 _STATUS = script("status", flags="no-writes")
 _BEGIN = script("begin")
 _SETTLE = script("guard", "settle")
+_SWEEP = script("guard", "sweep", flags="allow-oom")
+_SWEEP_OWED = b"w"
 _ALIVE = script("guard") + b"return {}"
 _INFO = ("INFO", "server", "replication", "stats", "memory")
 _INFO_FIELDS = re.compile(rb"\n(run_id|master_replid|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
@@ -64,6 +66,7 @@ class RedisStore(ABC):
         self._ttl_ms = 0 if settings.window == FOREVER else settings.window + settings.grace
         self._identities: dict[Node, bytes] = {}  # as `status` last saw them; empty where a server does not tell
         self._status_generation = self._begun_generation = -1
+        self._sweep_owed = False
 
     @abstractmethod
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]: ...
@@ -128,9 +131,27 @@ class RedisStore(ABC):
         for prefix in self.prefixes:
             node = self.link.node_for(prefix + b"e")
             arguments = (epoch, self._identities[node], until if self._ttl_ms else 0)
-            keys = [prefix + kind for kind in (b"e", shards.TABLE, *shards.GENERATION)]
+            keys = [prefix + kind for kind in (b"e", _SWEEP_OWED, shards.TABLE, *shards.GENERATION)]
             commands.append((node, ("EVAL", _BEGIN, len(keys), *keys, *arguments)))
-        self._trusting(epoch, commands)()
+        self._sweep_owed = any(owed for (owed,) in self._trusting(epoch, commands)())
+
+    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        if not self._sweep_owed:
+            return True
+        prefixes = self.prefixes
+        owed = [prefix + _SWEEP_OWED for prefix in prefixes]
+        for node in self.link.nodes:
+            if isinstance(self.link.send([(node, ("SCAN", 0, "COUNT", 1))])()[0], NoPermissionError):
+                return False
+            for page in self.link.scan(node, self.namespace + b"*"):
+                found: dict[bytes, list[bytes]] = {prefix: [] for prefix in prefixes}
+                for name in set(page).difference(owed):
+                    found.get(name[: len(prefixes[0])], []).append(name)
+                calls = [Call(shard, _SWEEP, names) for shard, names in enumerate(found.values()) if names]
+                self.start(epoch, RESTORING, calls)()
+                waiting()
+        self.start(epoch, RESTORING, [Call(shard, _SWEEP, [name]) for shard, name in enumerate(owed)])()
+        return True
 
     def keep_restoring(self, epoch: int) -> None:
         self.start(epoch, RESTORING, [Call(shard, _ALIVE) for shard in range(len(self.prefixes))])()
