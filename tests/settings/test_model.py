@@ -54,6 +54,11 @@ def test_start_is_held_in_milliseconds(start):
     assert Settings(start=start).start == 1767225600000
 
 
+def test_a_start_in_the_future_is_refused():
+    with pytest.raises(SettingsError, match="--start: is in the future"):
+        Settings(start="2199-01-01T00:00:00+02:00")
+
+
 def test_names():
     assert Settings(output="{topic}.clean").output_for("a") == "a.clean"
     assert Settings(output="orders").pipeline == "orders-dedup"

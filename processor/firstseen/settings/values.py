@@ -61,6 +61,9 @@ def start(value: object) -> object:
         time = None
     if time is None or time < 0:
         raise ValueError(f"{shown(value)} is not earliest, latest or a time since 1970, such as 2026-03-01T09:00:00Z")
+    # Kafka answers a future time with the present end, and records from before that time would come out.
+    if time > datetime.now(UTC).timestamp() * 1000 + 60_000:
+        raise ValueError("is in the future. A time is UTC unless it has an offset. To begin from now, give latest")
     return time
 
 
