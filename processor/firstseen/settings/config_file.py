@@ -54,7 +54,8 @@ class ConfigFile:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise SettingsError(
                 f"{self._path}, line {line}: not valid YAML ({problem}). "
-                "Use plain spaces, not tabs or no-break spaces, and put quotes around a value with special characters."
+                "Use plain spaces, not tabs or no-break spaces, and put quotes around a value with special characters, "
+                "as in '{topic}.clean'."
             ) from None
         except (yaml.YAMLError, ValueError, OverflowError):
             raise SettingsError(f"{self._path} holds characters that YAML cannot read. Save it as UTF-8.") from None
