@@ -62,6 +62,8 @@ def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: 
         settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
     )  # fmt: skip
     log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
+    if not catalog.inputs:
+        log.warning("No topic matches yet. --input-regex must match a whole name: write .* for any text.")
     if settings.store == "bloom":
         log.warning("The store `bloom` can drop unique records: up to 1 in %s.", f"{round(1 / settings.error_rate):,}")
     if status.policy is None:
