@@ -58,3 +58,10 @@ def test_internal_topics_that_would_forget(pipeline, redis):
     pipeline.topics.delete(journal)
     assert f"{journal} was deleted" in only_error(pipeline)
     assert len(pipeline.read()) == 1
+
+
+def test_a_transaction_timeout_that_the_brokers_refuse_is_not_waited_out(pipeline):
+    pipeline.send({"id": 1})
+    result = pipeline.run("--key", "id", "-X", "transaction.timeout.ms=3600000", check=False)
+    assert result.returncode == 2
+    assert "Set a lower -X transaction.timeout.ms." in result.stderr

@@ -102,6 +102,11 @@ class Clients:
         """The error to raise: one that waiting may cure, unless it needs a person."""
         if error.code() in DENIED:
             return FirstseenError(f"Kafka did not allow this user to {doing} ({self.words(error)}). {SEE_PLAN}")
+        if error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT:
+            return SettingsError(
+                "The brokers refuse a transaction timeout above their transaction.max.timeout.ms. "
+                "Set a lower -X transaction.timeout.ms."
+            )
         return Unavailable(f"Kafka at {self.settings.brokers} could not {doing} ({self.words(error)}).")
 
     @contextmanager
