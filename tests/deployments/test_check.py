@@ -1,3 +1,5 @@
+import json
+
 from testbed.ports import HOST, free_port
 from testbed.topics import Record
 from tests.deployments.helpers import findings, having, invoke
@@ -75,3 +77,17 @@ def test_beside_running_workers(pipeline, traffic):
         "keeping its state" in having("warning", findings(*pipeline.args("--key", "id", "--window", "2h")))["Pipeline"]
     )
     pipeline.run("--key", "id")  # it reads the marks, aborted records and all
+
+
+def test_check_and_plan_take_a_stage_whose_input_an_earlier_stage_will_create(pipeline, tmp_path):
+    pipeline.create(3)
+    last, config = f"{pipeline.name}.last", tmp_path / "stages.yaml"
+    stages = [{"input": pipeline.input, "output": pipeline.output}, {"input": pipeline.output, "output": last}]
+    config.write_text(json.dumps({"key": "id", "pipelines": stages}))
+    flags = ["--config", str(config), "--brokers", pipeline.brokers, "--redis", pipeline.redis_url]
+    checked = invoke("check", *flags)
+    assert checked.exit_code == 0, checked.output
+    assert f"An earlier pipeline of this file will create {pipeline.output}" in checked.stdout
+    output = json.loads(invoke("plan", *flags, "--json").stdout.splitlines()[1])["topics"][0]
+    assert (output["name"], output["partitions"]) == (last, 3)
+    assert invoke("check", *flags, "--name", f"{last}-dedup").exit_code == 1  # alone, it has no input

@@ -25,14 +25,15 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     for settings in pipelines:
         settings.require_pipeline()
     outcomes: Counter[str] = Counter()
-    for settings, identity in [(settings, Identity(settings)) for settings in pipelines]:
+    checks = [check(settings, Identity(settings), pipelines[:index]) for index, settings in enumerate(pipelines)]
+    for settings, checking in zip(pipelines, checks):
         if as_json:
-            findings = list(check(settings, identity))
+            findings = list(checking)
             passed = all(finding.outcome != "failed" for finding in findings)
             print_json({"pipeline": settings.pipeline, "ok": passed, "checks": findings})
         else:
             say(f"Pipeline {settings.pipeline}")
-            findings = list(map(_shown, check(settings, identity)))
+            findings = list(map(_shown, checking))
         outcomes.update(finding.outcome for finding in findings)
     if not as_json:
         say(", ".join(f"{outcomes[outcome]} {outcome}" for outcome in _COLOURS if outcomes[outcome]) + ".")

@@ -10,7 +10,7 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.kafka.layout import TopicSpec
 from firstseen.settings import Settings
-from firstseen.tools.plan import Acl, Plan, assume_inputs, describe_inputs, make_plan
+from firstseen.tools.plan import Acl, Plan, make_plans
 
 
 @click.command()
@@ -34,11 +34,7 @@ def command(pipelines: list[Settings], principal: str | None, partitions: int | 
     """
     for settings in pipelines:
         settings.require_pipeline(needs_key=False)
-    plans = [
-        make_plan(each, assume_inputs(each, partitions) if partitions else describe_inputs(each), principal)
-        for each in pipelines
-    ]
-    for settings, plan in zip(pipelines, plans):
+    for settings, plan in zip(pipelines, make_plans(pipelines, partitions, principal)):
         if as_json:
             print_json(plan)
         else:

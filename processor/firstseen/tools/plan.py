@@ -1,7 +1,7 @@
 """What a pipeline needs from the people who run its servers: topics, Kafka ACLs and Redis permissions."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.resources import files
@@ -13,6 +13,7 @@ from firstseen.kafka.cluster import KafkaCluster
 from firstseen.kafka.layout import TopicSpec, needed_topics
 from firstseen.protocol.catalog import Catalog, input_names, side_topics
 from firstseen.protocol.ledger import PREFIX, InternalTopics
+from firstseen.protocol.ports import Cluster, Topic
 from firstseen.protocol.setup import require_inputs
 from firstseen.settings import FOREVER, Settings
 from firstseen.stores.address import parse_address
@@ -55,14 +56,32 @@ class Plan:
     notes: list[str]
 
 
-def describe_inputs(settings: Settings) -> list[TopicSpec]:
+def make_plans(pipelines: Iterable[Settings], partitions: int | None, principal: str | None) -> list[Plan]:
+    """With `partitions`, Kafka is not asked. A pipeline may read a topic that an earlier one is yet to create."""
+    plans: list[Plan] = []
+    for settings in pipelines:
+        coming = {topic.name: topic for plan in plans for topic in plan.topics}
+        inputs = assume_inputs(settings, partitions) if partitions else describe_inputs(settings, coming)
+        plans.append(make_plan(settings, inputs, principal))
+    return plans
+
+
+def awaited_inputs(settings: Settings, cluster: Cluster, found: dict[str, Topic], coming: Collection[str]) -> list[str]:
+    """The inputs that are not found yet, but coming. Raises if any other is missing."""
+    awaited = sorted(name for name in set(settings.input) if name not in found and name in coming)
+    due = settings.model_copy(update={"input": tuple(name for name in settings.input if name not in awaited)})
+    require_inputs(due, cluster, Catalog(found, {}, {}, complete=False))
+    return awaited
+
+
+def describe_inputs(settings: Settings, coming: Mapping[str, TopicSpec]) -> list[TopicSpec]:
     """Ask Kafka about the inputs, and about nothing else: the user may have no other rights yet."""
     try:
         with closing(KafkaCluster(Clients(settings))) as cluster:
             cluster.connect()
-            names = input_names(settings, cluster)
-            require_inputs(settings, cluster, Catalog(cluster.topics(names), {}, {}, complete=False))
-            return cluster.specs(names)
+            found = cluster.topics(input_names(settings, cluster))
+            awaited = awaited_inputs(settings, cluster, found, coming)
+            return [*cluster.specs(sorted(found)), *(coming[name] for name in awaited)]
     except FirstseenError as error:
         said = str(error).removesuffix(f" {SEE_PLAN}")
         raise type(error)(f"{said} To plan without asking Kafka, give the input's --partitions.") from None

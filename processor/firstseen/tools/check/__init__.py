@@ -1,9 +1,10 @@
 """Trying a pipeline's servers and settings. It creates nothing, commits nothing and is safe beside running workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from firstseen.identity import Identity
+from firstseen.protocol.catalog import side_topics
 from firstseen.settings import Settings
 from firstseen.tools.check.findings import Finding, attempt
 from firstseen.tools.check.kafka import KafkaChecks
@@ -14,12 +15,13 @@ from firstseen.tools.check.sample import Sample
 __all__ = ["Finding", "check"]
 
 
-def check(settings: Settings, identity: Identity) -> Iterator[Finding]:
-    """Run every check that can be run, whichever others fail."""
+def check(settings: Settings, identity: Identity, earlier: Sequence[Settings] = ()) -> Iterator[Finding]:
+    """Run every check that can be run, whichever others fail. The `earlier` pipelines may create its inputs."""
+    coming = {topic for each in earlier for topic in (*map(each.output_for, each.input), *side_topics(each))}
     with closing(KafkaChecks(settings)) as kafka, closing(RedisChecks(settings, identity)) as redis:
         yield (connection := attempt("Kafka connection", kafka.connect))
         no_kafka = "a connection to Kafka" if connection.outcome == "failed" else ""
-        yield attempt("Input", kafka.find_inputs, no_kafka)
+        yield attempt("Input", lambda: kafka.find_inputs(coming), no_kafka)
         yield attempt("Kafka permissions", kafka.permissions, no_kafka)
         yield attempt("Transactions", kafka.transactions, no_kafka)
         no_input = no_kafka or ("" if kafka.inputs else "an input")

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from functools import cached_property
 
@@ -17,12 +17,12 @@ from firstseen.kafka.writer import KafkaWriter
 from firstseen.protocol.catalog import Catalog, input_names, side_topics
 from firstseen.protocol.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.protocol.ports import Partition, Topic
-from firstseen.protocol.setup import check_internal, require_inputs
+from firstseen.protocol.setup import check_internal
 from firstseen.protocol.signals import Redo
 from firstseen.records import Records
 from firstseen.settings import Settings
 from firstseen.tools.check.findings import Result, worst
-from firstseen.tools.plan import worker_acls
+from firstseen.tools.plan import awaited_inputs, worker_acls
 
 _NO_SUCH_PARTITION = 2**31 - 1
 
@@ -51,10 +51,11 @@ class KafkaChecks:
         self.cluster.connect()
         return "ok", f"{self._settings.brokers} answers."
 
-    def find_inputs(self) -> Result:
+    def find_inputs(self, coming: Collection[str]) -> Result:
         self._names = input_names(self._settings, self.cluster)
         self.inputs = self.cluster.topics(self._names)
-        require_inputs(self._settings, self.cluster, Catalog(self.inputs, {}, {}, complete=False))
+        if awaited := awaited_inputs(self._settings, self.cluster, self.inputs, coming):
+            return "ok", f"An earlier pipeline of this file will create {', '.join(awaited)}. Check again then."
         if not self.inputs:
             return "failed", "No topic that this user can see matches --input-regex, which must match a whole name."
         what = self._names[0] if len(self._names) == 1 else f"{len(self._names):,} topics"
