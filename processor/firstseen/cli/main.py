@@ -71,6 +71,9 @@ class _Commands(click.Group):
         except FirstseenError as error:
             _report(ctx, str(error))
             ctx.exit(2 if isinstance(error, SettingsError) else 1)
+        except KeyboardInterrupt:
+            _report(ctx, "Interrupted before the command had finished.")
+            ctx.exit(130)
         except click.UsageError as error:
             from firstseen.settings.values import without_credentials
 
