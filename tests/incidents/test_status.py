@@ -1,7 +1,7 @@
 import json
 import signal
 
-from testbed.command import Command
+from testbed.command import Command, firstseen
 from testbed.topics import Record
 
 
@@ -31,3 +31,14 @@ def test_status_follows_a_pipeline_that_works_stops_and_falls_behind(pipeline, o
     assert "7 offsets" in text
     assert "its state is gone" in text
     assert "Problem: No worker is running" in text
+
+
+def test_status_reports_on_every_pipeline_of_a_file(pipeline, command, tmp_path):
+    pipeline.send({"id": 1})
+    names, config = [f"{pipeline.name}-a", f"{pipeline.name}-b"], tmp_path / "both.yaml"
+    listed = [{"name": name, "output": name} for name in names]
+    config.write_text(json.dumps({"input": pipeline.input, "key": "id", "pipelines": listed}))
+    flags = ["--config", str(config), "--brokers", pipeline.brokers, "--redis", pipeline.redis_url]
+    assert firstseen("run", *flags, "--until-caught-up").returncode == 0
+    reports = map(json.loads, command("status", *flags, "--interval", "1ms", "--json", status=1).stdout.splitlines())
+    assert [(report["pipeline"], report["lag"]) for report in reports] == [(name, 0) for name in names]

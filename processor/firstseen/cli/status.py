@@ -1,10 +1,11 @@
 """`firstseen status`."""
 
 import sys
+from contextlib import ExitStack
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.settings import Settings, format_duration, parse_duration
@@ -18,31 +19,36 @@ _MOST_ROWS = 20
 @click.option("--watch", "watching", is_flag=True, help="Report again and again, until Ctrl-C.")
 @click.option("--interval", metavar="DURATION", default="2s", show_default=True, help="Measure rates over this long.")
 @json_option
-@settings_options
-def command(watching: bool, interval: str, as_json: bool, settings: Settings) -> None:
+@pipelines_options
+def command(watching: bool, interval: str, as_json: bool, pipelines: list[Settings]) -> None:
     """Show a pipeline's workers, lag and rates, and the state of its Redis.
 
-    The exit status is 1 if it lists a problem, such as that no worker is running.
+    The exit status is 1 if it lists a problem, such as that no worker is running. With --json it prints a line for
+    each pipeline.
     """
     try:
         interval_s = min(parse_duration(interval) / 1000, 86_400)
     except ValueError as error:
         raise SettingsError(f"--interval: {error}.") from None
-    with open_existing(settings) as pipeline:
+    with ExitStack() as stack:
+        opened = [stack.enter_context(open_existing(settings)) for settings in pipelines]
         try:
-            for report in watch(pipeline, interval_s):
-                if isinstance(report, Unavailable) and not watching:
-                    raise report
+            for reports in watch(opened, interval_s):
+                if isinstance(reports, Unavailable) and not watching:
+                    raise reports
                 if watching and not as_json:
                     click.clear()
-                if isinstance(report, Unavailable):
-                    print_json({"error": str(report)}) if as_json else say(f"{report}\n")
+                if isinstance(reports, Unavailable):
+                    print_json({"error": str(reports)}) if as_json else say(f"{reports}\n")
                     continue
-                print_json(report) if as_json else say(_describe(pipeline.settings, report) + "\n" * watching)
+                for pipeline, report in zip(opened, reports):
+                    gap = "\n" * (watching or report is not reports[-1])
+                    print_json(report) if as_json else say(_describe(pipeline.settings, report) + gap)
                 if not watching:
-                    sys.exit(1 if report.problems else 0)
+                    sys.exit(1 if any(report.problems for report in reports) else 0)
         except KeyboardInterrupt:
-            sys.exit(0 if watching else 130)
+            if not watching:
+                raise
 
 
 def _describe(settings: Settings, report: Report) -> str:
@@ -66,8 +72,8 @@ def _describe(settings: Settings, report: Report) -> str:
     parts = [table((), summary)]
     if report.workers:
         workers = [(worker.id, worker.host, len(worker.partitions)) for worker in report.workers]
-        parts.append(table(("WORKER", "HOST", "PARTITIONS"), workers))
-    parts.append(table(("PARTITION", "DECIDED", "END", "LAG", "HOST"), rows))
+        parts.append(table(("Worker", "Host", "Partitions"), workers))
+    parts.append(table(("Partition", "Decided", "End", "Lag", "Host"), rows))
     if more := len(report.partitions) - len(rows):
         parts[-1] += f"\nand {more:,} more with no greater lag, which --json lists"
     if report.problems:

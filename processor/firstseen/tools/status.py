@@ -1,7 +1,7 @@
 """How a pipeline is doing, as Kafka and Redis tell it. No worker is asked."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,17 +72,17 @@ class _Sample(NamedTuple):
     output_ends: dict[Partition, int]
 
 
-def watch(pipeline: Existing, interval_s: float) -> Iterator[Report | Unavailable]:
-    """Yield a report after each interval, for ever, or else what kept Kafka from giving one."""
-    _ = pipeline.store  # a missing --redis is the user's mistake, and not an outage to report
-    before = None
+def watch(pipelines: Sequence[Existing], interval_s: float) -> Iterator[list[Report] | Unavailable]:
+    """Yield each pipeline's report after each interval, for ever, or else what kept Kafka from giving them."""
+    _ = [each.store for each in pipelines]  # a missing --redis is the user's mistake, and not an outage to report
+    before: list[_Sample] = []
     while True:
         try:
-            before = before or _sample(pipeline)
-            time.sleep(max(before.at + interval_s - time.monotonic(), 0))
-            now = _sample(pipeline)
-            report, before = _report(pipeline, before, now), now
-            yield report
+            before = before or list(map(_sample, pipelines))
+            time.sleep(max(before[0].at + interval_s - time.monotonic(), 0))
+            now = list(map(_sample, pipelines))
+            reports, before = list(map(_report, pipelines, before, now)), now
+            yield reports
         except Unavailable as outage:
             yield outage
             time.sleep(interval_s)
