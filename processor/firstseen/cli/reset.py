@@ -11,6 +11,7 @@ from firstseen.errors import SettingsError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
+from firstseen.tools.existing import require_name
 from firstseen.tools.reset import internal_topics, reset
 
 
@@ -23,8 +24,7 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
 
     The input, the output and the side topics stay as they are. The next run needs --start.
     """
-    if not (settings.name or settings.output):
-        raise SettingsError("Say which pipeline to reset, with --name or --output.")
+    require_name(settings)
     with closing(KafkaCluster(Clients(settings))) as cluster:
         cluster.connect()
         topics = internal_topics(settings, cluster)

@@ -49,13 +49,8 @@ class Existing:
     @cached_property
     def store(self) -> RedisStore:
         """Connects on first use, so that what needs only Kafka works while Redis is down."""
-        settings = self.settings
-        address = str(parse_address(settings.redis.get_secret_value()))
-        if "redis" not in settings.model_fields_set and self.epoch.server.partition(" ")[0] != address:
-            raise SettingsError(
-                f"Pipeline {settings.pipeline} uses the Redis at {self.epoch.server}. Give its URL with --redis."
-            )
-        return open_store(settings, self.identity, namespace_of(settings, self.catalog))
+        require_redis(self.settings, self.epoch)
+        return open_store(self.settings, self.identity, namespace_of(self.settings, self.catalog))
 
     @property
     def cannot_identify(self) -> str:
@@ -90,19 +85,32 @@ class Existing:
 @contextmanager
 def open_existing(given: Settings) -> Iterator[Existing]:
     """Raises unless the pipeline exists, and every given setting that it has stored agrees with it."""
-    if not (given.name or given.output):
-        raise SettingsError("Say which pipeline is meant, with --name or --output.")
+    require_name(given)
     with closing(KafkaCluster(Clients(given))) as cluster:
         cluster.connect()
         ledger = Ledger(cluster, given.pipeline)
         if not cluster.topics([ledger.names.epochs]) or (newest := ledger.newest_epoch()) < 0:
-            raise _unknown(given, cluster)
+            raise unknown_pipeline(given, cluster)
         epoch = ledger.epochs(newest, newest)[0]
         settings, identity = _adopt(given, epoch)
         catalog = Catalog.fetch(settings, cluster)
         check_intact(ledger, catalog)
         with closing(Existing(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
             yield pipeline
+
+
+def require_name(settings: Settings) -> None:
+    if not (settings.name or settings.output):
+        raise SettingsError("Say which pipeline is meant, with --name or --output.")
+
+
+def require_redis(settings: Settings, epoch: Epoch) -> None:
+    """Refuse to fall back on the default Redis when the pipeline uses another."""
+    address = str(parse_address(settings.redis.get_secret_value()))
+    if "redis" not in settings.model_fields_set and epoch.server.partition(" ")[0] != address:
+        raise SettingsError(
+            f"Pipeline {settings.pipeline} uses the Redis at {epoch.server}. Give its URL with --redis."
+        )
 
 
 def _adopt(given: Settings, epoch: Epoch) -> tuple[Settings, Identity]:
@@ -127,7 +135,7 @@ def _lacks_registry(settings: Settings) -> bool:
     return settings.format in ("avro", "protobuf") and not settings.schema_registry
 
 
-def _unknown(settings: Settings, cluster: KafkaCluster) -> FirstseenError:
+def unknown_pipeline(settings: Settings, cluster: KafkaCluster) -> FirstseenError:
     topics = cluster.topic_names()
     stems = {topic.removeprefix(PREFIX).rpartition(".")[0] for topic in topics}
     names = [name for name in stems - {settings.pipeline} if InternalTopics.of(name).epochs in topics]

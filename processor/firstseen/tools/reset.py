@@ -4,22 +4,28 @@ from contextlib import closing
 
 from firstseen.errors import FirstseenError
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol.ledger import InternalTopics
+from firstseen.protocol.ledger import InternalTopics, Ledger
 from firstseen.settings import Settings
 from firstseen.stores.link import Link
 from firstseen.stores.shards import namespace
+from firstseen.tools.existing import require_redis, unknown_pipeline
 
 
 def internal_topics(settings: Settings, cluster: KafkaCluster) -> list[str]:
     """The internal topics that a reset would delete. Raises unless the pipeline exists and is stopped."""
-    existing = cluster.topics(InternalTopics.of(settings.pipeline))
+    ledger = Ledger(cluster, settings.pipeline)
+    existing = cluster.topics(ledger.names)
     if not existing:
-        raise FirstseenError(f"There is no pipeline named {settings.pipeline} in this Kafka. Check --name.")
+        raise unknown_pipeline(settings, cluster)
     if members := cluster.members():
         raise FirstseenError(
             f"Pipeline {settings.pipeline} has {members} running worker(s). Stop them first. "
             "One that was killed counts for 10 s more."
         )
+    # With --redis no epoch is read, so that a pipeline whose epochs are damaged can still be reset.
+    may_be_elsewhere = "redis" not in settings.model_fields_set and ledger.names.epochs in existing
+    if may_be_elsewhere and (newest := ledger.newest_epoch()) >= 0:
+        require_redis(settings, ledger.epochs(newest, newest)[0])
     return list(existing)
 
 
