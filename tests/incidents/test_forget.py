@@ -123,7 +123,7 @@ def test_compound_keys_per_topic_for_ever_on_a_cluster(pipeline, operator, comma
         listing = operator.json("keys", "--limit", "10")
         assert (len(listing["keys"]), listing["more"], listing["from_journal"]) == (10, True, "")
         assert "Copies are dropped for ever" in operator("explain", "ANN", "5").stdout
-        assert "made of: record:topic, shop, id" in operator("forget", "ann", "5", status=1).stderr
+        assert "made of: record:topic, shop, id" in operator("forget", "ann", "5", status=2).stderr
         assert operator.json("forget", "--parts", "b|c", "5")["keys"][0]["was_live"]
         assert operator.json("purge", "--match", "*|Ann|1??", "--regex", r"ann\|2\d\d", "--yes")["matched"] == 200
         assert len(operator.keys("--limit", "0")) == 399

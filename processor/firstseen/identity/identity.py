@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import product
 from typing import Any
 
-from firstseen.errors import FirstseenError, SettingsError
+from firstseen.errors import SettingsError
 from firstseen.identity import keys as encoding
 from firstseen.identity.comparison import Readings, prints_of, prints_of_bytes, select
 from firstseen.identity.key_function import KeyFunction, call_key_function
@@ -222,7 +222,7 @@ class Identity:
         """Return the keys that typed parts may mean. One text may also be a whole key, as `describe_key` shows it.
 
         Where keys count per topic the topic comes first, and may be left out for the topics of --input.
-        Raises FirstseenError if no key has that many parts.
+        Raises SettingsError if no key has that many parts.
         """
         spellings = [list(texts)]
         found: Column = []
@@ -237,7 +237,7 @@ class Identity:
         ]
         if not fitting and not any(found):
             names = ", ".join([TOPIC.name] * self._per_topic + self._part_names)
-            raise FirstseenError(f"This pipeline's key is made of: {names}. Give one value for each, in that order.")
+            raise SettingsError(f"This pipeline's key is made of: {names}. Give one value for each, in that order.")
         for typed in fitting:
             rows = list(product(*map(self._encodings_of, typed, parts + [None] * len(typed))))
             if rows:
