@@ -37,7 +37,7 @@ def command(parts: tuple[str, ...], at: str | None, as_json: bool, settings: Set
     Give a key of several parts as several arguments, or as one joined by |. This needs no Redis.
     """
     if bool(parts) == bool(at):
-        raise SettingsError("Give either a key, as in `explain 123`, or a record, as in `explain --at orders:0:8412`.")
+        raise SettingsError("Give a key, as in `explain 123`, or a record, as in `explain --at orders.raw:0:8412`.")
     place = parse_place(at) if at else None
     with open_existing(settings) as pipeline:
         answer = explain_record(pipeline, *place) if place else explain_key(pipeline, parts)

@@ -31,7 +31,7 @@ def command(pattern: str, limit: int, as_json: bool, settings: Settings) -> None
         (key, kept.place, format_time(kept.time), "forever" if kept.until is None else format_time(kept.until))
         for key, kept in listing.keys
     ]
-    say(table(("KEY", "KEPT AT", "TIME", "UNTIL"), rows) if rows else "No live key matches.")
+    say(table(("Key", "Kept at", "Time", "Until"), rows) if rows else "No live key matches.")
     if listing.more:
         say("More keys match. Narrow the pattern, or raise --limit.", err=True)
     say_notes(listing.from_journal, listing.digests and pattern != "*")

@@ -49,12 +49,14 @@ class Fate:
 def parse_place(text: str) -> tuple[Partition, int]:
     if match := re.fullmatch(r"([\w.-]+):([0-9]{1,9}):([0-9]{1,18})", text.strip(), re.ASCII):
         return (match[1], int(match[2])), int(match[3])
-    raise SettingsError(f"--at takes TOPIC:PARTITION:OFFSET, as in orders:0:8412, not {text[:100]!r}.")
+    raise SettingsError(f"--at takes TOPIC:PARTITION:OFFSET, as in orders.raw:0:8412, not {text[:100]!r}.")
 
 
 def explain_record(pipeline: Existing, partition: Partition, offset: int) -> Fate:
     if partition not in pipeline.catalog.sources:
-        inputs = ", ".join(f"{name}:0-{topic.partitions - 1}" for name, topic in pipeline.catalog.inputs.items())
+        inputs = ", ".join(
+            f"{name} (partitions 0 to {topic.partitions - 1})" for name, topic in pipeline.catalog.inputs.items()
+        )
         raise SettingsError(f"--at needs a place in the pipeline's input, which is {inputs[:500] or 'empty'}.")
     if offset >= (end := pipeline.cluster.ends([partition])[partition]):
         raise FirstseenError(f"{partition[0]}:{partition[1]} has no offset {offset} yet. Its next one is {end}.")
