@@ -7,9 +7,11 @@ import click
 
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, progress, say, table
+from firstseen.errors import SettingsError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
+from firstseen.tools.existing import open_existing
 from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
 
 
@@ -22,22 +24,33 @@ from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
 def command(pipelines: list[Settings], limit: int, as_json: bool) -> None:
     """Compare input and output for lost, repeated and altered records, and exit with 1 if there are any.
 
-    Give it the settings of `run`. It only reads, needs no Redis, and may run beside the workers.
+    Give it the settings of `run`, or just --name. It only reads, needs no Redis, and may run beside the workers.
 
     \b
     firstseen verify --input orders.raw --output orders --key order_id --window 1h
     """
-    for settings in pipelines:
-        settings.require_pipeline()
+    pipelines = list(map(_completed, pipelines))
     found = 0
     for settings in pipelines:
         with closing(KafkaCluster(Clients(settings))) as cluster:
             cluster.connect()
             with progress(f"Reading the topics of {settings.pipeline}", None) as advance:
                 report = verify(settings, cluster, limit, advance)
+        if report.counts.total() and not settings.model_fields_set & {"dead_letters", "on_duplicate"}:
+            report.notes.append("If the workers run with --dead-letters or --on-duplicate, give the same here.")
         (_print_json if as_json else _print_text)(report)
         found += report.counts.total()
     sys.exit(1 if found else 0)
+
+
+def _completed(settings: Settings) -> Settings:
+    if settings.input or settings.input_regex:
+        settings.require_pipeline()
+        return settings
+    with open_existing(settings) as pipeline:
+        if why := pipeline.cannot_identify:
+            raise SettingsError(f"A record of {settings.pipeline} cannot be verified, because {why}.")
+        return pipeline.settings
 
 
 def _print_json(report: Report) -> None:
