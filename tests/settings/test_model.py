@@ -69,6 +69,7 @@ def test_names():
     ("given", "says"),
     [
         ({"window": "60"}, "Give a unit"),
+        ({"window": "1M"}, "minutes or months"),
         ({"window": timedelta(0)}, "between 1ms"),
         ({"grace": "forever"}, "cannot be forever"),
         ({"grace": "999ms"}, "at least 1s"),

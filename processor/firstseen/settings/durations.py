@@ -18,6 +18,8 @@ def parse_duration(text: str) -> int:
         return FOREVER
     if not re.fullmatch(f"(?:{_TERM}){{1,6}}", spelled):
         raise ValueError(f"{text[:40]!r} is not a duration. Give a unit, as in 500ms, 90s, 1d12h, or say forever")
+    if re.fullmatch(r"[0-9.]+ ?M", text.strip()):
+        raise ValueError(f"{text!r} could be minutes or months. Write minutes as in 5m, and a month as 30d")
     total = sum(Fraction(number) * _UNITS_MS[unit] for number, unit in re.findall(_TERM, spelled))
     if not 1 <= total <= _LONGEST_MS:
         raise ValueError(f"{text!r} is not between 1ms and 100 years. For no limit, say forever")
