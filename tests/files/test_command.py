@@ -115,3 +115,10 @@ def test_a_large_file_shows_a_bar_on_a_terminal(tmp_path, monkeypatch):
                 shown += chunk
         assert len(process.stdout.read()) == 1000
     assert b"11.0 MB" in shown
+
+
+def test_a_name_without_redis_is_refused_since_nothing_would_be_saved(tmp_path):
+    (tmp_path / "rows").write_text("a\n")
+    result = firstseen("pipe", tmp_path / "rows", "--name", "nightly")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "Add --redis" in result.stderr

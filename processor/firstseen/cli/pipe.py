@@ -14,6 +14,7 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
 from firstseen.files.pipe import Pipe, Summary
 from firstseen.settings import FOREVER, Settings, load_settings
+from firstseen.settings.environment import CONFIG_VARIABLE
 from firstseen.settings.reference import Entry
 
 _BAR_FROM_BYTES = 10_000_000
@@ -120,6 +121,9 @@ def _load(config: str | None, flags: dict[str, Any], side_files: dict[str, str])
         raise SettingsError("--on-missing-key dead-letter needs somewhere to put those rows. Add --dead-letters FILE.")
     if "redis" in flags and not settings.name:
         raise SettingsError("--redis keeps the state under a name. Add one, as in --name nightly-export.")
+    from_file = config or os.environ.get(CONFIG_VARIABLE)  # where --name may pick a pipeline
+    if "name" in flags and "redis" not in settings.model_fields_set and not from_file:
+        raise SettingsError("--name alone would save nothing. Add --redis URL to keep the state, or leave it out.")
     if "window" not in settings.model_fields_set:
         settings = settings.model_copy(update={"window": FOREVER})
     # Trying a Kafka pipeline's file on a sample must not write to that pipeline's Redis.
