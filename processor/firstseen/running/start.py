@@ -55,7 +55,7 @@ def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
 
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
-    inputs = ", ".join(settings.input) or f"the {len(catalog.inputs)} topics that match {settings.input_regex}"
+    inputs = ", ".join(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
     rule = "changes of" if settings.mode == "changes" else "the first of each"
     log.info(
         "Pipeline %s: %s -> %s, keeping %s %s, window %s.",
