@@ -1,6 +1,7 @@
 """A pipeline that has run, opened by a command that looks into it. Opening one creates nothing."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import namespace_of, open_store
 
 _KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
+_ESCAPE = re.compile(r"\\(?:[tnr]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,10 @@ class Existing:
         return "decoding it needs --schema-registry" if _lacks_registry(self.settings) else ""
 
     def keys_for(self, parts: Sequence[str]) -> list[bytes]:
-        """The stored keys that one typed key may mean."""
+        """The stored keys that one typed key may mean. An invisible character may be spelled as `keys` shows it."""
         if keys := self.identity.keys_for(parts):
-            return keys
+            unescaped = [_ESCAPE.sub(_invisible, part) for part in parts]
+            return list(dict.fromkeys(keys + self.identity.keys_for(unescaped)))
         raise SettingsError("A key cannot have an empty part: such a record has no usable key, and is never dropped.")
 
     def horizon(self) -> int:
@@ -129,6 +132,11 @@ def _adopt(given: Settings, epoch: Epoch) -> tuple[Settings, Identity]:
     except SettingsError as error:
         raise SettingsError(f"{error}\nThis command can read the pipeline's own settings: give just --name.") from None
     return settings, identity
+
+
+def _invisible(escape: re.Match[str]) -> str:
+    character = escape[0].encode().decode("unicode_escape")
+    return escape[0] if character.isprintable() else character
 
 
 def _lacks_registry(settings: Settings) -> bool:
