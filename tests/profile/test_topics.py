@@ -58,7 +58,7 @@ def test_it_reads_committed_records_of_all_partitions_and_leaves_no_trace(pipeli
     producer.abort_transaction(60)
 
     missing = invoke("--brokers", kafka.brokers, "--input", pipeline.input + "s")
-    assert (missing.exit_code, f"Did you mean {pipeline.input}?" in missing.stderr) == (1, True)
+    assert (missing.exit_code, f"Did you mean {pipeline.input}?" in missing.stderr) == (2, True)
     assert [name for name in topics.names() if pipeline.name in name] == [pipeline.input]
     assert pipeline.name not in [group.group_id for group in topics.admin.list_consumer_groups().result(60).valid]
 

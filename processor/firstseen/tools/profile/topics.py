@@ -12,12 +12,12 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity
 from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
 from firstseen.kafka.reader import KafkaReader
-from firstseen.protocol.catalog import input_names
+from firstseen.protocol.catalog import Catalog, input_names
 from firstseen.protocol.ports import Partition
+from firstseen.protocol.setup import require_inputs
 from firstseen.protocol.signals import Redo
 from firstseen.records import Records
 from firstseen.settings import Settings
-from firstseen.settings.values import closest
 from firstseen.tools.profile.inputs import Advance, Chunk, Scope
 
 _PATIENCE_S = 60
@@ -34,10 +34,7 @@ class TopicInput:
         topics = cluster.topics(names)
         if not names:
             raise FirstseenError(f"No topic matches {settings.input_regex}. The pattern must match a whole name.")
-        if missing := [name for name in names if name not in topics]:
-            meant = closest(missing[0], cluster.topic_names())
-            hint = f"Did you mean {meant}?" if meant else "Check --input and --brokers."
-            raise FirstseenError(f"There is no topic {missing[0]}. {hint}")
+        require_inputs(settings, cluster, Catalog(topics, {}, {}, complete=False))
         partitions = [(name, number) for name in names for number in range(topics[name].partitions)]
         self.scope = Scope("topics", names, len(partitions))
         self._starts = self._earliest = cluster.starts(partitions)
