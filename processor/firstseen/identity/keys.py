@@ -25,6 +25,7 @@ from firstseen.identity.values import (
     spell_number,
     text_or_bytes,
 )
+from firstseen.logs import printable
 
 KEY_BYTES_MAX = 64
 SEPARATOR, LITERAL, BINARY, DIGEST = b"\xff", b"\xfe", b"\xfd", b"\xfc"
@@ -144,12 +145,6 @@ def describe_key(key: bytes) -> str:
             shown.append("0x" + key[2:end].hex())
         else:
             end = len(key.partition(SEPARATOR)[0])
-            shown.append(_printable(key[:end].removeprefix(LITERAL).decode(errors="backslashreplace")))
+            shown.append(printable(key[:end].removeprefix(LITERAL).decode(errors="backslashreplace")))
         key = key[end + 1 :]
     return SHOWN_SEPARATOR.join(shown)
-
-
-def _printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
