@@ -48,7 +48,7 @@ def test_metrics_and_health_through_start_up_a_killed_worker_and_an_outage(pipel
         "metrics": f"{HOST}:{port}",
         "log_format": "json",
         "instance_id": "here",  # so that a replacement need not wait for the dead worker's session to end
-        "kafka": {"debug": "feature"},  # librdkafka writes these lines itself
+        "kafka": {"debug": "feature"},
         "pipelines": [
             {"name": first, "input": pipeline.input, "output": pipeline.output, "workers": 2},
             {"name": second, "input": f"{second}.raw", "output": f"{second}.unique"},
@@ -102,7 +102,7 @@ def test_metrics_and_health_through_start_up_a_killed_worker_and_an_outage(pipel
 
     assert result.returncode == 0
     events = [json.loads(line) for line in result.stderr.splitlines()]
-    assert any("|FEATURE|" in event["message"] for event in events)
+    assert any("FEATURE [" in event["message"] for event in events)
     assert any(event.get("pipeline") == first and "Waiting" in event["message"] for event in events)
     assert [json.loads(line)["read"] for line in result.stdout.splitlines()] == [13, 1]
 

@@ -16,6 +16,9 @@ from firstseen.settings import Settings
 log = logging.getLogger("firstseen")
 _SILENT = logging.Logger("librdkafka")  # even at level 0 it prints errors that a worker gets over, and not as JSON
 _SILENT.disabled = True
+# With -X debug. Writing to a relayed standard error itself, the client could block on a full pipe and hold the GIL.
+_DEBUGGING = logging.getLogger("firstseen.librdkafka")
+_DEBUGGING.setLevel(logging.DEBUG)
 
 LARGEST_RECORD_BYTES = 1_000_000_000  # librdkafka's own bound; the topics' limits are the ones that count
 DENIED = (
@@ -70,8 +73,7 @@ class Clients:
     ) -> _Client:
         common = {"client.id": "firstseen", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
         common |= {"socket.nagle.disable": True, "log_level": 7 if "debug" in self.given else 0}
-        if "debug" not in self.given:
-            common["logger"] = _SILENT
+        common["logger"] = _DEBUGGING if "debug" in self.given else _SILENT
         given = {
             "compression.codec" if name == "compression.type" else name: value for name, value in self.given.items()
         }

@@ -1,4 +1,4 @@
-"""Keeping standard error all JSON, whatever librdkafka, a warning or a dying worker writes to it."""
+"""Keeping standard error all JSON, whatever a library, a warning or a dying worker writes to it."""
 
 import logging
 import os
