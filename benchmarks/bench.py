@@ -18,7 +18,7 @@ from testbed.process import Process, Resource, scratch_directory
 from testbed.redis import Redis
 from testbed.topics import Record, Topics
 
-_SAMPLE_S = 0.1
+_SAMPLE_S = 0.25  # watching takes CPU from the contender
 _STEADY = (0.25, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
 _STALL_S = 120
 
@@ -64,11 +64,11 @@ class Running:
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
 
-    def cpu_s(self):
-        return sum(map(cpu_s, self.tree()))
+    def cpu_s(self, tree=None):
+        return sum(map(cpu_s, tree or self.tree()))
 
-    def resident_mb(self):
-        return max(process.memory_info().rss for process in self.tree()) / 1e6
+    def resident_mb(self, tree=None):
+        return max(process.memory_info().rss for process in tree or self.tree()) / 1e6
 
     def require_alive(self):
         if not self.process.running:
@@ -137,10 +137,12 @@ class Bench(Resource):
                 share = sum(self.topics.ends(running.job.output).values()) / count
             else:
                 share = self.decided(running) / source.records
-            peak_mb = max(peak_mb, running.resident_mb())
+            if len(samples) == 1:  # once there is progress, every process has started
+                tree = running.tree()
+            peak_mb = max(peak_mb, running.resident_mb(tree))
             if share > samples[-1][0]:
                 moved = time.monotonic()
-                samples.append((share, moved, running.cpu_s(), *map(cpu_s, servers)))
+                samples.append((share, moved, running.cpu_s(tree), *map(cpu_s, servers)))
             if share >= 1 and self.decided(running) >= source.records:
                 break
             if time.monotonic() - moved > _STALL_S:

@@ -6,6 +6,7 @@ from benchmarks import inputs, report
 from benchmarks.bench import Bench, Figures
 from benchmarks.contenders import CONTENDERS, firstseen
 
+_WARM_UP_RECORDS = 3_000_000
 _RATE_TARGETS = {"streams-rocksdb": 2, "streams-memory": 1.25, "quix": 15, "copy": 0.55, "textbook": 10}
 
 
@@ -31,7 +32,8 @@ def medians(bench, trials, runs):
 
 def warm_up(bench, source):
     """The broker's compiler must not be charged to whoever runs first."""
-    bench.measure(CONTENDERS["firstseen"], source)
+    for _ in range(-(-_WARM_UP_RECORDS // source.records)):
+        bench.measure(CONTENDERS["firstseen"], source)
 
 
 def peers(records, runs, only, chart):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from firstseen.identity import describe_key, parse_time
 from firstseen.identity.keys import encode_part, encode_parts, join_parts
+from firstseen.identity.shapes import Shaped
 from firstseen.identity.times import payload_times
 from firstseen.identity.values import canonical, read_number, read_number_slowly
 from tests.identity.helpers import batch, identity, seeded
@@ -121,6 +122,29 @@ def test_a_record_is_judged_alike_alone_and_on_the_plain_path(values):
         for column in ("keys", "times", "prints", "readings"):
             assert [item for found in alone for item in getattr(found, column)] == getattr(plain, column)[:-1]
         assert sum((found.oddities for found in alone), Counter()) == plain.oddities
+
+
+@seeded
+@given(st.lists(objects(TEXTS | NUMBERS).map(str.encode), min_size=1, max_size=4))
+def test_a_learned_shape_changes_nothing(values):
+    for options in (
+        {"time": "t"},
+        {"ignore": ["t", "x.id"]},
+        {"mode": "changes"},
+        {"mode": "changes", "ignore": ["x"]},
+    ):
+        rule = identity("id", "x.t", **options)
+        first = rule.identify(batch(values))
+        assert isinstance(rule._parse(batch(values), Counter()), Shaped)
+        assert rule.identify(batch(values)) == first
+
+
+def test_a_shape_takes_new_names_and_gives_up_on_endless_ones():
+    rule = identity("id")
+    for number in range(200):
+        records = batch([{"id": number, f"name{number}": 1.5}, {"id": "a", 'quo"te' * (number > 150): 1}])
+        assert rule.identify(records) == identity("id").identify(records)
+        assert isinstance(rule._parse(records, Counter()), Shaped) == (number < 50)
 
 
 def columns(*kinds):

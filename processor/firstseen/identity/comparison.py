@@ -10,6 +10,7 @@ from msgspec.msgpack import Ext
 from xxhash import xxh32_intdigest
 
 from firstseen.identity.paths import Path
+from firstseen.identity.shapes import Shaped
 from firstseen.identity.times import NUMERIC_TEXT
 from firstseen.identity.values import (
     DIGEST_BYTES,
@@ -54,6 +55,8 @@ def select(documents: list[Any], paths: Sequence[Path], oddities: Counter[str]) 
 
 
 def _contents(compared: list[Any], values: list[bytes | None]) -> list[bytes]:
+    if isinstance(compared, Shaped):
+        return compared.canonical()
     return [
         _UNPARSED + (value or b"") if item is MISSING else packed
         for item, packed, value in zip(compared, canonical_all(compared), values)
@@ -73,6 +76,8 @@ def prints_of_bytes(values: list[Any]) -> list[int]:
 
 def prints_of(compared: list[Any], values: list[bytes | None]) -> list[int]:
     """Return the print of each compared value, or of the bytes where the payload did not parse."""
+    if isinstance(compared, Shaped):
+        return prints_of_bytes(compared.canonical())
     if set(map(type, compared)) <= {dict, list}:
         return prints_of_bytes(canonical_all(compared))
     return prints_of_bytes(

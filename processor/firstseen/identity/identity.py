@@ -16,6 +16,7 @@ from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, pa
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
 from firstseen.identity.presets import PRESETS
+from firstseen.identity.shapes import Shape, Shaped
 from firstseen.identity.times import kafka_times, payload_times
 from firstseen.identity.values import MISSING
 from firstseen.records import Identities, Records
@@ -85,8 +86,11 @@ class Identity:
             return registry_parser(form, self._settings.schema_registry)
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str)]
-        needs_all = self._prints or self._changes or self._preset or self._function or names != members
-        return JsonParser(None if needs_all else names)
+        if self._preset or self._function or names != members:
+            return JsonParser()
+        if not (self._prints or self._changes):
+            return JsonParser(names)
+        return JsonParser(shape=None if self._compare or self._tolerance else Shape())
 
     @property
     def key_names(self) -> str:
@@ -146,7 +150,8 @@ class Identity:
 
     def documents(self, records: Records) -> list[Any]:
         """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
-        return self._parse(records, Counter())
+        documents = self._parse(records, Counter())
+        return documents.as_dicts() if isinstance(documents, Shaped) else documents
 
     def _parse(self, records: Records, oddities: Counter[str]) -> list[Any]:
         if self._preset:

@@ -14,6 +14,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from firstseen.identity.oddities import DEPTH_MAX, HUGE_NUMBER_DIGITS, VALUE_BYTES_MAX, Unparsable
+from firstseen.identity.shapes import Shape
 from firstseen.identity.values import FOREIGN, MISSING, normalise, read_number, read_number_slowly
 from firstseen.records import Headers, Records
 
@@ -53,9 +54,13 @@ class Parser:
 
 
 class JsonParser(Parser):
-    """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out."""
+    """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out.
 
-    def __init__(self, members: Collection[str] | None = None) -> None:
+    Given a shape, it may return a `Shaped` batch.
+    """
+
+    def __init__(self, members: Collection[str] | None = None, shape: Shape | None = None) -> None:
+        self._shape = shape
         # msgspec never finds a TypedDict's member whose name is not ASCII.
         self._skims = members is not None and all(name.isascii() and name.isprintable() for name in members)
         self._decode = _decode_json
@@ -70,7 +75,12 @@ class JsonParser(Parser):
         values: list[Any] = records.values
         with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):  # A tombstone or a bad payload.
             if self._is_ordinary(values):
-                return list(map(self._decode, values))
+                if self._shape and (shaped := self._shape.parse_all(values)):
+                    return shaped
+                documents = list(map(self._decode, values))
+                if self._shape:
+                    self._shape.learn(documents)
+                return documents
         return super().parse_all(records, oddities)
 
     def _is_ordinary(self, values: list[bytes]) -> bool:

@@ -126,15 +126,19 @@ def fold(value: Any) -> Any:
     return value
 
 
-_pack = msgspec.msgpack.Encoder(order="sorted", enc_hook=lambda number: Ext(NUMBER, spell_number(number))).encode
-_UNPACKABLE = (OverflowError, TypeError, UnicodeEncodeError)
+def pack_exact(number: Decimal) -> Ext:
+    return Ext(NUMBER, spell_number(number))
+
+
+_pack = msgspec.msgpack.Encoder(order="sorted", enc_hook=pack_exact).encode
+UNPACKABLE = (OverflowError, TypeError, UnicodeEncodeError)
 
 
 def canonical(value: Any) -> bytes:
     """Return the canonical bytes of a normal value."""
     try:
         return _pack(value)
-    except _UNPACKABLE:
+    except UNPACKABLE:
         return _pack(_packable(value))
 
 
@@ -142,7 +146,7 @@ def canonical_all(values: list[Any]) -> list[bytes]:
     """Return the canonical bytes of each value."""
     try:
         return list(map(_pack, values))
-    except _UNPACKABLE:
+    except UNPACKABLE:
         return list(map(canonical, values))
 
 

@@ -42,7 +42,7 @@ class KafkaReader:
                 "fetch.wait.max.ms": self._fetch_wait_ms,
                 "fetch.queue.backoff.ms": 10,
                 "fetch.error.backoff.ms": 100,
-                "fetch.max.bytes": 4 * 2**20,
+                "fetch.max.bytes": 2**20,  # compressed, and it may grow a hundredfold
                 "queued.max.messages.kbytes": 16 * 1024,
                 "queued.min.messages": 40_000,
             }

@@ -44,7 +44,6 @@ class KafkaWriter:
         self._tuning: dict[str, Any] = {}
         self._topics: set[str] = set()
         self._open = False
-        self._undelivered: KafkaError | None = None
         self._squeeze_until = float("-inf")
         self._rejections: list[float] = []
 
@@ -62,7 +61,7 @@ class KafkaWriter:
                     "queue.buffering.max.kbytes": 128 * 1024,
                     "retry.backoff.ms": 10,
                 }
-                fixed = {"transactional.id": self._id, "delivery.report.only.error": True, "on_delivery": self._note}
+                fixed = {"transactional.id": self._id, "delivery.report.only.error": True}
                 producer = self._clients.producer(defaults, fixed | tuning)
                 producer.list_topics(min(topics), _CALL_TIMEOUT_S)  # or finding the coordinator takes half a second
                 producer.init_transactions(2 * _CALL_TIMEOUT_S)
@@ -99,22 +98,16 @@ class KafkaWriter:
                 except BufferError:  # the record was not taken
                     self._wait_for_room(producer, records)
                 except KafkaException as failure:
-                    if failure.args[0].code() != KafkaError._STATE:
-                        raise
-                    producer.poll(0)  # the transaction has failed, and a delivery report may say why
-                    if not self._undelivered:
+                    if failure.args[0].code() == KafkaError._STATE:
                         producer.begin_transaction()  # in a failed one it raises the cause, such as a missing ACL
-                    raise KafkaException(self._undelivered or failure.args[0]) from None
+                    raise
+            producer.poll(0)  # frees the records that have been delivered
 
     def _begin(self, producer: Producer) -> None:
         if "compression.level" in self._tuning and time.monotonic() > self._squeeze_until:
             raise Redo("strong compression is no longer needed")
         producer.begin_transaction()
-        self._open, self._undelivered = True, None
-
-    def _note(self, error: KafkaError | None, _: object) -> None:
-        if error and error.code() in _REJECTED + DENIED:
-            self._undelivered = error
+        self._open = True
 
     def _wait_for_room(self, producer: Producer, records: Records) -> None:
         if not len(producer):
@@ -128,7 +121,7 @@ class KafkaWriter:
     def flush(self) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         with self._transacting() as producer:
-            # With no reports of success to wake it, one long flush would look only every 10 ms.
+            # One long flush would look only every 10 ms.
             while producer.flush(0.001):
                 if time.monotonic() > deadline:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))

@@ -38,7 +38,7 @@ def make_batch(context: Context, catalog: Catalog, outlets: Outlets, fetched: Fe
     found = context.identity.identify(records)
     refused = outlets.refusals(records)
     keyless = []
-    if None in found.keys:
+    if not all(found.keys):
         keyless = [index for index, key in enumerate(found.keys) if key is None and records.values[index] is not None]
 
     stops = {}
@@ -70,7 +70,7 @@ def make_batch(context: Context, catalog: Catalog, outlets: Outlets, fetched: Fe
     judged, candidates = _candidates(records, found, catalog, dead_letters)
     counts = Counts(oddities=fetched.oddities + found.oddities)
     counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
-    if None in records.values:
+    if not all(records.values):
         tombstones = (value is None and index not in dead_letters for index, value in enumerate(records.values))
         counts.verdicts["tombstone"] = sum(tombstones)
     if records.timestamps and min(records.timestamps) <= 0:
@@ -93,7 +93,7 @@ def _candidates(
 ) -> tuple[Sequence[int], Candidates]:
     rows = pack_rows(records, found, catalog.tags)
     timestamps = records.timestamps if found.readings else []
-    if None not in found.keys and not dead_letters:
+    if all(found.keys) and not dead_letters:
         return range(len(rows)), Candidates(found.keys, rows, found.times, timestamps, found.readings)  # type: ignore[arg-type]
     chosen = [key is not None and index not in dead_letters for index, key in enumerate(found.keys)]
     return list(compress(range(len(rows)), chosen)), Candidates(

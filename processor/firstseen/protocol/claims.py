@@ -3,12 +3,15 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from firstseen.records import Identities, Records
 
 # Topic tag; partition in the top 16 bits and offset in the lower 48; time; payload print. This is a stored format.
 ROW = struct.Struct("<IQqI")
+_ROWS = np.dtype([("tag", "<u4"), ("place", "<i8"), ("time", "<i8"), ("print", "<u4")])  # many at once
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
@@ -27,8 +30,16 @@ def split_source(source: int) -> tuple[int, int]:
 
 def pack_rows(records: Records, identities: Identities, tags: Mapping[str, int]) -> list[bytes]:
     """The row that each record would claim its key with."""
-    places = [partition << OFFSET_BITS | offset for partition, offset in zip(records.partitions, records.offsets)]
-    return list(map(ROW.pack, map(tags.__getitem__, records.topics), places, identities.times, identities.prints))
+    rows = np.empty(len(records), _ROWS)
+    rows["tag"] = next(iter(tags.values())) if len(tags) == 1 else _column(list(map(tags.__getitem__, records.topics)))
+    rows["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
+    rows["time"], rows["print"] = _column(identities.times), _column(identities.prints)
+    packed: list[bytes] = rows.view(f"V{ROW.size}").tolist()
+    return packed
+
+
+def _column(numbers: list[int]) -> "np.ndarray[Any, Any]":
+    return np.fromiter(numbers, np.int64, len(numbers))
 
 
 class Claim(NamedTuple):

@@ -21,7 +21,7 @@ from firstseen.settings import FOREVER
 # A transaction ends as soon as the input runs dry, but lasts at least the first of these. With records waiting, a
 # commit would only delay them, and it lasts the second.
 _SHORTEST_TRANSACTION_S = 0.02
-_LONGEST_TRANSACTION_S = 0.5
+_LONGEST_TRANSACTION_S = 1
 _IDLE_POLL_S = 0.2
 _LONGEST_PROBE_INTERVAL_S = 5
 _LONGEST_BACK_OFF_S = 2
@@ -82,7 +82,6 @@ class Worker:
         if transaction.began is not None:
             timeout = max(transaction.began + _SHORTEST_TRANSACTION_S - clock.monotonic(), 0)
         fetched = self._within_goal(tenure, context.reader.poll(timeout))
-        self._fence(tenure)
         batch = make_batch(context, tenure.catalog, tenure.outlets, fetched)
         transaction.add(batch)
 
@@ -91,7 +90,10 @@ class Worker:
         if transaction.began is not None:
             longest = min(_LONGEST_TRANSACTION_S, self._probe_interval_s)
             due = clock.monotonic() - transaction.began >= (longest if fetched.more else _SHORTEST_TRANSACTION_S)
-        if due or stopping or batch.error:
+        ending = due or stopping or batch.error is not None
+        if ending or not fetched.more:
+            self._fence(tenure)
+        if ending:
             self._commit(tenure, transaction)
         if batch.error:
             raise batch.error
