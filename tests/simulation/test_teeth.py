@@ -130,7 +130,7 @@ def broken(outcome):
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     cut = Saboteur(monkeypatch)
     focus = PLAIN | rule(cut)
-    seed = next((seed for seed in range(MOST_SEEDS) if broken(simulate(seed, **focus))), None)
+    seed = next((seed for seed in range(MOST_SEEDS) if broken(simulate(seed, **focus)) and not cut.unmatched), None)
     assert not cut.unmatched
     assert seed is not None
     monkeypatch.undo()
