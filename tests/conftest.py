@@ -1,6 +1,7 @@
 """Real servers for every test that asks for them."""
 
 import secrets
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,8 @@ KAFKA_PATH = pytest.StashKey[str]()
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and the commands that tests send Ctrl-C to would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The broker belongs to the process that outlives all the others: under xdist, the controller.
     if hasattr(config, "workerinput"):
         config.stash[KAFKA_PATH] = config.workerinput["kafka_path"]

@@ -98,12 +98,14 @@ def test_what_the_journal_has_lost_is_too_old_to_tell(pipeline, operator, topics
     worker.wait_until(lambda: not topics.read(journal))
     now = int(time.time() * 1000)
     worker.stop()
+    # Each partition's first claim shows how far the journal reaches, however long the next run takes to start.
+    pipeline.send(*(Record({"id": number}, partition=number) for number in (0, 1)))
     pipeline.send(*(Record({"id": "new"}, partition=number, timestamp=now) for number in (0, 1)))
-    pipeline.run("--key", "id", "--window", "4s", "--grace", "2s")
+    pipeline.run("--key", "id", "--window", "4s", "--grace", "10m")  # so that a slow run trims no further
 
     assert [operator.fate(0), operator.fate(1)] == [("too_old",), ("too_old",)]
     assert "too old to tell" in operator("explain", "old").stdout
-    assert {operator.fate(2)[0], operator.fate(0, partition=1)[0]} == {"kept", "duplicate"}
+    assert {operator.fate(3)[0], operator.fate(1, partition=1)[0]} == {"kept", "duplicate"}
 
 
 def test_mistakes_are_named_and_create_nothing(pipeline, operator, command, topics):
