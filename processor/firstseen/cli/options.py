@@ -47,6 +47,11 @@ def start_logs(settings: Settings) -> Settings:
     return settings
 
 
+def showing_only(changes: dict[str, dict[str, Any]]) -> Callable[[Entry], Entry | None]:
+    """For `flag_options`: list just these settings in --help, each with its changes."""
+    return lambda entry: entry._replace(**changes[entry.name]) if entry.name in changes else None
+
+
 def flag_options(reword: Callable[[Entry], Entry | None] = lambda entry: entry) -> Callable[[Command], Command]:
     """Pass `config` and `flags` as typed, for a command that loads its settings itself.
 

@@ -8,14 +8,13 @@ from typing import Any
 
 import click
 
-from firstseen.cli.options import flag_options, json_option, start_logs
+from firstseen.cli.options import flag_options, json_option, showing_only, start_logs
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
 from firstseen.files.pipe import Pipe, Summary
 from firstseen.settings import FOREVER, Settings, load_settings
 from firstseen.settings.environment import CONFIG_VARIABLE
-from firstseen.settings.reference import Entry
 
 _BAR_FROM_BYTES = 10_000_000
 _SIDE_FILES = ("duplicates", "conflicts", "dead_letters")
@@ -40,10 +39,6 @@ _HELP: dict[str, dict[str, Any]] = {
 }
 
 
-def _reword(entry: Entry) -> Entry | None:
-    return entry._replace(**_HELP[entry.name]) if entry.name in _HELP else None
-
-
 @click.command("pipe")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option(
@@ -56,7 +51,7 @@ def _reword(entry: Entry) -> Entry | None:
 @click.option("--time-format", metavar="FORMAT", help="How --time is spelled: '%d/%m/%Y %H:%M', `days` or `epoch`.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
-@flag_options(_reword)
+@flag_options(showing_only(_HELP))
 def command(
     files: tuple[str, ...],
     keep: str,

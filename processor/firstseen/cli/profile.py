@@ -8,13 +8,12 @@ from typing import Any
 
 import click
 
-from firstseen.cli.options import flag_options, json_option, start_logs
+from firstseen.cli.options import flag_options, json_option, showing_only, start_logs
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.cli.profile_report import as_text, report_of
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
 from firstseen.settings import FOREVER, Settings, load_settings
-from firstseen.settings.reference import Entry
 from firstseen.tools.profile.inputs import FileInput, Input
 from firstseen.tools.profile.measure import Profile, measure
 from firstseen.tools.profile.suggest import RECORDS, Suggestions, suggest
@@ -31,10 +30,6 @@ _HELP: dict[str, dict[str, Any]] = {
 }
 
 
-def _reword(entry: Entry) -> Entry | None:
-    return entry._replace(**_HELP[entry.name]) if entry.name in _HELP else None
-
-
 @click.command("profile")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option(
@@ -47,7 +42,7 @@ def _reword(entry: Entry) -> Entry | None:
 @click.option("--time-format", metavar="FORMAT", help="How a file spells --time: '%d/%m/%Y %H:%M', `days` or `epoch`.")
 @click.option("--html", metavar="FILE", help="Also write the report as one page with charts.")
 @json_option
-@flag_options(_reword)
+@flag_options(showing_only(_HELP))
 def command(
     files: tuple[str, ...],
     limit: str | None,

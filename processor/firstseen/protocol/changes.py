@@ -11,12 +11,6 @@ _TIMES = struct.Struct("<12xq4xq")
 READING_AT = ROW.size + _TIMESTAMP.size
 
 
-def state_times(state: bytes) -> tuple[int, int]:
-    """Return the kept record's own time and its Kafka timestamp."""
-    time, timestamp = _TIMES.unpack_from(state)
-    return time, timestamp
-
-
 def judge_changes(
     candidates: Candidates,
     states: MutableMapping[bytes, bytes],

@@ -14,6 +14,7 @@ from firstseen.protocol.changes import READING_AT
 from firstseen.protocol.claims import ROW
 
 VERSION = 1
+START_OVER = "To go on, run `firstseen reset` and start again with --start."
 _ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
 
 
@@ -143,6 +144,6 @@ def decode(decoder: msgspec.msgpack.Decoder[_Record], value: bytes | None, topic
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise FirstseenError(
             f"The record at {topic}:0:{offset} is damaged, or firstseen did not write it ({str(error)[:200]}). "
-            "Nothing else may write to that topic. To go on, run `firstseen reset` and start again with --start."
+            f"Nothing else may write to that topic. {START_OVER}"
         ) from None
     return record

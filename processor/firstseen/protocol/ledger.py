@@ -6,12 +6,11 @@ from typing import NamedTuple
 from firstseen.errors import FirstseenError
 from firstseen.protocol import formats
 from firstseen.protocol.claims import source_of
-from firstseen.protocol.formats import Entry, Epoch, Mark, Origin, Trim
+from firstseen.protocol.formats import START_OVER, Entry, Epoch, Mark, Origin, Trim
 from firstseen.protocol.ports import Cluster, Writer, topic_tag
 from firstseen.records import Records
 
 PREFIX = "firstseen."
-_START_OVER = "To go on, run `firstseen reset` and start again with --start."
 
 
 class InternalTopics(NamedTuple):
@@ -49,7 +48,7 @@ class Ledger:
         """The epochs with these numbers and those between."""
         first = max(first, 0)
         if self._start(self.names.epochs) > 0:
-            raise FirstseenError(f"Records of {self.names.epochs} were deleted, and all are needed. {_START_OVER}")
+            raise FirstseenError(f"Records of {self.names.epochs} were deleted, and all are needed. {START_OVER}")
         found = self._values(self.names.epochs, first, last + 1)
         return [formats.decode(formats.EPOCHS, value, self.names.epochs, offset) for offset, value in found]
 
@@ -57,7 +56,7 @@ class Ledger:
         if self._origin is None:
             self._origin = next((epoch.origin for epoch in self.epochs(0, 0)), None)
         if self._origin is None:
-            raise FirstseenError(f"{self.names.epochs} has lost the record of the pipeline's start. {_START_OVER}")
+            raise FirstseenError(f"{self.names.epochs} has lost the record of the pipeline's start. {START_OVER}")
         return self._origin
 
     def append_epoch(self, epoch: Epoch) -> int:
@@ -106,7 +105,7 @@ class Ledger:
             if start > self.trimmed:
                 raise FirstseenError(
                     f"{topic} now starts at offset {start}, and firstseen trimmed it only to {self.trimmed}. Without "
-                    f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {_START_OVER}"
+                    f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
                 )
         attempt = self.origin().attempt
         for offset, value in self._values(topic, max(first, start), end):

@@ -12,7 +12,7 @@ from firstseen.protocol.agreement import Agreement
 from firstseen.protocol.catalog import Catalog
 from firstseen.protocol.claims import pack_rows
 from firstseen.protocol.context import log
-from firstseen.protocol.formats import Entry, Mark, Origin
+from firstseen.protocol.formats import START_OVER, Entry, Mark, Origin
 from firstseen.protocol.ledger import Ledger
 from firstseen.protocol.ports import Clock, Cluster, Partition, Status, Store
 from firstseen.settings import Settings
@@ -149,10 +149,7 @@ def check_intact(ledger: Ledger, catalog: Catalog) -> None:
     origin = ledger.origin()
     for name, topic_id in ((ledger.names.journal, origin.journal_id), (ledger.names.marks, origin.marks_id)):
         if name not in catalog.internal or catalog.internal[name].id != topic_id:
-            raise FirstseenError(
-                f"{name} was deleted, and the pipeline's state with it. "
-                "To go on, run `firstseen reset` and start again with --start."
-            )
+            raise FirstseenError(f"{name} was deleted, and the pipeline's state with it. {START_OVER}")
 
 
 def check_internal(ledger: Ledger, cluster: Cluster, catalog: Catalog) -> None:
