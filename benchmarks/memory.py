@@ -78,12 +78,15 @@ def restoring(server: Redis | Cluster, name: str, **settings: object) -> Iterato
 
 def fill(store: RedisStore, first: int, count: int, at_ms: int = START_MS, states: bool = False) -> None:
     """Load claims as a restore does, which is the quickest way to where settled batches end up too."""
-    for batch in batches(first, count, at_ms):
+
+    def entry(batch: Candidates) -> Entry:
         rows = batch.rows
         if states:
             batch.timestamps, batch.readings = batch.times, [bytes(17)] * len(rows)  # the size of a digest
             rows = list(judge_changes(batch, {}, HOUR_MS, bytes.__eq__).states.values())
-        store.load(1, Entry(kind="states" if states else "claims", epoch=1, at=0, keys=batch.keys, rows=rows))
+        return Entry(kind="states" if states else "claims", epoch=1, at=0, keys=batch.keys, rows=rows)
+
+    store.load(1, map(entry, batches(first, count, at_ms)))
 
 
 def measure(server: Redis | Cluster, name: str, count: int) -> tuple[float, float]:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 Headers = list[tuple[str, bytes | None]]
 
 
-@dataclass(slots=True)
+@dataclass
 class Records:
     """Records in the order they were read. Every column has one item for each record."""
 
@@ -21,6 +22,11 @@ class Records:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @cached_property
+    def longest(self) -> int:
+        """The size of the longest value. Ask only once the values are final."""
+        return max(map(len, filter(None, self.values)), default=0)
 
     def take(self, indexes: Sequence[int]) -> "Records":
         """Return the records at these indexes."""

@@ -26,8 +26,7 @@ def restored(redis, epoch=1, entries=(), lease_ms=HOUR, **options):
     store = open_store(settings, Identity(settings), b"contract:", redis.link())
     lease = store.status().now + lease_ms
     store.begin(epoch, lease)
-    for entry in entries:
-        store.load(epoch, entry)
+    store.load(epoch, entries)
     store.finish(epoch, {SOURCE: Progress(0, 1)}, lease)
     return store
 

@@ -61,7 +61,7 @@ def zombie_judges_late(world, traffic, scheduler, successor_commits_first):
 
 def zombie_rejoins(world, traffic, scheduler):
     """A zombie with a judged batch becomes a member again, after its successor has published that batch."""
-    hold(world, ["fetched", "redis", "poll"], scheduler.now + 2 * SESSION_TIMEOUT_S)
+    hold(world, ["fetched", "redis", "group poll"], scheduler.now + 2 * SESSION_TIMEOUT_S)
     traffic.send(ONE, "k", scheduler.now_ms)
     scheduler.run(2 * SESSION_TIMEOUT_S + 0.5)
 

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from unittest import mock
 
+import hiredis
 from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from firstseen.stores import shards
 from firstseen.stores.link import Link
+from firstseen.stores.packing import Packer
 from tests.simulation.redis_server import Server
 
 SHARDS = 3
@@ -86,7 +88,9 @@ class _Connection:
         self._server = None
 
     def pack_command(self, *command):
-        self._packed.append([word if type(word) is bytes else str(word).encode() for word in command])
+        parser = hiredis.Reader()
+        parser.feed(b"".join(Packer().pack(*command)))
+        self._packed.append(parser.gets())
         return []
 
     def send_command(self, *command, **_):

@@ -21,8 +21,8 @@ def append(value):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (append(b"not msgpack"), f"{INTERNAL.journal}:0:2 is damaged"),
-        (append(None), f"{INTERNAL.journal}:0:2 is damaged"),
+        (append(b"not msgpack"), "{place} is damaged"),
+        (append(None), "{place} is damaged"),
         (append(msgpack.packb({"v": 2})), "A newer release wrote it: upgrade this worker."),
         (lambda journal, _: setattr(journal, "start", 2), "Nothing else may delete from that topic."),
     ],
@@ -33,7 +33,9 @@ def test_a_spoiled_journal_stops_the_restore_and_nothing_is_decided(spoil, words
         traffic.send(PARTITION, "k", 1000)
         assert catch_up(world)
         scheduler.run(0.1)
-        spoil(world.broker.log((INTERNAL.journal, 0)), scheduler.now_ms)
+        journal = world.broker.log((INTERNAL.journal, 0))
+        words = words.format(place=f"{INTERNAL.journal}:0:{journal.end}")
+        spoil(journal, scheduler.now_ms)
         world.redis.primaries[1].data = {}
         traffic.send(PARTITION, "k", 1000)
         assert not catch_up(world)

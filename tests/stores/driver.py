@@ -66,8 +66,7 @@ class Driver:
 
     def restore(self, *entries, progress=None):
         self.begin()
-        for entry in entries:
-            self.store.load(self.epoch, entry)
+        self.store.load(self.epoch, entries)
         self.store.finish(self.epoch, progress or {}, 0)
 
     def expire_from_now_on(self):

@@ -4,9 +4,10 @@ import pytest
 
 from firstseen.protocol.claims import source_of
 from firstseen.protocol.ports import Progress, Span
-from firstseen.protocol.signals import Redo
+from firstseen.protocol.signals import Redo, StoreFull
 from testbed.redis import Redis, Valkey
-from tests.stores.driver import KINDS, TAG, W, claims, forgetting, many, record
+from testbed.waiting import wait_until
+from tests.stores.driver import KINDS, TAG, W, candidates, claims, forgetting, many, record
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 SOURCE = source_of(TAG, 0)
@@ -51,6 +52,28 @@ def test_offsets_below_the_mark_are_refused(drive, kind, server):
     assert store.store.status().judged == {SOURCE: 12}
 
 
+def test_batches_that_are_sent_together_are_judged_in_order(drive, kind, server):
+    store = drive(kind, server)
+    batches = [many("ab"), many("bc"), many("ca")]
+    sent = [store.store.judge(store.epoch, candidates(b), [Span(SOURCE, 0, n + 1)]) for n, b in enumerate(batches)]
+    assert [sorted(verdicts().originals) for verdicts in sent] == [[], [0], [0, 1]]
+
+
+def test_a_batch_does_not_overtake_one_that_redis_refused(drive, kind):
+    with Redis() as server:
+        store, original, copy = drive(kind, server), record("a"), record("a")
+        server.call("CONFIG", "SET", "maxmemory", 1)
+        refused = store.store.judge(store.epoch, candidates([original]), [Span(SOURCE, 0, 1)])
+        wait_until(lambda: "errorstat_OOM" in server.call("INFO", "errorstats"), what="the refusal")
+        server.call("CONFIG", "SET", "maxmemory", 0)
+        behind = store.store.judge(store.epoch, candidates([copy]), [Span(SOURCE, 0, 2)])
+        with pytest.raises(StoreFull):
+            refused()
+        with pytest.raises(Redo, match="overtaking"):
+            behind()
+        assert store.kept(original, copy) == [original]
+
+
 def test_settling_extends_the_lease_and_never_shortens_it(drive, kind):
     store = drive(kind)
     lease = store.now() + 10**7
@@ -66,12 +89,12 @@ def test_a_new_epoch_has_only_what_was_loaded_and_refuses_the_old(drive, kind, s
     store.begin()
     for stale in (
         lambda: store.judge(record("early")),
-        lambda: store.store.load(store.epoch - 1, claims(many(["stale"]))),
+        lambda: store.store.load(store.epoch - 1, [claims(many(["stale"]))]),
         lambda: store.store.settle(store.epoch - 1, [], {}, 0, [claims(committed)]),
     ):
         with pytest.raises(Redo, match="lost"):
             stale()
-    store.store.load(store.epoch, claims(committed[:1]))
+    store.store.load(store.epoch, [claims(committed[:1])])
     store.store.finish(store.epoch, {}, 0)
     new = [*many(["lost", "uncommitted", "early", "stale"]), record("lost", 5 * W)]
     assert store.kept(record("a"), *new) == new

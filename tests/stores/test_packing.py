@@ -7,6 +7,7 @@ from redis.connection import Connection
 from firstseen.protocol.claims import Claim, pack_rows
 from firstseen.records import Identities, Records
 from firstseen.stores.address import parse_address
+from firstseen.stores.packing import Names
 
 WORDS = st.integers(0, 2**32 - 1)
 PLACES = st.tuples(st.integers(0, 2**16 - 1), st.integers(0, 2**48 - 1), st.integers(-(2**52), 2**52), WORDS)
@@ -26,3 +27,10 @@ def test_commands(name, arguments):
     address = parse_address("redis://127.0.0.1")
     ours = address.connection(address.seeds[0], 1).pack_command(name, *arguments)
     assert b"".join(ours) == b"".join(Connection().pack_command(name, *arguments))
+
+
+@given(st.binary(max_size=12), st.lists(st.binary(max_size=3), max_size=5))
+def test_names(prefix, keys):
+    address = parse_address("redis://127.0.0.1")
+    ours = address.connection(address.seeds[0], 1).pack_command("MGET", Names(prefix, keys), 7)
+    assert b"".join(ours) == b"".join(Connection().pack_command("MGET", *(prefix + key for key in keys), 7))

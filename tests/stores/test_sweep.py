@@ -19,7 +19,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
     new = Driver(server, kind, old.namespace)
     new.begin()  # and this restorer dies
     new.begin()
-    new.store.load(new.epoch, claims(records[:3]))
+    new.store.load(new.epoch, [claims(records[:3])])
     assert sweep(new)
     new.store.finish(new.epoch, {}, 0)
 

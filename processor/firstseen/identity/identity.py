@@ -164,7 +164,7 @@ class Identity:
         values = records.values
         parsed = documents is not None
         documents = documents or [MISSING] * len(values)
-        if max(map(len, filter(None, values)), default=0) > HUGE_VALUE_BYTES:
+        if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
 
         if self._time:

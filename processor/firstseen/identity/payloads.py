@@ -74,7 +74,7 @@ class JsonParser(Parser):
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
         values: list[Any] = records.values
         with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):  # A tombstone or a bad payload.
-            if self._is_ordinary(values):
+            if self._is_ordinary(values, records.longest):
                 if self._shape and (shaped := self._shape.parse_all(values)):
                     return shaped
                 documents = list(map(self._decode, values))
@@ -83,11 +83,11 @@ class JsonParser(Parser):
                 return documents
         return super().parse_all(records, oddities)
 
-    def _is_ordinary(self, values: list[bytes]) -> bool:
+    def _is_ordinary(self, values: list[bytes], longest: int) -> bool:
         """Make the checks that `parse_json` makes and the decoder does not."""
         if self._skims and not all(map(bytes.isascii, values)):
             all(map(bytes.decode, values))  # The decoder does not look at the text that it skips.
-        return max(map(len, values)) <= _SURELY_SHALLOW_BYTES or not any(
+        return longest <= _SURELY_SHALLOW_BYTES or not any(
             len(value) > VALUE_BYTES_MAX or _is_too_deep(value) or _has_huge_number(value) for value in values
         )
 

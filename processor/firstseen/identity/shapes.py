@@ -27,13 +27,12 @@ class Shaped(list[Any]):
     def member(self, name: str | int) -> list[Any]:
         if name not in self._attributes:
             return [MISSING] * len(self)
-        unset = msgspec.UNSET
-        return [MISSING if value is unset else value for value in map(attrgetter(self._attributes[name]), self)]
+        return list(map(attrgetter(self._attributes[name]), self))
 
     def remove(self, name: str | int) -> None:
         if name in self._attributes:
             for struct in self:
-                setattr(struct, self._attributes[name], msgspec.UNSET)
+                setattr(struct, self._attributes[name], MISSING)
 
     def canonical(self) -> list[bytes]:
         try:
@@ -79,9 +78,10 @@ class Shape:
         self._attributes = {name: f"member{number}" for number, name in enumerate(sorted(self._names))}
         struct = msgspec.defstruct(
             "Payload",
-            [(attribute, Any, msgspec.UNSET) for attribute in self._attributes.values()],
+            [(attribute, Any, MISSING) for attribute in self._attributes.values()],
             rename={attribute: name for name, attribute in self._attributes.items()},
             forbid_unknown_fields=True,
+            omit_defaults=True,
             gc=False,
         )
         self._decode = msgspec.json.Decoder(struct, float_hook=read_number).decode

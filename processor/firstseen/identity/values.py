@@ -42,11 +42,11 @@ def read_number(text: str) -> Any:
     """Return the normal form of a decimal literal. This runs for every fraction in every JSON payload."""
     near = float(text)
     if len(text) < 16:  # Doubles tell all decimals of 15 digits apart, unless they are tiny.
-        if abs(near) % 1.0 > 1e-300:
+        if not near.is_integer() and 1e-300 < abs(near) < 1e300:
             return near
         if text[-2:] == ".0":
             return int(near)
-    elif near % 1.0 and repr(near) == text:
+    elif not near.is_integer() and repr(near) == text:
         return near
     return read_number_slowly(text)
 

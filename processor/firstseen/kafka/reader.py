@@ -32,11 +32,14 @@ class KafkaReader:
         self._clients, self._fetch_wait_ms, self._reuse = clients, fetch_wait_ms, reuse
         self._consumer: Consumer | None = None
         self._topics: set[str] = set()  # that a reused consumer has looked up
+        self._only_topic: str | None = None  # if so, no message need be asked for its topic
         self._count = 16  # grows once the records are known to be small
 
     def seek(self, offsets: Mapping[Partition, int]) -> None:
         if not self._reuse:
             self.close()
+        topics = {topic for topic, _ in offsets}
+        self._only_topic = min(topics) if len(topics) == 1 else None
         if offsets and self._consumer is None:
             prefetch = {
                 "fetch.wait.max.ms": self._fetch_wait_ms,
@@ -49,7 +52,7 @@ class KafkaReader:
             self._consumer = self._clients.consumer(prefetch, {"enable.partition.eof": True})
         if self._consumer is not None:
             with self._clients.explaining("start reading"):
-                for topic in {topic for topic, _ in offsets if self._reuse} - self._topics:
+                for topic in topics - self._topics if self._reuse else ():
                     self._consumer.list_topics(topic, 5)  # or it learns of the topic only at its next scan, in 1 s
                     self._topics.add(topic)
                 self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
@@ -71,7 +74,9 @@ class KafkaReader:
             messages = list(compress(messages, map(not_, errors)))
         if messages:
             self._fill(fetched, messages)
-            affordable = _MOST_BYTES * len(messages) // (sum(map(len, messages)) + 1)
+            affordable = _MOST_BYTES // (fetched.records.longest + 1)
+            if affordable < _MOST_RECORDS:  # one large record among small ones is no reason for small batches
+                affordable = _MOST_BYTES * len(messages) // (sum(map(len, messages)) + 1)
             self._count = max(2, min(_MOST_RECORDS, affordable, 8 * self._count))
         return fetched
 
@@ -94,8 +99,7 @@ class KafkaReader:
         else:
             raise Unavailable(f"Reading {event.topic()} failed ({self._clients.words(error)}).")
 
-    @staticmethod
-    def _fill(fetched: Fetched, messages: list[Any]) -> None:
+    def _fill(self, fetched: Fetched, messages: list[Any]) -> None:
         def column(method: Any) -> list[Any]:
             return list(map(method, messages))
 
@@ -103,7 +107,7 @@ class KafkaReader:
             values=column(Message.value),
             keys=column(Message.key),
             timestamps=list(map(itemgetter(1), map(Message.timestamp, messages))),
-            topics=column(Message.topic),
+            topics=[self._only_topic] * len(messages) if self._only_topic else column(Message.topic),
             partitions=column(Message.partition),
             offsets=column(Message.offset),
         )
@@ -116,8 +120,7 @@ class KafkaReader:
                 records.headers.append([(headers.UNREADABLE, records.place(len(records.headers)).encode())])
                 fetched.oddities["unreadable_headers"] += 1
 
-        topic = records.topics[0]
-        if records.topics.count(topic) == len(records):
+        if topic := self._only_topic:
             last = {(topic, number): at for number, at in dict(zip(records.partitions, records.offsets)).items()}
         else:
             last = dict(zip(zip(records.topics, records.partitions), records.offsets))

@@ -84,17 +84,14 @@ class KafkaWriter:
         return True
 
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
-        # The arguments of `produce`, in order. The two that are None are callbacks.
-        columns = (records.topics, records.values, records.keys, records.partitions, repeat(None), repeat(None))
-        rows = zip(*columns, records.timestamps, records.headers)
-        calls: list[Any] = list(rows if chosen is None else compress(rows, chosen))
         done: list[None] = []
         with self._transacting() as producer:
             if not self._open:
                 self._begin(producer)
-            while len(done) < len(calls):
+            while True:
                 try:
-                    done.extend(starmap(producer.produce, islice(calls, len(done), None)))
+                    done.extend(starmap(producer.produce, islice(_calls(records, chosen), len(done), None)))
+                    break
                 except BufferError:  # the record was not taken
                     self._wait_for_room(producer, records)
                 except KafkaException as failure:
@@ -176,6 +173,13 @@ class KafkaWriter:
         if error.code() in (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT) or error.retriable():
             return Unavailable(f"Kafka at {self._clients.settings.brokers} did not finish a transaction ({words}).")
         return Redo(f"the transaction failed ({words})")
+
+
+def _calls(records: Records, chosen: Sequence[bool] | None) -> Iterator[Any]:
+    """The arguments of `produce` for each chosen record. The two that are None are callbacks."""
+    columns = (records.topics, records.values, records.keys, records.partitions, repeat(None), repeat(None))
+    rows = zip(*columns, records.timestamps, records.headers)
+    return rows if chosen is None else compress(rows, chosen)
 
 
 def _persist(call: Callable[[], None]) -> None:

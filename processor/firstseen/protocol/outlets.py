@@ -90,7 +90,7 @@ class Outlets:
         inputs, outputs = self._catalog.inputs, self._catalog.outputs
         names = set(records.topics)
         target = {name: topic or self.output_of[name] for name in names}
-        topics = list(map(target.__getitem__, records.topics))
+        topics = [*target.values()] * len(records) if len(names) == 1 else list(map(target.__getitem__, records.topics))
         other = {
             n: outputs[to].partitions for n, to in target.items() if outputs[to].partitions != inputs[n].partitions
         }
@@ -111,9 +111,7 @@ def _size(records: Records, index: int) -> int:
 
 def _size_bound(records: Records) -> int:
     """At least the size of the batch's largest record."""
-    bound = _FRAMING_BYTES
-    for column in (records.values, records.keys):
-        bound += max(map(len, filter(None, column)), default=0)
+    bound = _FRAMING_BYTES + records.longest + max(map(len, filter(None, records.keys)), default=0)
     if headers := list(filter(None, records.headers)):
         longest = max(map(len, filter(None, chain.from_iterable(chain.from_iterable(headers)))), default=0)
         bound += max(map(len, headers)) * (5 * longest + _HEADER_FRAMING_BYTES)  # a character is up to 4 bytes

@@ -5,7 +5,7 @@ Any call may raise `Unavailable`. None blocks for more than seconds, so that a w
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -194,6 +194,9 @@ class Span(NamedTuple):
 class Store(Protocol):
     """Redis, as the index of the journal. A call that names an epoch raises `Redo` unless Redis still holds it."""
 
+    needs_entries: bool
+    """Whether `settle` must be given the transaction's journal entries."""
+
     def status(self) -> Status: ...
 
     def reconnect(self) -> None:
@@ -208,8 +211,8 @@ class Store(Protocol):
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
         """After `begin`, delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
 
-    def load(self, epoch: int, entry: Entry) -> None:
-        """Apply a journal entry to an epoch that is being restored. Borrowed claims come after all others."""
+    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
+        """Apply journal entries to an epoch that is being restored. Borrowed claims come after all others."""
 
     def keep_restoring(self, epoch: int) -> None:
         """Tell the waiting workers that the restorer lives."""
@@ -218,7 +221,10 @@ class Store(Protocol):
         """Declare the epoch ready."""
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        """Start judging, and return a function that waits for the verdicts. Call it before the store's next use."""
+        """Start judging, and return a function that waits for the verdicts.
+
+        Several batches may be started. Call their functions in that order, and before any other use of the store.
+        """
 
     def discard(self) -> None:
         """The batches judged since the last `settle` will not be committed."""

@@ -14,7 +14,12 @@ _SIGN_OF_LIFE_S = 1.0
 def restore(context: Context, epoch: int) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
     ledger, store, horizon = context.ledger, context.store, context.horizon
-    last_sign = context.clock.monotonic()
+    last_sign, loaded = context.clock.monotonic(), 0
+
+    def counted(entry: Entry) -> Entry:
+        nonlocal loaded
+        loaded += len(entry.rows)
+        return entry
 
     def waiting() -> None:
         nonlocal last_sign
@@ -33,10 +38,8 @@ def restore(context: Context, epoch: int) -> int:
         live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
         horizon.learn(progress_of(marks))
         reached = horizon.time(catalog.partitions)
-        loaded = 0
-        for entry in _to_load(context, ledger.entries(needed_since(context.settings, reached)), marks, catalog):
-            store.load(epoch, entry)
-            loaded += len(entry.rows)
+        entries = _to_load(context, ledger.entries(needed_since(context.settings, reached)), marks, catalog)
+        store.load(epoch, map(counted, entries))
     finally:
         ledger.waiting = context.keep_alive
     store.finish(epoch, live, reached + context.settings.grace)

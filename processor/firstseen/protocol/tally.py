@@ -1,10 +1,11 @@
 """What a worker has done, for the summary and the metrics."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+import numpy as np
 
 VERDICTS = {
     "kept": "published as the first of its key",
@@ -82,10 +83,10 @@ class Tally(Counts):
                 setattr(total, name, getattr(total, name) + getattr(tally, name))
         return total
 
-    def observe_latency(self, timestamps: list[int], now_ms: int) -> None:
-        timestamps.sort()
-        past = timestamps[bisect_left(timestamps, 1) : bisect_left(timestamps, now_ms + 1)]
+    def observe_latency(self, timestamps: Sequence[int], now_ms: int) -> None:
+        times = np.asarray(timestamps, np.int64)
+        ages = now_ms - times[(times > 0) & (times <= now_ms)]
         for bucket, bound in enumerate(LATENCY_BOUNDS_MS):
-            self.latency_counts[bucket] += len(past) - bisect_left(past, now_ms - bound)
-        self.latency_counts[-1] += len(past)
-        self.latency_sum_ms += now_ms * len(past) - sum(past)
+            self.latency_counts[bucket] += int(np.count_nonzero(ages <= bound))
+        self.latency_counts[-1] += len(ages)
+        self.latency_sum_ms += int(ages.sum())

@@ -1,5 +1,7 @@
 """Batches on their way through Redis and into one Kafka transaction. The order of the steps here is the guarantee."""
 
+from array import array
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
@@ -16,6 +18,8 @@ from firstseen.protocol.ports import Span
 from firstseen.protocol.publish import Publisher
 from firstseen.protocol.signals import Redo, Void
 from firstseen.protocol.tally import Counts
+
+_MOST_IN_FLIGHT = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
 
 @dataclass
@@ -43,15 +47,16 @@ class Transaction:
         self.sent: dict[int, Mark] = {}
         """The marks that a commit was asked for."""
         self._positions: dict[int, int] = {}
-        self._in_flight: tuple[Batch, Callable[[], Verdicts]] | None = None
+        self._in_flight: deque[tuple[Batch, Callable[[], Verdicts]]] = deque()
+        # Objects that outlive their batch make the next batches work in memory that no cache holds. So keep few.
         self._entries: list[Entry] = []
-        self._timestamps: list[int] = []
+        self._timestamps = array("q")
 
     def position(self, source: int) -> int:
         return self._positions.get(source, self._tenure.marks[source].offset)
 
     def add(self, batch: Batch) -> None:
-        """Send a batch to Redis, and publish the one before it while Redis works."""
+        """Send a batch to Redis, and publish an earlier one while Redis works."""
         if batch.records and self.began is None:
             self.began = self._context.clock.monotonic()
         self._check_refusals(batch)
@@ -60,19 +65,16 @@ class Transaction:
         self._positions |= moved
         if not batch.records:
             return
-        previous = self._receive()
         verdicts: Callable[[], Verdicts] = Verdicts
         if batch.judged:
             verdicts = self._context.store.judge(self._tenure.epoch, batch.candidates, self._spans(moved))
-        self._in_flight = batch, verdicts
-        if previous:
-            self._publish(*previous)
+        self._in_flight.append((batch, verdicts))
+        self._drain(_MOST_IN_FLIGHT)
 
     def commit(self, marks: dict[int, Mark], trim: Trim | None = None) -> None:
         """Commit everything added, with these marks."""
         context, tenure = self._context, self._tenure
-        if last := self._receive():
-            self._publish(*last)
+        self._drain(0)
         context.ledger.write_marks(context.writer, [*marks.values(), *([trim] if trim else [])], context.now_ms())
         context.writer.flush()
         # Confirm only after the flush: a restore that starts later finds this transaction open, and waits for it.
@@ -107,14 +109,15 @@ class Transaction:
             if records.offsets[index] < tenure.judged_before.get(source, 0):
                 raise Void(tenure.epoch, "orphaned")
 
-    def _receive(self) -> tuple[Batch, Verdicts] | None:
-        in_flight, self._in_flight = self._in_flight, None
-        return (in_flight[0], in_flight[1]()) if in_flight else None
+    def _drain(self, left: int) -> None:
+        while len(self._in_flight) > left:
+            batch, verdicts = self._in_flight.popleft()
+            self._publish(batch, verdicts())
 
     def _publish(self, batch: Batch, verdicts: Verdicts) -> None:
         self._tenure.publisher.publish(batch, verdicts)
         self.counts.add(batch.counts)
-        self._timestamps += batch.records.timestamps
+        self._timestamps.fromlist(batch.records.timestamps)
         keys, rows = batch.candidates.keys, batch.candidates.rows
         if self._context.settings.mode == "changes":
             self._journal("states", verdicts.at, list(verdicts.states), list(verdicts.states.values()))
@@ -148,7 +151,8 @@ class Transaction:
         if keys:
             entry = Entry(kind=kind, epoch=self._tenure.epoch, at=at, keys=keys, rows=rows, borrowed=borrowed)
             self._context.ledger.write_entry(self._context.writer, entry)
-            self._entries.append(entry)
+            if self._context.store.needs_entries:
+                self._entries.append(entry)
 
     def _confirm_epoch(self) -> None:
         """Rule *confirm*: verdicts count only if no restore has begun since they were given."""

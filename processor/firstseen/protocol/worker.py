@@ -18,10 +18,8 @@ from firstseen.protocol.signals import Redo, Stopping, StoreFull, Void
 from firstseen.protocol.transaction import Tenure, Transaction
 from firstseen.settings import FOREVER
 
-# A transaction ends as soon as the input runs dry, but lasts at least the first of these. With records waiting, a
-# commit would only delay them, and it lasts the second.
-_SHORTEST_TRANSACTION_S = 0.02
-_LONGEST_TRANSACTION_S = 1
+_PACE_S = 0.015  # a transaction ends as soon as the input runs dry, so they begin at least this far apart
+_LONGEST_TRANSACTION_S = 1  # with records waiting, a commit only delays them
 _IDLE_POLL_S = 0.2
 _LONGEST_PROBE_INTERVAL_S = 5
 _LONGEST_BACK_OFF_S = 2
@@ -39,7 +37,7 @@ class Worker:
         self._transaction: Transaction | None = None
         self._probe_interval_s = min(context.settings.grace / 8000, _LONGEST_PROBE_INTERVAL_S)
         self._trim_interval_s = min(max(context.settings.window / 10_000, self._probe_interval_s), 60)
-        self._probed = self._trimmed = float("-inf")
+        self._probed = self._trimmed = self._last_began = float("-inf")
         self._outage: tuple[float, float] | None = None  # when it began, and when it was last mentioned
         self._failures = 0
 
@@ -77,10 +75,12 @@ class Worker:
 
     def _advance(self, tenure: Tenure, transaction: Transaction) -> None:
         context, clock = self.context, self.context.clock
-        probed = transaction.began is None and self._probe_if_due(tenure)
-        timeout = 0.0 if probed else min(_IDLE_POLL_S, self._probe_interval_s)
-        if transaction.began is not None:
-            timeout = max(transaction.began + _SHORTEST_TRANSACTION_S - clock.monotonic(), 0)
+        probed, timeout = False, 0.0
+        if transaction.began is None:
+            probed = self._probe_if_due(tenure)
+            timeout = 0.0 if probed else min(_IDLE_POLL_S, self._probe_interval_s)
+            if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
+                clock.sleep(early)
         fetched = self._within_goal(tenure, context.reader.poll(timeout))
         batch = make_batch(context, tenure.catalog, tenure.outlets, fetched)
         transaction.add(batch)
@@ -89,7 +89,8 @@ class Worker:
         due = probed or (self._goal is not None and self._at_goal(tenure, transaction))
         if transaction.began is not None:
             longest = min(_LONGEST_TRANSACTION_S, self._probe_interval_s)
-            due = clock.monotonic() - transaction.began >= (longest if fetched.more else _SHORTEST_TRANSACTION_S)
+            due = not fetched.more or clock.monotonic() - transaction.began >= longest
+            self._last_began = transaction.began
         ending = due or stopping or batch.error is not None
         if ending or not fetched.more:
             self._fence(tenure)

@@ -1,13 +1,13 @@
 """The forms of `--redis`."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from redis.connection import Connection, parse_url
 
 from firstseen.errors import SettingsError
+from firstseen.stores.packing import Packer
 
 Node = tuple[str, int]
 
@@ -15,19 +15,6 @@ _FORMS = (
     "--redis is not a Redis address. Use redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://... for TLS, or "
     "redis+sentinel://HOST:PORT,HOST:PORT/NAME. In a password, write /, ?, # and @ as %2F, %3F, %23 and %40."
 )
-
-
-class _Packer:
-    """Spells a command in Redis's protocol. With thousands of arguments, redis-py takes several times as long."""
-
-    def pack(self, name: str, *arguments: Any) -> list[bytes]:
-        words = [word if type(word) is bytes else str(word).encode() for word in (*name.split(), *arguments)]
-        pieces = [b"*%d" % len(words), *words, *words, b"\r\n"]
-        pieces[1:-1:2], pieces[2:-1:2] = map(_length, map(len, words)), words
-        return [b"".join(pieces)]
-
-
-_length = lru_cache(1024)(b"\r\n$%d\r\n".__mod__)
 
 
 @dataclass(frozen=True)
@@ -59,7 +46,7 @@ class Address:
         kind: Any = options.pop("connection_class", Connection)
         place = {} if "path" in options else {"host": node[0], "port": node[1], "socket_keepalive": True}
         fixed = {"protocol": 2, "decode_responses": False, "retry_on_timeout": False, "health_check_interval": 0}
-        connection: Connection = kind(**(options | place | fixed), command_packer=_Packer())
+        connection: Connection = kind(**(options | place | fixed), command_packer=Packer())
         return connection
 
 

@@ -3,6 +3,7 @@
 import re
 import struct
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,11 +17,13 @@ from firstseen.settings import FOREVER, Settings
 from firstseen.stores import shards
 from firstseen.stores.address import Node
 from firstseen.stores.link import Command, Link
+from firstseen.stores.packing import Names
 from firstseen.stores.scripts import script
 
 READY, RESTORING = b"ready", b"restoring"
 MOST_KEYS = 3900  # in one call; ElastiCache Serverless takes 3,999 arguments
 _RESTORER_LEASE_MS = 5000
+_MOST_LOADING = 3  # entries that Redis works on while the next are read
 
 _WRITABLE = script() + b"return {}"
 _STATUS = script("status", flags="no-writes")
@@ -42,6 +45,8 @@ class Call(NamedTuple):
     script: bytes
     keys: Sequence[bytes] = ()
     arguments: Sequence[bytes | int] = ()
+    prefix: bytes = b""
+    """What goes in front of each of the keys."""
 
 
 def stamp_of(epoch: int) -> bytes:
@@ -61,18 +66,25 @@ def pick(column: Sequence[_Item], indexes: Sequence[int]) -> Sequence[_Item]:
 class RedisStore(ABC):
     """See `firstseen.protocol.ports.Store` for the meaning of the public methods."""
 
+    needs_entries = False
+
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         self.link, self.namespace, self.window_ms = link, namespace, settings.window
         self._ttl_ms = 0 if settings.window == FOREVER else settings.window + settings.grace
         self._identities: dict[Node, bytes] = {}  # as `status` last saw them; empty where a server does not tell
         self._status_generation = self._begun_generation = -1
         self._sweep_owed = False
+        self._unanswered: deque[tuple[set[int], bytes]] = deque()  # the shards and spans of each batch being judged
 
     @abstractmethod
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]: ...
 
     @abstractmethod
-    def load(self, epoch: int, entry: Entry) -> None: ...
+    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+        """Send an entry's claims or states, and return a function that sees the job through."""
+
+    @abstractmethod
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None: ...
 
     @abstractmethod
     def bytes_needed(self, claims: int, key_bytes: int) -> int: ...
@@ -85,6 +97,7 @@ class RedisStore(ABC):
         return shards.prefixes(self.namespace, self.link.clustered)
 
     def status(self) -> Status:
+        self._unanswered.clear()
         epoch_keys = [prefix + b"e" for prefix in self.prefixes]
         nodes = [self.link.node_for(key) for key in epoch_keys]
         replies, infos = self._exchange([(node, ("EVAL", _STATUS, 1, key)) for node, key in zip(nodes, epoch_keys)])()
@@ -153,6 +166,22 @@ class RedisStore(ABC):
         self.start(epoch, RESTORING, [Call(shard, _SWEEP, [name]) for shard, name in enumerate(owed)])()
         return True
 
+    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
+        started: deque[Callable[[], object]] = deque()
+
+        def drain(left: int) -> None:
+            while len(started) > left:
+                started.popleft()()
+
+        for entry in entries:
+            if entry.kind == "forget":
+                drain(0)
+                self.delete(epoch, RESTORING, entry.keys)
+            else:
+                started.append(self.start_loading(epoch, entry))
+                drain(_MOST_LOADING)
+        drain(0)
+
     def keep_restoring(self, epoch: int) -> None:
         self.start(epoch, RESTORING, [Call(shard, _ALIVE) for shard in range(len(self.prefixes))])()
 
@@ -182,11 +211,27 @@ class RedisStore(ABC):
         """Send calls to all their nodes at once, and return a function that waits for the replies."""
         self._require_same_connection()
         prefixes, commands = self.prefixes, []
-        for shard, text, keys, arguments in calls:
+        for shard, text, keys, arguments, prefix in calls:
             epoch_key = prefixes[shard] + b"e"
-            command = ("EVAL", text, len(keys) + 1, epoch_key, *keys, epoch, state, self._ttl_ms, *arguments)
+            names = (epoch_key, Names(prefix, keys))
+            command = ("EVAL", text, len(keys) + 1, *names, epoch, state, self._ttl_ms, *arguments)
             commands.append((self.link.node_for(epoch_key), command))
         return self._trusting(epoch, commands)
+
+    def start_judging(self, epoch: int, calls: Sequence[Call], spans: bytes) -> Callable[[], list[Any]]:
+        """Like `start`, for the scripts that use `accept_batch` of `guard.lua`."""
+        ordered = []
+        for call in calls:
+            ahead = b" ".join(earlier for used, earlier in self._unanswered if call.shard in used)
+            ordered.append(call._replace(arguments=(*call.arguments, ahead)))
+        receive = self.start(epoch, READY, ordered)
+        self._unanswered.append(({call.shard for call in calls}, spans))
+
+        def replies() -> list[Any]:
+            self._unanswered.popleft()
+            return receive()
+
+        return replies
 
     def _require_same_connection(self) -> None:
         if not self.link.nodes or self.link.generation != self._status_generation:

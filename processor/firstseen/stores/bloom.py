@@ -28,6 +28,8 @@ class BloomStore(RedisStore):
     and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
     """
 
+    needs_entries = True
+
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         super().__init__(link, namespace, settings)
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
@@ -35,8 +37,9 @@ class BloomStore(RedisStore):
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
-        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, pack_spans(spans), reach))
-        receive = self.start(epoch, READY, [call for call, _ in parts])
+        packed_spans = pack_spans(spans)
+        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, packed_spans, reach))
+        receive = self.start_judging(epoch, [call for call, _ in parts], packed_spans)
         return lambda: verdicts_of([indexes for _, indexes in parts], receive())
 
     def settle(
@@ -53,14 +56,11 @@ class BloomStore(RedisStore):
         self._loaded = set()
         super().begin(epoch, until)
 
-    def load(self, epoch: int, entry: Entry) -> None:
-        if entry.kind == "forget":
-            self._forget(epoch, entry.keys)
-            return
+    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
         generations = self._generations([_TIME(row)[0] for row in entry.rows])
         self._loaded.update(generations)
         parts = self._calls(_WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"")
-        self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])()
+        return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         """Counts on the claims filling one generation after another, each as far as expected."""
@@ -72,10 +72,10 @@ class BloomStore(RedisStore):
         window = self.window_ms
         return [0] * len(times) if window == FOREVER else [time // window for time in times]
 
-    def _forget(self, epoch: int, keys: Sequence[bytes]) -> None:
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Honour an entry made under another store. A key that shares a bit with one of these is let through too."""
         for generation in sorted(self._loaded):
-            self.start(epoch, RESTORING, [call for call, _ in self._calls(_FORGET, keys, [generation] * len(keys))])()
+            self.start(epoch, state, [call for call, _ in self._calls(_FORGET, keys, [generation] * len(keys))])()
 
     def _calls(
         self,

@@ -27,8 +27,9 @@ class CompactStore(RedisStore):
     _swept_at_lease = 0
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows, pack_spans(spans))
-        receive = self.start(epoch, READY, calls)
+        packed_spans = pack_spans(spans)
+        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows, packed_spans)
+        receive = self.start_judging(epoch, calls, packed_spans)
         return lambda: verdicts_of(groups, receive())
 
     def settle(
@@ -41,12 +42,9 @@ class CompactStore(RedisStore):
             calls += [Call(shard, _DELETE, [prefix + TABLE], [b""]) for shard, prefix in enumerate(self.prefixes)]
         self.start(epoch, READY, calls)()
 
-    def load(self, epoch: int, entry: Entry) -> None:
-        if entry.kind == "forget":
-            self.delete(epoch, RESTORING, entry.keys)
-            return
+    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
         calls, _ = self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))
-        self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + calls)()
+        return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""

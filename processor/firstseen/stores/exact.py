@@ -1,7 +1,8 @@
 """The `exact` store: one Redis key for each claim."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from firstseen.protocol.claims import ORIGIN_BYTES, ROW, Candidates, Verdicts
 from firstseen.protocol.formats import Entry
@@ -29,12 +30,13 @@ class ExactStore(RedisStore):
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         keys, rows, times = candidates.keys, candidates.rows, candidates.times
         packed_spans, window = pack_spans(spans), self.window_ms
-        taken = self._claim_heads(epoch, READY, keys, rows, packed_spans)
+        calls, groups = self._claiming(epoch, keys, rows, packed_spans)
+        receive = self.start_judging(epoch, calls, packed_spans)
 
         def verdicts() -> Verdicts:
-            at, heads = taken()
+            replies = receive()
             originals, later = {}, []
-            for index, head in heads:
+            for index, head in _taken(groups, replies):
                 if head[:ORIGIN_BYTES] == rows[index][:ORIGIN_BYTES]:
                     continue  # rule *owner*: a redelivery meets its own claim
                 if len(head) == ROW.size and -window < _TIME(head)[0] - times[index] < window:
@@ -44,22 +46,25 @@ class ExactStore(RedisStore):
             if later:
                 found = self._claim_later(epoch, pick(keys, later), pick(rows, later), packed_spans)
                 originals.update((later[index], row) for index, row in found)
-            return Verdicts(originals, at=at)
+            return Verdicts(originals, at=min((reply[0] for reply in replies), default=0))
 
         return verdicts
 
-    def load(self, epoch: int, entry: Entry) -> None:
-        if entry.kind == "forget":
-            self.delete(epoch, RESTORING, entry.keys)
-            return
-        _, heads = self._claim_heads(epoch, RESTORING, entry.keys, entry.rows, b"")()
-        later = [index for index, head in heads if head[: ROW.size] != entry.rows[index]]
-        keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
-        for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
-            names = [name for index in indexes for name in self._names(prefix, keys[index], rows[index], (0,))]
-            calls.append(Call(shard, _LOAD_LATER, names, (_stamped(epoch, pick(rows, indexes)), int(entry.borrowed))))
-        if calls:
-            self.start(epoch, RESTORING, calls)()
+    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+        heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"")
+        receive = self.start(epoch, RESTORING, heads)
+
+        def load_later() -> None:
+            later = [index for index, head in _taken(groups, receive()) if head[: ROW.size] != entry.rows[index]]
+            keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
+            for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
+                names = self._names(prefix, pick(keys, indexes), pick(rows, indexes), (0,))
+                arguments = (_stamped(epoch, pick(rows, indexes)), int(entry.borrowed))
+                calls.append(Call(shard, _LOAD_LATER, names, arguments))
+            if calls:
+                self.start(epoch, RESTORING, calls)()
+
+        return load_later
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""
@@ -68,26 +73,16 @@ class ExactStore(RedisStore):
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         return claims * (_BYTES_PER_CLAIM + len(self.namespace)) + key_bytes
 
-    def _claim_heads(
-        self, epoch: int, state: bytes, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
-    ) -> Callable[[], tuple[int, list[tuple[int, bytes]]]]:
-        """Returns a function that waits for Redis's time, and for the index and head of each key that was taken."""
+    def _claiming(
+        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
+    ) -> tuple[list[Call], list[Sequence[int]]]:
+        """Returns the calls that claim these keys' heads, and the indexes of each one's keys."""
         calls, groups = [], []
         for shard, prefix, indexes in self.pieces(keys):
-            head_prefix = prefix + HEAD
-            names = [head_prefix + key for key in pick(keys, indexes)]
-            calls.append(Call(shard, _CLAIM, names, (spans, _stamped(epoch, pick(rows, indexes)))))
+            claims = _stamped(epoch, pick(rows, indexes))
+            calls.append(Call(shard, _CLAIM, pick(keys, indexes), (claims, spans), prefix + HEAD))
             groups.append(indexes)
-        receive = self.start(epoch, state, calls)
-
-        def taken() -> tuple[int, list[tuple[int, bytes]]]:
-            replies = receive()
-            found: list[tuple[int, bytes]] = []
-            for indexes, (_, places, heads) in zip(groups, replies):
-                found += zip(map(indexes.__getitem__, places), heads)
-            return min((reply[0] for reply in replies), default=0), found
-
-        return taken
+        return calls, groups
 
     def _claim_later(
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
@@ -95,7 +90,7 @@ class ExactStore(RedisStore):
         calls = []
         order: list[int] = []
         for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 4):
-            names = [name for index in indexes for name in self._names(prefix, keys[index], rows[index], (0, -1, 1))]
+            names = self._names(prefix, pick(keys, indexes), pick(rows, indexes), (0, -1, 1))
             calls.append(
                 Call(shard, _CLAIM_LATER, names, (spans, _stamped(epoch, pick(rows, indexes)), self.window_ms))
             )
@@ -103,18 +98,28 @@ class ExactStore(RedisStore):
         originals = (row for reply in self.start(epoch, READY, calls)() for row in reply)
         return [(index, row) for index, row in zip(order, originals) if row]
 
-    def _names(self, prefix: bytes, key: bytes, row: bytes, shifts: Sequence[int]) -> list[bytes]:
-        """The names of a key's head, and of buckets around the row's time."""
-        bucket = 0 if self.window_ms == FOREVER else _TIME(row)[0] // self.window_ms
-        return [prefix + HEAD + key, *(b"%s%s%d:%s" % (prefix, BUCKET, bucket + shift, key) for shift in shifts)]
+    def _names(self, prefix: bytes, keys: Sequence[bytes], rows: Sequence[bytes], shifts: Sequence[int]) -> list[bytes]:
+        """For each key, the names of its head and of buckets around its row's time."""
+        window = self.window_ms
+        buckets = [0 if window == FOREVER else _TIME(row)[0] // window for row in rows]
+        fronts = {
+            bucket: [prefix + HEAD, *(b"%s%s%d:" % (prefix, BUCKET, bucket + shift) for shift in shifts)]
+            for bucket in set(buckets)
+        }
+        return [front + key for key, bucket in zip(keys, buckets) for front in fronts[bucket]]
 
 
 def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
     """The other stores do this as they load, since after a switch from this one the heads may never expire."""
     return [
-        Call(shard, _DELETE, [prefix + HEAD + key for key in pick(keys, indexes)])
-        for shard, prefix, indexes in store.pieces(keys)
+        Call(shard, _DELETE, pick(keys, indexes), prefix=prefix + HEAD) for shard, prefix, indexes in store.pieces(keys)
     ]
+
+
+def _taken(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Iterator[tuple[int, bytes]]:
+    """The index and head of each key that had one."""
+    for indexes, (_, places, heads) in zip(groups, replies):
+        yield from zip(map(indexes.__getitem__, places), heads)
 
 
 def _stamped(epoch: int, rows: Sequence[bytes]) -> bytes:

@@ -1,12 +1,15 @@
 """Connections to a Redis of any form, on which commands are sent now and answered later.
 
-redis-py's clients wait for each reply. A worker sends one batch to every node, publishes the batch before it, and
+redis-py's clients wait for each reply. A worker sends one batch to every node, publishes an earlier batch, and
 only then reads the replies, so this holds redis-py's connections itself.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from redis import exceptions
@@ -28,6 +31,14 @@ class _SentinelError(exceptions.RedisError):
     pass
 
 
+@dataclass
+class _Sent:
+    nodes: list[Node]
+    """Where each command went."""
+
+    replies: list[Any] | None = None
+
+
 class Link:
     """Finds the primaries behind a URL and talks to them. It connects on first use and again after any failure."""
 
@@ -39,7 +50,7 @@ class Link:
         self._connections: dict[Node, Connection] = {}
         self._slots: list[Node | None] = []
         self._seeds = list(self.address.seeds)
-        self._unread: list[Node] = []
+        self._unread: deque[_Sent] = deque()
 
     @property
     def clustered(self) -> bool:
@@ -62,11 +73,10 @@ class Link:
         raise Unavailable(f"The Redis Cluster at {self.address} has slots with no primary. Check `CLUSTER INFO`.")
 
     def send(self, calls: Sequence[tuple[Node, Command]]) -> Callable[[], list[Any]]:
-        """Send commands, and return a function that waits for their replies. Use it before the next `send`, or never.
+        """Send commands, and return a function that waits for their replies, which need not be called.
 
         A command that Redis refuses has the exception as its reply: see `checked`.
         """
-        self._receive()
         self._connect()
         chunks: dict[Node, list[bytes]] = {}
         with self._translating():
@@ -76,8 +86,8 @@ class Link:
                 chunks.setdefault(node, []).extend(self._connections[node].pack_command(*command))
             for node, packed in chunks.items():
                 self._connections[node].send_packed_command([b"".join(packed)], check_health=False)
-        self._unread = [node for node, _ in calls]
-        return self._receive
+        self._unread.append(sent := _Sent([node for node, _ in calls]))
+        return partial(self._receive, sent)
 
     def checked(self, replies: list[Any]) -> list[Any]:
         """Return the replies, or raise what the first refusal among them means."""
@@ -119,12 +129,16 @@ class Link:
         """Drop the connections, so that the next command looks the primaries up afresh."""
         for connection in self._connections.values():
             connection.disconnect()
-        self._connections, self._slots, self._unread = {}, [], []
+        self._connections, self._slots, self._unread = {}, [], deque()
 
-    def _receive(self) -> list[Any]:
-        unread, self._unread = self._unread, []
+    def _receive(self, sent: _Sent) -> list[Any]:
         with self._translating():
-            return [_reply(self._connections[node]) for node in unread]
+            while sent.replies is None:
+                if not any(each is sent for each in self._unread):
+                    raise exceptions.ConnectionError("the connection was closed before the reply")
+                oldest = self._unread.popleft()
+                oldest.replies = [_reply(self._connections[node]) for node in oldest.nodes]
+        return sent.replies
 
     def _connect(self) -> None:
         if self._connections:

@@ -39,15 +39,16 @@ class StateStore(RedisStore):
         packed_spans, calls = pack_spans(spans), []
         order: list[bytes] = []
         for shard, prefix, indexes in self.pieces(unread):
-            keys, state_prefix = pick(unread, indexes), prefix + STATE
-            calls.append(Call(shard, _READ, [state_prefix + key for key in keys], (packed_spans,)))
+            keys = pick(unread, indexes)
+            calls.append(Call(shard, _READ, keys, (packed_spans,), prefix + STATE))
             order += keys
         receive = self.start(epoch, READY, calls or [Call(0, _READ, (), (packed_spans,))])
 
         def verdicts() -> Verdicts:
             replies, stamp = receive(), stamp_of(epoch)
             held = chain.from_iterable(states for _, states in replies)
-            self._states.update(zip(order, [state[4:] if state and state[:4] == stamp else b"" for state in held]))
+            for key, state in zip(order, held):  # an earlier batch may have changed it since it was asked for
+                self._states.setdefault(key, state[4:] if state and state[:4] == stamp else b"")
             judged = judge_changes(candidates, self._states, self.window_ms, self._unchanged)
             judged.at = min(now for now, _ in replies)
             self._changed |= judged.states
@@ -68,11 +69,8 @@ class StateStore(RedisStore):
             self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()
         self.start(epoch, READY, self.settling(progress, lease, packed_spans))()
 
-    def load(self, epoch: int, entry: Entry) -> None:
-        if entry.kind == "forget":
-            self.delete(epoch, RESTORING, entry.keys)
-        else:
-            self.start(epoch, RESTORING, self._writing(epoch, entry.keys, entry.rows))()
+    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+        return self.start(epoch, RESTORING, self._writing(epoch, entry.keys, entry.rows))
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         self.start(epoch, state, self._writing(epoch, keys, [b""] * len(keys)))()
@@ -83,8 +81,6 @@ class StateStore(RedisStore):
     def _writing(self, epoch: int, keys: Sequence[bytes], states: Sequence[bytes], spans: bytes = b"") -> list[Call]:
         calls = []
         for shard, prefix, indexes in self.pieces(keys):
-            state_prefix = prefix + STATE
             packed = b"".join([_SIZE(len(state)) + state for state in pick(states, indexes)])
-            names = [state_prefix + key for key in pick(keys, indexes)]
-            calls.append(Call(shard, _WRITE, names, (spans, stamp_of(epoch), packed)))
+            calls.append(Call(shard, _WRITE, pick(keys, indexes), (spans, stamp_of(epoch), packed), prefix + STATE))
         return calls

@@ -1,9 +1,8 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate: '' if a filter knew it.
 local rows, spans = ARGV[7], ARGV[8]
 
-local refusal = check_spans(spans)
+local refusal = accept_batch(spans)
 if refusal then return refusal end
-note_judged(spans)
 
 local function original_of(digest, own, row)
   local origin, met = sub(row, 1, 12), nil

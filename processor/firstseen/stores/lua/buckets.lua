@@ -3,15 +3,14 @@ local function time_of(row)
   return (struct.unpack('<i8', row, 13))
 end
 
--- The key's head without its flag, or nothing if this epoch has none.
-local function read_head(key, stamp)
-  local head = call('GET', key)
+-- A stored head without its flag, or nothing unless it is of this epoch.
+local function live_head(head, stamp)
   return head and sub(head, 1, 4) == stamp and sub(head, 1, 28)
 end
 
 -- A bucket counts only under its head, so that deleting the head forgets the key.
-local function read_bucket(key, head)
-  local bucket, rows = call('GET', key), {}
+local function rows_of(bucket, head)
+  local rows = {}
   if bucket and sub(bucket, 1, 28) == head then
     for at = 29, #bucket, 24 do rows[#rows + 1] = sub(bucket, at, at + 23) end
   end

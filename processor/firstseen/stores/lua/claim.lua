@@ -1,10 +1,9 @@
 -- Claim each key's head, and report the heads that were taken. For a new key this is one command.
 -- KEYS[2..] are the heads. A claim is 28 bytes: the epoch's stamp, then the record's row.
-local spans, claims = ARGV[4], ARGV[5]
+local claims, spans = ARGV[4], ARGV[5] -- a restore ends its arguments with empty spans
 
-local refusal = check_spans(spans)
+local refusal = accept_batch(spans)
 if refusal then return refusal end
-note_judged(spans)
 
 local keys, stamp = KEYS, sub(claims, 1, 4)
 local indexes, heads, count = {}, {}, 0

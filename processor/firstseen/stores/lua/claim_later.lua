@@ -7,7 +7,8 @@ if refusal then return refusal end
 
 local function judge(first, claim)
   local head_key, row = KEYS[first], sub(claim, 5)
-  local head = read_head(head_key, sub(claim, 1, 4))
+  local stored = call('MGET', head_key, KEYS[first + 1], KEYS[first + 2], KEYS[first + 3])
+  local head = live_head(stored[1], sub(claim, 1, 4))
   if not head then
     put(head_key, claim)
     return ''
@@ -23,7 +24,10 @@ local function judge(first, claim)
   end
   meet(sub(head, 5), head_key)
   for i = first + 1, first + 3 do -- rule *neighbours*
-    for _, other in ipairs(read_bucket(KEYS[i], head)) do meet(other, KEYS[i]) end
+    local bucket = stored[i - first + 1]
+    if bucket then
+      for _, other in ipairs(rows_of(bucket, head)) do meet(other, KEYS[i]) end
+    end
   end
   if met then renew(met_key) else put(KEYS[first + 1], head .. row) end
   if met_key ~= head_key then renew_head(head_key, head) end

@@ -1,9 +1,8 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate.
 local spans = ARGV[7]
 
-local refusal = check_spans(spans)
+local refusal = accept_batch(spans)
 if refusal then return refusal end
-note_judged(spans)
 
 local function original_of(n, digest, home, head_at)
   local row, head = sub(rows, 24 * n - 23, 24 * n), row_at(pages[home], head_at)

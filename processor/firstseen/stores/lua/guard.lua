@@ -34,7 +34,14 @@ local function raise(field, value)
   if tonumber(call('HGET', epoch_key, field) or -1) < tonumber(value) then call('HSET', epoch_key, field, value) end
 end
 
--- Whoever takes a partition over learns from this whether claims were left uncommitted.
-local function note_judged(spans)
+-- Note how far partitions are judged, or return a refusal. Whoever takes a partition over learns from the note whether
+-- claims were left uncommitted. The last argument holds the spans of the batches that were sent ahead of this one:
+-- if Redis refused one of those, a later copy must not take its key.
+local function accept_batch(spans)
+  local refusal = check_spans(spans)
+  if refusal then return refusal end
+  for source, last in string.gmatch(ARGV[#ARGV], '(%d+) %d+ (%d+)') do
+    if tonumber(call('HGET', epoch_key, 'j' .. source) or -1) < tonumber(last) then return 'overtaking' end
+  end
   for source, last in string.gmatch(spans, '(%d+) %d+ (%d+)') do raise('j' .. source, last) end
 end

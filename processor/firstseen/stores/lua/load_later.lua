@@ -2,9 +2,10 @@
 local claims, borrowed = ARGV[4], ARGV[5] == '1'
 
 local function load(head_key, bucket_key, claim)
-  local head, row = read_head(head_key, sub(claim, 1, 4)), sub(claim, 5)
+  local stored = call('MGET', head_key, bucket_key)
+  local head, row = live_head(stored[1], sub(claim, 1, 4)), sub(claim, 5)
   if not head then return put(head_key, claim) end
-  local rows = read_bucket(bucket_key, head)
+  local rows = rows_of(stored[2], head)
   rows[#rows + 1] = row
   -- After the window was widened, a bucket may be due many claims. Whatever is near one of them is near the earliest
   -- or the latest. A borrowed claim stays regardless, because its record has yet to find it.

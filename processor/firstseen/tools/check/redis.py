@@ -49,8 +49,8 @@ class RedisChecks:
         store, link, commands = self._store, self._store.link, script_commands()
         keys = {link.node_for(prefix): prefix for prefix in store.prefixes}
         # These two keys share a slot only under a shard's prefix, so a Cluster that was not recognised refuses them.
-        calls = [(node, "EVAL", _PERMITTED, 2, key + b"{a}", key + b"{b}", *commands) for node, key in keys.items()]
-        refused = {name for call in calls for name in link.call(*call)}
+        calls = {node: ("EVAL", _PERMITTED, 2, key + b"{a}", key + b"{b}", *commands) for node, key in keys.items()}
+        refused = {name for node, call in calls.items() for name in link.call(node, *call)}
         if not refused & {b"time", b"pexpiretime", b"hgetall"}:
             self.status, self.link = store.status(), link
         if refused:
