@@ -12,11 +12,13 @@ def orders(count, duplicates=0.1, with_header=False):
         yield Record(event.value, event.id, [("event-id", event.id)] if with_header else None), not event.retry
 
 
-def hot_keys(count, keys=10):
-    """All but a few records are copies."""
-    few = list(islice(events(duplicates=0), keys))
+def hot_keys(count, keys=10, windows=20):
+    """A few keys all the time. Each is kept once in a window, so nearly all copies meet a bucket and not a head."""
+    few, turns = list(islice(events(duplicates=0), keys)), count // keys // windows
+    start = int(time.time() * 1000) - windows * 3_600_000
     for number in range(count):
-        yield Record(few[number % keys].value, few[number % keys].id), number < keys
+        event, turn = few[number % keys], number // keys
+        yield Record(event.value, event.id, timestamp=start + turn * 3_600_000 // turns), turn % turns == 0
 
 
 def recurring(count, keys=10_000):

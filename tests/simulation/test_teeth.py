@@ -48,12 +48,12 @@ class Saboteur:
 
 def owner(cut):
     cut.python(ExactStore, "judge", "head[:ORIGIN_BYTES] == rows[index][:ORIGIN_BYTES]", "False")
-    cut.lua("sub(other, 1, 12) == origin", "false")
+    cut.lua("other_origin == origin", "false")
     return {"kinds": ["crash", "rebalance"]}
 
 
 def neighbours(cut):
-    cut.lua("for i = first + 1, first + 3 do", "for i = first + 1, first + 1 do")
+    cut.lua("for i = first, first + 3 do", "for i = first, first + 1 do")
     return {"kinds": ["rebalance"], "window_ms": 3000}
 
 

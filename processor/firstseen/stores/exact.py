@@ -1,7 +1,7 @@
 """The `exact` store: one Redis key for each claim."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from firstseen.protocol.claims import ORIGIN_BYTES, ROW, Candidates, Verdicts
@@ -58,7 +58,7 @@ class ExactStore(RedisStore):
             later = [index for index, head in _taken(groups, receive()) if head[: ROW.size] != entry.rows[index]]
             keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
             for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
-                names = self._names(prefix, pick(keys, indexes), pick(rows, indexes), (0,))
+                names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
                 arguments = (_stamped(epoch, pick(rows, indexes)), int(entry.borrowed))
                 calls.append(Call(shard, _LOAD_LATER, names, arguments))
             if calls:
@@ -87,26 +87,31 @@ class ExactStore(RedisStore):
     def _claim_later(
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
     ) -> list[tuple[int, bytes]]:
-        calls = []
+        calls, places = [], self._places(keys, rows)
         order: list[int] = []
         for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 4):
-            names = self._names(prefix, pick(keys, indexes), pick(rows, indexes), (0, -1, 1))
-            calls.append(
-                Call(shard, _CLAIM_LATER, names, (spans, _stamped(epoch, pick(rows, indexes)), self.window_ms))
-            )
+            own = pick(places, indexes)
+            numbers = {place: number for number, place in enumerate(dict.fromkeys(own))}
+            fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
+            arguments = (spans, _stamped(epoch, pick(rows, indexes)), self.window_ms, fours)
+            calls.append(Call(shard, _CLAIM_LATER, _names(prefix, numbers, (0, -1, 1)), arguments))
             order += indexes
         originals = (row for reply in self.start(epoch, READY, calls)() for row in reply)
         return [(index, row) for index, row in zip(order, originals) if row]
 
-    def _names(self, prefix: bytes, keys: Sequence[bytes], rows: Sequence[bytes], shifts: Sequence[int]) -> list[bytes]:
-        """For each key, the names of its head and of buckets around its row's time."""
+    def _places(self, keys: Sequence[bytes], rows: Sequence[bytes]) -> list[tuple[bytes, int]]:
+        """Each key, with the number of its row's bucket."""
         window = self.window_ms
-        buckets = [0 if window == FOREVER else _TIME(row)[0] // window for row in rows]
-        fronts = {
-            bucket: [prefix + HEAD, *(b"%s%s%d:" % (prefix, BUCKET, bucket + shift) for shift in shifts)]
-            for bucket in set(buckets)
-        }
-        return [front + key for key, bucket in zip(keys, buckets) for front in fronts[bucket]]
+        return [(key, 0 if window == FOREVER else _TIME(row)[0] // window) for key, row in zip(keys, rows)]
+
+
+def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
+    """For each place, the names of its key's head and of buckets around its own."""
+    fronts = {
+        bucket: [prefix + HEAD, *(b"%s%s%d:" % (prefix, BUCKET, bucket + shift) for shift in shifts)]
+        for bucket in {bucket for _, bucket in places}
+    }
+    return [front + key for key, bucket in places for front in fronts[bucket]]
 
 
 def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:

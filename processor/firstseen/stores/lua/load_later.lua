@@ -1,11 +1,18 @@
 -- Load journalled claims whose key has another head. KEYS[2..] are two for each: the head and the claim's bucket.
 local claims, borrowed = ARGV[4], ARGV[5] == '1'
 
+local function time_of(row)
+  return (struct.unpack('<i8', row, 13))
+end
+
 local function load(head_key, bucket_key, claim)
   local stored = call('MGET', head_key, bucket_key)
   local head, row = live_head(stored[1], sub(claim, 1, 4)), sub(claim, 5)
   if not head then return put(head_key, claim) end
-  local rows = rows_of(stored[2], head)
+  local bucket, rows = stored[2], {}
+  if bucket and sub(bucket, 1, 28) == head then
+    for at = 29, #bucket, 24 do rows[#rows + 1] = sub(bucket, at, at + 23) end
+  end
   rows[#rows + 1] = row
   -- After the window was widened, a bucket may be due many claims. Whatever is near one of them is near the earliest
   -- or the latest. A borrowed claim stays regardless, because its record has yet to find it.
