@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, lines, soak, throughput, upkeep
+from benchmarks import growth, latency, lines, soak, throughput, upkeep
 from benchmarks.contenders import CONTENDERS
 
 records = click.option("--records", default=2_000_000, show_default=True)
@@ -35,7 +35,10 @@ suite(
     throughput.workloads, "workloads", "Other keys, streams, modes and stores.", records, runs,
     click.option("--only", multiple=True),
 )  # fmt: skip
-suite(throughput.growth, "growth", "Ten times the records, keys or partitions.", records, runs)
+suite(
+    growth.growth, "growth", "Ten times the records, keys or partitions, and a capacity model.",
+    click.option("--records", default=1_000_000, show_default=True, help="The smallest size."), runs,
+)  # fmt: skip
 suite(latency.latency, "latency", "From input to reader at 5,000 records a second.", runs)
 suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
 suite(upkeep.backlog, "backlog", "What twenty windows of backlog cost in Redis.", records)

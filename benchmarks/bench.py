@@ -13,6 +13,7 @@ import psutil
 from xxhash import xxh3_64_intdigest as digest
 
 from benchmarks.contenders import Contender, Job
+from testbed.cluster import Cluster
 from testbed.kafka import Kafka
 from testbed.process import Process, Resource, scratch_directory
 from testbed.redis import Redis
@@ -58,7 +59,11 @@ class Figures:
 class Running:
     job: Job
     process: Process
-    redis: Redis
+    redis: Redis | Cluster
+
+    @property
+    def primaries(self):
+        return self.redis.nodes if isinstance(self.redis, Cluster) else [self.redis]
 
     def tree(self):
         parent = psutil.Process(self.process.pid)
@@ -108,7 +113,7 @@ class Bench(Resource):
     def start(self, contender: Contender, source: Input) -> Iterator[Running]:
         name = f"b{secrets.token_hex(3)}"
         self.topics.create(f"{name}-out", source.partitions)
-        with Redis(local=True) as redis, scratch_directory("bench") as folder:
+        with Cluster() if contender.clustered else Redis(local=True) as redis, scratch_directory("bench") as folder:
             job = Job(name, self.kafka.brokers, redis.url, source.topic, f"{name}-out", folder / "state")
             process = Process(contender.argv(job), folder / "log")
             process.start()
@@ -128,7 +133,7 @@ class Bench(Resource):
     def follow(self, running: Running, source: Input, copies=False, stop=True) -> Figures:
         """Watch a contender work through its input, then check what it wrote."""
         count, checksum = (source.records, source.checksum) if copies else (source.kept, source.kept_checksum)
-        servers = [psutil.Process(running.redis.pid), psutil.Process(self.kafka.nodes[0].pid)]
+        servers = [[psutil.Process(node.pid) for node in nodes] for nodes in (running.primaries, self.kafka.nodes)]
         samples, peak_mb, moved = [(0, 0, 0, 0, 0)], 0, time.monotonic()
         while True:
             running.require_alive()
@@ -142,7 +147,7 @@ class Bench(Resource):
             peak_mb = max(peak_mb, running.resident_mb(tree))
             if share > samples[-1][0]:
                 moved = time.monotonic()
-                samples.append((share, moved, running.cpu_s(tree), *map(cpu_s, servers)))
+                samples.append((share, moved, *map(running.cpu_s, (tree, *servers))))
             if share >= 1 and self.decided(running) >= source.records:
                 break
             if time.monotonic() - moved > _STALL_S:
@@ -169,9 +174,9 @@ class Bench(Resource):
     def _state_bytes(running):
         running.process.signal(signal.SIGTERM)
         running.process.wait(60)
-        if running.redis.call("DBSIZE"):
-            memory = running.redis.client().info("memory")
-            return memory["used_memory"] - memory["used_memory_startup"]
+        if any(node.call("DBSIZE") for node in running.primaries):
+            infos = [node.call("INFO", "memory") for node in running.primaries]
+            return sum(info["used_memory"] - info["used_memory_startup"] for info in infos)
         on_disk = sum(path.stat().st_size for path in running.job.folder.rglob("*.sst"))
         heap = re.search(r"heap-bytes (\d+)", running.process.output)
         return on_disk or (int(heap[1]) if heap else 0)

@@ -32,10 +32,13 @@ class Contender:
     """Whether duplicates come out too."""
 
     most_records: int | None = None
-    """The slowest get fewer records."""
+    """The slowest gets fewer records."""
+
+    clustered: bool = False
+    """Whether its Redis is a Cluster of three primaries."""
 
 
-def firstseen(*flags, title="firstseen"):
+def firstseen(*flags, title="firstseen", clustered=False):
     def argv(job):
         servers = ["--name", job.name, "--brokers", job.brokers, "--redis", job.redis]
         return [
@@ -51,17 +54,17 @@ def firstseen(*flags, title="firstseen"):
             *flags,
         ]
 
-    return Contender(title, argv)
+    return Contender(title, argv, clustered=clustered)
 
 
-def streams(title, kind, tuning="tuned", most_records=None):
+def streams(title, kind, tuning="tuned"):
     def argv(job):
         jars = cached(f"kafka-streams-{VERSION}", lambda directory: fetch_jars(PEERS / "pom.xml", directory))
         options = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", f"{jars}/*"]
         arguments = [kind, tuning, job.name, job.brokers, job.input, job.output, job.folder]
         return [locate("java"), *options, PEERS / "Dedup.java", *arguments]
 
-    return Contender(title, argv, most_records=most_records)
+    return Contender(title, argv)
 
 
 def _loop(kind):
@@ -96,9 +99,9 @@ CONTENDERS = {
     "firstseen": firstseen("--key", "id"),
     "streams-memory": streams("Kafka Streams, in memory, no expiry", "memory"),
     "streams-rocksdb": streams("Kafka Streams, RocksDB, no expiry", "rocksdb"),
-    "streams-repartition": streams("Kafka Streams, RocksDB, repartitioned", "repartition", most_records=1_000_000),
-    "streams-window": streams("Kafka Streams, RocksDB window store", "window", most_records=1_000_000),
-    "pipeline": Contender("SET NX in a redis-py pipeline", _loop("pipeline"), most_records=500_000),
-    "quix": Contender("Quix Streams", _quix, most_records=300_000),
-    "textbook": Contender("One SET NX a record", _textbook, most_records=100_000),
+    "streams-repartition": streams("Kafka Streams, RocksDB, repartitioned", "repartition"),
+    "streams-window": streams("Kafka Streams, RocksDB window store", "window"),
+    "pipeline": Contender("SET NX in a redis-py pipeline", _loop("pipeline")),
+    "quix": Contender("Quix Streams", _quix),
+    "textbook": Contender("One SET NX a record", _textbook, most_records=300_000),
 }

@@ -1,4 +1,4 @@
-"""Records a second: beside the peers, on other workloads, and at ten times the size."""
+"""Records a second: beside the peers, and on other workloads."""
 
 from functools import cache
 
@@ -79,24 +79,3 @@ def workloads(records, runs, only):
         trials = {name: (firstseen(*flags, title=name), source()) for name, (flags, source) in chosen.items()}
         figures = medians(bench, trials, runs)
     report.table(["Workload", "Over main"], [[n, f"{f.rate / figures['main'].rate:.2f}x"] for n, f in figures.items()])
-
-
-def growth(records, runs):
-    with Bench() as bench:
-        sizes = {
-            "base": (records // 2, 6),
-            "10x records and keys": (records * 5, 6),
-            "10x partitions": (records // 2, 60),
-        }
-        trials = {
-            name: (firstseen("--key", "id", title=name), bench.fill(inputs.orders(count), partitions))
-            for name, (count, partitions) in sizes.items()
-        }
-        warm_up(bench, trials["base"][1])
-        figures = medians(bench, trials, runs)
-    base, rows = figures.pop("base"), []
-    for name, each in figures.items():
-        cpu = (each.cpu_us + each.redis_us) / (base.cpu_us + base.redis_us)
-        rows.append(report.target(f"{name}: CPU a record", cpu, 1.2, at_most=True))
-        rows.append(report.target(f"{name}: time a record", base.rate / each.rate, 1.2, at_most=True))
-    report.targets(rows)

@@ -1,0 +1,67 @@
+"""What a record costs at larger sizes, and the capacity model that is fitted to those costs."""
+
+from itertools import count
+from math import ceil, log10
+from statistics import linear_regression
+
+from benchmarks import inputs, report
+from benchmarks.bench import Bench
+from benchmarks.contenders import firstseen
+from benchmarks.throughput import medians, warm_up
+
+RECORDS_A_SECOND, LIVE_KEYS = 10**6, 10**9
+_BUSY = 0.7  # of a core; the rest is for catching up
+
+
+def growth(records, runs):
+    def trial(title, source, *flags, clustered=False):
+        return title, (firstseen("--key", "id", *flags, title=title, clustered=clustered), source)
+
+    with Bench() as bench:
+        base, middle, large = (bench.fill(inputs.orders(records * times)) for times in (1, 3, 10))
+        sizes = dict([trial("base", base), trial("3x records and keys", middle), trial("10x records and keys", large)])
+        others = [
+            trial("10x partitions", bench.fill(inputs.orders(records), 60)),
+            trial("Cluster, exact", base, clustered=True),
+            trial("Cluster, compact", base, "--store", "compact", clustered=True),
+        ]
+        warm_up(bench, base)
+        figures = medians(bench, sizes | dict(others), runs)
+
+    rows, first = [], figures["base"]
+    for name in ("10x records and keys", "10x partitions"):
+        cpu = (figures[name].cpu_us + figures[name].redis_us) / (first.cpu_us + first.redis_us)
+        rows.append(report.target(f"{name}: CPU a record", cpu, 1.2, at_most=True))
+        rows.append(report.target(f"{name}: time a record", first.rate / figures[name].rate, 1.2, at_most=True))
+    report.targets(rows)
+    clusters = {store: figures[f"Cluster, {store}"] for store in ("exact", "compact")}
+    _capacity({source.kept: figures[name] for name, (_, source) in sizes.items()}, clusters)
+
+
+def _capacity(by_keys, clusters):
+    """Redis's CPU is fitted to the logarithm of its keys, since larger tables miss the processor's caches more.
+
+    Each store's cost on a Cluster, measured at the smallest size, is then grown along that curve.
+    """
+    fit = linear_regression([log10(keys / 1e6) for keys in by_keys], [each.redis_us for each in by_keys.values()])
+
+    def fitted_us(keys):
+        return fit.intercept + fit.slope * log10(keys / 1e6)
+
+    print(f"Redis µs a record = {fit.intercept:.2f} + {fit.slope:.2f} log10(million keys)\n")
+    report.table(
+        ["Keys", "Measured µs", "Fitted"],
+        [[f"{keys:,}", f"{each.redis_us:.2f}", f"{fitted_us(keys):.2f}"] for keys, each in by_keys.items()],
+    )
+    rows = []
+    for store, measured in clusters.items():
+        scale = measured.redis_us / fitted_us(min(by_keys) / 3)
+        primaries = next(n for n in count(1) if _cores(scale * fitted_us(LIVE_KEYS / n)) <= n)
+        redis_us, gigabytes = scale * fitted_us(LIVE_KEYS / primaries), measured.state_bytes * LIVE_KEYS / 1e9
+        rows.append([store, _cores(measured.cpu_us), f"{redis_us:.1f}", primaries, f"{gigabytes:.0f}"])
+    print(f"For {RECORDS_A_SECOND:,} records a second and {LIVE_KEYS:,} keys, with cores {_BUSY:.0%} busy:\n")
+    report.table(["Store", "Workers", "Redis µs a record", "Primaries", "Redis GB"], rows)
+
+
+def _cores(us_a_record):
+    return ceil(RECORDS_A_SECOND * us_a_record / 1e6 / _BUSY)
