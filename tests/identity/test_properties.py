@@ -5,6 +5,7 @@ from collections import Counter
 from fractions import Fraction
 
 import msgpack
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -137,6 +138,16 @@ def test_a_learned_shape_changes_nothing(values):
         first = rule.identify(batch(values))
         assert isinstance(rule._parse(batch(values), Counter()), Shaped)
         assert rule.identify(batch(values)) == first
+
+
+@pytest.mark.parametrize("names", [14, 15, 16, 17, 99])
+@pytest.mark.parametrize("options", [{}, {"ignore": ["name0"]}, {"mode": "changes"}])
+def test_a_learned_shape_changes_nothing_for_payloads_with_only_some_of_many_names(names, options):
+    records = batch([{"id": 1} | {f"name{n}": n for n in range(count)} for count in range(names + 1)])
+    rule = identity("id", **options)
+    first = rule.identify(records)
+    assert isinstance(rule._parse(records, Counter()), Shaped)
+    assert rule.identify(records) == first
 
 
 def test_a_shape_takes_new_names_and_gives_up_on_endless_ones():

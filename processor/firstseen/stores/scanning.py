@@ -30,7 +30,7 @@ class Pace:
 def scan(link: Link, glob: bytes | None, select: Callable[[list[bytes]], list[_Item]]) -> Iterator[list[_Item]]:
     """Pass once over every primary, and yield what `select` makes of each page of names. A name may come twice.
 
-    `select` runs while Redis finds the next page, so it must not use the link.
+    `select` runs while Redis finds the next page.
     """
     options = ("COUNT", PAGE_KEYS, *(("MATCH", glob) if glob else ()))
     pace = Pace()
