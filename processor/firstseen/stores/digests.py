@@ -1,4 +1,4 @@
-"""Shared by the stores that hold a digest in place of each key, and judge a batch in one call."""
+"""Digests in place of keys, and putting together the replies to a batch that was split into calls."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2s

@@ -1,14 +1,14 @@
 """The `exact` store: one Redis key for each claim."""
 
 import struct
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 from firstseen.protocol.claims import ORIGIN_BYTES, ROW, Candidates, Verdicts
 from firstseen.protocol.formats import Entry
 from firstseen.protocol.ports import Span
 from firstseen.settings import FOREVER
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
+from firstseen.stores.digests import verdicts_of
 from firstseen.stores.scripts import script
 
 HEAD, BUCKET = b"k", b"b"
@@ -34,9 +34,9 @@ class ExactStore(RedisStore):
         receive = self.start_judging(epoch, calls, packed_spans)
 
         def verdicts() -> Verdicts:
-            replies = receive()
+            taken = verdicts_of(groups, receive())
             originals, later = {}, []
-            for index, head in _taken(groups, replies):
+            for index, head in taken.originals.items():
                 if head[:ORIGIN_BYTES] == rows[index][:ORIGIN_BYTES]:
                     continue  # rule *owner*: a redelivery meets its own claim
                 if len(head) == ROW.size and -window < _TIME(head)[0] - times[index] < window:
@@ -46,7 +46,7 @@ class ExactStore(RedisStore):
             if later:
                 found = self._claim_later(epoch, pick(keys, later), pick(rows, later), packed_spans)
                 originals.update((later[index], row) for index, row in found)
-            return Verdicts(originals, at=min((reply[0] for reply in replies), default=0))
+            return Verdicts(originals, at=taken.at)
 
         return verdicts
 
@@ -55,7 +55,8 @@ class ExactStore(RedisStore):
         receive = self.start(epoch, RESTORING, heads)
 
         def load_later() -> None:
-            later = [index for index, head in _taken(groups, receive()) if head[: ROW.size] != entry.rows[index]]
+            taken = verdicts_of(groups, receive()).originals
+            later = [index for index, head in taken.items() if head[: ROW.size] != entry.rows[index]]
             keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
             for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
                 names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
@@ -119,12 +120,6 @@ def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
     return [
         Call(shard, _DELETE, pick(keys, indexes), prefix=prefix + HEAD) for shard, prefix, indexes in store.pieces(keys)
     ]
-
-
-def _taken(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Iterator[tuple[int, bytes]]:
-    """The index and head of each key that had one."""
-    for indexes, (_, places, heads) in zip(groups, replies):
-        yield from zip(map(indexes.__getitem__, places), heads)
 
 
 def _stamped(epoch: int, rows: Sequence[bytes]) -> bytes:

@@ -31,7 +31,7 @@ class _SentinelError(exceptions.RedisError):
     pass
 
 
-@dataclass
+@dataclass(eq=False)
 class _Sent:
     nodes: list[Node]
     """Where each command went."""
@@ -134,7 +134,7 @@ class Link:
     def _receive(self, sent: _Sent) -> list[Any]:
         with self._translating():
             while sent.replies is None:
-                if not any(each is sent for each in self._unread):
+                if sent not in self._unread:
                     raise exceptions.ConnectionError("the connection was closed before the reply")
                 oldest = self._unread.popleft()
                 oldest.replies = [_reply(self._connections[node]) for node in oldest.nodes]
