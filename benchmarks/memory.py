@@ -12,10 +12,10 @@ from contextlib import closing, contextmanager
 import click
 
 from firstseen.identity import Identity
-from firstseen.protocol.changes import judge_changes
-from firstseen.protocol.claims import OFFSET_BITS, ROW, Candidates
-from firstseen.protocol.formats import Entry
+from firstseen.model.changes import judge_changes
+from firstseen.model.claims import OFFSET_BITS, ROW, Candidates
 from firstseen.settings import Settings
+from firstseen.state.formats import Entry
 from firstseen.stores import shards
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import open_store

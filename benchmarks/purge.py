@@ -12,7 +12,7 @@ import redis
 from benchmarks import report
 from firstseen.settings import Settings
 from firstseen.stores.scanning import PAGE_KEYS
-from firstseen.tools.existing import open_existing
+from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.purge import purge, purge_raw
 from testbed.kafka import Kafka
 from testbed.pipeline import Pipeline
@@ -80,7 +80,7 @@ def pipeline_keys(server, keys):
         pipeline.create()
         pipeline.topics.send(pipeline.input, (f'{{"id":"{key(number)}"}}' for number in range(keys)))
         pipeline.run("--key", "id", "--grace", "1h", timeout=900)
-        with open_existing(Settings(name=pipeline.name, brokers=kafka.brokers, redis=server.url)) as existing:
+        with open_pipeline(Settings(name=pipeline.name, brokers=kafka.brokers, redis=server.url)) as existing:
             yield {
                 ONE_PASS: (together := lambda globs: purge(existing, globs, (), really=True).matched),
                 EACH: lambda globs: sum(together([glob]) for glob in globs),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from multiprocessing.connection import Client, Listener
 
@@ -20,6 +21,8 @@ class SharedKafka(Resource):
 
     @functools.cached_property
     def _answer(self) -> Endpoint | SetupError:
+        if brokers := os.environ.get("TESTBED_BROKERS"):  # one that is left running, for a quick test loop
+            return Endpoint(brokers)
         try:
             return Endpoint(self._cleanup.enter_context(Kafka()).brokers)
         except Exception as error:  # Every borrower must hear of it, or it would wait for ever.

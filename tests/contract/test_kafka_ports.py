@@ -3,8 +3,8 @@
 import pytest
 
 from firstseen.errors import Unavailable
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.signals import Redo
 
 HEADERS = [("a", b"1"), ("b", None), ("a", b"")]
 

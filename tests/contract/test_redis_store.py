@@ -5,11 +5,11 @@ from redis.exceptions import ResponseError
 
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
-from firstseen.protocol.claims import Candidates, Claim, source_of
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span
-from firstseen.protocol.signals import Redo, StoreFull, Void
+from firstseen.model.claims import Candidates, Claim, source_of
+from firstseen.ports import Progress, Span
 from firstseen.settings import Settings
+from firstseen.signals import Redo, StoreFull, Void
+from firstseen.state.formats import Entry
 from firstseen.stores.choice import open_store
 
 TAG, WINDOW, HOUR = 0xFFFFFFF0, 60_000, 3_600_000

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol import formats
-from firstseen.protocol.changes import judge_changes
-from firstseen.protocol.claims import Candidates, Claim
-from firstseen.protocol.formats import Entry, Epoch, Mark, Origin, Trim
-from firstseen.protocol.ports import topic_tag
+from firstseen.model.changes import judge_changes
+from firstseen.model.claims import Candidates, Claim
+from firstseen.ports import topic_checksum
+from firstseen.state import formats
+from firstseen.state.formats import Entry, Epoch, Mark, Origin, Trim
 from firstseen.stores import shards
 
 AT = 1_800_000_000_000
@@ -30,8 +30,8 @@ RECORDS = {
     "mark": MARK,
     "trim": Trim(offset=9),
     "epoch": Epoch(
-        reason="origin", at=AT, server="r:6379", evicted=4, meaning={"key": ["id"]}, shape={"window": 60_000},
-        origin=ORIGIN,
+        reason="origin", at=AT, server="r:6379", evicted=4, key_settings={"key": ["id"]},
+        shared_settings={"window": 60_000}, origin=ORIGIN,
     ),
 }  # fmt: skip
 DECODERS = {Entry: formats.ENTRIES, Mark: formats.MARKS, Trim: formats.MARKS, Epoch: formats.EPOCHS}
@@ -61,7 +61,7 @@ def test_version_1_is_read_and_written(name):
 
 
 def test_rows_states_and_key_names():
-    assert Claim(topic_tag("topic-id"), 3, 42, AT, 7).row == ROW
+    assert Claim(topic_checksum("topic-id"), 3, 42, AT, 7).row == ROW
     assert judge_changes(Candidates([b"k"], [ROW], [AT], [5], [b"x"]), {}, 1, None).states == {b"k": STATE}
     prefixes = shards.prefixes(shards.namespace("p", "topic-id"), clustered=True)
     assert (len(prefixes), prefixes[0], prefixes[-1]) == (48, b"p:29a1b7:{cr}", b"p:29a1b7:{kB}")

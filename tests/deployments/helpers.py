@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from firstseen.cli.main import main
 from firstseen.identity import Identity
-from firstseen.protocol.tally import Tally
+from firstseen.model.counts import Stats
 from firstseen.running.assembly import open_worker, worker_id
 from firstseen.running.start import prepare
 from firstseen.settings import Settings
@@ -123,5 +123,5 @@ def settings_of(pipeline, **more):
 def worker_here(settings):
     """A real worker in this process, for a test to step."""
     identity = Identity(settings)
-    with open_worker(settings, identity, prepare(settings, identity), worker_id(settings, 1), bool, Tally()) as worker:
+    with open_worker(settings, identity, prepare(settings, identity), worker_id(settings, 1), bool, Stats()) as worker:
         yield worker

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstseen.protocol.claims import Candidates, Claim
+from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
 from firstseen.stores.memory import MemoryStore
 

@@ -5,7 +5,7 @@ import json
 from hypothesis import HealthCheck, settings
 
 from firstseen.identity import Identity
-from firstseen.records import Records
+from firstseen.model.records import Records
 from firstseen.settings.model import Settings
 
 seeded = settings(
@@ -13,8 +13,8 @@ seeded = settings(
 )
 
 
-def identity(*key, function=None, prints=True, **options):
-    return Identity(Settings(key=key, **options), function, prints=prints)
+def identity(*key, function=None, fingerprints=True, **options):
+    return Identity(Settings(key=key, **options), function, fingerprints=fingerprints)
 
 
 def batch(values, *, keys=None, headers=None, timestamps=None, topics=None):

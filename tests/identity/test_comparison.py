@@ -15,7 +15,7 @@ def test_prints_go_by_value():
         '{"id":"a","n":1,"x":{"p":0.5,"q":1e20}}',
         '{ "x": {"q": 100000000000000000000, "p": 5e-1}, "n": 1.0, "id": "\\u0061" }',
     ]
-    first, second, third = identity("id").identify(batch([*same, {"id": "a", "n": 2}])).prints
+    first, second, third = identity("id").identify(batch([*same, {"id": "a", "n": 2}])).fingerprints
     assert 0 != first == second != third
 
 
@@ -23,12 +23,12 @@ def test_prints_go_by_value():
 @pytest.mark.parametrize("key", ["id", "record:topic"])
 def test_prints_follow_ignore_and_compare(options, key):
     documents = [{"id": 1, "v": v, "meta": {"try": n}, "list": [n, 0]} for v, n in [(1, 1), (1, 2), (2, 2)]]
-    first, second, third = identity(key, **options).identify(batch(documents)).prints
+    first, second, third = identity(key, **options).identify(batch(documents)).fingerprints
     assert first == second != third
 
 
 def test_prints_can_be_skipped():
-    assert identity("id", prints=False).identify(batch([{"id": 1}])).prints == [0]
+    assert identity("id", fingerprints=False).identify(batch([{"id": 1}])).fingerprints == [0]
 
 
 def test_on_off_on():

@@ -55,5 +55,5 @@ def test_a_fault_in_it_stops_with_the_place(function, cause):
 
 
 def test_it_sees_the_whole_payload_when_prints_are_off():
-    rule = identity(function=lambda record: record.payload["id"], prints=False)
+    rule = identity(function=lambda record: record.payload["id"], fingerprints=False)
     assert rule.identify(batch([{"id": "a"}])).keys == [b"a"]

@@ -5,7 +5,7 @@ import pytest
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import describe_key
-from firstseen.records import Records
+from firstseen.model.records import Records
 from tests.identity.helpers import batch, identity, kept
 
 UUID = "0b7e7f0e-6d0c-4c57-9f6e-3f1f0c9a1d42"
@@ -38,8 +38,8 @@ def test_missing_null_and_empty_are_no_key_but_zero_and_false_are():
         (['"é"', '"\\u00e9"', '"É"'], [1, 3]),
     ],
 )
-def test_values_are_compared_exactly_and_by_type(literals, right, prints):
-    found = identity("id", prints=prints).identify(ids(*literals))
+def test_values_are_compared_exactly_and_by_type(literals, right, fingerprints):
+    found = identity("id", fingerprints=fingerprints).identify(ids(*literals))
     assert None not in found.keys
     assert kept(found) == right
 
@@ -212,10 +212,10 @@ def test_described_keys_are_safe_for_a_terminal():
 
 
 def test_meaning_ignores_spelling_and_what_only_conflicts_use():
-    meaning = identity("a.b", mode="changes", ignore=["x", "y"], tolerance=0.5).meaning
-    assert identity('$.a["b"]', mode="changes", ignore=["y", ".x", "y"], tolerance=0.5).meaning == meaning
+    meaning = identity("a.b", mode="changes", ignore=["x", "y"], tolerance=0.5).key_settings
+    assert identity('$.a["b"]', mode="changes", ignore=["y", ".x", "y"], tolerance=0.5).key_settings == meaning
     assert msgpack.unpackb(msgpack.packb(meaning)) == meaning
-    assert identity("id", ignore=["x"], prints=False).meaning == identity("id").meaning
+    assert identity("id", ignore=["x"], fingerprints=False).key_settings == identity("id").key_settings
 
 
 def test_meaning_tells_every_other_setting_apart():

@@ -37,7 +37,7 @@ def test_paths(text, steps):
     document = "found"
     for step in reversed(steps):
         document = {step: document} if isinstance(step, str) else [None] * step + [document]
-    assert identity(text, prints=False).identify(batch([document])).keys == [b"found"]
+    assert identity(text, fingerprints=False).identify(batch([document])).keys == [b"found"]
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,15 @@ def test_every_path_reads_back_from_its_spelling(steps):
 @given(st.text(max_size=4) | st.text(st.characters(codec="ascii"), max_size=40), st.booleans())
 def test_every_name_is_found_when_only_the_key_is_decoded(name, escaped):
     payload = json.dumps({name + "x": "other", name: "found"}, ensure_ascii=escaped)
-    assert identity(json.dumps(name), prints=False).identify(batch([payload])).keys == [b"found"]
+    assert identity(json.dumps(name), fingerprints=False).identify(batch([payload])).keys == [b"found"]
 
 
 @seeded
 @given(st.lists(st.lists(PIECES, min_size=1, max_size=6).map("".join), min_size=10, max_size=10), st.booleans())
-def test_any_text_is_a_part_or_a_clear_error(texts, prints):
+def test_any_text_is_a_part_or_a_clear_error(texts, fingerprints):
     for text in texts:
         try:
-            rule = identity(text, prints=prints)
+            rule = identity(text, fingerprints=fingerprints)
         except (SettingsError, ValidationError):
             continue
         assert len(rule.identify(batch([{"a": [1]}, "[1]", "{"])).keys) == 3

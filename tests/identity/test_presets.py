@@ -11,7 +11,7 @@ def test_cloudevents_in_both_modes():
     values = [{"source": "/a", "id": "5", "data": {"n": 1}}, {"source": "/b", "id": "5"}, {"n": 1.0}, {"n": 2}]
     found = identity(preset="cloudevents", time="time").identify(batch(values, headers=[None, None, BINARY, BINARY]))
     assert kept(found) == [1, 2]
-    assert found.prints[0] == found.prints[2] != found.prints[3]
+    assert found.fingerprints[0] == found.fingerprints[2] != found.fingerprints[3]
     assert found.times[2] == 7000
 
 
@@ -21,7 +21,7 @@ def test_cloudevents_data_may_be_anything():
         batch([structured, b"\xff\x00", b"", None], headers=[None, *[BINARY] * 3])
     )
     assert found.keys == [b"/a\xff5"] * 3 + [None]
-    assert found.prints[0] == found.prints[1] != found.prints[2]
+    assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[2]
     assert not found.oddities
 
 
@@ -61,7 +61,7 @@ def test_debezium_positions(source, wrap):
     events += [insert(1, source(80)), insert(1, source(70) | {"table": "other"})]
     found = identity(preset="debezium", time="source.ts_ms").identify(batch(list(map(wrap, events))))
     assert kept(found) == [1, 2, 3, 5, 6]
-    assert found.prints[0] == found.prints[3]
+    assert found.fingerprints[0] == found.fingerprints[3]
     assert found.times[3] == 9000
 
 

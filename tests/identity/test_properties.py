@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from firstseen.identity import describe_key, parse_time
 from firstseen.identity.keys import encode_part, encode_parts, join_parts
-from firstseen.identity.shapes import Shaped
+from firstseen.identity.structs import Structs
 from firstseen.identity.times import payload_times
 from firstseen.identity.values import canonical, read_number, read_number_slowly
 from tests.identity.helpers import batch, identity, seeded
@@ -76,8 +76,8 @@ DOCUMENTS = objects(TEXTS).map(str.encode)
 DAMAGED = st.builds(lambda value, at, damage: value[:at] + damage + value[at:], DOCUMENTS, st.integers(0, 30), DAMAGE)
 RULES = [
     identity("id"),
-    identity("id", prints=False, time="t"),
-    identity("id", "x.id", prints=False, fold_case=True),
+    identity("id", fingerprints=False, time="t"),
+    identity("id", "x.id", fingerprints=False, fold_case=True),
     identity("x[0]", compare=["t"], hash_keys=True),
     identity(ignore=["t"]),
     identity("record:topic", mode="changes", ignore=["x.t"]),
@@ -110,7 +110,7 @@ def test_keys_prints_and_readings_are_equal_exactly_when_values_are(texts):
     found = identity("id").identify(records)
     readings = identity("record:topic", mode="changes").identify(records).readings
     values = list(map(value_of, texts))
-    for column in (found.keys, found.prints, readings):
+    for column in (found.keys, found.fingerprints, readings):
         assert list(map(column.index, column)) == list(map(values.index, values))
 
 
@@ -136,7 +136,7 @@ def test_a_learned_shape_changes_nothing(values):
     ):
         rule = identity("id", "x.t", **options)
         first = rule.identify(batch(values))
-        assert isinstance(rule._parse(batch(values), Counter()), Shaped)
+        assert isinstance(rule._parse(batch(values), Counter()), Structs)
         assert rule.identify(batch(values)) == first
 
 
@@ -146,7 +146,7 @@ def test_a_learned_shape_changes_nothing_for_payloads_with_only_some_of_many_nam
     records = batch([{"id": 1} | {f"name{n}": n for n in range(count)} for count in range(names + 1)])
     rule = identity("id", **options)
     first = rule.identify(records)
-    assert isinstance(rule._parse(records, Counter()), Shaped)
+    assert isinstance(rule._parse(records, Counter()), Structs)
     assert rule.identify(records) == first
 
 
@@ -155,7 +155,7 @@ def test_a_shape_takes_new_names_and_gives_up_on_endless_ones():
     for number in range(200):
         records = batch([{"id": number, f"name{number}": 1.5}, {"id": "a", 'quo"te' * (number > 150): 1}])
         assert rule.identify(records) == identity("id").identify(records)
-        assert isinstance(rule._parse(records, Counter()), Shaped) == (number < 50)
+        assert isinstance(rule._parse(records, Counter()), Structs) == (number < 50)
 
 
 def columns(*kinds):

@@ -92,7 +92,7 @@ def test_avro_versions_and_an_outage(registry, client):
     registry.start()
     found = rule.identify(records)
     assert kept(found) == [1, 3]
-    assert found.prints[0] == found.prints[1]
+    assert found.fingerprints[0] == found.fingerprints[1]
     registry.stop()
     assert rule.identify(records) == found
 
@@ -130,7 +130,7 @@ def test_protobuf(registry, client, protos):
     found = reading(registry, "protobuf", "order_id", "state", time="at").identify(batch(values))
     assert found.keys[1:3] == [b"\xfe9007199254740993\xffPAID", b"\xfe0\xffNEW"]
     assert found.times[:3] == [7000, 7000, 1000]
-    assert found.prints[0] == found.prints[1] != found.prints[3]
+    assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[3]
     first = ProtobufSerializer(other, client, BY_TOPIC)(other(id="a"), context())
     found = reading(registry, "protobuf").identify(batch([first, first[:-1], first[:5] + b"\x02\x7e"]))
     assert (found.keys, found.oddities) == ([b"a", None, None], {"unparsable": 2})

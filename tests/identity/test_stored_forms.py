@@ -55,8 +55,11 @@ def test_whole_payloads():
 
 
 def test_prints():
-    assert identity("id").identify(batch([PAYLOAD])).prints == [xxh32_intdigest(CANONICAL)]
-    assert identity("record:topic").identify(batch([PAYLOAD, None])).prints == [xxh32_intdigest(PAYLOAD.encode()), 0]
+    assert identity("id").identify(batch([PAYLOAD])).fingerprints == [xxh32_intdigest(CANONICAL)]
+    assert identity("record:topic").identify(batch([PAYLOAD, None])).fingerprints == [
+        xxh32_intdigest(PAYLOAD.encode()),
+        0,
+    ]
 
 
 def test_readings():

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from firstseen.cli.main import main
-from firstseen.protocol.ledger import InternalTopics
+from firstseen.state.ledger import InternalTopics
 
 
 class Operator:

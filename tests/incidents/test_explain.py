@@ -1,6 +1,6 @@
 import time
 
-from firstseen.protocol.ledger import InternalTopics
+from firstseen.state.ledger import InternalTopics
 from testbed.topics import Record
 
 T = 1_700_000_000_000  # 2023-11-14T22:13:20Z

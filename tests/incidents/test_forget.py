@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ledger import Ledger
 from firstseen.settings import Settings
-from firstseen.tools.existing import open_existing
+from firstseen.state.formats import Entry
+from firstseen.state.ledger import Ledger
+from firstseen.tools.pipeline import open_pipeline
 from testbed.cluster import Cluster
 from testbed.topics import Record
 
@@ -84,7 +84,7 @@ def test_races_with_a_restore_and_a_batch_in_flight(pipeline, operator, redis, m
     redis.call("CONFIG", "SET", "maxmemory", "0")
 
     # A batch that was judged in the very millisecond of the forget journals its claim only now.
-    with open_existing(Settings(name=pipeline.name, brokers=pipeline.brokers)) as existing:
+    with open_pipeline(Settings(name=pipeline.name, brokers=pipeline.brokers)) as existing:
         claims, *_, forget = existing.ledger.entries(0)
         late = Entry(kind="claims", epoch=forget.epoch, at=forget.at, keys=[b"b"], rows=[claims.rows[1]])
         existing.ledger.append_entry(late)

@@ -8,5 +8,5 @@ def test_ctrl_c_is_told_from_trouble_by_its_status(args, command, monkeypatch):
     def interrupted(settings):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(f"firstseen.cli.{args[0]}.open_existing", interrupted)
+    monkeypatch.setattr(f"firstseen.cli.{args[0]}.open_pipeline", interrupted)
     assert "Interrupted" in json.loads(command(*args, "--json", status=130).stdout)["error"]

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from firstseen.protocol.tally import Tally
+from firstseen.model.counts import Stats
 from firstseen.running import lag, metrics
 from firstseen.running.health import HUNG_AFTER_S
 from firstseen.running.monitor import Monitor
-from firstseen.running.supervisor import Post
+from firstseen.running.supervisor import Slot
 from firstseen.settings import Settings
 from testbed.ports import HOST, free_port
 from tests.operations.helpers import ROOT, Scrape, get
@@ -21,10 +21,10 @@ from tests.operations.helpers import ROOT, Scrape, get
 def served():
     port = free_port()
     settings = Settings(name="orders", input=["a"], output="b", key=["id"], metrics=f"{HOST}:{port}")
-    monitor, post = Monitor([settings]), Post(settings, None, 1, "id", process=object())
-    monitor.posts = [post]
+    monitor, slot = Monitor([settings]), Slot(settings, None, 1, "id", process=object())
+    monitor.slots = [slot]
     with monitor.serving():
-        yield port, post
+        yield port, slot
 
 
 @pytest.mark.parametrize(
@@ -40,23 +40,23 @@ def served():
     ],
 )
 def test_only_silence_is_a_reason_to_be_killed(served, state, silence, alive, ready):
-    port, post = served
-    post.tally, post.heard_at = Tally(state=state), time.monotonic() - silence
+    port, slot = served
+    slot.stats, slot.heard_at = Stats(state=state), time.monotonic() - silence
     assert (get(port, "/healthz")[0], get(port, "/readyz?verbose", "HEAD")[0]) == (alive, ready)
 
 
 def test_a_worker_that_has_finished_is_not_hung(served):
-    port, post = served
-    post.process, post.heard_at = None, time.monotonic() - 10 * HUNG_AFTER_S
+    port, slot = served
+    slot.process, slot.heard_at = None, time.monotonic() - 10 * HUNG_AFTER_S
     assert get(port, "/healthz") == (200, "ok\n")
 
 
 def test_counts_and_the_horizon_outlive_a_worker_and_unknown_readings_are_absent(served):
-    port, post = served
+    port, slot = served
     assert Scrape(port)("horizon_age_seconds") is None
-    post.tally = Tally(aborts=2, skipped_offsets=7, horizon_at=time.monotonic() - 1000)
-    post.retire("starting")
-    post.tally.aborts = 1
+    slot.stats = Stats(aborts=2, skipped_offsets=7, horizon_at=time.monotonic() - 1000)
+    slot.retire("starting")
+    slot.stats.aborts = 1
     seen = Scrape(port)
     assert (seen("aborts_total"), seen("skipped_offsets_total"), seen("redis_used_bytes")) == (3, 7, None)
     assert 1000 <= seen("horizon_age_seconds") < 1300

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from firstseen.cli.main import main
 from firstseen.kafka import writer
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.publish import Publisher
-from firstseen.protocol.transaction import Transaction
+from firstseen.state.ledger import Ledger
 from firstseen.stores.base import RedisStore
 from firstseen.stores.exact import ExactStore
+from firstseen.worker.publish import Publisher
+from firstseen.worker.transaction import Transaction
 
 STEPS = {
     "claims-sent": (ExactStore, "judge"),

@@ -1,4 +1,4 @@
-"""The Kafka ports of `firstseen.protocol.ports`, on the fake broker.
+"""The Kafka ports of `firstseen.ports`, on the fake broker.
 
 The product hands over sets, whose order differs from process to process, so nothing here may depend on that order.
 """
@@ -7,10 +7,10 @@ import zlib
 from itertools import compress
 
 from firstseen.errors import Unavailable
-from firstseen.protocol.ledger import InternalTopics
-from firstseen.protocol.ports import Fetched, Topic
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Fetched, Topic
+from firstseen.signals import Redo
+from firstseen.state.ledger import InternalTopics
 from tests.simulation.broker import Message
 
 

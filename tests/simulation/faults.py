@@ -1,4 +1,4 @@
-"""What goes wrong. Each fault is a method, which is given the post of the worker that it should hit."""
+"""What goes wrong. Each fault is a method, which is given the slot of the worker that it should hit."""
 
 from tests.simulation.redis_link import SHARDS, range_of
 from tests.simulation.world import GRACE_S, INTERNAL, SESSION_TIMEOUT_S
@@ -27,10 +27,10 @@ class Faults:
         self._snapshots = []
         self.over_at = 0.0
 
-    def inject(self, name, post):
-        self._scheduler.note(f"FAULT {name} ({post.name})")
+    def inject(self, name, slot):
+        self._scheduler.note(f"FAULT {name} ({slot.name})")
         self._snapshots.append({node: dict(server.data) for node, server in self._redis.primaries.items()})
-        getattr(self, name)(post)
+        getattr(self, name)(slot)
 
     def _lasting(self, shortest_s, longest_s):
         seconds = self._rng.uniform(shortest_s, longest_s)
@@ -41,21 +41,21 @@ class Faults:
         lifetime_s = (self._world.windows[-1][1] or 0) / 1000 + GRACE_S
         return self._lasting(lifetime_s - 0.5, lifetime_s + 2)
 
-    def crash(self, post):
-        self._world.kill(post, self._lasting(0.01, self._rng.choice((0.1, 3))))
+    def crash(self, slot):
+        self._world.kill(slot, self._lasting(0.01, self._rng.choice((0.1, 3))))
 
-    def freeze(self, post):
-        self._world.freeze(post.process, self._lasting(0.1, SESSION_TIMEOUT_S))
+    def freeze(self, slot):
+        self._world.freeze(slot.process, self._lasting(0.1, SESSION_TIMEOUT_S))
 
-    def zombie(self, post):
+    def zombie(self, slot):
         """Frozen until its partitions have gone to others. It wakes, goes on where it was, and rejoins."""
-        self._world.freeze(post.process, self._lasting(SESSION_TIMEOUT_S, 3 * SESSION_TIMEOUT_S))
+        self._world.freeze(slot.process, self._lasting(SESSION_TIMEOUT_S, 3 * SESSION_TIMEOUT_S))
 
-    def long_sleep(self, post):
-        self._world.freeze(post.process, self._past_expiry())
+    def long_sleep(self, slot):
+        self._world.freeze(slot.process, self._past_expiry())
 
-    def stop(self, post):
-        post.stopping = True
+    def stop(self, slot):
+        slot.stopping = True
         self._lasting(2, 2)
 
     def rebalance(self, _):
@@ -71,8 +71,8 @@ class Faults:
 
     def _close(self, seconds):
         self._world.closed_until = max(self._world.closed_until, self._scheduler.now + seconds)
-        for post in self._world.posts:
-            self._world.kill(post, 0.01)
+        for slot in self._world.slots:
+            self._world.kill(slot, 0.01)
 
     def _node(self):
         return self._rng.choice(list(self._redis.primaries))
@@ -162,7 +162,7 @@ class Faults:
         for record in self._traffic.sent:
             record.withdrawn |= record.log is log and record.offset in offsets and record.offset >= decided
 
-    def skip(self, post):
+    def skip(self, slot):
         """Kafka lets a group's offsets be moved only while it is empty."""
         self._close(self._lasting(SESSION_TIMEOUT_S + 0.2, 3))
         partition = self._rng.choice(self._world.partitions)

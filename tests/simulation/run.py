@@ -101,15 +101,15 @@ def _ambush(world, injector, kind):
         victim = victim or (process if call == cue else None)
         calls_left -= process is victim
         if calls_left < 0:
-            strike(next(post for post in world.posts if post.process is process))
+            strike(next(slot for slot in world.slots if slot.process is process))
 
-    def strike(post):
+    def strike(slot):
         if watch in scheduler.watchers:
             scheduler.watchers.remove(watch)
-            injector.inject(kind, post)
+            injector.inject(kind, slot)
 
     scheduler.watchers.append(watch)
-    scheduler.after(rng.choice((0.02, 0.5, 2)), strike, rng.choice(world.posts))
+    scheduler.after(rng.choice((0.02, 0.5, 2)), strike, rng.choice(world.slots))
 
 
 def conclude(world, traffic):

@@ -3,8 +3,8 @@
 import msgpack
 import pytest
 
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ledger import Ledger
+from firstseen.state.formats import Entry
+from firstseen.state.ledger import Ledger
 from tests.simulation.broker import Message
 from tests.simulation.clients import FakeCluster
 from tests.simulation.run import catch_up, running

@@ -9,11 +9,11 @@ import textwrap
 
 import pytest
 
-from firstseen.protocol import recovery
-from firstseen.protocol.transaction import Transaction
-from firstseen.protocol.worker import Worker
 from firstseen.stores import base
 from firstseen.stores.exact import ExactStore
+from firstseen.worker import epochs as recovery
+from firstseen.worker.loop import Worker
+from firstseen.worker.transaction import Transaction
 from tests.simulation import lua, races
 from tests.simulation.run import simulate
 from tests.simulation.world import GRACE_S
@@ -47,8 +47,8 @@ class Saboteur:
 
 
 def owner(cut):
-    cut.python(ExactStore, "judge", "head[:ORIGIN_BYTES] == rows[index][:ORIGIN_BYTES]", "False")
-    cut.lua("other_origin == origin", "false")
+    cut.python(ExactStore, "judge", "head[:POSITION_BYTES] == rows[index][:POSITION_BYTES]", "False")
+    cut.lua("other_position == origin", "false")
     return {"kinds": ["crash", "rebalance"]}
 
 
@@ -75,7 +75,7 @@ def confirm(cut):
 
 def fence(cut):
     """The worker still follows a rebalance, but first commits what it has."""
-    moved = "membership.version != tenure.membership_version"
+    moved = "membership.version != assignment.membership_version"
     cut.python(Worker, "_fence", moved, f"{moved} and self._transaction.began is None")
 
 

@@ -8,12 +8,12 @@ import msgspec
 
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
-from firstseen.protocol.context import Context
-from firstseen.protocol.ledger import InternalTopics
-from firstseen.protocol.setup import Setup
-from firstseen.protocol.worker import Worker
 from firstseen.settings import Settings
+from firstseen.state.creation import Setup
+from firstseen.state.ledger import InternalTopics
 from firstseen.stores.choice import namespace_of, open_store
+from firstseen.worker.context import Context
+from firstseen.worker.loop import Worker
 from tests.simulation.broker import Broker
 from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter
 from tests.simulation.coordinator import FakeGroup
@@ -52,7 +52,7 @@ def _configured(mode, store, window_ms, inputs):
     return settings, Identity(settings)
 
 
-class Post:
+class Slot:
     """A worker's place, as the supervisor keeps it: a replacement has the same transactional id."""
 
     def __init__(self, name):
@@ -71,7 +71,7 @@ class World:
         self.inputs = tuple(f"in{number}" for number in range(len(shape.inputs)))
         for name, partitions in zip(self.inputs, shape.inputs):
             self.broker.create(name, partitions, shape.compacted)
-        self.posts = [Post(f"w{number}") for number in range(shape.workers)]
+        self.slots = [Slot(f"w{number}") for number in range(shape.workers)]
         self.windows = [(0, shape.window_ms)]  # from when each was in force
         self.closed_until = 0.0
         """No worker starts before this time."""
@@ -93,24 +93,24 @@ class World:
 
     def open(self):
         """Start every worker, and return once one of them has won the race to create the pipeline."""
-        for post in self.posts:
-            self.start(post)
+        for slot in self.slots:
+            self.start(slot)
         while not (self.errors or ((epochs := self.broker.log((INTERNAL.epochs, 0))) and epochs.end)):
             self.scheduler.run(0.01)
 
-    def start(self, post):
+    def start(self, slot):
         if self.scheduler.now < self.closed_until:
-            self.scheduler.after(self.closed_until - self.scheduler.now + self.rng.random() / 2, self.start, post)
-        elif not (post.process and post.process.alive):
-            post.process, post.stopping = Process(self.scheduler, post.name), False
-            self.processes.append(post.process)
-            post.process.start(lambda process=post.process: self._work(post, process))
+            self.scheduler.after(self.closed_until - self.scheduler.now + self.rng.random() / 2, self.start, slot)
+        elif not (slot.process and slot.process.alive):
+            slot.process, slot.stopping = Process(self.scheduler, slot.name), False
+            self.processes.append(slot.process)
+            slot.process.start(lambda process=slot.process: self._work(slot, process))
 
-    def kill(self, post, back_in_s):
-        if post.process and post.process.alive:
-            post.process.kill()
-            self.scheduler.after(SESSION_TIMEOUT_S, self.broker.group.expel, post.process)
-            self.scheduler.after(back_in_s, self.start, post)
+    def kill(self, slot, back_in_s):
+        if slot.process and slot.process.alive:
+            slot.process.kill()
+            self.scheduler.after(SESSION_TIMEOUT_S, self.broker.group.expel, slot.process)
+            self.scheduler.after(back_in_s, self.start, slot)
 
     def freeze(self, process, seconds):
         process.frozen_until = max(process.frozen_until, self.scheduler.now + seconds)
@@ -140,18 +140,18 @@ class World:
             except Unavailable:
                 process.sleep(0.3)
 
-    def _work(self, post, process):
+    def _work(self, slot, process):
         try:
             settings, identity, cluster, store = self._prepare(process)
             group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
-            writer = FakeWriter(self.broker, process, post.name)
-            post.context = Context(
-                settings, identity, cluster, group, reader, writer, store, process, lambda: post.stopping
+            writer = FakeWriter(self.broker, process, slot.name)
+            slot.context = Context(
+                settings, identity, cluster, group, reader, writer, store, process, lambda: slot.stopping
             )
-            Worker(post.context).run()
+            Worker(slot.context).run()
             writer.close()
             group.close()
-            self.scheduler.after(self.rng.uniform(0.01, 2), self.start, post)
+            self.scheduler.after(self.rng.uniform(0.01, 2), self.start, slot)
         except Exception:
-            self.errors.append(f"{post.name} stopped:\n{traceback.format_exc(-4)}")
-            self.scheduler.note(f"{post.name} stopped with an error")
+            self.errors.append(f"{slot.name} stopped:\n{traceback.format_exc(-4)}")
+            self.scheduler.note(f"{slot.name} stopped with an error")

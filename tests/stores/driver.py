@@ -5,9 +5,9 @@ from itertools import count
 from typing import NamedTuple
 
 from firstseen.identity import Identity
-from firstseen.protocol.claims import Candidates, Claim
-from firstseen.protocol.formats import Entry
+from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
+from firstseen.state.formats import Entry
 from firstseen.stores.base import READY
 from firstseen.stores.choice import open_store
 
@@ -24,9 +24,9 @@ class Sent(NamedTuple):
     time: int
 
 
-def record(key, time=0, partition=0, offset=None, tag=TAG, payload_print=0):
+def record(key, time=0, partition=0, offset=None, tag=TAG, fingerprint=0):
     offset = next(_offsets) if offset is None else offset
-    return Sent(str(key).encode(), Claim(tag, partition, offset, time, payload_print).row, time)
+    return Sent(str(key).encode(), Claim(tag, partition, offset, time, fingerprint).row, time)
 
 
 def many(keys, time=0):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from firstseen.protocol.claims import source_of
-from firstseen.protocol.ports import Progress, Span
-from firstseen.protocol.signals import Redo, StoreFull
+from firstseen.model.claims import source_of
+from firstseen.ports import Progress, Span
+from firstseen.signals import Redo, StoreFull
 from testbed.redis import Redis, Valkey
 from testbed.waiting import wait_until
 from tests.stores.driver import KINDS, TAG, W, candidates, claims, forgetting, many, record

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis.connection import Connection
 
-from firstseen.protocol.claims import Claim, pack_rows
-from firstseen.records import Identities, Records
+from firstseen.model.claims import Claim, pack_rows
+from firstseen.model.records import Identities, Records
 from firstseen.stores.address import parse_address
 from firstseen.stores.packing import Names
 
@@ -15,10 +15,10 @@ PLACES = st.tuples(st.integers(0, 2**16 - 1), st.integers(0, 2**48 - 1), st.inte
 
 @given(st.lists(PLACES, min_size=1, max_size=5), st.lists(WORDS, min_size=1, max_size=2))
 def test_rows(places, tags):
-    partitions, offsets, times, prints = map(list, zip(*places))
+    partitions, offsets, times, fingerprints = map(list, zip(*places))
     topics = [index % len(tags) for index in range(len(places))]
     records = Records([b""] * len(places), topics=topics, partitions=partitions, offsets=offsets)
-    packed = pack_rows(records, Identities([], times, prints), dict(enumerate(tags)))
+    packed = pack_rows(records, Identities([], times, fingerprints), dict(enumerate(tags)))
     assert packed == [Claim(tags[topic], *place).row for topic, place in zip(topics, places)]
 
 

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from firstseen.protocol.claims import Candidates, source_of
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span
-from firstseen.protocol.signals import Redo, Void
+from firstseen.model.claims import Candidates, source_of
+from firstseen.ports import Progress, Span
+from firstseen.signals import Redo, Void
+from firstseen.state.formats import Entry
 from tests.stores.driver import TAG, W, forgetting, record
 
 SOURCE = source_of(TAG, 0)

@@ -82,7 +82,7 @@ def test_the_window_runs_from_the_kept_record_and_its_end_is_open(drive, kind):
 def test_an_original_comes_back_whole(drive, kind):
     store = drive(kind)
     firsts = [
-        record(f"{time} {offset} {partition}", time, partition, offset, tag, payload_print=2**32 - 1 - partition)
+        record(f"{time} {offset} {partition}", time, partition, offset, tag, fingerprint=2**32 - 1 - partition)
         for time in (-TIME_MAX_MS, -1, 0, 2**48 - 1, 2**48, TIME_MAX_MS)
         for offset in (0, 2**32 - 1, 2**32, 2**48 - 1)
         for partition, tag in ((0, 0), (2**16 - 1, 2**32 - 1))

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from firstseen.protocol.catalog import input_names
 from firstseen.running.stages import awaited, in_stages
 from firstseen.settings import Settings, load_pipelines
+from firstseen.state.catalog import input_names
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from firstseen.protocol.claims import Candidates, Claim
+from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import FOREVER, Settings
 from firstseen.stores.memory import MemoryStore
 from firstseen.stores.saved import SavedKeys
@@ -44,15 +44,15 @@ class RedisClaims:
     and a key that is never idle leaves nothing behind that grows.
     """
 
-    def __init__(self, settings: Settings, meaning: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, key_settings: Mapping[str, Any]) -> None:
         self._window_ms = window = settings.window
-        self._redis = SavedKeys(settings, "app", {**meaning, "window_ms": window})
+        self._redis = SavedKeys(settings, "app", {**key_settings, "window_ms": window})
         self._expiry = () if window == FOREVER else ("PX", window + settings.grace)
         self._checked = False
 
     def find(self, candidates: Candidates) -> set[KeyedClaim]:
         if not self._checked:
-            self._redis.check_meaning(note=True)
+            self._redis.check_key_settings(note=True)
             self._checked = True
         places = list({(key, at // self._window_ms) for key, at in zip(candidates.keys, candidates.times)})
         replies = self._redis.call(

@@ -51,8 +51,8 @@ class Deduplicator:
             raise SettingsError('No key is set. Say what makes two messages the same, as in key="order_id".')
         if redis is not None and name is None:
             raise SettingsError("Give a name with redis. Consumers of one name drop each other's copies.")
-        identity = Identity(settings, function, prints=False)
-        claims: Claims = MemoryClaims(settings) if redis is None else RedisClaims(settings, identity.meaning)
+        identity = Identity(settings, function, fingerprints=False)
+        claims: Claims = MemoryClaims(settings) if redis is None else RedisClaims(settings, identity.key_settings)
         self._judge = Judge(settings, identity, claims)
         self._timeout_s = timeout_s
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from firstseen.api.claims import Claims, KeyedClaim
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
-from firstseen.protocol.claims import OFFSET_BITS, OFFSET_MASK, ORIGIN_BYTES, PARTITION_BITS, ROW, Candidates
-from firstseen.protocol.tally import Counts
-from firstseen.records import Records
+from firstseen.model.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, POSITION_BYTES, ROW, Candidates
+from firstseen.model.counts import Counts
+from firstseen.model.records import Records
 from firstseen.settings import FOREVER, Settings
 from firstseen.stores.memory import MemoryStore
 
@@ -44,7 +44,7 @@ class Batch:
         self._values, self._keys, self._times = records.values, found.keys, found.times
         self._rows = list(map(_row, records.topics, records.partitions, records.offsets, found.times))
         known = claims.find(self._candidates(*(index for index, key in enumerate(found.keys) if key)))
-        self._owners = {(key, row[:ORIGIN_BYTES]) for key, row in known}
+        self._owners = {(key, row[:POSITION_BYTES]) for key, row in known}
         self._scratch = MemoryStore(settings, retain_ms=FOREVER)
         for key, row in known:
             self._scratch.load(key, row)
@@ -55,7 +55,7 @@ class Batch:
         if key is None:
             return Verdict("tombstone" if self._values[index] is None else "keyless")
         # A record that meets its own claim was delivered again, so what was made of it may have died in a buffer.
-        if (key, row[:ORIGIN_BYTES]) not in self._owners and self._scratch.judge(self._candidates(index)).originals:
+        if (key, row[:POSITION_BYTES]) not in self._owners and self._scratch.judge(self._candidates(index)).originals:
             return Verdict("duplicate")
         return Verdict("kept", (key, row))
 
@@ -69,7 +69,7 @@ class Batch:
 
 def _row(topic: str, partition: int, offset: int, at: int) -> bytes:
     if not (0 <= offset <= OFFSET_MASK and 0 <= partition < 1 << PARTITION_BITS):
-        return os.urandom(ORIGIN_BYTES) + ROW.pack(0, 0, at, 0)[ORIGIN_BYTES:]  # no place, so like no other record
+        return os.urandom(POSITION_BYTES) + ROW.pack(0, 0, at, 0)[POSITION_BYTES:]  # no place, so like no other record
     return ROW.pack(zlib.crc32(topic.encode()), partition << OFFSET_BITS | offset, at, 0)
 
 

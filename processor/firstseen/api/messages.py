@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firstseen.errors import FirstseenError
-from firstseen.records import Records
+from firstseen.model.records import Records
 
 
 @dataclass(frozen=True, slots=True)

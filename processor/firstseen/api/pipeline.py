@@ -11,7 +11,7 @@ from firstseen.api.arguments import Key, split_arguments
 from firstseen.api.summary import Summary
 from firstseen.errors import SettingsError
 from firstseen.identity import Identity
-from firstseen.protocol.tally import Tally
+from firstseen.model.counts import Stats
 from firstseen.running.assembly import open_worker, worker_id
 from firstseen.running.start import prepare
 from firstseen.settings import load_settings
@@ -35,14 +35,14 @@ def run(
         raise SettingsError("run() is one worker. Set workers=1, and call it in as many processes as you need.")
     if chosen.metrics:
         raise SettingsError("Only the command `firstseen run` serves metrics. Leave `metrics` unset for run().")
-    identity, tally = Identity(chosen, function), Tally()
+    identity, stats = Identity(chosen, function), Stats()
     prepared = prepare(chosen, identity)
     with (
         _stopping(stop) as stopping,
-        open_worker(chosen, identity, prepared, worker_id(chosen, 1), stopping, tally) as worker,
+        open_worker(chosen, identity, prepared, worker_id(chosen, 1), stopping, stats) as worker,
     ):
         worker.run()
-    return Summary.of(tally)
+    return Summary.of(stats)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from firstseen.protocol.tally import VERDICTS, Counts
+from firstseen.model.counts import VERDICTS, Counts
 
 
 @dataclass(frozen=True)

@@ -59,12 +59,12 @@ def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: 
 
 def _expand_topics(settings: Settings, topic: str | None, as_json: bool, output: BinaryIO, summary: _Summary) -> None:
     # Here, so that a file is expanded without loading the clients.
-    from firstseen.tools.existing import open_existing
     from firstseen.tools.expand import Expander
+    from firstseen.tools.pipeline import open_pipeline
 
     topics = [topic] if topic else []
     if not topic or (not (settings.input or settings.input_regex) and (settings.name or settings.output)):
-        with open_existing(settings) as pipeline:
+        with open_pipeline(settings) as pipeline:
             settings = pipeline.settings
             topics = topics or sorted(
                 pipeline.catalog.outputs.keys() & map(settings.output_for, pipeline.catalog.inputs)

@@ -6,9 +6,9 @@ from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, safe, say
 from firstseen.errors import SettingsError
 from firstseen.settings import Settings
-from firstseen.tools.existing import Kept, open_existing
 from firstseen.tools.explain import Keeping, KeyStory, explain_key
-from firstseen.tools.fate import Fate, explain_record, parse_place
+from firstseen.tools.outcome import Explanation, explain_record, parse_place
+from firstseen.tools.pipeline import Kept, open_pipeline
 
 _MOST_LINES = 10
 _VERDICTS = {
@@ -39,12 +39,12 @@ def command(parts: tuple[str, ...], at: str | None, as_json: bool, settings: Set
     if bool(parts) == bool(at):
         raise SettingsError("Give a key, as in `explain 123`, or a record, as in `explain --at orders.raw:0:8412`.")
     place = parse_place(at) if at else None
-    with open_existing(settings) as pipeline:
+    with open_pipeline(settings) as pipeline:
         answer = explain_record(pipeline, *place) if place else explain_key(pipeline, parts)
     if as_json:
         print_json(answer)
-    elif isinstance(answer, Fate):
-        say(_fate(pipeline.settings, answer))
+    elif isinstance(answer, Explanation):
+        say(_explanation(pipeline.settings, answer))
     else:
         say(_story(pipeline.settings, safe("|".join(parts)), answer))
 
@@ -87,18 +87,18 @@ def _treated(settings: Settings, many: bool = False) -> str:
     return "replaced by tokens" if many and settings.on_duplicate == "token" else _DUPLICATES[settings.on_duplicate]
 
 
-def _fate(settings: Settings, fate: Fate) -> str:
-    if fate.outcome == "kept":
-        lines = [f"{fate.place} was kept.", _reach(settings, fate.kept[0], fate.forgotten_at)]
-    elif fate.outcome == "duplicate":
-        originals = " or ".join(record.place for record in fate.kept)
-        lines = [f"{fate.place} was {_treated(settings)} as a duplicate of {originals}."]
-        lines += ["Its payload differs from the kept one's."] * fate.conflict
-        lines.append(_reach(settings, max(fate.kept, key=lambda record: record.time), fate.forgotten_at))
+def _explanation(settings: Settings, explanation: Explanation) -> str:
+    if explanation.outcome == "kept":
+        lines = [f"{explanation.place} was kept.", _reach(settings, explanation.kept[0], explanation.forgotten_at)]
+    elif explanation.outcome == "duplicate":
+        originals = " or ".join(record.place for record in explanation.kept)
+        lines = [f"{explanation.place} was {_treated(settings)} as a duplicate of {originals}."]
+        lines += ["Its payload differs from the kept one's."] * explanation.conflict
+        lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), explanation.forgotten_at))
         if "on_duplicate" not in settings.model_fields_set:  # the pipeline does not store it
             lines.append("If the workers run with --on-duplicate tag or token, it came out in that form.")
     else:
-        lines = [f"{fate.place} {_VERDICTS[fate.outcome]}"]
-    if fate.key is not None and fate.time is not None:
-        lines.insert(1, f"Its key is {fate.key}, and its time {format_time(fate.time)}.")
-    return "\n".join(filter(None, [*lines, fate.detail]))
+        lines = [f"{explanation.place} {_VERDICTS[explanation.outcome]}"]
+    if explanation.key is not None and explanation.time is not None:
+        lines.insert(1, f"Its key is {explanation.key}, and its time {format_time(explanation.time)}.")
+    return "\n".join(filter(None, [*lines, explanation.detail]))

@@ -5,8 +5,8 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.settings import Settings
-from firstseen.tools.existing import open_existing
 from firstseen.tools.forget import forget
+from firstseen.tools.pipeline import open_pipeline
 
 RESTORES = "The workers restore Redis from the journal before they publish anything more."
 
@@ -22,7 +22,7 @@ def command(keys: tuple[str, ...], parts: bool, as_json: bool, settings: Setting
     Join the parts of a key with |, as `keys` shows them.
     """
     typed = [keys] if parts else [(key,) for key in keys]
-    with open_existing(settings) as pipeline:
+    with open_pipeline(settings) as pipeline:
         done = forget(pipeline, typed)
     results = list(zip(map("|".join, typed), done.was_live))
     if as_json:

@@ -5,8 +5,8 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, say, table
 from firstseen.settings import Settings
-from firstseen.tools.existing import open_existing
 from firstseen.tools.keys import list_keys
+from firstseen.tools.pipeline import open_pipeline
 
 
 @click.command("keys")
@@ -22,7 +22,7 @@ from firstseen.tools.keys import list_keys
 @settings_options
 def command(pattern: str, limit: int, as_json: bool, settings: Settings) -> None:
     """List the live keys that match a glob, such as 'order-*', each with its latest kept record."""
-    with open_existing(settings) as pipeline:
+    with open_pipeline(settings) as pipeline:
         listing = list_keys(pipeline, pattern, limit or None)
     if as_json:
         print_json(vars(listing) | {"keys": [{"key": key} | vars(kept) for key, kept in listing.keys]})

@@ -9,7 +9,7 @@ from firstseen.cli.keys import say_notes
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.settings import Settings
-from firstseen.tools.existing import open_existing
+from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.purge import Purge, purge, purge_raw
 
 
@@ -30,7 +30,7 @@ def command(
     if raw:
         done = purge_raw(settings.redis.get_secret_value(), globs, regexes, really=yes)
     else:
-        with open_existing(settings) as pipeline:
+        with open_pipeline(settings) as pipeline:
             done = purge(pipeline, globs, regexes, really=yes)
     if as_json:
         print_json(done)

@@ -11,7 +11,7 @@ from firstseen.errors import SettingsError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
-from firstseen.tools.existing import require_name
+from firstseen.tools.pipeline import require_name
 from firstseen.tools.reset import internal_topics, reset
 
 

@@ -7,7 +7,7 @@ import click
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
-from firstseen.protocol.tally import VERDICTS, Tally
+from firstseen.model.counts import VERDICTS, Stats
 from firstseen.running.monitor import Monitor
 from firstseen.running.relay import relaying_stderr
 from firstseen.running.stages import in_stages
@@ -36,20 +36,20 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     monitor = Monitor(pipelines)
     with relaying_stderr(), monitor.serving():
         supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
-        with monitor.watching(supervisor.posts):
+        with monitor.watching(supervisor.slots):
             supervisor.run()
     if supervisor.error:
         raise supervisor.error
     for settings in pipelines:
-        tally = Tally.sum(post.total() for post in supervisor.posts if post.settings is settings)
-        _summarise(settings, tally, time.monotonic() - began, as_json or settings.log_format == "json")
+        stats = Stats.sum(slot.total() for slot in supervisor.slots if slot.settings is settings)
+        _summarise(settings, stats, time.monotonic() - began, as_json or settings.log_format == "json")
 
 
-def _summarise(settings: Settings, tally: Tally, seconds: float, as_json: bool) -> None:
-    verdicts = {name: tally.verdicts[name] for name in VERDICTS}
-    read, oddities = sum(verdicts.values()), dict(+tally.oddities)
+def _summarise(settings: Settings, stats: Stats, seconds: float, as_json: bool) -> None:
+    verdicts = {name: stats.verdicts[name] for name in VERDICTS}
+    read, oddities = sum(verdicts.values()), dict(+stats.oddities)
     if as_json:
-        restores = tally.restores.total() - tally.restores["created"]
+        restores = stats.restores.total() - stats.restores["created"]
         more = {"oddities": oddities, "restores": restores, "seconds": round(seconds, 3)}
         print_json({"pipeline": settings.pipeline, "read": read, **verdicts, **more})
         return

@@ -9,7 +9,7 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.settings import Settings, format_duration, parse_duration
-from firstseen.tools.existing import open_existing
+from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.status import RedisState, Report, watch
 
 _MOST_ROWS = 20
@@ -31,7 +31,7 @@ def command(watching: bool, interval: str, as_json: bool, pipelines: list[Settin
     except ValueError as error:
         raise SettingsError(f"--interval: {error}.") from None
     with ExitStack() as stack:
-        opened = [stack.enter_context(open_existing(settings)) for settings in pipelines]
+        opened = [stack.enter_context(open_pipeline(settings)) for settings in pipelines]
         try:
             for reports in watch(opened, interval_s):
                 if isinstance(reports, Unavailable) and not watching:

@@ -11,7 +11,7 @@ from firstseen.errors import SettingsError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
-from firstseen.tools.existing import open_existing
+from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
 
 
@@ -47,7 +47,7 @@ def _completed(settings: Settings) -> Settings:
     if settings.input or settings.input_regex:
         settings.require_pipeline()
         return settings
-    with open_existing(settings) as pipeline:
+    with open_pipeline(settings) as pipeline:
         if why := pipeline.cannot_identify:
             raise SettingsError(f"A record of {settings.pipeline} cannot be verified, because {why}.")
         return pipeline.settings

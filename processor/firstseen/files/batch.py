@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from firstseen.records import Identities, Records
+from firstseen.model.records import Identities, Records
 
 
 @dataclass(slots=True)

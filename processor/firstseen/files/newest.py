@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tempfile import TemporaryFile
 
 from firstseen.files.batch import Batch
-from firstseen.protocol.claims import ROW
+from firstseen.model.claims import ROW
 
 
 def with_newest(batches: Iterable[tuple[Batch, int]], by_time: bool) -> Iterator[tuple[Batch, int, dict[int, bytes]]]:
@@ -18,9 +18,9 @@ def with_newest(batches: Iterable[tuple[Batch, int]], by_time: bool) -> Iterator
         count = 0
         for batch, base in batches:
             found = batch.identities
-            for key, line, time, payload_print in zip(found.keys, batch.records.offsets, found.times, found.prints):
+            for key, line, time, fingerprint in zip(found.keys, batch.records.offsets, found.times, found.fingerprints):
                 if key is not None and not (by_time and key in newest and ROW.unpack(newest[key])[2] > time):
-                    newest[key] = ROW.pack(0, base + line, time, payload_print)
+                    newest[key] = ROW.pack(0, base + line, time, fingerprint)
             pickle.dump((batch, base), spool, pickle.HIGHEST_PROTOCOL)
             count += 1
         spool.seek(0)

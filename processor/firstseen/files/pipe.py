@@ -15,7 +15,7 @@ from firstseen.files.newest import with_newest
 from firstseen.files.reader import FileReader
 from firstseen.files.sink import Sink
 from firstseen.files.writers import Dropping, Tagging, Tokenising
-from firstseen.protocol.claims import ROW, Candidates, Verdicts
+from firstseen.model.claims import ROW, Candidates, Verdicts
 from firstseen.settings import FOREVER
 from firstseen.stores.memory import MemoryStore
 
@@ -72,7 +72,7 @@ class Pipe:
             if self._use_redis:
                 from firstseen.files.saved_state import SavedState
 
-                saved = SavedState(self._settings, self._reader.identity.meaning, store)
+                saved = SavedState(self._settings, self._reader.identity.key_settings, store)
                 stack.callback(saved.close)
             self._sides = {
                 use: Sink(_create(stack, path), path, lone_cr=self._settings.format != "raw")
@@ -167,7 +167,7 @@ class Pipe:
         times = [found.times[index] for index in indexes]
         candidates = Candidates(
             keys=[found.keys[index] or b"" for index in indexes],
-            rows=[ROW.pack(0, base + lines[index], found.times[index], found.prints[index]) for index in indexes],
+            rows=[ROW.pack(0, base + lines[index], found.times[index], found.fingerprints[index]) for index in indexes],
             times=times,
             timestamps=times,
             readings=[found.readings[index] for index in indexes] if found.readings else [],
@@ -176,9 +176,9 @@ class Pipe:
 
     def _account(self, batch: Batch, claims: dict[int, bytes], keyless: list[int], dead: list[int]) -> None:
         """Count, warn once of each kind of trouble, and write the side files."""
-        prints, summary = batch.identities.prints, self.summary
+        fingerprints, summary = batch.identities.fingerprints, self.summary
         duplicates = sorted(claims)
-        conflicts = [index for index in duplicates if ROW.unpack(claims[index])[3] not in (0, prints[index])]
+        conflicts = [index for index in duplicates if ROW.unpack(claims[index])[3] not in (0, fingerprints[index])]
         summary.read += len(batch.raw)
         summary.kept += len(batch.raw) - len(claims) - len(dead)
         summary.duplicates += len(claims)

@@ -16,7 +16,7 @@ from firstseen.files.table import Table, read_table
 from firstseen.identity import Identity, parse_time
 from firstseen.identity.parts import parse_part
 from firstseen.identity.payloads import JsonParser
-from firstseen.records import Records
+from firstseen.model.records import Records
 from firstseen.settings import Settings
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}

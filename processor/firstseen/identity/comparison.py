@@ -10,7 +10,7 @@ from msgspec.msgpack import Ext
 from xxhash import xxh32_intdigest
 
 from firstseen.identity.paths import Path
-from firstseen.identity.shapes import Shaped
+from firstseen.identity.structs import Structs
 from firstseen.identity.times import NUMERIC_TEXT
 from firstseen.identity.values import (
     DIGEST_BYTES,
@@ -55,7 +55,7 @@ def select(documents: list[Any], paths: Sequence[Path], oddities: Counter[str]) 
 
 
 def _contents(compared: list[Any], values: list[bytes | None]) -> list[bytes]:
-    if isinstance(compared, Shaped):
+    if isinstance(compared, Structs):
         return compared.canonical()
     return [
         _UNPARSED + (value or b"") if item is MISSING else packed
@@ -63,24 +63,24 @@ def _contents(compared: list[Any], values: list[bytes | None]) -> list[bytes]:
     ]
 
 
-def prints_of_bytes(values: list[Any]) -> list[int]:
+def fingerprints_of_bytes(values: list[Any]) -> list[int]:
     """Return the print of each payload's bytes. Zero is kept for a tombstone."""
     try:
-        prints = list(map(xxh32_intdigest, values))
-        if all(prints):
-            return prints
+        fingerprints = list(map(xxh32_intdigest, values))
+        if all(fingerprints):
+            return fingerprints
     except TypeError:
         pass
     return [0 if value is None else xxh32_intdigest(value) or 1 for value in values]
 
 
-def prints_of(compared: list[Any], values: list[bytes | None]) -> list[int]:
+def fingerprints_of(compared: list[Any], values: list[bytes | None]) -> list[int]:
     """Return the print of each compared value, or of the bytes where the payload did not parse."""
-    if isinstance(compared, Shaped):
-        return prints_of_bytes(compared.canonical())
+    if isinstance(compared, Structs):
+        return fingerprints_of_bytes(compared.canonical())
     if set(map(type, compared)) <= {dict, list}:
-        return prints_of_bytes(canonical_all(compared))
-    return prints_of_bytes(
+        return fingerprints_of_bytes(canonical_all(compared))
+    return fingerprints_of_bytes(
         [None if value is None else item for item, value in zip(_contents(compared, values), values)]
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from firstseen.errors import SettingsError
 from firstseen.identity import keys as encoding
-from firstseen.identity.comparison import Readings, prints_of, prints_of_bytes, select
+from firstseen.identity.comparison import Readings, fingerprints_of, fingerprints_of_bytes, select
 from firstseen.identity.key_function import KeyFunction, call_key_function
 from firstseen.identity.keys import Column
 from firstseen.identity.oddities import HUGE_VALUE_BYTES
@@ -16,10 +16,10 @@ from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, pa
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
 from firstseen.identity.presets import PRESETS
-from firstseen.identity.shapes import Shape, Shaped
+from firstseen.identity.structs import StructDecoder, Structs
 from firstseen.identity.times import kafka_times, payload_times
 from firstseen.identity.values import MISSING
-from firstseen.records import Identities, Records
+from firstseen.model.records import Identities, Records
 from firstseen.settings.model import Settings
 
 _FUNCTION = "the key function"
@@ -31,7 +31,9 @@ class Identity:
     A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's.
     """
 
-    def __init__(self, settings: Settings, key_function: KeyFunction | None = None, *, prints: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, key_function: KeyFunction | None = None, *, fingerprints: bool = True
+    ) -> None:
         self._settings = settings
         self._function = key_function
         self._raw = settings.format == "raw"
@@ -50,11 +52,11 @@ class Identity:
         self._tolerance = Decimal(str(settings.tolerance))
         self._readings = Readings(self._tolerance, numeric_text=table)
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
-        self._prints = prints and not self._changes and not self._whole
+        self._fingerprints = fingerprints and not self._changes and not self._whole
 
         sources = [*self._parts, *filter(None, [self._time])]
         readers = [part for part in sources if part.needs_payload]
-        compares_fields = self._prints and bool(self._ignore or self._compare)
+        compares_fields = self._fingerprints and bool(self._ignore or self._compare)
         self._parses = bool(preset) or (not self._raw and (bool(readers) or self._changes or compares_fields))
         self._parser = self._choose_parser(readers)
 
@@ -88,9 +90,9 @@ class Identity:
         names = [name for name in members if isinstance(name, str)]
         if self._preset or self._function or names != members:
             return JsonParser()
-        if not (self._prints or self._changes):
+        if not (self._fingerprints or self._changes):
             return JsonParser(names)
-        return JsonParser(shape=None if self._compare or self._tolerance else Shape())
+        return JsonParser(struct_decoder=None if self._compare or self._tolerance else StructDecoder())
 
     @property
     def key_names(self) -> str:
@@ -102,7 +104,7 @@ class Identity:
         return [part.name for part in self._parts] + ([_FUNCTION] if self._function else [])
 
     @property
-    def meaning(self) -> dict[str, Any]:
+    def key_settings(self) -> dict[str, Any]:
         """The settings that give stored keys, times and readings their meaning, whatever way they were spelled."""
         settings = self._settings
         return {
@@ -129,7 +131,7 @@ class Identity:
         documents = None
         if self._parses:
             documents = self._parse(records, oddities)
-        elif self._function and self._prints and not self._raw:
+        elif self._function and self._fingerprints and not self._raw:
             documents = self._parse(records, Counter())  # For the prints alone: the function may never look.
         counted = Counter[str]() if self._parses else oddities
         return self._identify(
@@ -151,7 +153,7 @@ class Identity:
     def documents(self, records: Records) -> list[Any]:
         """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
         documents = self._parse(records, Counter())
-        return documents.as_dicts() if isinstance(documents, Shaped) else documents
+        return documents.as_dicts() if isinstance(documents, Structs) else documents
 
     def _parse(self, records: Records, oddities: Counter[str]) -> list[Any]:
         if self._preset:
@@ -182,8 +184,12 @@ class Identity:
             return found
         if not all(values):
             found.keys = [None if value is None else key for key, value in zip(keys, values)]
-        if self._prints:
-            found.prints = prints_of(self._compared(documents, oddities), values) if parsed else prints_of_bytes(values)
+        if self._fingerprints:
+            found.fingerprints = (
+                fingerprints_of(self._compared(documents, oddities), values)
+                if parsed
+                else fingerprints_of_bytes(values)
+            )
         return found
 
     def _keys_then_ignore(

@@ -9,7 +9,7 @@ from firstseen.errors import FirstseenError
 from firstseen.identity.keys import SEPARATOR, Column, encode_part
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.values import MISSING, normalise
-from firstseen.records import Headers, Records
+from firstseen.model.records import Headers, Records
 
 
 @dataclass

@@ -8,7 +8,7 @@ from firstseen.errors import SettingsError
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path, parse_path
 from firstseen.identity.values import MISSING, normalise
-from firstseen.records import Records
+from firstseen.model.records import Records
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from firstseen.errors import SettingsError
 from firstseen.identity.oddities import DEPTH_MAX
-from firstseen.identity.shapes import Shaped
+from firstseen.identity.structs import Structs
 from firstseen.identity.values import MISSING
 
 _BARE = r'[^\s.\[\]",*](?:[^.\[\]",*]*[^\s.\[\]",*])?'
@@ -39,7 +39,7 @@ class Path:
 
     def get_all(self, documents: list[Any]) -> list[Any]:
         """Return the value at this path in each document."""
-        if isinstance(documents, Shaped):
+        if isinstance(documents, Structs):
             return Path(self.steps[1:]).get_all(documents.member(self.steps[0]))
         values = documents
         try:
@@ -52,7 +52,7 @@ class Path:
     def remove_all(self, documents: list[Any]) -> None:
         """Take the value at this path out of each document, in place. An array's other items keep their indexes."""
         last = self.steps[-1]
-        if isinstance(documents, Shaped) and len(self.steps) == 1:
+        if isinstance(documents, Structs) and len(self.steps) == 1:
             documents.remove(last)
             return
         for parent in Path(self.steps[:-1]).get_all(documents):

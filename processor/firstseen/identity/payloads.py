@@ -14,9 +14,9 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from firstseen.identity.oddities import DEPTH_MAX, HUGE_NUMBER_DIGITS, VALUE_BYTES_MAX, Unparsable
-from firstseen.identity.shapes import Shape
+from firstseen.identity.structs import StructDecoder
 from firstseen.identity.values import FOREIGN, MISSING, normalise, read_number, read_number_slowly
-from firstseen.records import Headers, Records
+from firstseen.model.records import Headers, Records
 
 _decode_json = msgspec.json.Decoder(float_hook=read_number).decode
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -56,11 +56,11 @@ class Parser:
 class JsonParser(Parser):
     """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out.
 
-    Given a shape, it may return a `Shaped` batch.
+    Given a struct_decoder, it may return a `Structs` batch.
     """
 
-    def __init__(self, members: Collection[str] | None = None, shape: Shape | None = None) -> None:
-        self._shape = shape
+    def __init__(self, members: Collection[str] | None = None, struct_decoder: StructDecoder | None = None) -> None:
+        self._struct_decoder = struct_decoder
         # msgspec never finds a TypedDict's member whose name is not ASCII.
         self._skims = members is not None and all(name.isascii() and name.isprintable() for name in members)
         self._decode = _decode_json
@@ -75,11 +75,11 @@ class JsonParser(Parser):
         values: list[Any] = records.values
         with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):  # A tombstone or a bad payload.
             if self._is_ordinary(values, records.longest):
-                if self._shape and (shaped := self._shape.parse_all(values)):
-                    return shaped
+                if self._struct_decoder and (structs := self._struct_decoder.parse_all(values)):
+                    return structs
                 documents = list(map(self._decode, values))
-                if self._shape:
-                    self._shape.learn(documents)
+                if self._struct_decoder:
+                    self._struct_decoder.learn(documents)
                 return documents
         return super().parse_all(records, oddities)
 

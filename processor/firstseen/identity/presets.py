@@ -12,7 +12,7 @@ from firstseen.identity.parts import Part, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser, parse_json
 from firstseen.identity.values import MISSING, text_or_bytes
-from firstseen.records import Headers, Records
+from firstseen.model.records import Headers, Records
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.payloads import Parser, parse_json
-from firstseen.records import Headers
+from firstseen.model.records import Headers
 
 TIMEOUT_S = 5
 ASK_AGAIN_S = 10  # how long "no such schema" is believed, so that a run of bad records is not a run of requests

@@ -23,10 +23,10 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.clients import DENIED, Clients
 from firstseen.kafka.layout import TopicSpec, limits_of, needed_topics
 from firstseen.kafka.reader import KafkaReader
-from firstseen.protocol.ledger import InternalTopics
-from firstseen.protocol.ports import Limits, Partition, Topic
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Limits, Partition, Topic
+from firstseen.signals import Redo
+from firstseen.state.ledger import InternalTopics
 
 log = logging.getLogger("firstseen")
 
@@ -53,7 +53,7 @@ def results(futures: Mapping[_Key, "Future[Any]"], ignoring: Collection[int] = (
 
 
 class KafkaCluster:
-    """See `firstseen.protocol.ports.Cluster`."""
+    """See `firstseen.ports.Cluster`."""
 
     def __init__(self, clients: Clients) -> None:
         self.clients, self.admin = clients, clients.admin()

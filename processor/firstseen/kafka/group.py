@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import DENIED, Clients
-from firstseen.protocol.ports import Membership, Partition
+from firstseen.ports import Membership, Partition
 
 log = logging.getLogger("firstseen")
 
@@ -23,7 +23,7 @@ _CLASSIC = {
 
 
 class KafkaGroup:
-    """See `firstseen.protocol.ports.Group`. Its consumer keeps every partition paused: a `KafkaReader` reads them."""
+    """See `firstseen.ports.Group`. Its consumer keeps every partition paused: a `KafkaReader` reads them."""
 
     def __init__(self, clients: Clients, instance_id: str | None) -> None:
         self._clients = clients

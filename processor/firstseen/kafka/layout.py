@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from firstseen.protocol.catalog import side_topics
-from firstseen.protocol.headers import ROOM_BYTES
-from firstseen.protocol.ledger import InternalTopics
-from firstseen.protocol.ports import Limits
+from firstseen.model.headers import ROOM_BYTES
+from firstseen.ports import Limits
 from firstseen.settings import Settings
+from firstseen.state.catalog import side_topics
+from firstseen.state.ledger import InternalTopics
 
 UNLIMITED = 2**63 - 1
 AHEAD, BEHIND = "message.timestamp.after.max.ms", "message.timestamp.before.max.ms"
@@ -32,7 +32,7 @@ def limits_of(config: Mapping[str, str]) -> Limits:
         ahead_ms=int(config.get(AHEAD, either_way)),
         behind_ms=int(config.get(BEHIND, either_way)),
         compacted="compact" in policy,
-        stamps_arrival=config.get("message.timestamp.type") == "LogAppendTime",
+        log_append_time=config.get("message.timestamp.type") == "LogAppendTime",
         expires="delete" in policy and any(int(config.get(f"retention.{unit}", -1)) >= 0 for unit in ("ms", "bytes")),
     )
 

@@ -10,10 +10,10 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from firstseen.errors import Unavailable
 from firstseen.kafka.clients import DENIED, Clients
-from firstseen.protocol import headers
-from firstseen.protocol.ports import Fetched, Partition
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model import headers
+from firstseen.model.records import Records
+from firstseen.ports import Fetched, Partition
+from firstseen.signals import Redo
 
 _MOST_RECORDS = 2000
 _MOST_BYTES = 8 * 2**20
@@ -22,7 +22,7 @@ _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaE
 
 
 class KafkaReader:
-    """See `firstseen.protocol.ports.Reader`.
+    """See `firstseen.ports.Reader`.
 
     Its consumer is in no group, so no rebalance can move it or take records back from a batch.
     """

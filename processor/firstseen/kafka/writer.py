@@ -11,9 +11,9 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.clients import DENIED, Clients
-from firstseen.protocol.ports import Partition
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Partition
+from firstseen.signals import Redo
 
 _CALL_TIMEOUT_S = 5
 _PATIENCE_S = 15  # longer than the transaction timeout
@@ -32,7 +32,7 @@ _REBALANCED = (KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, Kafk
 
 
 class KafkaWriter:
-    """See `firstseen.protocol.ports.Writer`.
+    """See `firstseen.ports.Writer`.
 
     After any failure but a rebalance it replaces its producer. The new one's `init_transactions` makes the broker
     decide the old one's transaction and refuse anything more from it, which settles even a commit that timed out.

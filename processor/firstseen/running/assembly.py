@@ -11,13 +11,13 @@ from firstseen.kafka.cluster import KafkaCluster
 from firstseen.kafka.group import KafkaGroup
 from firstseen.kafka.reader import KafkaReader
 from firstseen.kafka.writer import KafkaWriter
-from firstseen.protocol.context import Context
-from firstseen.protocol.ledger import PREFIX
-from firstseen.protocol.tally import Tally
-from firstseen.protocol.worker import Worker
+from firstseen.model.counts import Stats
 from firstseen.running.start import Prepared
 from firstseen.settings import Settings
+from firstseen.state.ledger import PREFIX
 from firstseen.stores.choice import open_store
+from firstseen.worker.context import Context
+from firstseen.worker.loop import Worker
 
 
 def worker_id(settings: Settings, number: int) -> str:
@@ -27,7 +27,7 @@ def worker_id(settings: Settings, number: int) -> str:
 
 @contextmanager
 def open_worker(
-    settings: Settings, identity: Identity, prepared: Prepared, own_id: str, stopping: Callable[[], bool], tally: Tally
+    settings: Settings, identity: Identity, prepared: Prepared, own_id: str, stopping: Callable[[], bool], stats: Stats
 ) -> Iterator[Worker]:
     """Yield a worker that is ready to `run`. On the way out it leaves its group."""
     clients = Clients(settings)
@@ -42,6 +42,6 @@ def open_worker(
             store=stack.enter_context(closing(open_store(settings, identity, prepared.namespace))),
             clock=time,
             stopping=stopping,
-            tally=tally,
+            stats=stats,
         )
         yield Worker(context, prepared.goal)

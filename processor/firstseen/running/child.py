@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity
-from firstseen.protocol.tally import Tally
+from firstseen.model.counts import Stats
 from firstseen.running.assembly import open_worker
 from firstseen.running.start import Prepared
 from firstseen.settings import Settings
@@ -20,7 +20,7 @@ _COLLECT_INTERVAL_S = 10
 
 
 @dataclass(frozen=True)
-class Said:
+class LogLine:
     """A line for the log."""
 
     level: int
@@ -34,12 +34,12 @@ class _Forwarder(logging.Handler):
         self._channel = channel
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._channel.send(Said(record.levelno, record.getMessage(), getattr(record, "once", None)))
+        self._channel.send(LogLine(record.levelno, record.getMessage(), getattr(record, "once", None)))
 
 
 class _Channel:
-    def __init__(self, pipe: Connection, tally: Tally) -> None:
-        self._pipe, self._tally = pipe, tally
+    def __init__(self, pipe: Connection, stats: Stats) -> None:
+        self._pipe, self._stats = pipe, stats
         self._asked = False
         self._reported = self._collected = time.monotonic()
         self._commits = 0
@@ -47,7 +47,7 @@ class _Channel:
     def ask_to_stop(self, *_: object) -> None:
         self._asked = True  # a handler that raised could make the client drop records that it had gathered
 
-    def send(self, news: Said | Tally | FirstseenError) -> None:
+    def send(self, news: LogLine | Stats | FirstseenError) -> None:
         try:
             self._pipe.send(news)
         except OSError:  # the supervisor is gone, and a worker does not outlive it
@@ -55,9 +55,9 @@ class _Channel:
 
     def stopping(self) -> bool:
         now = time.monotonic()
-        if now - self._reported > _REPORT_INTERVAL_S or self._tally.commits != self._commits:
-            self._reported, self._commits = now, self._tally.commits
-            self.send(self._tally)
+        if now - self._reported > _REPORT_INTERVAL_S or self._stats.commits != self._commits:
+            self._reported, self._commits = now, self._stats.commits
+            self.send(self._stats)
         if now - self._collected > _COLLECT_INTERVAL_S:
             self._collected = now
             gc.collect()
@@ -66,8 +66,8 @@ class _Channel:
 
 def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) -> None:
     """Run one worker. Exits with 0 when it has finished, and sends the error first when it needs a person."""
-    tally = Tally()
-    channel = _Channel(pipe, tally)
+    stats = Stats()
+    channel = _Channel(pipe, stats)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, channel.ask_to_stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
@@ -81,16 +81,16 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) 
         gc.disable()
         while not channel.stopping():
             try:
-                with open_worker(settings, identity, prepared, own_id, channel.stopping, tally) as worker:
+                with open_worker(settings, identity, prepared, own_id, channel.stopping, stats) as worker:
                     worker.run()
                 return
             except Unavailable as outage:  # no client can be made without an OAuth token
-                if tally.state != "waiting":
+                if stats.state != "waiting":
                     log.warning("%s Waiting; nothing is lost.", outage)
-                tally.state = "waiting"
+                stats.state = "waiting"
                 time.sleep(1)
     except FirstseenError as error:
         channel.send(error)
         sys.exit(1)
     finally:
-        channel.send(tally)
+        channel.send(stats)

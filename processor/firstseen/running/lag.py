@@ -8,10 +8,10 @@ from contextlib import closing
 from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.ports import Partition
+from firstseen.ports import Partition
 from firstseen.settings import Settings
+from firstseen.state.catalog import Catalog
+from firstseen.state.ledger import Ledger
 
 log = logging.getLogger("firstseen")
 

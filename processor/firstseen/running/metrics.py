@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple, get_args
 from prometheus_client import Metric as Family
 
 from firstseen.identity.oddities import ODDITIES as PAYLOAD_ODDITIES
-from firstseen.protocol.ports import Partition
-from firstseen.protocol.recovery import REASONS
-from firstseen.protocol.tally import LATENCY_BOUNDS_MS, ODDITIES, VERDICTS, State, Tally
+from firstseen.model.counts import LATENCY_BOUNDS_MS, ODDITIES, VERDICTS, State, Stats
+from firstseen.ports import Partition
 from firstseen.running.health import silence_s
-from firstseen.running.supervisor import Post
+from firstseen.running.supervisor import Slot
 from firstseen.settings import Settings
+from firstseen.worker.epochs import REASONS
 
 _ODDITIES = ODDITIES | PAYLOAD_ODDITIES
 _STATES: dict[State, str] = {
@@ -29,19 +29,19 @@ _STATES: dict[State, str] = {
 
 @dataclass
 class View:
-    """One pipeline of this command, at one scrape. It has no posts until every pipeline is prepared."""
+    """One pipeline of this command, at one scrape. It has no slots until every pipeline is prepared."""
 
     settings: Settings
-    posts: Sequence[Post]
+    slots: Sequence[Slot]
     lag: Mapping[Partition, int]
 
     def __post_init__(self) -> None:
-        self.total = Tally.sum(post.total() for post in self.posts)
-        tallies = [post.tally for post in self.posts]
-        self.states = Counter[str]([tally.state for tally in tallies] or ["starting"] * self.settings.workers)
+        self.total = Stats.sum(slot.total() for slot in self.slots)
+        all_stats = [slot.stats for slot in self.slots]
+        self.states = Counter[str]([stats.state for stats in all_stats] or ["starting"] * self.settings.workers)
         # A worker that is not running has an older reading than one that is.
-        tallies.sort(key=lambda tally: (tally.redis_used_bytes is not None, tally.state == "running"))
-        self.freshest = tallies[-1] if tallies else Tally()
+        all_stats.sort(key=lambda stats: (stats.redis_used_bytes is not None, stats.state == "running"))
+        self.freshest = all_stats[-1] if all_stats else Stats()
 
 
 Samples = Mapping[tuple[object, ...], float]
@@ -140,13 +140,13 @@ METRICS = (
         "firstseen_worker_restarts_total",
         (),
         "Worker processes that died and were replaced.",
-        lambda view: sum(post.restarts for post in view.posts),
+        lambda view: sum(slot.restarts for slot in view.slots),
     ),
     Metric(
         "firstseen_worker_silence_seconds",
         (),
         "The longest time since one of the workers gave a sign of life.",
-        lambda view: max(map(silence_s, view.posts), default=0),
+        lambda view: max(map(silence_s, view.slots), default=0),
     ),
     Metric(
         "firstseen_redis_used_bytes",

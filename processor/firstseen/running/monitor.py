@@ -17,7 +17,7 @@ from firstseen.errors import FirstseenError
 from firstseen.running.health import why_not_alive, why_not_ready
 from firstseen.running.lag import LagWatcher
 from firstseen.running.metrics import View, families
-from firstseen.running.supervisor import Post
+from firstseen.running.supervisor import Slot
 from firstseen.settings import Settings
 
 log = logging.getLogger("firstseen")
@@ -29,7 +29,7 @@ class Monitor:
     """Answers for a command's pipelines, from before they are prepared."""
 
     def __init__(self, pipelines: Sequence[Settings]) -> None:
-        self.posts: Sequence[Post] = ()
+        self.slots: Sequence[Slot] = ()
         self._pipelines = pipelines
         self._watchers: dict[str, LagWatcher] = {}
 
@@ -49,9 +49,9 @@ class Monitor:
                 server.shutdown()
 
     @contextmanager
-    def watching(self, posts: Sequence[Post]) -> Iterator[None]:
+    def watching(self, slots: Sequence[Slot]) -> Iterator[None]:
         """Report on these workers, whose pipelines are prepared."""
-        self.posts = posts
+        self.slots = slots
         with ExitStack() as stack:
             for settings in self._pipelines:
                 if settings.metrics:
@@ -61,9 +61,9 @@ class Monitor:
     def collect(self) -> Iterator[Metric]:
         views = []
         for settings in self._pipelines:
-            posts = [post for post in self.posts if post.settings is settings]
+            slots = [slot for slot in self.slots if slot.settings is settings]
             watcher = self._watchers.get(settings.pipeline)
-            views.append(View(settings, posts, watcher.lag() if watcher else {}))
+            views.append(View(settings, slots, watcher.lag() if watcher else {}))
         return families(views)
 
     def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
@@ -71,7 +71,7 @@ class Monitor:
             return HTTPStatus.OK, generate_latest(self)
         if path not in _CHECKS:
             return HTTPStatus.NOT_FOUND, b"Ask for /metrics, /healthz or /readyz.\n"
-        if reasons := _CHECKS[path](self.posts):
+        if reasons := _CHECKS[path](self.slots):
             return HTTPStatus.SERVICE_UNAVAILABLE, "".join(f"{reason}\n" for reason in reasons).encode()
         return HTTPStatus.OK, b"ok\n"
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from firstseen.protocol.catalog import side_topics
 from firstseen.settings import Settings
+from firstseen.state.catalog import side_topics
 
 
 def feeds(writer: Settings, reader: Settings) -> bool:

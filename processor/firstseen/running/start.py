@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from firstseen.identity import Identity
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ports import Status
-from firstseen.protocol.setup import Setup
+from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
+from firstseen.state.catalog import Catalog
+from firstseen.state.creation import Setup
 from firstseen.stores.choice import namespace_of, open_store
 
 log = logging.getLogger("firstseen")

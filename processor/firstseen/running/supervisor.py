@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.tally import State, Tally
+from firstseen.model.counts import State, Stats
 from firstseen.running.assembly import worker_id
-from firstseen.running.child import Said, work
+from firstseen.running.child import LogLine, work
 from firstseen.running.stages import awaited
 from firstseen.running.start import Prepared, present_ends
 from firstseen.settings import Settings
@@ -29,17 +29,17 @@ _MOST_CRASHES = 5  # in a row, with nothing committed in between
 
 
 @dataclass
-class Post:
+class Slot:
     """One worker's place. A replacement takes over its id, and with it ends the dead worker's open transaction."""
 
     settings: Settings
     prepared: Prepared
     number: int
     id: str
-    tally: Tally = field(default_factory=Tally)
+    stats: Stats = field(default_factory=Stats)
     """The present process's."""
 
-    earlier: Tally = field(default_factory=Tally)
+    earlier: Stats = field(default_factory=Stats)
     """The sum of those that it replaced."""
 
     heard_at: float = field(default_factory=time.monotonic)
@@ -53,20 +53,20 @@ class Post:
 
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
-    def total(self) -> Tally:
+    def total(self) -> Stats:
         with self._counting:
-            return Tally.sum([self.earlier, self.tally])
+            return Stats.sum([self.earlier, self.stats])
 
     def retire(self, state: State) -> None:
         """Put an ended process's counts with the earlier ones. A scrape meanwhile must not see them twice."""
         with self._counting:
-            self.earlier, self.tally = Tally.sum([self.earlier, self.tally]), Tally(state=state)
+            self.earlier, self.stats = Stats.sum([self.earlier, self.stats]), Stats(state=state)
 
 
 class Supervisor:
     def __init__(self, pipelines: Sequence[tuple[Settings, Prepared]]) -> None:
-        self.posts = [
-            Post(settings, prepared, number, worker_id(settings, number))
+        self.slots = [
+            Slot(settings, prepared, number, worker_id(settings, number))
             for settings, prepared in pipelines
             for number in range(1, settings.workers + 1)
         ]
@@ -82,17 +82,17 @@ class Supervisor:
     def run(self) -> None:
         """Return when every worker has finished or been stopped."""
         with self._handling_signals():
-            while any(post.process or post.start_at is not None for post in self.posts):
+            while any(slot.process or slot.start_at is not None for slot in self.slots):
                 if self.interrupted or self.error:
                     self._stop()
-                for post in self.posts:
-                    if post.start_at is not None and post.start_at <= time.monotonic() and self._may_start(post):
-                        self._start(post)
-                listening = {post.pipe: post for post in self.posts if post.pipe}
+                for slot in self.slots:
+                    if slot.start_at is not None and slot.start_at <= time.monotonic() and self._may_start(slot):
+                        self._start(slot)
+                listening = {slot.pipe: slot for slot in self.slots if slot.pipe}
                 ready = wait(list(listening), 0.2)
-                for pipe, post in listening.items():
+                for pipe, slot in listening.items():
                     if pipe in ready:
-                        self._listen(post, pipe)
+                        self._listen(slot, pipe)
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -106,100 +106,100 @@ class Supervisor:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def _may_start(self, post: Post) -> bool:
+    def _may_start(self, slot: Slot) -> bool:
         """With --until-caught-up, a later stage waits for those that feed it, and takes its goal from their work."""
-        name = post.settings.pipeline
+        name = slot.settings.pipeline
         if name not in self._awaited:
             return True
-        feeders = (other for other in self.posts if other.settings.pipeline in self._awaited[name])
-        if any(other.tally.state != "caught_up" for other in feeders):
+        feeders = (other for other in self.slots if other.settings.pipeline in self._awaited[name])
+        if any(other.stats.state != "caught_up" for other in feeders):
             return False
         try:
-            prepared = replace(post.prepared, goal=present_ends(post.settings))
+            prepared = replace(slot.prepared, goal=present_ends(slot.settings))
         except FirstseenError as error:
             self.error = error
             return False
-        for other in self.posts:
-            if other.settings is post.settings:
+        for other in self.slots:
+            if other.settings is slot.settings:
                 other.prepared = prepared
         del self._awaited[name]
         return True
 
-    def _start(self, post: Post) -> None:
+    def _start(self, slot: Slot) -> None:
         spawn = multiprocessing.get_context("spawn")  # Kafka's clients do not survive a fork
-        post.heard_at = time.monotonic()  # first, or a health check would count the pause before it as silence
-        post.pipe, its_end = spawn.Pipe(duplex=False)
-        post.process = spawn.Process(target=work, args=(post.settings, post.prepared, post.id, its_end))
+        slot.heard_at = time.monotonic()  # first, or a health check would count the pause before it as silence
+        slot.pipe, its_end = spawn.Pipe(duplex=False)
+        slot.process = spawn.Process(target=work, args=(slot.settings, slot.prepared, slot.id, its_end))
         resource_tracker.ensure_running()  # starting it would unblock the signals
         # The worker inherits the block, so a Ctrl-C during its imports waits for its handler.
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
-            post.process.start()
+            slot.process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         its_end.close()
-        post.start_at = None
+        slot.start_at = None
 
     def _stop(self) -> None:
         first = self._deadline is None
         if self._deadline is None:
             self._deadline = time.monotonic() + _STOP_PATIENCE_S
-        for post in self.posts:
-            post.start_at = None
-            if post.process and first:
-                post.process.terminate()
-            elif post.process and time.monotonic() > self._deadline:
-                post.process.kill()  # its transaction is aborted, and read again later
+        for slot in self.slots:
+            slot.start_at = None
+            if slot.process and first:
+                slot.process.terminate()
+            elif slot.process and time.monotonic() > self._deadline:
+                slot.process.kill()  # its transaction is aborted, and read again later
 
-    def _listen(self, post: Post, pipe: Connection) -> None:
+    def _listen(self, slot: Slot, pipe: Connection) -> None:
         try:
             news = pipe.recv()
         except (EOFError, OSError):
             pipe.close()
-            self._ended(post)
+            self._ended(slot)
             return
-        post.heard_at = time.monotonic()
-        if isinstance(news, Tally):
-            post.tally = news
-        elif isinstance(news, Said):
-            self._log(post, news)
+        slot.heard_at = time.monotonic()
+        if isinstance(news, Stats):
+            slot.stats = news
+        elif isinstance(news, LogLine):
+            self._log(slot, news)
         elif self.error is None:
-            self.error = type(news)(f"{post.settings.pipeline}: {news}") if self._several else news
+            self.error = type(news)(f"{slot.settings.pipeline}: {news}") if self._several else news
 
-    def _ended(self, post: Post) -> None:
-        assert post.process is not None
-        post.process.join()
-        status, committed = post.process.exitcode or 0, post.tally.commits
-        caught_up = post.tally.state == "caught_up"
-        post.retire("caught_up" if caught_up else "stopped")
-        post.process = post.pipe = None
+    def _ended(self, slot: Slot) -> None:
+        assert slot.process is not None
+        slot.process.join()
+        status, committed = slot.process.exitcode or 0, slot.stats.commits
+        caught_up = slot.stats.state == "caught_up"
+        slot.retire("caught_up" if caught_up else "stopped")
+        slot.process = slot.pipe = None
         if self.interrupted or self.error or caught_up:
             return
-        post.crashes = 1 if committed or status == 0 else post.crashes + 1
+        slot.crashes = 1 if committed or status == 0 else slot.crashes + 1
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-        if post.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
+        if slot.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
             self.error = FirstseenError(
-                f"A worker of {post.settings.pipeline} {how}, {post.crashes} times in a row. Nothing is lost. "
+                f"A worker of {slot.settings.pipeline} {how}, {slot.crashes} times in a row. Nothing is lost. "
                 "This is a fault in firstseen or a library: please report it, with the lines above."
             )
             return
-        self._log(post, Said(logging.WARNING, f"Worker {post.number} {how}. Starting another.", None))
-        post.restarts += 1
-        post.tally.state = "starting"
-        post.start_at = time.monotonic() + min(0.1 * (2 ** min(post.crashes - 1, 10) - 1), _LONGEST_PAUSE_S)
+        self._log(slot, LogLine(logging.WARNING, f"Worker {slot.number} {how}. Starting another.", None))
+        slot.restarts += 1
+        slot.stats.state = "starting"
+        slot.start_at = time.monotonic() + min(0.1 * (2 ** min(slot.crashes - 1, 10) - 1), _LONGEST_PAUSE_S)
 
-    def _log(self, post: Post, said: Said) -> None:
+    def _log(self, slot: Slot, said: LogLine) -> None:
         """Several workers that meet the same trouble give one line."""
-        pipeline, now = post.settings.pipeline, time.monotonic()
+        pipeline, now = slot.settings.pipeline, time.monotonic()
         if said.once:
             if (pipeline, said.once) in self._said:
                 return
             self._said.add((pipeline, said.once))
         self._recent = {line: heard for line, heard in self._recent.items() if now - heard[1] < 5}
-        if self._recent.setdefault((pipeline, said.message), (post.number, now))[0] != post.number:
+        if self._recent.setdefault((pipeline, said.message), (slot.number, now))[0] != slot.number:
             return
         context = {
-            "pipeline": pipeline if self._several or post.settings.log_format == "json" else None,
-            "worker": post.number if post.settings.workers > 1 or post.settings.log_format == "json" else None,
+            "pipeline": pipeline if self._several or slot.settings.log_format == "json" else None,
+            "worker": slot.number if slot.settings.workers > 1 or slot.settings.log_format == "json" else None,
         }
         log.log(said.level, "%s", said.message, extra=context)

@@ -20,7 +20,7 @@ _CHOICE = BeforeValidator(values.choice)
 TOPICS = "Topics"
 IDENTITY = "What makes records the same"
 RULE = "What is kept"
-FATE = "What happens to the rest"
+DUPLICATES = "What happens to the rest"
 RUNNING = "Running"
 STORE = "Store"
 SERVERS = "Servers"
@@ -100,19 +100,22 @@ class Settings(BaseModel):
     )  # fmt: skip
 
     on_duplicate: Annotated[Literal["drop", "tag", "token"], _CHOICE] = _setting(
-        "drop", FATE, "", "Drop a duplicate, publish it with a mark, or publish a small pointer to its original."
+        "drop", DUPLICATES, "", "Drop a duplicate, publish it with a mark, or publish a small pointer to its original."
     )
     on_missing_key: Annotated[Literal["pass", "dead-letter", "stop"], _CHOICE] = _setting(
-        "pass", FATE, "", "What to do with a record that has no usable key."
+        "pass", DUPLICATES, "", "What to do with a record that has no usable key."
     )
     duplicates: Topic | None = _setting(
-        None, FATE, "TOPIC", "Keep duplicates here, with headers that point to their originals."
+        None, DUPLICATES, "TOPIC", "Keep duplicates here, with headers that point to their originals."
     )
     conflicts: Topic | None = _setting(
-        None, FATE, "TOPIC", "Keep here the duplicates whose payload differs from their original's."
+        None, DUPLICATES, "TOPIC", "Keep here the duplicates whose payload differs from their original's."
     )
     dead_letters: Topic | None = _setting(
-        None, FATE, "TOPIC", "Keep here the records that the output would refuse. Without it, one stops the worker."
+        None,
+        DUPLICATES,
+        "TOPIC",
+        "Keep here the records that the output would refuse. Without it, one stops the worker.",
     )
 
     start: Annotated[Literal["earliest", "latest"] | int | None, BeforeValidator(values.start)] = _setting(

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from redis.exceptions import NoPermissionError, ResponseError
 
-from firstseen.protocol.claims import Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span, Status
-from firstseen.protocol.signals import Redo, Void
+from firstseen.model.claims import Candidates, Verdicts
+from firstseen.ports import Progress, Span, Status
 from firstseen.settings import FOREVER, Settings
+from firstseen.signals import Redo, Void
+from firstseen.state.formats import Entry
 from firstseen.stores import shards
 from firstseen.stores.address import Node
 from firstseen.stores.link import Command, Link
@@ -64,7 +64,7 @@ def pick(column: Sequence[_Item], indexes: Sequence[int]) -> Sequence[_Item]:
 
 
 class RedisStore(ABC):
-    """See `firstseen.protocol.ports.Store` for the meaning of the public methods."""
+    """See `firstseen.ports.Store` for the meaning of the public methods."""
 
     needs_entries = False
 

@@ -4,10 +4,10 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
-from firstseen.protocol.claims import Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span
+from firstseen.model.claims import Candidates, Verdicts
+from firstseen.ports import Progress, Span
 from firstseen.settings import FOREVER, Settings
+from firstseen.state.formats import Entry
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick
 from firstseen.stores.bloom_layout import filter_bytes, layers_for
 from firstseen.stores.digests import digests_of, verdicts_of

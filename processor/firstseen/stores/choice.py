@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from firstseen.identity import Identity
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ledger import InternalTopics
 from firstseen.settings import Settings
+from firstseen.state.catalog import Catalog
+from firstseen.state.ledger import InternalTopics
 from firstseen.stores import shards
 from firstseen.stores.base import RedisStore
 from firstseen.stores.bloom import BloomStore

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from firstseen.protocol.claims import Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span
+from firstseen.model.claims import Candidates, Verdicts
+from firstseen.ports import Progress, Span
+from firstseen.state.formats import Entry
 from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick
 from firstseen.stores.digests import digests_of, verdicts_of
 from firstseen.stores.exact import deleting_heads

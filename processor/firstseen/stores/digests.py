@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2s
 from typing import Any
 
-from firstseen.protocol.claims import Verdicts
+from firstseen.model.claims import Verdicts
 
 
 def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:

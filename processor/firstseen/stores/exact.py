@@ -3,10 +3,10 @@
 import struct
 from collections.abc import Callable, Collection, Sequence
 
-from firstseen.protocol.claims import ORIGIN_BYTES, ROW, Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Span
+from firstseen.model.claims import POSITION_BYTES, ROW, Candidates, Verdicts
+from firstseen.ports import Span
 from firstseen.settings import FOREVER
+from firstseen.state.formats import Entry
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
 from firstseen.stores.digests import verdicts_of
 from firstseen.stores.scripts import script
@@ -37,7 +37,7 @@ class ExactStore(RedisStore):
             taken = verdicts_of(groups, receive())
             originals, later = {}, []
             for index, head in taken.originals.items():
-                if head[:ORIGIN_BYTES] == rows[index][:ORIGIN_BYTES]:
+                if head[:POSITION_BYTES] == rows[index][:POSITION_BYTES]:
                     continue  # rule *owner*: a redelivery meets its own claim
                 if len(head) == ROW.size and -window < _TIME(head)[0] - times[index] < window:
                     originals[index] = head

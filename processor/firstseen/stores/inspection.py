@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from firstseen.protocol.claims import ROW, Claim
+from firstseen.model.claims import ROW, Claim
 from firstseen.stores.base import RedisStore, pick, stamp_of
 from firstseen.stores.exact import BUCKET, HEAD
 from firstseen.stores.scanning import pages, scan

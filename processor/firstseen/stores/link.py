@@ -17,7 +17,7 @@ from redis.connection import Connection
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from firstseen.errors import FirstseenError, Unavailable
-from firstseen.protocol.signals import StoreFull
+from firstseen.signals import StoreFull
 from firstseen.stores.address import Address, Node, parse_address
 
 Command = Sequence[Any]

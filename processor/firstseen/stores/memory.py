@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from firstseen.protocol.changes import judge_changes
-from firstseen.protocol.claims import ORIGIN_BYTES, ROW, Candidates, Verdicts
+from firstseen.model.changes import judge_changes
+from firstseen.model.claims import POSITION_BYTES, ROW, Candidates, Verdicts
 from firstseen.settings import Settings
 
 
@@ -100,7 +100,7 @@ class MemoryStore:
             if claim is None:
                 claim = old.near(key, at) or row
                 young.add(key, claim)
-            if claim[:ORIGIN_BYTES] != row[:ORIGIN_BYTES]:
+            if claim[:POSITION_BYTES] != row[:POSITION_BYTES]:
                 verdicts.originals[index] = claim
         return verdicts
 

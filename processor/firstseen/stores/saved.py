@@ -18,21 +18,21 @@ class SavedKeys:
     It connects on first use, and raises Unavailable when Redis is.
     """
 
-    def __init__(self, settings: Settings, use: str, meaning: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, use: str, key_settings: Mapping[str, Any]) -> None:
         self._name = settings.pipeline
         self._link = Link(settings.redis.get_secret_value())
-        self._meaning = json.dumps(meaning, sort_keys=True).encode()
-        self._meaning_key = f"{self._name}:{use}:settings".encode()
+        self._key_settings = json.dumps(key_settings, sort_keys=True).encode()
+        self._settings_key = f"{self._name}:{use}:settings".encode()
         # With the meaning in each name, claims of another meaning stay unseen even if the note of it is deleted.
-        self.prefix = f"{self._name}:{use}:{hashlib.sha256(self._meaning).hexdigest()[:8]}:".encode()
+        self.prefix = f"{self._name}:{use}:{hashlib.sha256(self._key_settings).hexdigest()[:8]}:".encode()
 
-    def check_meaning(self, *, note: bool) -> None:
+    def check_key_settings(self, *, note: bool) -> None:
         """Refuse state that was saved under other settings. With `note`, record these where there are none."""
-        key = self._meaning_key
-        [stored] = self.call([("SET", key, self._meaning, "NX", "GET") if note else ("GET", key)])
-        if stored in (None, self._meaning):
+        key = self._settings_key
+        [stored] = self.call([("SET", key, self._key_settings, "NX", "GET") if note else ("GET", key)])
+        if stored in (None, self._key_settings):
             return
-        before, now = json.loads(stored or "{}"), json.loads(self._meaning)
+        before, now = json.loads(stored or "{}"), json.loads(self._key_settings)
         changed = [f"{name} was {json.dumps(before.get(name))}" for name in now if before.get(name) != now[name]]
         raise SettingsError(
             f"The state of {self._name} was saved under other settings: {', '.join(changed)}. "

@@ -8,11 +8,11 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
-from firstseen.protocol.changes import judge_changes
-from firstseen.protocol.claims import Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Progress, Span
+from firstseen.model.changes import judge_changes
+from firstseen.model.claims import Candidates, Verdicts
+from firstseen.ports import Progress, Span
 from firstseen.settings import Settings
+from firstseen.state.formats import Entry
 from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
 from firstseen.stores.link import Link
 from firstseen.stores.scripts import script

@@ -10,10 +10,10 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol import tokens
-from firstseen.protocol.ports import Topic
-from firstseen.protocol.tokens import Token
-from firstseen.records import Headers, Records
+from firstseen.model import tokens
+from firstseen.model.records import Headers, Records
+from firstseen.model.tokens import Token
+from firstseen.ports import Topic
 from firstseen.settings import Settings
 
 _TOKEN = msgspec.json.Decoder(Token)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from firstseen.identity import describe_key
-from firstseen.protocol.horizon import needed_since
-from firstseen.tools.existing import Existing, Kept
+from firstseen.state.horizon import needed_since
 from firstseen.tools.history import Event, read_history, standing
+from firstseen.tools.pipeline import Kept, StoredPipeline
 
 State = Literal["live", "expired", "forgotten", "replaced"]
 Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "too_old"]
@@ -41,7 +41,7 @@ class KeyStory:
     kept: list[Keeping] = field(default_factory=list)
 
 
-def explain_key(pipeline: Existing, parts: Sequence[str]) -> KeyStory:
+def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     keys = set(pipeline.keys_for(parts))
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
@@ -79,11 +79,13 @@ def _ends_in_tombstone(events: list[Event]) -> bool:
     return [event.kind for event in events if event.kind != "forget"][-1:] == ["cleared"]
 
 
-def journal_reach(pipeline: Existing) -> int | None:
+def journal_reach(pipeline: StoredPipeline) -> int | None:
     """The time since which no entry has been trimmed, or None if none ever was. Ask after reading the journal."""
     ledger = pipeline.ledger
     if not any(pipeline.cluster.starts([(ledger.names.journal, 0)]).values()):
         return None
     ledger.read_marks()
-    shapes = [epoch.shape for epoch in ledger.epochs(0, ledger.newest_epoch())]
-    return pipeline.horizon() - min(int(shape["window"] + shape["grace"]) for shape in shapes)
+    shared = [epoch.shared_settings for epoch in ledger.epochs(0, ledger.newest_epoch())]
+    return pipeline.horizon() - min(
+        int(shared_settings["window"] + shared_settings["grace"]) for shared_settings in shared
+    )

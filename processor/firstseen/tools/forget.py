@@ -8,13 +8,13 @@ from typing import Protocol, runtime_checkable
 import msgspec
 
 from firstseen.errors import FirstseenError, Unavailable
-from firstseen.protocol.formats import Entry
-from firstseen.protocol.ports import Status
-from firstseen.protocol.signals import Redo
+from firstseen.ports import Status
+from firstseen.signals import Redo
+from firstseen.state.formats import Entry
 from firstseen.stores.base import READY
 from firstseen.stores.scanning import pages
-from firstseen.tools.existing import Existing
 from firstseen.tools.keys import find
+from firstseen.tools.pipeline import StoredPipeline
 
 _KEYS_AT_ONCE = 10_000  # keeps the moment between an entry and its deletion short
 _RESTORE_PATIENCE_S = 60
@@ -35,7 +35,7 @@ class Forgetting:
     """Whether the workers restore Redis before they go on."""
 
 
-def require_deletion(pipeline: Existing) -> None:
+def require_deletion(pipeline: StoredPipeline) -> None:
     if pipeline.settings.store == "bloom":
         raise FirstseenError(
             "--store bloom shares its bits among keys, so it cannot forget one. Wait two windows, or stop the "
@@ -43,7 +43,7 @@ def require_deletion(pipeline: Existing) -> None:
         )
 
 
-def forget(pipeline: Existing, typed: Sequence[Sequence[str]]) -> Forgetting:
+def forget(pipeline: StoredPipeline, typed: Sequence[Sequence[str]]) -> Forgetting:
     """Forget keys, each given as its parts or as one text. If any is malformed, none is forgotten."""
     require_deletion(pipeline)
     meanings = [pipeline.keys_for(parts) for parts in typed]
@@ -54,7 +54,7 @@ def forget(pipeline: Existing, typed: Sequence[Sequence[str]]) -> Forgetting:
     return Forgetting([any(key in found.rows for key in keys) for keys in meanings], restores)
 
 
-def forget_keys(pipeline: Existing, keys: Sequence[bytes]) -> bool:
+def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
     """Forget logical keys, and return whether that takes a restore."""
     done = failures = 0
     while done < len(keys):
@@ -74,7 +74,7 @@ def forget_keys(pipeline: Existing, keys: Sequence[bytes]) -> bool:
     return False
 
 
-def _outside_restore(pipeline: Existing) -> tuple[Status, int]:
+def _outside_restore(pipeline: StoredPipeline) -> tuple[Status, int]:
     """Redis's status and the newest epoch. Waiting for a restore that is under way spares the workers another."""
     deadline = time.monotonic() + _RESTORE_PATIENCE_S
     while True:
@@ -84,7 +84,7 @@ def _outside_restore(pipeline: Existing) -> tuple[Status, int]:
         time.sleep(0.2)
 
 
-def _delete(pipeline: Existing, epoch: int, now: int, keys: list[bytes]) -> bool:
+def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -> bool:
     """Forget keys within the epoch that the workers trust. False if that may not have been enough."""
     store = pipeline.store
     assert isinstance(store, _Deletes)
@@ -102,7 +102,7 @@ def _delete(pipeline: Existing, epoch: int, now: int, keys: list[bytes]) -> bool
     return pipeline.ledger.newest_epoch() == epoch
 
 
-def _supersede(pipeline: Existing, newest: int, now: int, keys: Sequence[bytes]) -> bool:
+def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[bytes]) -> bool:
     """Forget keys through Kafka alone, by an epoch that nobody works in. False if a worker took its number first.
 
     No later transaction can commit in the old epoch, whichever Redis holds it, and the entry outranks all its claims

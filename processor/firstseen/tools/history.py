@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from firstseen.errors import Unavailable
-from firstseen.protocol.claims import Claim
-from firstseen.protocol.formats import Entry
-from firstseen.tools.existing import Existing
+from firstseen.model.claims import Claim
+from firstseen.state.formats import Entry
+from firstseen.tools.pipeline import StoredPipeline
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Event:
 
 
 def read_history(
-    pipeline: Existing, select: Callable[[Entry], list[bytes]], since_ms: int = 0
+    pipeline: StoredPipeline, select: Callable[[Entry], list[bytes]], since_ms: int = 0
 ) -> dict[bytes, list[Event]]:
     """Return, in the journal's order, the events of the keys that `select` picks from each entry."""
     journal = (pipeline.ledger.names.journal, 0)

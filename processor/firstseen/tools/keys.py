@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from firstseen.errors import SettingsError
 from firstseen.identity import describe_key
 from firstseen.identity.keys import DIGEST
-from firstseen.protocol.claims import Claim
-from firstseen.protocol.horizon import needed_since
+from firstseen.model.claims import Claim
+from firstseen.state.horizon import needed_since
 from firstseen.stores.inspection import Inspection
-from firstseen.tools.existing import Existing, Kept
 from firstseen.tools.history import read_history, standing
 from firstseen.tools.patterns import Patterns
+from firstseen.tools.pipeline import Kept, StoredPipeline
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Listing:
     digests: bool
 
 
-def patterns_for(pipeline: Existing, globs: Sequence[str], regexes: Sequence[str] = ()) -> Patterns:
+def patterns_for(pipeline: StoredPipeline, globs: Sequence[str], regexes: Sequence[str] = ()) -> Patterns:
     patterns = Patterns(globs, regexes, fold_case=pipeline.settings.fold_case)
     if pipeline.settings.hash_keys and (regexes or not all(glob == "*" or glob.startswith("#") for glob in globs)):
         raise SettingsError(
@@ -44,7 +44,7 @@ def patterns_for(pipeline: Existing, globs: Sequence[str], regexes: Sequence[str
     return patterns
 
 
-def list_keys(pipeline: Existing, glob: str, limit: int | None) -> Listing:
+def list_keys(pipeline: StoredPipeline, glob: str, limit: int | None) -> Listing:
     """Return matching keys with their latest kept records. Past the limit, which ones is a matter of chance."""
     found = find(pipeline, patterns_for(pipeline, [glob]), enough=limit and limit + 1, latest=True)
     keys = sorted(found.rows)[:limit]
@@ -53,7 +53,7 @@ def list_keys(pipeline: Existing, glob: str, limit: int | None) -> Listing:
 
 
 def find(
-    pipeline: Existing, wanted: Patterns | Collection[bytes], *, enough: int | None = None, latest: bool = False
+    pipeline: StoredPipeline, wanted: Patterns | Collection[bytes], *, enough: int | None = None, latest: bool = False
 ) -> Found:
     """Find the live keys that match patterns, in one pass, or those among given keys."""
     found = Found()
@@ -90,7 +90,7 @@ def find(
     return found
 
 
-def _readable_epoch(pipeline: Existing) -> tuple[int, str]:
+def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     """The newest epoch, and why its keys cannot be read from Redis, if so."""
     if pipeline.settings.store != "exact":
         return -1, f"--store {pipeline.settings.store} holds no readable keys"

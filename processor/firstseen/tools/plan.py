@@ -11,11 +11,11 @@ from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import SEE_PLAN, Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.kafka.layout import TopicSpec, needed_topics
-from firstseen.protocol.catalog import Catalog, input_names, side_topics
-from firstseen.protocol.ledger import PREFIX, InternalTopics
-from firstseen.protocol.ports import Cluster, Topic
-from firstseen.protocol.setup import require_inputs
+from firstseen.ports import Cluster, Topic
 from firstseen.settings import FOREVER, Settings
+from firstseen.state.catalog import Catalog, input_names, side_topics
+from firstseen.state.creation import require_inputs
+from firstseen.state.ledger import PREFIX, InternalTopics
 from firstseen.stores.address import parse_address
 
 DEFAULT_USER = "firstseen"

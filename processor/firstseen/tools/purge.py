@@ -9,10 +9,10 @@ from firstseen.identity import describe_key
 from firstseen.stores.link import Link
 from firstseen.stores.raw import unlink
 from firstseen.stores.scanning import scan
-from firstseen.tools.existing import Existing
 from firstseen.tools.forget import forget_keys, require_deletion
 from firstseen.tools.keys import find, patterns_for
 from firstseen.tools.patterns import Patterns
+from firstseen.tools.pipeline import StoredPipeline
 
 _SAMPLE = 20
 
@@ -31,7 +31,7 @@ class Purge:
     digests: bool = False
 
 
-def purge(pipeline: Existing, globs: Sequence[str], regexes: Sequence[str], *, really: bool) -> Purge:
+def purge(pipeline: StoredPipeline, globs: Sequence[str], regexes: Sequence[str], *, really: bool) -> Purge:
     """Find the pipeline's keys that match any pattern and, if `really`, forget them."""
     require_deletion(pipeline)
     found = find(pipeline, patterns_for(pipeline, globs, regexes))

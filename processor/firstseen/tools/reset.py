@@ -4,11 +4,11 @@ from contextlib import closing
 
 from firstseen.errors import FirstseenError
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol.ledger import InternalTopics, Ledger
 from firstseen.settings import Settings
+from firstseen.state.ledger import InternalTopics, Ledger
 from firstseen.stores.link import Link
 from firstseen.stores.shards import namespace
-from firstseen.tools.existing import require_redis, unknown_pipeline
+from firstseen.tools.pipeline import require_redis, unknown_pipeline
 
 
 def internal_topics(settings: Settings, cluster: KafkaCluster) -> list[str]:

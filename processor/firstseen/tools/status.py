@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ports import Partition, Status
-from firstseen.protocol.recovery import REASONS
+from firstseen.ports import Partition, Status
 from firstseen.settings import format_duration
-from firstseen.tools.existing import Existing
+from firstseen.state.catalog import Catalog
+from firstseen.tools.pipeline import StoredPipeline
+from firstseen.worker.epochs import REASONS
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class _Sample(NamedTuple):
     output_ends: dict[Partition, int]
 
 
-def watch(pipelines: Sequence[Existing], interval_s: float) -> Iterator[list[Report] | Unavailable]:
+def watch(pipelines: Sequence[StoredPipeline], interval_s: float) -> Iterator[list[Report] | Unavailable]:
     """Yield each pipeline's report after each interval, for ever, or else what kept Kafka from giving them."""
     _ = [each.store for each in pipelines]  # a missing --redis is the user's mistake, and not an outage to report
     before: list[_Sample] = []
@@ -88,7 +88,7 @@ def watch(pipelines: Sequence[Existing], interval_s: float) -> Iterator[list[Rep
             time.sleep(interval_s)
 
 
-def _sample(pipeline: Existing) -> _Sample:
+def _sample(pipeline: StoredPipeline) -> _Sample:
     cluster, settings = pipeline.cluster, pipeline.settings
     catalog = Catalog.fetch(settings, cluster)
     if catalog.internal != pipeline.catalog.internal:
@@ -102,7 +102,7 @@ def _sample(pipeline: Existing) -> _Sample:
     return _Sample(time.monotonic(), decided, cluster.ends(catalog.sources), output_ends)
 
 
-def _report(pipeline: Existing, before: _Sample, now: _Sample) -> Report:
+def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
     def rate(old: dict[Partition, int], new: dict[Partition, int]) -> float:
         return round(sum(max(new[at] - old[at], 0) for at in old.keys() & new.keys()) / (now.at - before.at), 1)
 
@@ -134,7 +134,7 @@ def _report(pipeline: Existing, before: _Sample, now: _Sample) -> Report:
     return report
 
 
-def _workers(pipeline: Existing) -> list[Worker]:
+def _workers(pipeline: StoredPipeline) -> list[Worker]:
     group = pipeline.cluster.describe_group()
     workers = []
     for member in group.members if group else ():
@@ -160,7 +160,7 @@ def _redis_state(status: Status, newest: int) -> RedisState:
     )
 
 
-def _problems(pipeline: Existing, report: Report) -> Iterator[str]:
+def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
     redis, grace = report.redis, pipeline.settings.grace
     if not report.workers:
         yield "No worker is running. Start one with `firstseen run`."

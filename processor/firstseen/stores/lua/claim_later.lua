@@ -32,8 +32,8 @@ local function judge(first, at)
     local rows, from = stored[keys[i]], i == first and 5 or 29
     if rows and (i == first or sub(rows, 1, 28) == head) then
       for other = from, #rows - 23, 24 do
-        local other_origin, other_time = parse('<c12i8', rows, other)
-        if other_origin == origin then -- rule *owner*: its own claim, which wins over any other
+        local other_position, other_time = parse('<c12i8', rows, other)
+        if other_position == origin then -- rule *owner*: its own claim, which wins over any other
           met, met_key = '', keys[i]
         elseif not met and other_time - time < window_ms and time - other_time < window_ms then
           met, met_key = sub(rows, other, other + 23), keys[i]

@@ -20,16 +20,16 @@ local function number_stem(stem)
 end
 
 local function entry_of(digest, n)
-  local tag, offset, place, time, era, payload_print = parse('c4c4c4c6c2c4', rows, 24 * n - 23)
+  local tag, offset, place, time, era, fingerprint = parse('c4c4c4c6c2c4', rows, 24 * n - 23)
   local stem = tag .. place .. era
-  return digest .. (numbers[stem] or number_stem(stem)) .. offset .. time .. payload_print .. marks[false]
+  return digest .. (numbers[stem] or number_stem(stem)) .. offset .. time .. fingerprint .. marks[false]
 end
 
 local function row_at(page, at)
-  local number, offset, time, payload_print = parse('c3c4c6c4', page, at + 16)
+  local number, offset, time, fingerprint = parse('c3c4c6c4', page, at + 16)
   local stem = stems[number] or call('HGET', table_key, 'number' .. number)
   stems[number] = stem
-  return sub(stem, 1, 4) .. offset .. sub(stem, 5, 8) .. time .. sub(stem, 9, 10) .. payload_print
+  return sub(stem, 1, 4) .. offset .. sub(stem, 5, 8) .. time .. sub(stem, 9, 10) .. fingerprint
 end
 
 local function ms_between(row, other)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from firstseen.identity import Identity
-from firstseen.protocol.catalog import side_topics
 from firstseen.settings import Settings
+from firstseen.state.catalog import side_topics
 from firstseen.tools.check.findings import Finding, attempt
 from firstseen.tools.check.kafka import KafkaChecks
 from firstseen.tools.check.pipeline import check_pipeline

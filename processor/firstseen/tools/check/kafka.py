@@ -14,13 +14,13 @@ from firstseen.kafka.clients import DENIED, SEE_PLAN, Clients
 from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
 from firstseen.kafka.layout import AHEAD, BEHIND, TopicSpec, limits_of, needed_topics
 from firstseen.kafka.writer import KafkaWriter
-from firstseen.protocol.catalog import Catalog, input_names, side_topics
-from firstseen.protocol.ledger import PREFIX, InternalTopics, Ledger
-from firstseen.protocol.ports import Partition, Topic
-from firstseen.protocol.setup import check_internal
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Partition, Topic
 from firstseen.settings import Settings
+from firstseen.signals import Redo
+from firstseen.state.catalog import Catalog, input_names, side_topics
+from firstseen.state.creation import check_internal
+from firstseen.state.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.tools.check.findings import Result, worst
 from firstseen.tools.plan import awaited_inputs, worker_acls
 
@@ -179,5 +179,5 @@ def _shortfalls(settings: Settings, wanted: TopicSpec, found: TopicSpec) -> Iter
         spared = settings.dead_letters and found.name not in side_topics(settings)
         fate = f"go to {settings.dead_letters}" if spared else "stop the worker"
         yield f"{found.name} may refuse a record that the input took, which would {fate}. Set {changes} on it."
-    if real.stamps_arrival:
+    if real.log_append_time:
         yield f"Kafka replaces the timestamps in {found.name}. Set message.timestamp.type=CreateTime on it."

@@ -1,12 +1,12 @@
 """The check that `run` would accept these settings, for a new pipeline or for the one of this name."""
 
 from firstseen.identity import Identity
-from firstseen.protocol.agreement import Agreement
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.ports import Cluster
-from firstseen.protocol.setup import check_intact, obstacle_to_creating
+from firstseen.ports import Cluster
 from firstseen.settings import Settings
+from firstseen.state.agreement import Agreement
+from firstseen.state.catalog import Catalog
+from firstseen.state.creation import check_intact, obstacle_to_creating
+from firstseen.state.ledger import Ledger
 from firstseen.stores.choice import namespace_of, open_store
 from firstseen.stores.link import Link
 from firstseen.tools.check.findings import Result
@@ -21,11 +21,11 @@ def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, lin
         return ("failed", obstacle) if obstacle else ("ok", f"{name} is new.")
 
     check_intact(ledger, catalog)
-    agreement, epoch = Agreement.of(settings, identity.meaning), ledger.epochs(newest, newest)[0]
-    agreement.check_meaning(epoch)
+    agreement, epoch = Agreement.of(settings, identity.key_settings), ledger.epochs(newest, newest)[0]
+    agreement.check_key_settings(epoch)
     members = cluster.members()
     if not members:
-        if changes := agreement.shape_changes(epoch):
+        if changes := agreement.shared_changes(epoch):
             return "warning", f"{name} is stopped, and a run would change its settings ({changes}), keeping its state."
         return "ok", f"{name} is stopped, and has these settings."
     agreement.check(epoch)

@@ -3,9 +3,9 @@
 from functools import cached_property
 
 from firstseen.identity import Identity
-from firstseen.protocol.ports import Status
-from firstseen.protocol.signals import StoreFull
+from firstseen.ports import Status
 from firstseen.settings import Settings
+from firstseen.signals import StoreFull
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import open_store
 from firstseen.stores.link import Link

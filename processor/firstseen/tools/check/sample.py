@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from firstseen.identity import ODDITIES, Identity
-from firstseen.protocol.ports import Cluster, Partition
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Cluster, Partition
 from firstseen.settings import FOREVER, Settings
 from firstseen.tools.check.findings import Result, worst
 
@@ -19,19 +19,19 @@ _PATIENCE_S = 3  # for each partition, where an open transaction or huge records
 class Sample:
     def __init__(self, settings: Settings, identity: Identity) -> None:
         self._settings, self._identity = settings, identity
-        self._prints: dict[bytes, int] = {}
+        self._fingerprints: dict[bytes, int] = {}
         self._oddities: Counter[str] = Counter()
         self._read = self._conflicts = self._in_window = 0
         self._keyless: list[str] = []
 
     def window_estimate(self) -> tuple[int, int]:
         """About how many claims the last window would have made, and their keys' total size."""
-        if not self._prints:
+        if not self._fingerprints:
             return 0, 0
-        claims = len(self._prints)
+        claims = len(self._fingerprints)
         if self._settings.mode == "first":  # entities do not multiply with their records
             claims = claims * self._in_window // self._read
-        return claims, claims * sum(map(len, self._prints)) // len(self._prints)
+        return claims, claims * sum(map(len, self._fingerprints)) // len(self._fingerprints)
 
     def judge(self, cluster: Cluster, partitions: Sequence[Partition]) -> Result:
         settings, key = self._settings, self._identity.key_names
@@ -75,20 +75,20 @@ class Sample:
         return worst(
             failures,
             warnings,
-            f"All {self._read:,} sampled records have {key}, with {len(self._prints):,} distinct values.",
+            f"All {self._read:,} sampled records have {key}, with {len(self._fingerprints):,} distinct values.",
         )
 
     def _add(self, records: Records) -> None:
         found = self._identity.identify(records)
         self._oddities += found.oddities
-        for index, (key, payload_print) in enumerate(zip(found.keys, found.prints)):
+        for index, (key, fingerprint) in enumerate(zip(found.keys, found.fingerprints)):
             if records.values[index] is None:
                 continue  # a tombstone passes whatever its key
             self._read += 1
             if key is None:
                 self._keyless.append(records.place(index))
             else:
-                self._conflicts += self._prints.setdefault(key, payload_print) != payload_print
+                self._conflicts += self._fingerprints.setdefault(key, fingerprint) != fingerprint
 
 
 def _read(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:

@@ -60,7 +60,9 @@ def read_fields(source: Input, chunks: list[Chunk]) -> Fields:
     def preset(name: str) -> tuple[Column, Column]:
         identity = Identity(settings.model_copy(update={"preset": name}))
         found = [identity.identify(chunk.records) for chunk in chunks]
-        return numbered([key for it in found for key in it.keys]), numbered([p for it in found for p in it.prints])
+        return numbered([key for it in found for key in it.keys]), numbered(
+            [p for it in found for p in it.fingerprints]
+        )
 
     # With no key set, a record's key is its whole payload, less what --ignore names.
     whole = [key for chunk in chunks for key in chunk.identities.keys]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstseen.identity.times import TIME_MAX_MS
-from firstseen.protocol.claims import ROW, Candidates
+from firstseen.model.claims import ROW, Candidates
 from firstseen.settings import FOREVER, Settings
 from firstseen.stores.memory import MemoryStore
 from firstseen.tools.profile.sample import Sample

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from firstseen.files import FileReader
 from firstseen.identity import Identity
-from firstseen.records import Identities, Records
+from firstseen.model.records import Identities, Records
 from firstseen.settings import FOREVER, Settings
 
 Advance = Callable[[int], None]
@@ -77,7 +77,9 @@ class FileInput:
             times = found.times[:count] if scope.timed else [0] * count
             records = batch.records if count == len(batch.raw) else batch.records.take(range(count))
             records.timestamps = times
-            found = Identities(found.keys[:count], times, found.prints[:count], found.readings[:count], found.oddities)
+            found = Identities(
+                found.keys[:count], times, found.fingerprints[:count], found.readings[:count], found.oddities
+            )
             sizes = list(map(len, batch.raw[:count]))
             scope.records += count
             scope.bytes += sum(sizes)

@@ -141,7 +141,7 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
         duplicates=duplicates,
         duplicate_rate=duplicates / scope.records,
         cross_partition=history.count(rows["source"] != rows["source"][_previous(history) if changes else originals]),
-        conflicts=history.count(rows["print"] != rows["print"][originals]),
+        conflicts=history.count(rows["fingerprint"] != rows["fingerprint"][originals]),
         bytes_saved=round(float(np.dot(rows["size"][dropped], history.weights[dropped]))),
         keyless=passed["keyless"],
         tombstones=passed["tombstones"],
@@ -201,7 +201,7 @@ def _previous(history: History) -> Column:
 def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]:
     """Return the delays, and the window that they call for."""
     rows, weights = history.rows, history.weights
-    twins = history.originals(FOREVER) if changes else first_of(rows["hash"], rows["print"])
+    twins = history.originals(FOREVER) if changes else first_of(rows["hash"], rows["fingerprint"])
     same = twins != history.indexes
     copies = same if changes else history.firsts != history.indexes
     if not copies.any():

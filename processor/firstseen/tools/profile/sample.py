@@ -26,7 +26,7 @@ _ROW = np.dtype(
         ("time", "i8"),
         ("timestamp", "i8"),
         ("source", "u4"),
-        ("print", "u4"),
+        ("fingerprint", "u4"),
         ("size", "u4"),
         ("key", "O"),
         ("reading", "O"),
@@ -58,7 +58,7 @@ class Sample:
             "time": found.times,
             "timestamp": records.timestamps,
             "source": list(map(self._sources.__getitem__, places)),
-            "print": found.prints,
+            "fingerprint": found.fingerprints,
             "size": chunk.sizes,
             "reading": found.readings,
         }

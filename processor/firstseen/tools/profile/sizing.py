@@ -93,8 +93,8 @@ def size(history: History, originals: Column, window_ms: int, source: Input) -> 
     )
     stored = np.flatnonzero(history.firsts == history.indexes if changes else claims.kept)
     later = stored[stored >= len(history.rows) // 2]
-    tally = history.count_keys if changes else history.count
-    backlog = tally(stored) + round(2 * tally(later) * scope.unread / scope.records)
+    stats = history.count_keys if changes else history.count
+    backlog = stats(stored) + round(2 * stats(later) * scope.unread / scope.records)
     key_size = np.average(list(map(len, history.rows["key"][stored])), weights=history.weights[stored])
 
     has_rate = span_ms >= min(ttl_ms, _BURST_MS) or (span_ms > 0 and scope.cut is not None)

@@ -12,12 +12,12 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity
 from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
 from firstseen.kafka.reader import KafkaReader
-from firstseen.protocol.catalog import Catalog, input_names
-from firstseen.protocol.ports import Partition
-from firstseen.protocol.setup import require_inputs
-from firstseen.protocol.signals import Redo
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Partition
 from firstseen.settings import Settings
+from firstseen.signals import Redo
+from firstseen.state.catalog import Catalog, input_names
+from firstseen.state.creation import require_inputs
 from firstseen.tools.profile.inputs import Advance, Chunk, Scope
 
 _PATIENCE_S = 60

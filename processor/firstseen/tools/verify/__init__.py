@@ -6,15 +6,15 @@ from contextlib import closing
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
-from firstseen.protocol.ports import Cluster
+from firstseen.ports import Cluster
 from firstseen.settings import Settings
+from firstseen.tools.verify.audit import Audit
 from firstseen.tools.verify.changes import judge_changes
 from firstseen.tools.verify.copying import copy_topics, open_tables
 from firstseen.tools.verify.first import judge_first
 from firstseen.tools.verify.history import read_history
 from firstseen.tools.verify.matching import match
 from firstseen.tools.verify.report import DOUBTS, KINDS, Report
-from firstseen.tools.verify.trial import Trial
 
 __all__ = ["DOUBTS", "KINDS", "Report", "verify"]
 
@@ -23,19 +23,19 @@ def verify(
     settings: Settings, cluster: Cluster, listed: int = 20, advance: Callable[[int], None] = lambda records: None
 ) -> Report:
     """Judge all that the pipeline has committed by now. The report lists up to `listed` findings of each kind."""
-    identity = Identity(settings, prints=False)
+    identity = Identity(settings, fingerprints=False)
     history = read_history(settings, identity, cluster)
     report = Report(settings.pipeline, listed, notes=history.notes)
     try:
         with closing(open_tables()) as tables:
             logs = copy_topics(settings, identity, cluster, history, tables, advance)
-            trial = Trial(settings, history, logs, tables, report)
-            match(trial)
+            audit = Audit(settings, history, logs, tables, report)
+            match(audit)
             if settings.mode == "changes":
-                judge_changes(trial, identity.unchanged)
+                judge_changes(audit, identity.unchanged)
             else:
-                judge_first(trial)
-            trial.conclude()
+                judge_first(audit)
+            audit.conclude()
     except sqlite3.OperationalError as error:
         raise FirstseenError(
             f"Cannot write the temporary file ({error}). It needs about 400 bytes for each input record: "

@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from firstseen.tools.verify.trial import Trial
+from firstseen.tools.verify.audit import Audit
 
 
 class Row(NamedTuple):
@@ -34,28 +34,28 @@ class Unknown(NamedTuple):
 State = Row | Unknown | None
 
 
-def judge_changes(trial: Trial, unchanged: Callable[[bytes, bytes], bool]) -> None:
-    rows = trial.rows("""
+def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
+    rows = audit.rows("""
         SELECT key, log, id, time, stamp, arrival, reading, fate,
             key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
         FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND fate IS NOT 'dead-letter' ORDER BY key, id""")
-    replay = _Replay(trial, unchanged)
+    replay = _Replay(audit, unchanged)
     for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
         replay.judge(entity)
 
 
 class _Replay:
-    def __init__(self, trial: Trial, unchanged: Callable[[bytes, bytes], bool]) -> None:
-        self._trial, self._unchanged = trial, unchanged
-        self._windows = {trial.history.narrowest_ms, trial.history.widest_ms}
+    def __init__(self, audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
+        self._audit, self._unchanged = audit, unchanged
+        self._windows = {audit.history.narrowest_ms, audit.history.widest_ms}
 
     def judge(self, entity: Iterable[Row]) -> None:
-        trial = self._trial
-        states: set[State] = {Unknown(trial.input_edge) if trial.input_edge > -math.inf else None}
+        audit = self._audit
+        states: set[State] = {Unknown(audit.input_edge) if audit.input_edge > -math.inf else None}
         for row in entity:
-            if row.fate is None and row.id <= trial.input_shadows[row.log]:
+            if row.fate is None and row.id <= audit.input_shadows[row.log]:
                 if row.reading is not None:
-                    trial.doubt("output_removed")
+                    audit.doubt("output_removed")
                 states = {Unknown(max([row.stamp, *(state.stamp for state in states if state)]))}
             elif row.reading is None:
                 states = {None, *(state for state in states if isinstance(state, Unknown))}
@@ -77,14 +77,14 @@ class _Replay:
         known = [state for state in states if isinstance(state, Row)]
         apart_ms = max((row.arrival - state.arrival for state in known), default=0)
         if after:
-            expired = apart_ms >= min(self._windows) and not self._trial.history.young
+            expired = apart_ms >= min(self._windows) and not self._audit.history.young
             return after | {row} if expired else after
-        if excuse := self._trial.excuse(row.key, apart_ms):
-            self._trial.doubt(excuse)
+        if excuse := self._audit.excuse(row.key, apart_ms):
+            self._audit.doubt(excuse)
         else:
-            sink = self._trial.one("SELECT id FROM outputs WHERE origin = ?", row.id)
-            last = self._trial.place("inputs", max(state.id for state in known))
-            self._trial.find("repeated", row.id, sink, f"has the value of {last}, its entity's last kept record")
+            sink = self._audit.one("SELECT id FROM outputs WHERE origin = ?", row.id)
+            last = self._audit.place("inputs", max(state.id for state in known))
+            self._audit.find("repeated", row.id, sink, f"has the value of {last}, its entity's last kept record")
         return {row}
 
     def _after_dropped(self, states: set[State], row: Row) -> set[State]:
@@ -96,14 +96,14 @@ class _Replay:
             if isinstance(state, Unknown) or self._repeats(state, row, window)
         }
         if any(isinstance(state, Row) for state in after):
-            self._trial.check_dropped(row.id, row.log, row.fate)
+            self._audit.check_dropped(row.id, row.log, row.fate)
         elif after:
-            self._trial.doubt("original_removed")
-        elif self._trial.is_indistinct(row.key):
-            self._trial.doubt("indistinct")
+            self._audit.doubt("original_removed")
+        elif self._audit.is_indistinct(row.key):
+            self._audit.doubt("indistinct")
         else:
             how = "marked as a duplicate" if row.fate else "not in the output"
-            self._trial.find("lost", row.id, None, f"{how}, and does not repeat its entity's last kept record")
+            self._audit.find("lost", row.id, None, f"{how}, and does not repeat its entity's last kept record")
         return after or {row}
 
     def _repeats(self, kept: Row, row: Row, window: int) -> bool:

@@ -12,11 +12,11 @@ from xxhash import xxh3_64_intdigest
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
-from firstseen.protocol import headers, tokens
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ports import Cluster, Limits, Topic
-from firstseen.records import Headers, Records
+from firstseen.model import headers, tokens
+from firstseen.model.records import Headers, Records
+from firstseen.ports import Cluster, Limits, Topic
 from firstseen.settings import Settings
+from firstseen.state.catalog import Catalog
 from firstseen.tools.verify.history import History, scan
 
 # Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
@@ -129,7 +129,7 @@ class _Copier:
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
         limits = self.cluster.limits([topic.name for topic in topics])
-        self._restamped.update(name for name in limits if role == "output" and limits[name].stamps_arrival)
+        self._restamped.update(name for name in limits if role == "output" and limits[name].log_append_time)
         partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
         for partition, end in sorted(self.cluster.ends(partitions).items()):
             log = Log(role, partitions[partition], partition[1], limits[partition[0]])

@@ -7,14 +7,14 @@ from functools import partial
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.identity import Identity
-from firstseen.protocol import formats
-from firstseen.protocol.agreement import Agreement
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.ports import Cluster, Partition
-from firstseen.protocol.setup import require_inputs
-from firstseen.records import Records
+from firstseen.model.records import Records
+from firstseen.ports import Cluster, Partition
 from firstseen.settings import Settings, format_duration
+from firstseen.state import formats
+from firstseen.state.agreement import Agreement
+from firstseen.state.catalog import Catalog
+from firstseen.state.creation import require_inputs
+from firstseen.state.ledger import Ledger
 
 Place = tuple[str, int]
 """A topic's id and a partition. A recreated topic has the old name and another id."""
@@ -51,14 +51,14 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
     if len(catalog.internal) < len(ledger.names) or ledger.newest_epoch() < 0:
         return _from_group(settings, cluster, catalog)
     epochs = ledger.epochs(0, ledger.newest_epoch())
-    agreement = Agreement.of(settings, identity.meaning)
-    agreement.check_meaning(epochs[0])
-    if changes := agreement.shape_changes(epochs[-1]):
+    agreement = Agreement.of(settings, identity.key_settings)
+    agreement.check_key_settings(epochs[0])
+    if changes := agreement.shared_changes(epochs[-1]):
         raise SettingsError(
             f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
         )
-    windows = {epoch.shape["window"] for epoch in epochs}
-    bloom = any(epoch.shape["store"] == "bloom" for epoch in epochs)
+    windows = {epoch.shared_settings["window"] for epoch in epochs}
+    bloom = any(epoch.shared_settings["store"] == "bloom" for epoch in epochs)
     origin = ledger.origin()
     history = History(
         min(windows),

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol import formats
-from firstseen.protocol.claims import source_of
-from firstseen.protocol.formats import START_OVER, Entry, Epoch, Mark, Origin, Trim
-from firstseen.protocol.ports import Cluster, Writer, topic_tag
-from firstseen.records import Records
+from firstseen.model.claims import source_of
+from firstseen.model.records import Records
+from firstseen.ports import Cluster, Writer, topic_checksum
+from firstseen.state import formats
+from firstseen.state.formats import START_OVER, Entry, Epoch, Mark, Origin, Trim
 
 PREFIX = "firstseen."
 
@@ -24,7 +24,7 @@ class InternalTopics(NamedTuple):
 
 
 def mark_source(mark: Mark) -> int:
-    return source_of(topic_tag(mark.topic_id), mark.partition)
+    return source_of(topic_checksum(mark.topic_id), mark.partition)
 
 
 class Ledger:

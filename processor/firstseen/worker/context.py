@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from firstseen.identity import Identity
-from firstseen.protocol.agreement import Agreement
-from firstseen.protocol.horizon import Horizon
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.ports import Clock, Cluster, Group, Reader, Store, Writer
-from firstseen.protocol.signals import Stopping
-from firstseen.protocol.tally import Tally
+from firstseen.model.counts import Stats
+from firstseen.ports import Clock, Cluster, Group, Reader, Store, Writer
 from firstseen.settings import Settings
+from firstseen.signals import Stopping
+from firstseen.state.agreement import Agreement
+from firstseen.state.horizon import Horizon
+from firstseen.state.ledger import Ledger
 
 log = logging.getLogger("firstseen")
 
@@ -29,11 +29,11 @@ class Context:
     stopping: Callable[[], bool] = lambda: False
     """Asked often, by the working and the waiting worker alike, so it is also a sign of life."""
 
-    tally: Tally = field(default_factory=Tally)
+    stats: Stats = field(default_factory=Stats)
 
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.cluster, self.settings.pipeline, self.keep_alive)
-        self.agreement = Agreement.of(self.settings, self.identity.meaning)
+        self.agreement = Agreement.of(self.settings, self.identity.key_settings)
         self.horizon = Horizon(0)
         self._warned: set[str] = set()
 
@@ -41,7 +41,7 @@ class Context:
         return int(self.clock.time() * 1000)
 
     def note_horizon(self, now_ms: int, sources: Collection[int]) -> None:
-        self.tally.horizon_at = self.clock.monotonic() - (now_ms - self.horizon.time(sources)) / 1000
+        self.stats.horizon_at = self.clock.monotonic() - (now_ms - self.horizon.time(sources)) / 1000
 
     def keep_alive(self) -> None:
         """Stay in the group during a long wait, and give the wait up if asked to stop."""

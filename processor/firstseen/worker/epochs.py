@@ -4,12 +4,12 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from firstseen.errors import FirstseenError, Unavailable
-from firstseen.protocol.context import Context, log
-from firstseen.protocol.formats import Epoch
-from firstseen.protocol.horizon import needed_since
-from firstseen.protocol.ports import Status
-from firstseen.protocol.restore import restore
-from firstseen.protocol.signals import StoreFull
+from firstseen.ports import Status
+from firstseen.signals import StoreFull
+from firstseen.state.formats import Epoch
+from firstseen.state.horizon import needed_since
+from firstseen.worker.context import Context, log
+from firstseen.worker.restore import restore
 
 REASONS = {
     "created": "the pipeline is new",
@@ -63,7 +63,7 @@ class Recovery:
                     context.agreement.check(context.ledger.epochs(newest, newest)[0])
                     self._checked = newest
                 return newest, status
-            context.tally.state = "restoring"
+            context.stats.state = "restoring"
             if not reason:
                 context.wait(0.1)
                 continue
@@ -128,9 +128,9 @@ class Recovery:
         say("Restoring Redis from the journal, because %s.", REASONS[reason])
         loaded = restore(context, epoch)
         took = context.clock.monotonic() - began
-        context.tally.restores[reason] += 1
-        context.tally.restored_claims += loaded
-        context.tally.restore_seconds += took
+        context.stats.restores[reason] += 1
+        context.stats.restored_claims += loaded
+        context.stats.restore_seconds += took
         say = log.debug if reason == "created" else log.info
         say("Restored %s claims in %.1f s, as epoch %d.", f"{loaded:,}", took, epoch)
 

@@ -7,9 +7,9 @@ grace period. So the epoch is gone, and Redis is restored, before any claim that
 from collections import deque
 from collections.abc import Collection, Mapping
 
-from firstseen.protocol.formats import Mark
-from firstseen.protocol.ports import Progress
+from firstseen.ports import Progress
 from firstseen.settings import FOREVER, Settings
+from firstseen.state.formats import Mark
 
 _MOST_PROBES = 256
 

@@ -1,6 +1,6 @@
 """The headers that firstseen adds. A kept record gets none."""
 
-from firstseen.records import Headers
+from firstseen.model.records import Headers
 
 REASON = "firstseen-reason"
 TIMESTAMP = "firstseen-timestamp"

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from itertools import chain
 
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.context import Context
-from firstseen.protocol.headers import ROOM_BYTES
-from firstseen.records import Records
+from firstseen.model.headers import ROOM_BYTES
+from firstseen.model.records import Records
+from firstseen.state.catalog import Catalog
+from firstseen.worker.context import Context
 
 _FRAMING_BYTES = 96  # Kafka's own bytes around a record that is alone in its batch
 _HEADER_FRAMING_BYTES = 8
 _CLOCK_ALLOWANCE_MS = 15_000  # the broker checks a timestamp later than we do
 
 
-class Outlets:
+class Outputs:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context, self._catalog = context, catalog
         self.limits = context.cluster.limits({*catalog.inputs, *catalog.outputs})
@@ -23,11 +23,11 @@ class Outlets:
         self._guarded = any(
             output.compacted
             or output.behind_ms < context.now_ms()
-            or (output.ahead_ms < source.ahead_ms and not source.stamps_arrival)
+            or (output.ahead_ms < source.ahead_ms and not source.log_append_time)
             for source, output in ((self.limits[a], self.limits[b]) for a, b in self.output_of.items())
         )
         for name in set(self.output_of.values()):
-            if self.limits[name].stamps_arrival:
+            if self.limits[name].log_append_time:
                 context.warn_once(
                     f"append-time:{name}",
                     f"Kafka replaces the timestamps in {name}. "
@@ -53,7 +53,7 @@ class Outlets:
         if size > limits.max_bytes and not self._fits(records, index, size - room, limits.max_bytes - room):
             return f"it has {size - room:,} bytes, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
         timestamp = records.timestamps[index]
-        if timestamp != -1 and not limits.stamps_arrival:
+        if timestamp != -1 and not limits.log_append_time:
             ahead = timestamp - self._context.now_ms()
             if ahead > limits.ahead_ms and limits.ahead_ms < source.ahead_ms:
                 return f"its timestamp {timestamp} is too far ahead for {topic} (message.timestamp.after.max.ms)"

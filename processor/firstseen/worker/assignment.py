@@ -3,30 +3,30 @@
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.context import Context, log
-from firstseen.protocol.formats import Mark
-from firstseen.protocol.horizon import progress_of
-from firstseen.protocol.outlets import Outlets
-from firstseen.protocol.ports import Partition, Status
-from firstseen.protocol.publish import Publisher
-from firstseen.protocol.recovery import Recovery
-from firstseen.protocol.setup import check_intact, check_internal
-from firstseen.protocol.signals import Redo, Void
-from firstseen.protocol.transaction import Tenure, Transaction
+from firstseen.ports import Partition, Status
+from firstseen.signals import Redo, Void
+from firstseen.state.catalog import Catalog
+from firstseen.state.creation import check_intact, check_internal
+from firstseen.state.formats import Mark
+from firstseen.state.horizon import progress_of
+from firstseen.worker.context import Context, log
+from firstseen.worker.epochs import Recovery
+from firstseen.worker.outputs import Outputs
+from firstseen.worker.publish import Publisher
+from firstseen.worker.transaction import Assignment, Transaction
 
 SKIPS_REMEMBERED = 16
 
 
-def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) -> Tenure:
+def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) -> Assignment:
     """Return once Redis is trusted and the reader stands at the marks of this worker's partitions.
 
     `unsettled` is a transaction whose commit failed, and may have taken effect all the same.
     """
     catalog = _catalog(context)
     context.group.subscribe(catalog.inputs)
-    outlets = Outlets(context, catalog)
-    context.writer.ready([*catalog.outputs, *catalog.internal], outlets.smallest_bytes)
+    outputs = Outputs(context, catalog)
+    context.writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)
     membership = context.group.poll()
     if not membership.partitions <= catalog.sources.keys():
         context.wait(0.2)
@@ -50,7 +50,7 @@ def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) 
     if Catalog.fetch(context.settings, context.cluster) != catalog:
         raise Redo("a topic has changed")
     _require_unchanged(context, membership.version)
-    if _has_orphans(status, catalog, outlets, owned):
+    if _has_orphans(status, catalog, outputs, owned):
         raise Void(epoch, "orphaned")
 
     starts, ends = context.cluster.starts(membership.partitions), context.cluster.ends(membership.partitions)
@@ -66,14 +66,16 @@ def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) 
         if corrected := _corrected(context, mark, committed.get(partition), starts[partition], ends[partition], epoch):
             moved[source] = corrected
 
-    publisher = Publisher(context, catalog, outlets)
-    tenure = Tenure(epoch, membership.version, membership.metadata, catalog, outlets, publisher, current, status.judged)
+    publisher = Publisher(context, catalog, outputs)
+    assignment = Assignment(
+        epoch, membership.version, membership.metadata, catalog, outputs, publisher, current, status.judged
+    )
     if moved:
-        Transaction(context, tenure).commit(moved)
+        Transaction(context, assignment).commit(moved)
         if any(mark.voids == epoch for mark in moved.values()):
             raise Redo("offsets were skipped")
-    context.reader.seek({catalog.partitions[source]: mark.offset for source, mark in tenure.marks.items()})
-    return tenure
+    context.reader.seek({catalog.partitions[source]: mark.offset for source, mark in assignment.marks.items()})
+    return assignment
 
 
 def _catalog(context: Context) -> Catalog:
@@ -97,12 +99,12 @@ def _require_unchanged(context: Context, version: int) -> None:
         raise Redo("the group has rebalanced")
 
 
-def _has_orphans(status: Status, catalog: Catalog, outlets: Outlets, owned: dict[int, Mark | None]) -> bool:
+def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: dict[int, Mark | None]) -> bool:
     """Whether a record may have made a claim and then vanished uncommitted, with its topic or by compaction."""
     if not {*status.judged, *status.progress} <= catalog.partitions.keys():
         return True
     return any(
-        mark and outlets.limits[mark.topic].compacted and status.judged.get(source, 0) > mark.offset
+        mark and outputs.limits[mark.topic].compacted and status.judged.get(source, 0) > mark.offset
         for source, mark in owned.items()
     )
 
@@ -124,7 +126,7 @@ def _corrected(context: Context, mark: Mark, committed: int | None, start: int, 
         )
         skipped = offset - mark.offset
         log.warning("Skipping %d offsets of %s, from %d to %d, because %s.", skipped, name, mark.offset, offset, cause)
-        context.tally.skipped_offsets += skipped
+        context.stats.skipped_offsets += skipped
         ranges = [*mark.skipped, (mark.offset, offset)][-SKIPS_REMEMBERED:]
         return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
     if committed == mark.offset:

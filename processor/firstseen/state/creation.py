@@ -8,14 +8,14 @@ from itertools import compress
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
-from firstseen.protocol.agreement import Agreement
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import pack_rows
-from firstseen.protocol.context import log
-from firstseen.protocol.formats import START_OVER, Entry, Mark, Origin
-from firstseen.protocol.ledger import Ledger
-from firstseen.protocol.ports import Clock, Cluster, Partition, Status, Store
+from firstseen.model.claims import pack_rows
+from firstseen.ports import Clock, Cluster, Partition, Status, Store
 from firstseen.settings import Settings
+from firstseen.state.agreement import Agreement
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import START_OVER, Entry, Mark, Origin
+from firstseen.state.ledger import Ledger
+from firstseen.worker.context import log
 
 _LEAVE_PATIENCE_S = 15  # longer than a killed worker stays in the group
 
@@ -30,7 +30,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         self._ledger = Ledger(self.cluster, self.settings.pipeline)
-        self._agreement = Agreement.of(self.settings, self.identity.meaning)
+        self._agreement = Agreement.of(self.settings, self.identity.key_settings)
 
     def prepare(self) -> tuple[Catalog, Status]:
         """Leave Kafka with the pipeline's topics and an epoch that has these settings."""
@@ -97,12 +97,12 @@ class Setup:
         log.info("Warmed up on %s records from the window before the start.", f"{claimed:,}")
 
     def _agree(self, status: Status) -> None:
-        self._agreement.check_meaning(self._ledger.epochs(0, 0)[0])
+        self._agreement.check_key_settings(self._ledger.epochs(0, 0)[0])
         deadline = self.clock.monotonic() + _LEAVE_PATIENCE_S
         while True:
             newest = self._ledger.newest_epoch()
             epoch = self._ledger.epochs(newest, newest)[0]
-            changes = self._agreement.shape_changes(epoch)
+            changes = self._agreement.shared_changes(epoch)
             if not changes:
                 return
             if not self.cluster.members():

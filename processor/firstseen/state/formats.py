@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.changes import READING_AT
-from firstseen.protocol.claims import ROW
+from firstseen.model.changes import READING_AT
+from firstseen.model.claims import ROW
 
 VERSION = 1
 START_OVER = "To go on, run `firstseen reset` and start again with --start."
@@ -111,10 +111,10 @@ class Epoch(Stored, kw_only=True):
     evicted: int
     """How many keys the server had evicted when the epoch began."""
 
-    meaning: dict[str, Any]
+    key_settings: dict[str, Any] = msgspec.field(name="meaning")
     """The settings that give keys their meaning. They never change."""
 
-    shape: dict[str, Any]
+    shared_settings: dict[str, Any] = msgspec.field(name="shape")
     """The settings that all workers must share, and that a stopped pipeline may change."""
 
     origin: Origin | None = None

@@ -10,17 +10,18 @@ from typing import Literal
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import describe_key
-from firstseen.protocol import formats, headers
-from firstseen.protocol.changes import judge_changes
-from firstseen.protocol.claims import ORIGIN_BYTES, Candidates, Claim, pack_rows, split_source
-from firstseen.protocol.formats import Entry, Mark
-from firstseen.protocol.ledger import mark_source
-from firstseen.protocol.ports import Partition
-from firstseen.protocol.resume import SKIPS_REMEMBERED
-from firstseen.records import Records
-from firstseen.tools.existing import Existing, Kept
+from firstseen.model import headers
+from firstseen.model.changes import judge_changes
+from firstseen.model.claims import POSITION_BYTES, Candidates, Claim, pack_rows, split_source
+from firstseen.model.records import Records
+from firstseen.ports import Partition
+from firstseen.state import formats
+from firstseen.state.formats import Entry, Mark
+from firstseen.state.ledger import mark_source
 from firstseen.tools.explain import journal_reach
 from firstseen.tools.history import Event, read_history
+from firstseen.tools.pipeline import Kept, StoredPipeline
+from firstseen.worker.assignment import SKIPS_REMEMBERED
 
 Outcome = Literal[
     "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",
@@ -31,7 +32,7 @@ _BATCH_OFFSETS = 20_000  # ten times the records of a worker's largest batch, wh
 
 
 @dataclass
-class Fate:
+class Explanation:
     place: str
     outcome: Outcome = "unknown"
     detail: str = ""
@@ -52,7 +53,7 @@ def parse_place(text: str) -> tuple[Partition, int]:
     raise SettingsError(f"--at takes TOPIC:PARTITION:OFFSET, as in orders.raw:0:8412, not {text[:100]!r}.")
 
 
-def explain_record(pipeline: Existing, partition: Partition, offset: int) -> Fate:
+def explain_record(pipeline: StoredPipeline, partition: Partition, offset: int) -> Explanation:
     if partition not in pipeline.catalog.sources:
         inputs = ", ".join(
             f"{name} (partitions 0 to {topic.partitions - 1})" for name, topic in pipeline.catalog.inputs.items()
@@ -64,18 +65,18 @@ def explain_record(pipeline: Existing, partition: Partition, offset: int) -> Fat
 
 
 class _Inquiry:
-    def __init__(self, pipeline: Existing, partition: Partition, offset: int) -> None:
+    def __init__(self, pipeline: StoredPipeline, partition: Partition, offset: int) -> None:
         self._pipeline, self._partition, self._offset = pipeline, partition, offset
         self._source = pipeline.catalog.sources[partition]
-        self._origin = Claim(*split_source(self._source), offset, 0, 0).row[:ORIGIN_BYTES]
-        self._fate = Fate(f"{partition[0]}:{partition[1]}:{offset}")
+        self._origin = Claim(*split_source(self._source), offset, 0, 0).row[:POSITION_BYTES]
+        self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
         starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.origin().starts}
         self._pipeline_start = starts.get(self._source, 0)
         self._log_start = pipeline.cluster.starts([partition])[partition]
 
-    def run(self) -> Fate:
-        pipeline, fate = self._pipeline, self._fate
+    def run(self) -> Explanation:
+        pipeline, explanation = self._pipeline, self._explanation
         mark = pipeline.ledger.read_marks().get(self._source)
         if self._offset < self._pipeline_start:
             return self._answer("before_start", f"The pipeline started at offset {self._pipeline_start}.")
@@ -90,10 +91,10 @@ class _Inquiry:
         if record is None or pipeline.cannot_identify:
             return self._by_place_alone(record)
         found = pipeline.identity.identify(record)
-        key, fate.time = found.keys[0], found.times[0]
+        key, explanation.time = found.keys[0], found.times[0]
         events = []
         if key is not None:
-            fate.key = describe_key(key)
+            explanation.key = describe_key(key)
             events = read_history(pipeline, lambda entry: self._select(entry, key)).get(key, [])
         if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
             return self._answer("kept", events=own[-1:])
@@ -107,15 +108,15 @@ class _Inquiry:
             return self._answer("too_old", "The journal no longer reaches back to it.")
         if pipeline.settings.mode == "changes":
             return self._among_states(key, events, mark)
-        return self._among_claims(events, found.times[0], found.prints[0], mark)
+        return self._among_claims(events, found.times[0], found.fingerprints[0], mark)
 
-    def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Fate:
-        fate, events = self._fate, events or []
-        fate.outcome, fate.detail = outcome, detail
-        fate.kept = [self._pipeline.describe(event.claim) for event in events]
+    def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Explanation:
+        explanation, events = self._explanation, events or []
+        explanation.outcome, explanation.detail = outcome, detail
+        explanation.kept = [self._pipeline.describe(event.claim) for event in events]
         if events and all(event.forgotten_at for event in events):
-            fate.forgotten_at = events[-1].forgotten_at
-        return fate
+            explanation.forgotten_at = events[-1].forgotten_at
+        return explanation
 
     def _read(self, first: int) -> list[Records]:
         """The input from this offset through the record."""
@@ -127,7 +128,7 @@ class _Inquiry:
             self._first_journalled = next((claim.offset for claim in claims if claim.source == self._source), None)
         return [key] if key in entry.keys else []
 
-    def _by_place_alone(self, record: Records | None) -> Fate:
+    def _by_place_alone(self, record: Records | None) -> Explanation:
         """With no key to go by, only the record's own claim can tell."""
         keys: set[bytes] = set()
 
@@ -137,7 +138,7 @@ class _Inquiry:
 
         for key, events in read_history(self._pipeline, select).items():
             if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
-                self._fate.key, self._fate.time = describe_key(key), own[-1].claim.time
+                self._explanation.key, self._explanation.time = describe_key(key), own[-1].claim.time
                 return self._answer("kept", events=own[-1:])
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {self._pipeline.settings.dead_letters}, because {reason}.")
@@ -147,9 +148,9 @@ class _Inquiry:
             return self._answer("too_old", "Kafka has deleted the record, and the journal has no claim of it.")
         return self._answer("unknown", "That offset holds a transaction's marker, or an aborted or compacted record.")
 
-    def _among_claims(self, events: list[Event], time: int, payload_print: int, mark: Mark) -> Fate:
+    def _among_claims(self, events: list[Event], time: int, fingerprint: int, mark: Mark) -> Explanation:
         ledger = self._pipeline.ledger
-        window = max(epoch.shape["window"] for epoch in ledger.epochs(0, ledger.newest_epoch()))
+        window = max(epoch.shared_settings["window"] for epoch in ledger.epochs(0, ledger.newest_epoch()))
         near: dict[bytes, Event] = {}
         for event in events:
             if event.row and abs(event.claim.time - time) < window and not self._is_later(event):
@@ -161,13 +162,13 @@ class _Inquiry:
         if not originals:
             return self._not_kept(mark)
         if self._pipeline.settings.store == "exact":
-            self._fate.conflict = all(event.claim.print != payload_print for event in originals)
+            self._explanation.conflict = all(event.claim.fingerprint != fingerprint for event in originals)
         return self._answer("duplicate", self._skips(mark), originals)
 
     def _is_later(self, event: Event) -> bool:
         return event.claim.source == self._source and event.claim.offset >= self._offset
 
-    def _among_states(self, key: bytes, events: list[Event], mark: Mark) -> Fate:
+    def _among_states(self, key: bytes, events: list[Event], mark: Mark) -> Explanation:
         """The journal has only an entity's last state of each batch, so the record's batch is judged again."""
         pipeline = self._pipeline
         own = [i for i, event in enumerate(events) if event.row and event.claim.source == self._source]
@@ -205,7 +206,7 @@ class _Inquiry:
             return self._not_kept(mark)  # it would have become the state
         return self._answer("kept", self._caveats(mark), [Event("kept", (0, 0), states[key])])
 
-    def _not_kept(self, mark: Mark) -> Fate:
+    def _not_kept(self, mark: Mark) -> Explanation:
         causes = ["was dead-lettered"]
         if self._skips(mark):
             causes.append("lay among offsets that were skipped")

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, MutableMapping
 
-from firstseen.protocol.claims import ROW, Candidates, Verdicts
+from firstseen.model.claims import ROW, Candidates, Verdicts
 
 # A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")

@@ -16,7 +16,7 @@ DROPPED = "scope = 'decided' AND (fate IS NULL OR fate = 'stand-in')"
 
 
 @dataclass
-class Trial:
+class Audit:
     settings: Settings
     history: History
     logs: list[Log]
@@ -82,7 +82,7 @@ class Trial:
         edges = {}
         for number, log in self.outputs.items():
             edge = max([self._gone_edge, *(self.logs[source].edge for source in self.feeders[number])])
-            edges[number] = math.inf if log.limits.stamps_arrival and edge > -math.inf else edge
+            edges[number] = math.inf if log.limits.log_append_time and edge > -math.inf else edge
         return self._shadows("outputs", edges)
 
     def _shadows(self, table: str, edges: dict[int, float]) -> dict[int, int]:
@@ -145,7 +145,9 @@ class Trial:
         report.output_records = self.one("SELECT count(*) FROM outputs WHERE form != 'dead-letter'")
         report.unjudged += Counter({scope: scopes.get(scope, 0) for scope in ("unread", "skipped")})
         if self.history.narrowest_ms != FOREVER and not self.history.young:
-            stamped = {log.topic.name for log in self.inputs.values() if not log.limits.stamps_arrival}
+            stamped = {log.topic.name for log in self.inputs.values() if not log.limits.log_append_time}
             report.timestamps_stood_in = sorted(stamped)
-        for name in sorted({log.topic.name for log in self.logs if log.role == "output" and log.limits.stamps_arrival}):
+        for name in sorted(
+            {log.topic.name for log in self.logs if log.role == "output" and log.limits.log_append_time}
+        ):
             report.notes.append(f"Kafka replaces the timestamps in {name}, so they were not compared.")

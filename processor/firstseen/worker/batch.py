@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import Candidates, pack_rows
-from firstseen.protocol.context import Context
-from firstseen.protocol.outlets import Outlets
-from firstseen.protocol.ports import Fetched, Partition
-from firstseen.protocol.tally import Counts
-from firstseen.records import Identities, Records
+from firstseen.model.claims import Candidates, pack_rows
+from firstseen.model.counts import Counts
+from firstseen.model.records import Identities, Records
+from firstseen.ports import Fetched, Partition
+from firstseen.state.catalog import Catalog
+from firstseen.worker.context import Context
+from firstseen.worker.outputs import Outputs
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class Batch:
     judged: Sequence[int]
     """The index of each candidate's record."""
 
-    prints: list[int]
+    fingerprints: list[int]
     refused: dict[int, str] = field(default_factory=dict)
     """Why the output would not take these records, by index."""
 
@@ -33,10 +33,10 @@ class Batch:
     """Why the worker must stop once this batch is committed. The batch ends in front of the record at fault."""
 
 
-def make_batch(context: Context, catalog: Catalog, outlets: Outlets, fetched: Fetched) -> Batch:
+def make_batch(context: Context, catalog: Catalog, outputs: Outputs, fetched: Fetched) -> Batch:
     settings, records = context.settings, fetched.records
     found = context.identity.identify(records)
-    refused = outlets.refusals(records)
+    refused = outputs.refusals(records)
     keyless = []
     if not all(found.keys):
         keyless = [index for index, key in enumerate(found.keys) if key is None and records.values[index] is not None]
@@ -51,7 +51,7 @@ def make_batch(context: Context, catalog: Catalog, outlets: Outlets, fetched: Fe
         stops[min(refused)] = f"{refused[min(refused)]}. Change that topic setting, or add --dead-letters TOPIC"
     if stops:
         index = min(stops)
-        batch = make_batch(context, catalog, outlets, before(fetched, index))
+        batch = make_batch(context, catalog, outputs, before(fetched, index))
         batch.error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
         return batch
 
@@ -78,7 +78,7 @@ def make_batch(context: Context, catalog: Catalog, outlets: Outlets, fetched: Fe
             no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
         )
         records.timestamps = [timestamp or 1 for timestamp in records.timestamps]
-    return Batch(records, fetched.positions, candidates, judged, found.prints, refused, dead_letters, counts)
+    return Batch(records, fetched.positions, candidates, judged, found.fingerprints, refused, dead_letters, counts)
 
 
 def before(fetched: Fetched, index: int) -> Fetched:

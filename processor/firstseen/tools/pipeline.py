@@ -12,13 +12,13 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.protocol.agreement import Agreement
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import Claim
-from firstseen.protocol.formats import Epoch
-from firstseen.protocol.ledger import PREFIX, InternalTopics, Ledger
-from firstseen.protocol.setup import check_intact
+from firstseen.model.claims import Claim
 from firstseen.settings import FOREVER, Settings, format_duration
+from firstseen.state.agreement import Agreement
+from firstseen.state.catalog import Catalog
+from firstseen.state.creation import check_intact
+from firstseen.state.formats import Epoch
+from firstseen.state.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.stores.address import parse_address
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import namespace_of, open_store
@@ -38,7 +38,7 @@ class Kept:
 
 
 @dataclass
-class Existing:
+class StoredPipeline:
     """`settings` are the given ones, completed from the newest epoch and checked against it."""
 
     settings: Settings
@@ -57,7 +57,7 @@ class Existing:
     @property
     def cannot_identify(self) -> str:
         """Why a record's key cannot be found here. Empty if it can."""
-        if _KEY_FUNCTION in self.epoch.meaning["key"]:
+        if _KEY_FUNCTION in self.epoch.key_settings["key"]:
             return "its key comes from a Python function"
         return "decoding it needs --schema-registry" if _lacks_registry(self.settings) else ""
 
@@ -86,7 +86,7 @@ class Existing:
 
 
 @contextmanager
-def open_existing(given: Settings) -> Iterator[Existing]:
+def open_pipeline(given: Settings) -> Iterator[StoredPipeline]:
     """Raises unless the pipeline exists, and every given setting that it has stored agrees with it."""
     require_name(given)
     with closing(KafkaCluster(Clients(given))) as cluster:
@@ -98,7 +98,7 @@ def open_existing(given: Settings) -> Iterator[Existing]:
         settings, identity = _adopt(given, epoch)
         catalog = Catalog.fetch(settings, cluster)
         check_intact(ledger, catalog)
-        with closing(Existing(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
+        with closing(StoredPipeline(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
             yield pipeline
 
 
@@ -118,17 +118,19 @@ def require_redis(settings: Settings, epoch: Epoch) -> None:
 
 def _adopt(given: Settings, epoch: Epoch) -> tuple[Settings, Identity]:
     stored: dict[str, Any] = {
-        name: value for name, value in (epoch.meaning | epoch.shape).items() if name in Settings.model_fields and value
+        name: value
+        for name, value in (epoch.key_settings | epoch.shared_settings).items()
+        if name in Settings.model_fields and value
     }
-    stored["key"] = [part for part in epoch.meaning["key"] if part != _KEY_FUNCTION]
-    stored["window"] = format_duration(epoch.shape["window"])
-    function = (lambda record: None) if _KEY_FUNCTION in epoch.meaning["key"] else None
+    stored["key"] = [part for part in epoch.key_settings["key"] if part != _KEY_FUNCTION]
+    stored["window"] = format_duration(epoch.shared_settings["window"])
+    function = (lambda record: None) if _KEY_FUNCTION in epoch.key_settings["key"] else None
     try:
         settings = Settings(**stored | {name: getattr(given, name) for name in given.model_fields_set})
         # Typed keys are encoded alike in every parsed format, so only decoding a record needs the registry.
         readable = settings.model_copy(update={"format": "json"}) if _lacks_registry(settings) else settings
         identity = Identity(readable, function)
-        Agreement.of(settings, identity.meaning | {"format": settings.format}).check(epoch)
+        Agreement.of(settings, identity.key_settings | {"format": settings.format}).check(epoch)
     except SettingsError as error:
         raise SettingsError(f"{error}\nThis command can read the pipeline's own settings: give just --name.") from None
     return settings, identity

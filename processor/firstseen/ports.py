@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from firstseen.protocol.claims import Candidates, Verdicts
-from firstseen.protocol.formats import Entry
-from firstseen.records import Records
+from firstseen.model.claims import Candidates, Verdicts
+from firstseen.model.records import Records
+from firstseen.state.formats import Entry
 
 Partition = tuple[str, int]
 
 
-def topic_tag(topic_id: str) -> int:
+def topic_checksum(topic_id: str) -> int:
     """The 32 bits that stand for a topic in a claim. This is a stored format."""
     return zlib.crc32(topic_id.encode())
 
@@ -34,7 +34,7 @@ class Limits(NamedTuple):
     ahead_ms: int
     behind_ms: int
     compacted: bool = False
-    stamps_arrival: bool = False  # LogAppendTime
+    log_append_time: bool = False  # LogAppendTime
     expires: bool = False
 
 

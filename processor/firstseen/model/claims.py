@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from firstseen.records import Identities, Records
+from firstseen.model.records import Identities, Records
 
 # Topic tag; partition in the top 16 bits and offset in the lower 48; time; payload print. This is a stored format.
 ROW = struct.Struct("<IQqI")
-_ROWS = np.dtype([("tag", "<u4"), ("place", "<i8"), ("time", "<i8"), ("print", "<u4")])  # many at once
+_ROWS = np.dtype([("tag", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
-ORIGIN_BYTES = 12  # a row's first bytes, which name the record
+POSITION_BYTES = 12  # a row's first bytes, which name the record
 
 
 def source_of(tag: int, partition: int) -> int:
@@ -33,7 +33,7 @@ def pack_rows(records: Records, identities: Identities, tags: Mapping[str, int])
     rows = np.empty(len(records), _ROWS)
     rows["tag"] = next(iter(tags.values())) if len(tags) == 1 else _column(list(map(tags.__getitem__, records.topics)))
     rows["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
-    rows["time"], rows["print"] = _column(identities.times), _column(identities.prints)
+    rows["time"], rows["fingerprint"] = _column(identities.times), _column(identities.fingerprints)
     packed: list[bytes] = rows.view(f"V{ROW.size}").tolist()
     return packed
 
@@ -49,16 +49,16 @@ class Claim(NamedTuple):
     partition: int
     offset: int
     time: int
-    print: int
+    fingerprint: int
 
     @classmethod
     def of(cls, row: bytes) -> "Claim":
-        tag, place, time, payload_print = ROW.unpack_from(row)
-        return cls(tag, place >> OFFSET_BITS, place & OFFSET_MASK, time, payload_print)
+        tag, place, time, fingerprint = ROW.unpack_from(row)
+        return cls(tag, place >> OFFSET_BITS, place & OFFSET_MASK, time, fingerprint)
 
     @property
     def row(self) -> bytes:
-        return ROW.pack(self.tag, self.partition << OFFSET_BITS | self.offset, self.time, self.print)
+        return ROW.pack(self.tag, self.partition << OFFSET_BITS | self.offset, self.time, self.fingerprint)
 
     @property
     def source(self) -> int:
@@ -93,5 +93,5 @@ class Verdicts:
     """Redis's clock, in milliseconds, when judging began."""
 
 
-def print_of(row: bytes) -> int:
+def fingerprint_of(row: bytes) -> int:
     return int.from_bytes(row[-4:], "little")

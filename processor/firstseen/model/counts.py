@@ -43,7 +43,7 @@ class Counts:
 
 
 @dataclass
-class Tally(Counts):
+class Stats(Counts):
     state: State = "starting"
     commits: int = 0
     aborts: int = 0
@@ -63,15 +63,15 @@ class Tally(Counts):
     redis_max_bytes: int | None = None
 
     @classmethod
-    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def sum(cls, all_stats: Iterable["Stats"]) -> "Stats":
         """Add up what is counted, and take the latest horizon. The state and the other readings stay unset."""
         total = cls()
-        for tally in tallies:
-            total.add(tally)
-            total.restores.update(tally.restores)
-            if tally.horizon_at is not None:
-                total.horizon_at = max(tally.horizon_at, total.horizon_at or tally.horizon_at)
-            total.latency_counts = [a + b for a, b in zip(total.latency_counts, tally.latency_counts)]
+        for stats in all_stats:
+            total.add(stats)
+            total.restores.update(stats.restores)
+            if stats.horizon_at is not None:
+                total.horizon_at = max(stats.horizon_at, total.horizon_at or stats.horizon_at)
+            total.latency_counts = [a + b for a, b in zip(total.latency_counts, stats.latency_counts)]
             for name in (
                 "commits",
                 "aborts",
@@ -80,7 +80,7 @@ class Tally(Counts):
                 "skipped_offsets",
                 "latency_sum_ms",
             ):
-                setattr(total, name, getattr(total, name) + getattr(tally, name))
+                setattr(total, name, getattr(total, name) + getattr(stats, name))
         return total
 
     def observe_latency(self, timestamps: Sequence[int], now_ms: int) -> None:

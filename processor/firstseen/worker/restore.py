@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import Claim
-from firstseen.protocol.context import Context, log
-from firstseen.protocol.formats import Entry, Mark
-from firstseen.protocol.horizon import needed_since, progress_of
+from firstseen.model.claims import Claim
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import Entry, Mark
+from firstseen.state.horizon import needed_since, progress_of
+from firstseen.worker.context import Context, log
 
 _SIGN_OF_LIFE_S = 1.0
 

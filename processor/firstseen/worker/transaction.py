@@ -7,30 +7,30 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Literal
 
-from firstseen.protocol.batch import Batch
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, ROW, Verdicts
-from firstseen.protocol.context import Context
-from firstseen.protocol.formats import Entry, Mark, Trim
-from firstseen.protocol.horizon import progress_of
-from firstseen.protocol.outlets import Outlets
-from firstseen.protocol.ports import Span
-from firstseen.protocol.publish import Publisher
-from firstseen.protocol.signals import Redo, Void
-from firstseen.protocol.tally import Counts
+from firstseen.model.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, ROW, Verdicts
+from firstseen.model.counts import Counts
+from firstseen.ports import Span
+from firstseen.signals import Redo, Void
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import Entry, Mark, Trim
+from firstseen.state.horizon import progress_of
+from firstseen.worker.batch import Batch
+from firstseen.worker.context import Context
+from firstseen.worker.outputs import Outputs
+from firstseen.worker.publish import Publisher
 
 _MOST_IN_FLIGHT = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
 
 @dataclass
-class Tenure:
+class Assignment:
     """What holds from the moment a worker resumes at the marks until anything goes wrong."""
 
     epoch: int
     membership_version: int
     metadata: object
     catalog: Catalog
-    outlets: Outlets
+    outputs: Outputs
     publisher: Publisher
     marks: dict[int, Mark]
     """The committed marks of the sources that it owns."""
@@ -40,8 +40,8 @@ class Tenure:
 
 
 class Transaction:
-    def __init__(self, context: Context, tenure: Tenure) -> None:
-        self._context, self._tenure = context, tenure
+    def __init__(self, context: Context, assignment: Assignment) -> None:
+        self._context, self._assignment = context, assignment
         self.began: float | None = None
         self.counts = Counts()
         self.sent: dict[int, Mark] = {}
@@ -53,27 +53,27 @@ class Transaction:
         self._timestamps = array("q")
 
     def position(self, source: int) -> int:
-        return self._positions.get(source, self._tenure.marks[source].offset)
+        return self._positions.get(source, self._assignment.marks[source].offset)
 
     def add(self, batch: Batch) -> None:
         """Send a batch to Redis, and publish an earlier one while Redis works."""
         if batch.records and self.began is None:
             self.began = self._context.clock.monotonic()
         self._check_refusals(batch)
-        moved = {self._tenure.catalog.sources[partition]: offset for partition, offset in batch.positions.items()}
+        moved = {self._assignment.catalog.sources[partition]: offset for partition, offset in batch.positions.items()}
         moved = {source: offset for source, offset in moved.items() if offset > self.position(source)}
         self._positions |= moved
         if not batch.records:
             return
         verdicts: Callable[[], Verdicts] = Verdicts
         if batch.judged:
-            verdicts = self._context.store.judge(self._tenure.epoch, batch.candidates, self._spans(moved))
+            verdicts = self._context.store.judge(self._assignment.epoch, batch.candidates, self._spans(moved))
         self._in_flight.append((batch, verdicts))
         self._drain(_MOST_IN_FLIGHT)
 
     def commit(self, marks: dict[int, Mark], trim: Trim | None = None) -> None:
         """Commit everything added, with these marks."""
-        context, tenure = self._context, self._tenure
+        context, assignment = self._context, self._assignment
         self._drain(0)
         context.ledger.write_marks(context.writer, [*marks.values(), *([trim] if trim else [])], context.now_ms())
         context.writer.flush()
@@ -81,33 +81,35 @@ class Transaction:
         self._confirm_epoch()
         self._confirm_topics(marks)
         self.sent = marks
-        context.writer.commit({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, tenure.metadata)
+        context.writer.commit(
+            {(mark.topic, mark.partition): mark.offset for mark in marks.values()}, assignment.metadata
+        )
 
         self.count()
         spans, progress = self._spans({source: mark.offset for source, mark in marks.items()}), progress_of(marks)
-        tenure.marks |= marks
+        assignment.marks |= marks
         context.horizon.learn(progress)
-        lease = context.horizon.time(tenure.catalog.partitions) + context.settings.grace
-        context.store.settle(tenure.epoch, spans, progress, lease, self._entries)
+        lease = context.horizon.time(assignment.catalog.partitions) + context.settings.grace
+        context.store.settle(assignment.epoch, spans, progress, lease, self._entries)
 
     def count(self) -> None:
         """Add a committed transaction to the worker's tally."""
-        tally = self._context.tally
-        tally.add(self.counts)
-        tally.commits += 1
-        tally.observe_latency(self._timestamps, self._context.now_ms())
+        stats = self._context.stats
+        stats.add(self.counts)
+        stats.commits += 1
+        stats.observe_latency(self._timestamps, self._context.now_ms())
         self.began, self.sent = None, {}
 
     def _spans(self, ends: Mapping[int, int]) -> list[Span]:
-        return [Span(source, self._tenure.marks[source].offset, end) for source, end in ends.items()]
+        return [Span(source, self._assignment.marks[source].offset, end) for source, end in ends.items()]
 
     def _check_refusals(self, batch: Batch) -> None:
         """A record that the output would have taken earlier may hold a claim."""
-        records, tenure = batch.records, self._tenure
+        records, assignment = batch.records, self._assignment
         for index in batch.refused:
-            source = tenure.catalog.sources[records.topics[index], records.partitions[index]]
-            if records.offsets[index] < tenure.judged_before.get(source, 0):
-                raise Void(tenure.epoch, "orphaned")
+            source = assignment.catalog.sources[records.topics[index], records.partitions[index]]
+            if records.offsets[index] < assignment.judged_before.get(source, 0):
+                raise Void(assignment.epoch, "orphaned")
 
     def _drain(self, left: int) -> None:
         while len(self._in_flight) > left:
@@ -115,7 +117,7 @@ class Transaction:
             self._publish(batch, verdicts())
 
     def _publish(self, batch: Batch, verdicts: Verdicts) -> None:
-        self._tenure.publisher.publish(batch, verdicts)
+        self._assignment.publisher.publish(batch, verdicts)
         self.counts.add(batch.counts)
         self._timestamps.fromlist(batch.records.timestamps)
         keys, rows = batch.candidates.keys, batch.candidates.rows
@@ -149,19 +151,19 @@ class Transaction:
         self, kind: Literal["claims", "states"], at: int, keys: list[bytes], rows: list[bytes], borrowed: bool = False
     ) -> None:
         if keys:
-            entry = Entry(kind=kind, epoch=self._tenure.epoch, at=at, keys=keys, rows=rows, borrowed=borrowed)
+            entry = Entry(kind=kind, epoch=self._assignment.epoch, at=at, keys=keys, rows=rows, borrowed=borrowed)
             self._context.ledger.write_entry(self._context.writer, entry)
             if self._context.store.needs_entries:
                 self._entries.append(entry)
 
     def _confirm_epoch(self) -> None:
         """Rule *confirm*: verdicts count only if no restore has begun since they were given."""
-        if self._context.ledger.newest_epoch() != self._tenure.epoch:
+        if self._context.ledger.newest_epoch() != self._assignment.epoch:
             raise Redo("a new epoch has begun")
 
     def _confirm_topics(self, marks: Mapping[int, Mark]) -> None:
         """Records are fetched by topic name, so they may have come from a new topic of that name."""
-        catalog = self._tenure.catalog
+        catalog = self._assignment.catalog
         expected = {mark.topic: catalog.inputs[mark.topic] for mark in marks.values()} | catalog.internal
         if self._context.cluster.topics(expected) != expected:
             raise Redo("a topic has changed")

@@ -7,20 +7,20 @@ from typing import Any
 import msgspec
 
 from firstseen.errors import SettingsError
-from firstseen.protocol.formats import Epoch, Origin
-from firstseen.protocol.ports import Status
+from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
+from firstseen.state.formats import Epoch, Origin
 
 
 @dataclass(frozen=True)
 class Agreement:
     pipeline: str
-    meaning: dict[str, Any]
-    shape: dict[str, Any]
+    key_settings: dict[str, Any]
+    shared_settings: dict[str, Any]
 
     @classmethod
-    def of(cls, settings: Settings, meaning: Mapping[str, Any]) -> "Agreement":
-        shape: dict[str, Any] = {
+    def of(cls, settings: Settings, key_settings: Mapping[str, Any]) -> "Agreement":
+        shared_settings: dict[str, Any] = {
             "input": sorted(set(settings.input)),
             "input_regex": settings.input_regex,
             "output": settings.output,
@@ -29,8 +29,8 @@ class Agreement:
             "store": settings.store,
         }
         if settings.store == "bloom":
-            shape |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
-        return cls(settings.pipeline, _as_stored(dict(meaning)), _as_stored(shape))
+            shared_settings |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
+        return cls(settings.pipeline, _as_stored(dict(key_settings)), _as_stored(shared_settings))
 
     def epoch(self, reason: str, status: Status, origin: Origin | None = None) -> Epoch:
         return Epoch(
@@ -38,26 +38,26 @@ class Agreement:
             at=status.now,
             server=status.server,
             evicted=status.evicted,
-            meaning=self.meaning,
-            shape=self.shape,
+            key_settings=self.key_settings,
+            shared_settings=self.shared_settings,
             origin=origin,
         )
 
-    def check_meaning(self, epoch: Epoch) -> None:
-        if changes := _differences(epoch.meaning, self.meaning):
+    def check_key_settings(self, epoch: Epoch) -> None:
+        if changes := _differences(epoch.key_settings, self.key_settings):
             raise SettingsError(
                 f"Pipeline {self.pipeline} was started with other settings for its keys ({changes}), so its claims "
                 "would mean nothing. Put the settings back; or, to change them, stop it, run `firstseen reset`, and "
                 "start again with --start set to the time it stopped and --warm-up."
             )
 
-    def shape_changes(self, epoch: Epoch) -> str:
+    def shared_changes(self, epoch: Epoch) -> str:
         """Say how this worker's changeable settings differ from the epoch's. Empty if they do not."""
-        return _differences(epoch.shape, self.shape)
+        return _differences(epoch.shared_settings, self.shared_settings)
 
     def check(self, epoch: Epoch) -> None:
-        self.check_meaning(epoch)
-        if changes := self.shape_changes(epoch):
+        self.check_key_settings(epoch)
+        if changes := self.shared_changes(epoch):
             raise SettingsError(
                 f"Pipeline {self.pipeline} runs with other settings ({changes}). Give every worker the same ones. "
                 "To change them, stop all workers first; the pipeline keeps its state."

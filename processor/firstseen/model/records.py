@@ -47,7 +47,7 @@ class Identities:
     times: list[int]
     """Milliseconds since 1970, within 2**52 of zero."""
 
-    prints: list[int]
+    fingerprints: list[int]
     """32 bits of the compared payload, to tell a conflict from a true copy. Zero where there is none to compare."""
 
     readings: list[bytes | None] = field(default_factory=list)

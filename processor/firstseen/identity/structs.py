@@ -18,7 +18,7 @@ _MOST_LESSONS = 50  # payloads whose names are data would teach for ever
 _pack = msgspec.msgpack.Encoder(order="deterministic", enc_hook=pack_exact).encode  # sorts dicts, but not structs
 
 
-class Shaped(list[Any]):
+class Structs(list[Any]):
     """A batch of documents, held as structs. Only `Path` and the comparison of whole payloads know how to read it."""
 
     def __init__(self, structs: Iterable[Any], attributes: dict[str, str]) -> None:
@@ -53,7 +53,7 @@ class Shaped(list[Any]):
         ]
 
 
-class Shape:
+class StructDecoder:
     """Learns the top-level names of the payloads that it is shown."""
 
     def __init__(self) -> None:
@@ -62,12 +62,12 @@ class Shape:
         self._decode: Any = None
         self._lessons = 0
 
-    def parse_all(self, values: list[bytes]) -> Shaped | None:
+    def parse_all(self, values: list[bytes]) -> Structs | None:
         """Return None unless every payload is an object with no name but the known ones."""
         if self._decode is None:
             return None
         try:
-            return Shaped(map(self._decode, values), self._attributes)
+            return Structs(map(self._decode, values), self._attributes)
         except msgspec.ValidationError:
             return None
 

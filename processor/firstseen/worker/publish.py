@@ -6,31 +6,31 @@ from dataclasses import replace
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol import headers, tokens
-from firstseen.protocol.batch import Batch
-from firstseen.protocol.catalog import Catalog
-from firstseen.protocol.claims import Claim, Verdicts, print_of
-from firstseen.protocol.context import Context
-from firstseen.protocol.outlets import Outlets
-from firstseen.protocol.ports import topic_tag
-from firstseen.protocol.signals import Redo
-from firstseen.records import Headers, Records
+from firstseen.model import headers, tokens
+from firstseen.model.claims import Claim, Verdicts, fingerprint_of
+from firstseen.model.records import Headers, Records
+from firstseen.ports import topic_checksum
+from firstseen.signals import Redo
+from firstseen.state.catalog import Catalog
+from firstseen.worker.batch import Batch
+from firstseen.worker.context import Context
+from firstseen.worker.outputs import Outputs
 
 
 class Publisher:
-    def __init__(self, context: Context, catalog: Catalog, outlets: Outlets) -> None:
-        self._context, self._settings, self._outlets = context, context.settings, outlets
+    def __init__(self, context: Context, catalog: Catalog, outputs: Outputs) -> None:
+        self._context, self._settings, self._outputs = context, context.settings, outputs
         known = {(mark.topic, mark.topic_id) for mark in context.ledger.marks.values()}
         known.update((topic.name, topic.id) for topic in catalog.inputs.values())
-        self._topics = {topic_tag(topic_id): (name, topic_id) for name, topic_id in known}
+        self._topics = {topic_checksum(topic_id): (name, topic_id) for name, topic_id in known}
 
     def publish(self, batch: Batch, verdicts: Verdicts) -> None:
         """Write each record where its verdict sends it, and count it."""
-        settings, records, prints = self._settings, batch.records, batch.prints
+        settings, records, fingerprints = self._settings, batch.records, batch.fingerprints
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
             dropped = {batch.judged[index]: row for index, row in dropped.items()}
-        conflicts = self._conflicts(records, prints, dropped) if settings.mode == "first" else set()
+        conflicts = self._conflicts(records, fingerprints, dropped) if settings.mode == "first" else set()
 
         chosen = [True] * len(records)
         for index in batch.dead_letters:
@@ -40,7 +40,7 @@ class Publisher:
                 chosen[index] = False
         else:
             records = self._with_stand_ins(records, dropped, conflicts)
-        self._context.writer.write(self._outlets.route(records), chosen)
+        self._context.writer.write(self._outputs.route(records), chosen)
 
         if settings.dead_letters and batch.dead_letters:
             self._dead_letter(batch.records, batch.dead_letters, settings.dead_letters)
@@ -62,8 +62,8 @@ class Publisher:
                 "Have producers use the entity as the Kafka key.",
             )
 
-    def _conflicts(self, records: Records, prints: list[int], dropped: Mapping[int, bytes]) -> set[int]:
-        conflicts = {index for index, row in dropped.items() if row and print_of(row) != prints[index]}
+    def _conflicts(self, records: Records, fingerprints: list[int], dropped: Mapping[int, bytes]) -> set[int]:
+        conflicts = {index for index, row in dropped.items() if row and fingerprint_of(row) != fingerprints[index]}
         if conflicts:
             original = Claim.of(dropped[min(conflicts)])
             self._context.warn_once(
@@ -118,12 +118,12 @@ class Publisher:
 
     def _set_aside(self, records: Records, topic: str) -> None:
         for index in range(len(records)):
-            if refusal := self._outlets.refusal(records, index, topic):
+            if refusal := self._outputs.refusal(records, index, topic):
                 raise FirstseenError(
                     f"Cannot keep {records.place(index)} in {topic}: {refusal}. "
                     "Change that topic setting. Nothing is lost."
                 )
-        self._context.writer.write(self._outlets.route(records, topic))
+        self._context.writer.write(self._outputs.route(records, topic))
 
 
 def _extended(records: Records, added: Mapping[int, Headers]) -> Records:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from firstseen.errors import FirstseenError
-from firstseen.protocol.claims import PARTITION_BITS, source_of
-from firstseen.protocol.ledger import PREFIX, InternalTopics
-from firstseen.protocol.ports import Cluster, Partition, Topic, topic_tag
+from firstseen.model.claims import PARTITION_BITS, source_of
+from firstseen.ports import Cluster, Partition, Topic, topic_checksum
 from firstseen.settings import Settings
+from firstseen.state.ledger import PREFIX, InternalTopics
 
 
 def side_topics(settings: Settings) -> list[str]:
@@ -56,7 +56,7 @@ class Catalog:
 
     @cached_property
     def tags(self) -> dict[str, int]:
-        return {name: topic_tag(topic.id) for name, topic in self.inputs.items()}
+        return {name: topic_checksum(topic.id) for name, topic in self.inputs.items()}
 
     @cached_property
     def sources(self) -> dict[Partition, int]:
@@ -77,7 +77,7 @@ def _check_numbering(inputs: list[Topic]) -> None:
     for topic in inputs:
         if topic.partitions > 1 << PARTITION_BITS:
             raise FirstseenError(f"{topic.name} has over {1 << PARTITION_BITS:,} partitions, the most firstseen reads.")
-        if (twin := seen.setdefault(topic_tag(topic.id), topic)) != topic:
+        if (twin := seen.setdefault(topic_checksum(topic.id), topic)) != topic:
             raise FirstseenError(
                 f"The ids of {twin.name} and {topic.name} have the same 32-bit checksum, so claims cannot tell them "
                 "apart. Read one of the two in a pipeline of its own."

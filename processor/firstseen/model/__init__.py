@@ -1,0 +1,1 @@
+"""Records, claims, verdicts and counts: the data that every other package passes around."""

@@ -1,1 +1,0 @@
-"""The exactly-once protocol. It imports no client library, so a simulation can run it."""
