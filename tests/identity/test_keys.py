@@ -22,7 +22,7 @@ def test_missing_null_and_empty_are_no_key_but_zero_and_false_are():
     assert [key is None for key in identity("id").identify(ids('""', "false", '" "')).keys] == [True, False, False]
 
 
-@pytest.mark.parametrize("prints", [True, False])
+@pytest.mark.parametrize("fingerprints", [True, False])
 @pytest.mark.parametrize(
     ("literals", "right"),
     [
