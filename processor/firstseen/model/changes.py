@@ -3,12 +3,11 @@
 import struct
 from collections.abc import Callable, MutableMapping
 
-from firstseen.model.claims import ROW, Candidates, Verdicts
+from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source, time_of
 
 # A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")
-_TIMES = struct.Struct("<12xq4xq")
-READING_AT = ROW.size + _TIMESTAMP.size
+READING_AT = ROW_BYTES + _TIMESTAMP.size
 
 
 def judge_changes(
@@ -28,8 +27,8 @@ def judge_changes(
             states[key] = verdicts.states[key] = b""
             continue
         if state := states.get(key):
-            kept_time, kept_timestamp = _TIMES.unpack_from(state)
-            if state[:4] != row[:4] or state[10:12] != row[10:12]:  # another topic tag, or another partition
+            kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, ROW_BYTES)
+            if not same_source(state, row):
                 verdicts.moved.append(index)
             # Kafka's time comes first, so that one reading dated 2099 holds the state for a window and no longer.
             elif timestamp - kept_timestamp < window_ms:
@@ -37,7 +36,7 @@ def judge_changes(
                     continue
                 kept = state[READING_AT:]
                 if time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
-                    verdicts.originals[index] = state[: ROW.size]
+                    verdicts.originals[index] = state[:ROW_BYTES]
                     continue
         states[key] = verdicts.states[key] = row + _TIMESTAMP.pack(timestamp) + reading
     return verdicts

@@ -1,7 +1,10 @@
-"""A claim says which record was kept for a key. Redis and the journal both hold it as a row of 24 bytes."""
+"""A claim says which record was kept for a key. Redis and the journal both hold it as a row of 24 bytes.
+
+Only this module knows those bytes. Python reads them through its functions, and Lua through `LUA_LAYOUT`.
+"""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,13 +12,33 @@ import numpy as np
 
 from firstseen.model.records import Identities, Records
 
-# Topic tag; partition in the top 16 bits and offset in the lower 48; time; payload print. This is a stored format.
+# Topic checksum; partition in the top 16 bits and offset in the lower 48; time; fingerprint. This is a stored format.
 ROW = struct.Struct("<IQqI")
 _ROWS = np.dtype([("tag", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
+_TIME = struct.Struct("<12xq").unpack_from
+_POSITION = struct.Struct("<IQ").unpack_from
+ROW_BYTES = ROW.size
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
 POSITION_BYTES = 12  # a row's first bytes, which name the record
+
+# In Redis, a stamp in front of the row says which restore the claim belongs to.
+_STAMP = struct.Struct("<I")
+STAMP_BYTES = _STAMP.size
+STAMPED_BYTES = STAMP_BYTES + ROW_BYTES
+
+LUA_LAYOUT: dict[str, int | str] = {
+    "ROW_BYTES": ROW_BYTES,
+    "POSITION_BYTES": POSITION_BYTES,
+    "STAMP_BYTES": STAMP_BYTES,
+    "STAMPED_BYTES": STAMPED_BYTES,
+    "POSITION_AND_TIME": "<c12i8",
+    "POSITION_WORDS": "<I4I4I4",
+    # Topic checksum, low offset, high offset with partition, low time, high time, fingerprint.
+    "ROW_PARTS": "c4c4c4c6c2c4",
+}
+"""Sizes, and formats for Lua's `struct`, under the names by which the scripts use them."""
 
 
 def source_of(tag: int, partition: int) -> int:
@@ -64,6 +87,10 @@ class Claim(NamedTuple):
     def source(self) -> int:
         return source_of(self.tag, self.partition)
 
+    @property
+    def position(self) -> bytes:
+        return position_of(self.row)
+
 
 @dataclass(slots=True)
 class Candidates:
@@ -81,7 +108,7 @@ class Verdicts:
     """A store's answer. A candidate that is not in `originals` is kept."""
 
     originals: dict[int, bytes] = field(default_factory=dict)
-    """For each dropped candidate's index, the row it was dropped against. Empty where the store knows no origins."""
+    """For each dropped candidate's index, the row it was dropped against. Empty where the store knows no originals."""
 
     states: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
@@ -93,5 +120,40 @@ class Verdicts:
     """Redis's clock, in milliseconds, when judging began."""
 
 
+# These read one field faster than `Claim.of` does. Like it, they ignore whatever follows the row.
+
+
+def position_of(row: bytes) -> bytes:
+    """The bytes that name the claim's record. They are equal only for the same topic, partition and offset."""
+    return row[:POSITION_BYTES]
+
+
+def source_and_offset(row: bytes) -> tuple[int, int]:
+    tag, place = _POSITION(row)
+    return tag << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
+
+
+def same_source(row: bytes, other: bytes) -> bool:
+    return row[:4] == other[:4] and row[10:12] == other[10:12]
+
+
+def time_of(row: bytes) -> int:
+    time: int = _TIME(row)[0]
+    return time
+
+
+def times_of(rows: Iterable[bytes]) -> list[int]:
+    return [time for (time,) in map(_TIME, rows)]
+
+
 def fingerprint_of(row: bytes) -> int:
-    return int.from_bytes(row[-4:], "little")
+    return int.from_bytes(row[20:24], "little")
+
+
+def stamp_of(epoch: int) -> bytes:
+    return _STAMP.pack(epoch & 0xFFFFFFFF)
+
+
+def stamped(stamp: bytes, rows: Sequence[bytes]) -> bytes:
+    """Join one or more rows, each behind the stamp."""
+    return stamp + stamp.join(rows)
