@@ -14,6 +14,7 @@ def conflicts_in(settings: "Settings") -> Iterator[str]:
     """What is wrong for any command."""
     yield from _topics(settings)
     yield from _mode(settings)
+    yield from _on_conflict(settings)
     yield from _store(settings)
 
 
@@ -26,7 +27,7 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
     elif len(settings.pipeline) > LONGEST_NAME:
         yield "The output's name is too long to name the pipeline after. Give a --name."
     if needs_key and not settings.key and not settings.preset:
-        yield "No key is set. Say what makes two records the same, as in --key order_id, or choose a --preset."
+        yield "No key is set. Say what makes two records the same, as in --key event_id, or choose a --preset."
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
     if settings.format in ("avro", "protobuf") and not settings.schema_registry:
@@ -71,6 +72,20 @@ def _mode(settings: "Settings") -> Iterator[str]:
         yield "--warm-up reads the window before the start. Add --start latest, or --start with a time."
     if settings.warm_up and settings.window == FOREVER:
         yield "--warm-up reads one window back, which forever is not. Set a finite --window, or --start earliest."
+
+
+def _on_conflict(settings: "Settings") -> Iterator[str]:
+    if settings.on_conflict and settings.mode == "changes":
+        yield "--on-conflict is for --mode first: in mode changes a different payload is kept. Leave it out."
+    if settings.on_conflict == "set-aside" and settings.store == "bloom":
+        yield "--on-conflict set-aside compares content, which --store bloom does not hold. Use --store compact."
+    for flag, used in (
+        ("--conflicts", settings.conflicts),
+        ("--duplicates", settings.duplicates),
+        ("--on-duplicate tag", settings.on_duplicate == "tag"),
+    ):
+        if used and settings.on_conflict == "drop":
+            yield f"--on-conflict drop discards conflicts, and {flag} keeps them. Leave one of the two out."
 
 
 def _store(settings: "Settings") -> Iterator[str]:

@@ -102,15 +102,18 @@ class Settings(BaseModel):
     on_duplicate: Annotated[Literal["drop", "tag", "token"], _CHOICE] = _setting(
         "drop", DUPLICATES, "", "Drop a duplicate, publish it with a mark, or publish a small pointer to its original."
     )
+    on_conflict: Annotated[Literal["set-aside", "drop"] | None, _CHOICE] = _setting(
+        None, DUPLICATES, "",
+        "What to do with a conflict: a record with a kept record's key but other content. By default it is set aside "
+        "in `firstseen.NAME.conflicts`, and a new pipeline refuses an input that is full of them.",
+    )  # fmt: skip
     on_missing_key: Annotated[Literal["pass", "dead-letter", "stop"], _CHOICE] = _setting(
         "pass", DUPLICATES, "", "What to do with a record that has no usable key."
     )
     duplicates: Topic | None = _setting(
         None, DUPLICATES, "TOPIC", "Keep duplicates here, with headers that point to their originals."
     )
-    conflicts: Topic | None = _setting(
-        None, DUPLICATES, "TOPIC", "Keep here the duplicates whose payload differs from their original's."
-    )
+    conflicts: Topic | None = _setting(None, DUPLICATES, "TOPIC", "Set conflicts aside in this topic instead.")
     dead_letters: Topic | None = _setting(
         None,
         DUPLICATES,
@@ -187,6 +190,30 @@ class Settings(BaseModel):
     def pipeline(self) -> str:
         """The pipeline's name: `name`, or one made from the output topic."""
         return self.name or re.sub(r"[^\w.-]", "", self.output or "", flags=re.ASCII).strip("._-") + "-dedup"
+
+    @property
+    def default_conflicts_topic(self) -> str:
+        """Where conflicts are set aside unless a setting says otherwise."""
+        return f"firstseen.{self.pipeline}.conflicts"
+
+    @property
+    def can_conflict(self) -> bool:
+        """Mode `changes` keeps what differs, a Bloom filter knows no content, and equal payloads cannot differ."""
+        return self.mode == "first" and self.store != "bloom" and "record:value" not in self.key
+
+    @property
+    def conflicts_topic(self) -> str | None:
+        """The topic that conflicts are written to. None if they are dropped, stay in the output or cannot arise."""
+        if self.conflicts or self.duplicates:
+            return self.conflicts or self.duplicates
+        if self.on_conflict == "drop" or self.on_duplicate == "tag" or not self.can_conflict:
+            return None
+        return self.default_conflicts_topic
+
+    @property
+    def expects_conflicts(self) -> bool:
+        """Whether a setting says what becomes of conflicts, which is consent to having many."""
+        return bool(self.on_conflict or self.conflicts or self.duplicates or self.on_duplicate == "tag")
 
     def output_for(self, topic: str) -> str:
         """The topic that records of this input topic are published to."""

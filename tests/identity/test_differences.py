@@ -1,0 +1,46 @@
+import shlex
+
+import pytest
+
+from firstseen.errors import SettingsError
+from firstseen.identity.differences import differing_fields, ways_on
+from firstseen.settings import Settings
+
+
+def test_fields_are_named_as_the_flags_take_them_and_the_commonest_first():
+    one = {"id": 1, "meta": {"relay": "a", "sent at": 1}, "tags": [1], "flag": True}
+    other = {"id": 1, "meta": {"relay": "a", "sent at": 2}, "tags": [2], "flag": 1, "new": None}
+    pairs = [(one, other), (one, one | {"tags": []})]
+    assert differing_fields(Settings(), pairs) == ["tags", 'meta."sent at"', "flag", "new"]
+    assert differing_fields(Settings(ignore=["meta", "new"]), pairs) == ["tags", "flag"]
+    assert differing_fields(Settings(compare=["meta", "id"]), pairs) == ['meta."sent at"']
+    assert differing_fields(Settings(format="csv"), [({"a.b": "1"}, {"a.b": "2"})]) == ["a.b"]
+
+
+def test_the_advice_can_be_pasted_and_keeps_what_is_set():
+    advice = ways_on(Settings(key="id", ignore="sent"), ["type", '"$(it\'s)"'])
+    ignore, key = advice.split("use ")[1].split(". If")[0], advice.split("to the key: ")[1]
+    assert shlex.split(ignore) == ["--ignore", "sent", "--ignore", "type", "--ignore", '"$(it\'s)"']
+    assert shlex.split(key) == ["--key", "id", "--key", "type", "--key", '"$(it\'s)"']
+    assert "--ignore" not in ways_on(Settings(key="id"), [])
+
+
+@pytest.mark.parametrize(
+    ("given", "topic"),
+    [
+        ({}, "firstseen.p.conflicts"),
+        ({"on_duplicate": "token"}, "firstseen.p.conflicts"),
+        ({"duplicates": "d"}, "d"),
+        ({"duplicates": "d", "conflicts": "c"}, "c"),
+        ({"on_duplicate": "tag"}, None),
+        ({"on_conflict": "drop"}, None),
+        ({"mode": "changes"}, None),
+    ],
+)
+def test_where_conflicts_go(given, topic):
+    assert Settings(name="p", key="id", **given).conflicts_topic == topic
+
+
+def test_conflicts_cannot_be_both_dropped_and_kept():
+    with pytest.raises(SettingsError, match="Leave one of the two out"):
+        Settings(on_conflict="drop", conflicts="c")
