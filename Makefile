@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.installed
 
 # Names from PROGRAMS in testbed/programs.py.
 SERVERS := java maven redis
-TEST_PROGRAMS := $(SERVERS) valkey promtool
+TEST_PROGRAMS := $(SERVERS) valkey promtool postgres
 
 .PHONY: help install test lint demo chaos bench constraints
 

@@ -4,6 +4,7 @@ It is used before the virtual environment exists, so it imports only the standar
 """
 
 import functools
+import glob
 import os
 import re
 import shutil
@@ -26,6 +27,8 @@ class Program:
     """For a program that some supported systems do not package. It goes into the cache directory."""
     version_args: tuple[str, ...] = ("--version",)
     major_min: int = 0
+    directories: str = ""
+    """A glob for where a system keeps the program off PATH."""
 
 
 PYTHON = f"3.{sys.version_info.minor}"
@@ -42,6 +45,11 @@ PROGRAMS = {
     "redis": Program("Redis 7 or later", "redis-server", apt="redis-server", brew="redis", major_min=7),
     "valkey": Program("Valkey", "valkey-server", apt="valkey-server", brew="valkey", conda="valkey-server"),
     "promtool": Program("Prometheus's promtool", "promtool", apt="prometheus", brew="prometheus"),
+    "postgres": Program(
+        "PostgreSQL", "postgres", apt="postgresql", brew="postgresql@17", directories="/usr/lib/postgresql/*/bin"
+    ),
+    "restic": Program("restic", "restic", apt="restic", brew="restic", version_args=("version",)),
+    "borg": Program("BorgBackup", "borg", apt="borgbackup", brew="borgbackup"),
 }
 
 
@@ -54,7 +62,7 @@ def _usable(program: Program, path: str) -> bool:
 
 def find(name: str) -> str | None:
     program = PROGRAMS[name]
-    places = [os.environ.get("PATH", os.defpath)]
+    places = [os.environ.get("PATH", os.defpath), *sorted(glob.glob(program.directories), reverse=True)]
     if brew := shutil.which("brew"):
         places.append(f"{Path(brew).parent.parent}/opt/{program.brew}/bin")  # Formulae that are not linked.
     if (cache_directory() / name / ".complete").exists():
