@@ -9,7 +9,7 @@ import pytest
 from firstseen.identity import ODDITIES
 from tests.identity.helpers import batch, identity
 
-WAYS = [{"prints": False}, {}, {"mode": "changes"}, {"mode": "changes", "tolerance": 1}, {"fold_case": True}]
+WAYS = [{"fingerprints": False}, {}, {"mode": "changes"}, {"mode": "changes", "tolerance": 1}, {"fold_case": True}]
 
 
 def beside_the_key(member):

@@ -120,7 +120,7 @@ def test_a_record_is_judged_alike_alone_and_on_the_plain_path(values):
     for rule in RULES:
         plain = rule.identify(batch([*values, None]))  # A tombstone turns every short cut off.
         alone = [rule.identify(batch([value])) for value in values]
-        for column in ("keys", "times", "prints", "readings"):
+        for column in ("keys", "times", "fingerprints", "readings"):
             assert [item for found in alone for item in getattr(found, column)] == getattr(plain, column)[:-1]
         assert sum((found.oddities for found in alone), Counter()) == plain.oddities
 
