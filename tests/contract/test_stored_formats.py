@@ -14,14 +14,14 @@ from firstseen.model.changes import judge_changes
 from firstseen.model.claims import Candidates, Claim
 from firstseen.ports import topic_checksum
 from firstseen.state import formats
-from firstseen.state.formats import Entry, Epoch, Mark, Origin, Trim
+from firstseen.state.formats import Creation, Entry, Epoch, Mark, Trim
 from firstseen.stores import shards
 
 AT = 1_800_000_000_000
 ROW = bytes.fromhex("039c20482a0000000000030000505c18a301000007000000")
 STATE = ROW + bytes.fromhex("0500000000000000") + b"x"
 MARK = Mark(topic="in", topic_id="topic-id", partition=3, offset=43, caught_up=AT, voids=2)
-ORIGIN = Origin(starts=[MARK], horizon=AT, journal_id="j", marks_id="m", attempt="a1")
+CREATION = Creation(starts=[MARK], horizon=AT, journal_id="j", marks_id="m", attempt="a1")
 RECORDS = {
     "claims": Entry(kind="claims", epoch=2, at=AT, keys=[b"k"], rows=[ROW], borrowed=True),
     "states": Entry(kind="states", epoch=2, at=AT, keys=[b"k", b"gone"], rows=[STATE, b""]),
@@ -31,7 +31,7 @@ RECORDS = {
     "trim": Trim(offset=9),
     "epoch": Epoch(
         reason="origin", at=AT, server="r:6379", evicted=4, key_settings={"key": ["id"]},
-        shared_settings={"window": 60_000}, origin=ORIGIN,
+        shared_settings={"window": 60_000}, creation=CREATION,
     ),
 }  # fmt: skip
 DECODERS = {Entry: formats.ENTRIES, Mark: formats.MARKS, Trim: formats.MARKS, Epoch: formats.EPOCHS}

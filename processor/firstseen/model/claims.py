@@ -14,7 +14,7 @@ from firstseen.model.records import Identities, Records
 
 # Topic checksum; partition in the top 16 bits and offset in the lower 48; time; fingerprint. This is a stored format.
 ROW = struct.Struct("<IQqI")
-_ROWS = np.dtype([("tag", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
+_ROWS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
 _TIME = struct.Struct("<12xq").unpack_from
 _POSITION = struct.Struct("<IQ").unpack_from
 ROW_BYTES = ROW.size
@@ -41,20 +41,23 @@ LUA_LAYOUT: dict[str, int | str] = {
 """Sizes, and formats for Lua's `struct`, under the names by which the scripts use them."""
 
 
-def source_of(tag: int, partition: int) -> int:
-    """Number an input partition. The tag comes from the topic's id, so a recreated topic is another source."""
-    return tag << PARTITION_BITS | partition
+def source_of(checksum: int, partition: int) -> int:
+    """Number an input partition. The checksum comes from the topic's id, so a recreated topic is another source."""
+    return checksum << PARTITION_BITS | partition
 
 
 def split_source(source: int) -> tuple[int, int]:
-    """Return a source's topic tag and partition."""
+    """Return a source's topic checksum and partition."""
     return divmod(source, 1 << PARTITION_BITS)
 
 
-def pack_rows(records: Records, identities: Identities, tags: Mapping[str, int]) -> list[bytes]:
+def pack_rows(records: Records, identities: Identities, checksums: Mapping[str, int]) -> list[bytes]:
     """The row that each record would claim its key with."""
     rows = np.empty(len(records), _ROWS)
-    rows["tag"] = next(iter(tags.values())) if len(tags) == 1 else _column(list(map(tags.__getitem__, records.topics)))
+    if len(checksums) == 1:
+        (rows["checksum"],) = checksums.values()
+    else:
+        rows["checksum"] = _column(list(map(checksums.__getitem__, records.topics)))
     rows["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
     rows["time"], rows["fingerprint"] = _column(identities.times), _column(identities.fingerprints)
     packed: list[bytes] = rows.view(f"V{ROW.size}").tolist()
@@ -68,7 +71,7 @@ def _column(numbers: list[int]) -> "np.ndarray[Any, Any]":
 class Claim(NamedTuple):
     """A row, unpacked."""
 
-    tag: int
+    topic_checksum: int
     partition: int
     offset: int
     time: int
@@ -76,16 +79,16 @@ class Claim(NamedTuple):
 
     @classmethod
     def of(cls, row: bytes) -> "Claim":
-        tag, place, time, fingerprint = ROW.unpack_from(row)
-        return cls(tag, place >> OFFSET_BITS, place & OFFSET_MASK, time, fingerprint)
+        checksum, place, time, fingerprint = ROW.unpack_from(row)
+        return cls(checksum, place >> OFFSET_BITS, place & OFFSET_MASK, time, fingerprint)
 
     @property
     def row(self) -> bytes:
-        return ROW.pack(self.tag, self.partition << OFFSET_BITS | self.offset, self.time, self.fingerprint)
+        return ROW.pack(self.topic_checksum, self.partition << OFFSET_BITS | self.offset, self.time, self.fingerprint)
 
     @property
     def source(self) -> int:
-        return source_of(self.tag, self.partition)
+        return source_of(self.topic_checksum, self.partition)
 
     @property
     def position(self) -> bytes:
@@ -129,8 +132,8 @@ def position_of(row: bytes) -> bytes:
 
 
 def source_and_offset(row: bytes) -> tuple[int, int]:
-    tag, place = _POSITION(row)
-    return tag << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
+    checksum, place = _POSITION(row)
+    return checksum << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
 
 
 def same_source(row: bytes, other: bytes) -> bool:

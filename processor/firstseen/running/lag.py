@@ -54,6 +54,6 @@ class LagWatcher:
         catalog = Catalog.fetch(self._settings, cluster)
         decided = cluster.committed(catalog.sources)
         if untouched := catalog.sources.keys() - decided.keys():
-            origin = {(mark.topic, mark.partition): mark.offset for mark in ledger.origin().starts}
-            decided |= {at: max(start, origin.get(at, 0)) for at, start in cluster.starts(untouched).items()}
+            began = {(mark.topic, mark.partition): mark.offset for mark in ledger.creation().starts}
+            decided |= {at: max(start, began.get(at, 0)) for at, start in cluster.starts(untouched).items()}
         return {at: max(end - decided[at], 0) for at, end in sorted(cluster.ends(catalog.sources).items())}

@@ -9,7 +9,7 @@ import msgspec
 from firstseen.errors import SettingsError
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
-from firstseen.state.formats import Epoch, Origin
+from firstseen.state.formats import Creation, Epoch
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Agreement:
             shared_settings |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
         return cls(settings.pipeline, _as_stored(dict(key_settings)), _as_stored(shared_settings))
 
-    def epoch(self, reason: str, status: Status, origin: Origin | None = None) -> Epoch:
+    def epoch(self, reason: str, status: Status, creation: Creation | None = None) -> Epoch:
         return Epoch(
             reason=reason,
             at=status.now,
@@ -40,7 +40,7 @@ class Agreement:
             evicted=status.evicted,
             key_settings=self.key_settings,
             shared_settings=self.shared_settings,
-            origin=origin,
+            creation=creation,
         )
 
     def check_key_settings(self, epoch: Epoch) -> None:

@@ -55,14 +55,14 @@ class Catalog:
         )
 
     @cached_property
-    def tags(self) -> dict[str, int]:
+    def checksums(self) -> dict[str, int]:
         return {name: topic_checksum(topic.id) for name, topic in self.inputs.items()}
 
     @cached_property
     def sources(self) -> dict[Partition, int]:
         """Every input partition's number as a source."""
         return {
-            (name, partition): source_of(self.tags[name], partition)
+            (name, partition): source_of(self.checksums[name], partition)
             for name, topic in self.inputs.items()
             for partition in range(topic.partitions)
         }

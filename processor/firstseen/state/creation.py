@@ -1,6 +1,7 @@
 """What happens once, before any worker starts: create the pipeline, or check that it is the same one."""
 
 import difflib
+import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from firstseen.ports import Clock, Cluster, Partition, Status, Store
 from firstseen.settings import Settings
 from firstseen.state.agreement import Agreement
 from firstseen.state.catalog import Catalog
-from firstseen.state.formats import START_OVER, Entry, Mark, Origin
+from firstseen.state.formats import START_OVER, Creation, Entry, Mark
 from firstseen.state.ledger import Ledger
-from firstseen.worker.context import log
+
+log = logging.getLogger("firstseen")
 
 _LEAVE_PATIENCE_S = 15  # longer than a killed worker stays in the group
 
@@ -64,7 +66,7 @@ class Setup:
         else:
             offsets = self.cluster.ends(partitions) if start == "latest" else self.cluster.starts(partitions)
         ends = self.cluster.ends([(it.name, n) for it in catalog.outputs.values() for n in range(it.partitions)])
-        origin = Origin(
+        creation = Creation(
             starts=[
                 Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=at, caught_up=status.now)
                 for (name, number), at in offsets.items()
@@ -77,20 +79,20 @@ class Setup:
             outputs={it.id: [ends[it.name, n] for n in range(it.partitions)] for it in catalog.outputs.values()},
         )
         if self.settings.warm_up:
-            self._warm_up(catalog, offsets, origin)
-        self._ledger.append_epoch(self._agreement.epoch("origin", status, origin))
+            self._warm_up(catalog, offsets, creation)
+        self._ledger.append_epoch(self._agreement.epoch("origin", status, creation))
 
-    def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], origin: Origin) -> None:
+    def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], creation: Creation) -> None:
         """Journal the window before the start as if it had been published. The first restore loads it."""
         start = self.settings.start if isinstance(self.settings.start, int) else int(self.clock.time() * 1000)
         claimed = 0
         for partition, first in self.cluster.offsets_at(starts, max(start - self.settings.window, 0)).items():
             for records in self.cluster.read(partition, first, starts[partition]):
                 found = self.identity.identify(records)
-                rows = list(compress(pack_rows(records, found, catalog.tags), found.keys))
+                rows = list(compress(pack_rows(records, found, catalog.checksums), found.keys))
                 if keys := [key for key in found.keys if key]:
                     entry = Entry(
-                        kind="warm-up", epoch=0, at=origin.horizon, keys=keys, rows=rows, attempt=origin.attempt
+                        kind="warm-up", epoch=0, at=creation.horizon, keys=keys, rows=rows, attempt=creation.attempt
                     )
                     self._ledger.append_entry(entry)
                     claimed += len(keys)
@@ -146,8 +148,8 @@ def require_inputs(settings: Settings, cluster: Cluster, catalog: Catalog) -> No
 
 def check_intact(ledger: Ledger, catalog: Catalog) -> None:
     """Refuse a pipeline whose journal or marks were deleted under it."""
-    origin = ledger.origin()
-    for name, topic_id in ((ledger.names.journal, origin.journal_id), (ledger.names.marks, origin.marks_id)):
+    creation = ledger.creation()
+    for name, topic_id in ((ledger.names.journal, creation.journal_id), (ledger.names.marks, creation.marks_id)):
         if name not in catalog.internal or catalog.internal[name].id != topic_id:
             raise FirstseenError(f"{name} was deleted, and the pipeline's state with it. {START_OVER}")
 

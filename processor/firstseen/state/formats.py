@@ -89,7 +89,7 @@ class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     offset: int
 
 
-class Origin(msgspec.Struct, kw_only=True):
+class Creation(msgspec.Struct, kw_only=True):
     """What the first epoch fixes for the life of the pipeline."""
 
     starts: list[Mark]
@@ -117,7 +117,7 @@ class Epoch(Stored, kw_only=True):
     shared_settings: dict[str, Any] = msgspec.field(name="shape")
     """The settings that all workers must share, and that a stopped pipeline may change."""
 
-    origin: Origin | None = None
+    creation: Creation | None = msgspec.field(default=None, name="origin")
 
 
 encode = msgspec.msgpack.Encoder().encode

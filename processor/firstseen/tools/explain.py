@@ -6,7 +6,7 @@ from typing import Literal
 
 from firstseen.identity import describe_key
 from firstseen.state.horizon import needed_since
-from firstseen.tools.history import Event, read_history, standing
+from firstseen.state.journal import Event, key_histories, standing
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
 State = Literal["live", "expired", "forgotten", "replaced"]
@@ -45,7 +45,7 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     keys = set(pipeline.keys_for(parts))
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
-    history = read_history(pipeline, lambda entry: list(keys.intersection(entry.keys)))
+    history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)))
     kept = []
     for key, events in history.items():
         live = set(map(id, standing(events, pipeline.settings.mode == "changes")))
@@ -82,7 +82,7 @@ def _ends_in_tombstone(events: list[Event]) -> bool:
 def journal_reach(pipeline: StoredPipeline) -> int | None:
     """The time since which no entry has been trimmed, or None if none ever was. Ask after reading the journal."""
     ledger = pipeline.ledger
-    if not any(pipeline.cluster.starts([(ledger.names.journal, 0)]).values()):
+    if not ledger.journal_start():
         return None
     ledger.read_marks()
     shared = [epoch.shared_settings for epoch in ledger.epochs(0, ledger.newest_epoch())]

@@ -111,4 +111,4 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     ledger = pipeline.ledger
     last = ledger.epochs(newest, newest)[0]
     ledger.append_entry(Entry(kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
-    return ledger.append_epoch(msgspec.structs.replace(last, reason="forget", at=now, origin=None)) == newest + 1
+    return ledger.append_epoch(msgspec.structs.replace(last, reason="forget", at=now, creation=None)) == newest + 1

@@ -8,8 +8,8 @@ from firstseen.identity import describe_key
 from firstseen.identity.keys import DIGEST
 from firstseen.model.claims import Claim
 from firstseen.state.horizon import needed_since
+from firstseen.state.journal import key_histories, standing
 from firstseen.stores.inspection import Inspection
-from firstseen.tools.history import read_history, standing
 from firstseen.tools.patterns import Patterns
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
@@ -84,7 +84,7 @@ def find(
         found.rows, found.from_journal = {}, "Redis lost its state while it was being read"
 
     since = needed_since(pipeline.settings, pipeline.horizon())
-    for key, events in read_history(pipeline, lambda entry: select(entry.keys), since).items():
+    for key, events in key_histories(pipeline.ledger, lambda entry: select(entry.keys), since).items():
         if live := standing(events, pipeline.settings.mode == "changes"):
             found.rows[key] = max(live, key=lambda event: event.claim.time).row
     return found

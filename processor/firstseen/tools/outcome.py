@@ -17,9 +17,9 @@ from firstseen.model.records import Records
 from firstseen.ports import Partition
 from firstseen.state import formats
 from firstseen.state.formats import Entry, Mark
+from firstseen.state.journal import Event, key_histories
 from firstseen.state.ledger import mark_source
 from firstseen.tools.explain import journal_reach
-from firstseen.tools.history import Event, read_history
 from firstseen.tools.pipeline import Kept, StoredPipeline
 from firstseen.worker.assignment import SKIPS_REMEMBERED
 
@@ -68,10 +68,10 @@ class _Inquiry:
     def __init__(self, pipeline: StoredPipeline, partition: Partition, offset: int) -> None:
         self._pipeline, self._partition, self._offset = pipeline, partition, offset
         self._source = pipeline.catalog.sources[partition]
-        self._origin = Claim(*split_source(self._source), offset, 0, 0).row[:POSITION_BYTES]
+        self._position = Claim(*split_source(self._source), offset, 0, 0).row[:POSITION_BYTES]
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
-        starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.origin().starts}
+        starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.creation().starts}
         self._pipeline_start = starts.get(self._source, 0)
         self._log_start = pipeline.cluster.starts([partition])[partition]
 
@@ -95,8 +95,8 @@ class _Inquiry:
         events = []
         if key is not None:
             explanation.key = describe_key(key)
-            events = read_history(pipeline, lambda entry: self._select(entry, key)).get(key, [])
-        if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
+            events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key)).get(key, [])
+        if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
             return self._answer("kept", events=own[-1:])
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {pipeline.settings.dead_letters}, because {reason}.")
@@ -133,11 +133,11 @@ class _Inquiry:
         keys: set[bytes] = set()
 
         def select(entry: Entry) -> list[bytes]:
-            keys.update(key for key, row in zip(entry.keys, entry.rows) if row.startswith(self._origin))
+            keys.update(key for key, row in zip(entry.keys, entry.rows) if row.startswith(self._position))
             return list(keys.intersection(entry.keys))
 
-        for key, events in read_history(self._pipeline, select).items():
-            if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._origin)]:
+        for key, events in key_histories(self._pipeline.ledger, select).items():
+            if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
                 self._explanation.key, self._explanation.time = describe_key(key), own[-1].claim.time
                 return self._answer("kept", events=own[-1:])
         if reason := self._dead_letter():
@@ -192,7 +192,7 @@ class _Inquiry:
         states, original = {key: base.row if base else b""}, None
         for records in filter(None, self._read(first)):
             found = pipeline.identity.identify(records)
-            rows = pack_rows(records, found, pipeline.catalog.tags)
+            rows = pack_rows(records, found, pipeline.catalog.checksums)
             for i in (index for index, other in enumerate(found.keys) if other == key):
                 one = Candidates([key], [rows[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
                 verdicts = judge_changes(one, states, pipeline.settings.window, pipeline.identity.unchanged)
@@ -200,7 +200,7 @@ class _Inquiry:
         if original:
             met = base if base and base.row.startswith(original) else Event("kept", (0, 0), original)
             return self._answer("duplicate", self._skips(mark), [met])
-        if not states[key].startswith(self._origin):
+        if not states[key].startswith(self._position):
             return self._answer("late", self._caveats(mark))
         if after == len(events) and not between:
             return self._not_kept(mark)  # it would have become the state
@@ -243,7 +243,7 @@ class _Inquiry:
         place = headers.place(*self._partition, self._offset)
         starts, ends = cluster.starts(partitions), cluster.ends(partitions)
         for name, topic in cluster.topics({name for name, _ in partitions}).items():
-            for number, end in enumerate(self._pipeline.ledger.origin().outputs.get(topic.id, ())):
+            for number, end in enumerate(self._pipeline.ledger.creation().outputs.get(topic.id, ())):
                 starts[name, number] = max(starts[name, number], end)  # what lies below is from before a reset
         for partition in partitions:
             for records in cluster.read(partition, starts[partition], ends[partition]):

@@ -71,7 +71,7 @@ class StoredPipeline:
     def horizon(self) -> int:
         """The time before which all input is decided, by the marks as last read."""
         times = [mark.caught_up for source, mark in self.ledger.marks.items() if source in self.catalog.partitions]
-        return min(times, default=self.ledger.origin().horizon)
+        return min(times, default=self.ledger.creation().horizon)
 
     def describe(self, claim: Claim) -> Kept:
         """Needs the marks to have been read, since they name the topics that are gone."""

@@ -36,10 +36,10 @@ def resume(context: Context, recovery: Recovery, unsettled: Transaction | None) 
     while (committed := context.group.committed(membership.partitions)) is None:
         context.keep_alive()
         _require_unchanged(context, membership.version)
-    marks = context.ledger.read_marks()
+    marks = context.ledger.read_marks(context.keep_alive)
     if unsettled and unsettled.sent and all(marks.get(source) == mark for source, mark in unsettled.sent.items()):
         unsettled.count()
-    context.horizon.latest = max(context.horizon.latest, context.ledger.origin().horizon)
+    context.horizon.latest = max(context.horizon.latest, context.ledger.creation().horizon)
     context.horizon.learn(progress_of(marks))
     context.note_horizon(context.now_ms(), catalog.partitions)  # by our own clock, since Redis may give no answer
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, sorted(membership.partitions))}
@@ -131,7 +131,7 @@ def _corrected(context: Context, mark: Mark, committed: int | None, start: int, 
         return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
     if committed == mark.offset:
         return None
-    if committed is not None or mark not in context.ledger.origin().starts:
+    if committed is not None or mark not in context.ledger.creation().starts:
         log.warning(
             "The group's offset for %s %s. Resuming at the mark, %d, since all before it is decided. "
             "To replay on purpose, use `firstseen reset`.",

@@ -91,7 +91,7 @@ def before(fetched: Fetched, index: int) -> Fetched:
 def _candidates(
     records: Records, found: Identities, catalog: Catalog, dead_letters: dict[int, str]
 ) -> tuple[Sequence[int], Candidates]:
-    rows = pack_rows(records, found, catalog.tags)
+    rows = pack_rows(records, found, catalog.checksums)
     timestamps = records.timestamps if found.readings else []
     if all(found.keys) and not dead_letters:
         return range(len(rows)), Candidates(found.keys, rows, found.times, timestamps, found.readings)  # type: ignore[arg-type]

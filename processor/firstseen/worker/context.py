@@ -32,7 +32,7 @@ class Context:
     stats: Stats = field(default_factory=Stats)
 
     def __post_init__(self) -> None:
-        self.ledger = Ledger(self.cluster, self.settings.pipeline, self.keep_alive)
+        self.ledger = Ledger(self.cluster, self.settings.pipeline)
         self.agreement = Agreement.of(self.settings, self.identity.key_settings)
         self.horizon = Horizon(0)
         self._warned: set[str] = set()

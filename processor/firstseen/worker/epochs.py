@@ -138,7 +138,8 @@ class Recovery:
         context = self._context
         if self._need is None or context.clock.monotonic() - self._need[0] > 60:
             claims = key_bytes = 0
-            for entry in context.ledger.entries(needed_since(context.settings, context.horizon.time(sources))):
+            since = needed_since(context.settings, context.horizon.time(sources))
+            for entry in context.ledger.entries(since, context.keep_alive):
                 if entry.rows and not entry.borrowed:
                     claims += len(entry.keys)
                     key_bytes += sum(map(len, entry.keys))

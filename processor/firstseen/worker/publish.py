@@ -76,10 +76,10 @@ class Publisher:
         return conflicts
 
     def _topic(self, original: Claim) -> tuple[str, str]:
-        if original.tag not in self._topics:
+        if original.topic_checksum not in self._topics:
             # Another worker has seen a new topic first. If it is gone again, resuming starts an epoch without it.
             raise Redo("an original is in a topic that this worker has not seen yet")
-        return self._topics[original.tag]
+        return self._topics[original.topic_checksum]
 
     def _explain(self, records: Records, index: int, row: bytes, conflicts: set[int]) -> Headers:
         added: Headers = [(headers.DUPLICATE, b"conflict" if index in conflicts else b"true")]

@@ -6,6 +6,8 @@ from firstseen.model.claims import Claim
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry, Mark
 from firstseen.state.horizon import needed_since, progress_of
+from firstseen.state.journal import standing_entries
+from firstseen.state.ledger import Waiting
 from firstseen.worker.context import Context, log
 
 _SIGN_OF_LIFE_S = 1.0
@@ -28,39 +30,30 @@ def restore(context: Context, epoch: int) -> int:
             last_sign = context.clock.monotonic()
             store.keep_restoring(epoch)
 
-    ledger.waiting = waiting
-    try:
-        if not store.sweep(epoch, waiting):
-            log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
-        # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
-        marks = ledger.read_marks()
-        catalog = Catalog.fetch(context.settings, context.cluster)
-        live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
-        horizon.learn(progress_of(marks))
-        reached = horizon.time(catalog.partitions)
-        entries = _to_load(context, ledger.entries(needed_since(context.settings, reached)), marks, catalog)
-        store.load(epoch, map(counted, entries))
-    finally:
-        ledger.waiting = context.keep_alive
+    if not store.sweep(epoch, waiting):
+        log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
+    # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
+    marks = ledger.read_marks(waiting)
+    catalog = Catalog.fetch(context.settings, context.cluster)
+    live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
+    horizon.learn(progress_of(marks))
+    reached = horizon.time(catalog.partitions)
+    journal = standing_entries(ledger.entries(needed_since(context.settings, reached), waiting))
+    entries = _to_load(context, journal, marks, catalog, waiting)
+    store.load(epoch, map(counted, entries))
     store.finish(epoch, live, reached + context.settings.grace)
     return loaded
 
 
 def _to_load(
-    context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog
+    context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
 ) -> Iterator[Entry]:
-    """Yield the entries less what was forgotten, and then the borrowed claims that are still owed a record."""
-    forgotten: dict[bytes, tuple[int, int]] = {}
+    """Yield the entries, and only then the borrowed claims that are still owed a record."""
     owed: dict[bytes, set[bytes]] = {}
     for entry in entries:
-        made = (entry.epoch, entry.at)
         if entry.kind == "forget":
             for key in entry.keys:
-                forgotten[key] = max(made, forgotten.get(key, made))
                 owed.pop(key, None)
-        elif not forgotten.keys().isdisjoint(entry.keys):
-            # A batch in flight journals its claims after a `forget` that came later than they did.
-            entry = entry.only([i for i, key in enumerate(entry.keys) if key not in forgotten or forgotten[key] < made])
         if not entry.borrowed:
             yield entry
             continue
@@ -69,7 +62,7 @@ def _to_load(
                 owed.setdefault(key, set()).add(row)
 
     claims = [(key, row) for key, rows in owed.items() for row in sorted(rows)]
-    gone = _compacted_away(context, [Claim.of(row) for _, row in claims], catalog)
+    gone = _compacted_away(context, [Claim.of(row) for _, row in claims], catalog, waiting)
     if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
         keys, rows = map(list, zip(*claims))
         yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
@@ -81,7 +74,7 @@ def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> boo
     return owner.source in catalog.partitions and (mark is None or owner.offset >= mark.offset)
 
 
-def _compacted_away(context: Context, owners: list[Claim], catalog: Catalog) -> set[Claim]:
+def _compacted_away(context: Context, owners: list[Claim], catalog: Catalog, waiting: Waiting) -> set[Claim]:
     """The claims whose records will never be read. Loaded, they would suppress the records that replaced them."""
     by_source: dict[int, list[Claim]] = {}
     for owner in owners:
@@ -95,6 +88,6 @@ def _compacted_away(context: Context, owners: list[Claim], catalog: Catalog) -> 
             start = max(min(missing), context.cluster.starts([partition])[partition])
             for records in context.cluster.read(partition, start, max(missing) + 1):
                 missing.difference_update(records.offsets)
-                context.ledger.waiting()
+                waiting()
             gone.update(claim for claim in claims if claim.offset in missing)
     return gone

@@ -141,8 +141,8 @@ class Transaction:
         known, mine = self._context.horizon.progress, self._positions
         for index, row in verdicts.originals.items():
             if row:
-                tag, place, _, _ = ROW.unpack(row)
-                source, offset = tag << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
+                checksum, place, _, _ = ROW.unpack(row)
+                source, offset = checksum << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
                 if offset >= (mine.get(source) or (known[source].offset if source in known else 0)):
                     borrowed[row] = keys[index]
         return borrowed

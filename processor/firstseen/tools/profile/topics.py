@@ -2,25 +2,22 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import closing
 from typing import Any
 
 from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from firstseen.errors import FirstseenError, Unavailable
+from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
-from firstseen.kafka.reader import KafkaReader
 from firstseen.model.records import Records
 from firstseen.ports import Partition
 from firstseen.settings import Settings
-from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog, input_names
 from firstseen.state.creation import require_inputs
+from firstseen.state.reading import read_remaining
 from firstseen.tools.profile.inputs import Advance, Chunk, Scope
 
-_PATIENCE_S = 60
 _CLOCK_SLACK_MS = 86_400_000
 
 
@@ -92,40 +89,13 @@ class TopicInput:
         return self.identity.documents(chunk.records)
 
     def _read(self, advance: Advance) -> Iterator[Records]:
-        ends = self._ends
-        unread = {partition: start for partition, start in self._starts.items() if start < ends[partition]}
-        with closing(KafkaReader(self._cluster.clients, fetch_wait_ms=20)) as reader:
-            reader.seek(unread)
-            moved = time.monotonic()
-            while unread:
-                try:
-                    fetched = reader.poll(0.1)
-                except Redo:  # Retention has overtaken the reader.
-                    positions = self._cluster.starts(unread)
-                    self._move(unread, positions, advance)
-                    reader.seek(unread)
-                else:
-                    records = fetched.records
-                    if any(position > ends[partition] for partition, position in fetched.positions.items()):
-                        places = enumerate(zip(records.topics, records.partitions, records.offsets))
-                        records = records.take([at for at, (name, number, n) in places if n < ends[name, number]])
-                    if records:
-                        yield records
-                    if self._move(unread, fetched.positions, advance):
-                        moved = time.monotonic()
-                if unread and time.monotonic() - moved > _PATIENCE_S:
-                    (name, number), offset = min(unread.items())
-                    raise Unavailable(f"Reading {name}:{number} has stood at {offset} for a minute. Check its broker.")
-
-    def _move(self, unread: dict[Partition, int], positions: dict[Partition, int], advance: Advance) -> bool:
-        moved = [
-            (at, min(offset, self._ends[at])) for at, offset in positions.items() if offset > unread.get(at, offset)
-        ]
-        for partition, offset in moved:
-            advance(offset - unread.pop(partition))
-            if offset < self._ends[partition]:
-                unread[partition] = offset
-        return bool(moved)
+        for partition, position in self._starts.items():
+            end = self._ends[partition]
+            for records in read_remaining(self._cluster, partition, position, end):
+                yield records
+                advance(records.offsets[-1] + 1 - position)
+                position = records.offsets[-1] + 1
+            advance(max(end - position, 0))
 
 
 def _sizes(records: Records) -> list[int]:

@@ -39,7 +39,7 @@ class Audit:
         self.input_shadows = self._input_shadows()
         """For each input log, the id up to which a record's outcome may have been removed from the outputs."""
         self.output_shadows = self._output_shadows()
-        """For each output log, the id up to which a record's origin may have been removed from the inputs."""
+        """For each output log, the id up to which a record's input may have been removed from the inputs."""
         self._forgotten_read = False
 
     def rows(self, query: str, *parameters: object) -> sqlite3.Cursor:
@@ -58,7 +58,7 @@ class Audit:
     def first_matches(self) -> dict[tuple[int, int], int]:
         """For an input log and an output log, the id of the first input record known to have gone that way."""
         query = (
-            "SELECT i.log, o.log, min(origin) FROM outputs o JOIN inputs i ON i.id = origin WHERE sure GROUP BY 1, 2"
+            "SELECT i.log, o.log, min(i.id) FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure GROUP BY 1,2"
         )
         return {(source, sink): first for source, sink, first in self.rows(query)}
 
@@ -89,7 +89,7 @@ class Audit:
         self.tables.create_function("edge", 1, edges.__getitem__)
         found = dict.fromkeys(edges, 0)
         if any(edge > -math.inf for edge in edges.values()):
-            found.update(self.rows(f"SELECT log, max(id) FROM {table} WHERE stamp <= edge(log) GROUP BY log"))
+            found.update(self.rows(f"SELECT log, max(id) FROM {table} WHERE timestamp <= edge(log) GROUP BY log"))
         return found
 
     def place(self, table: str, row: int | None) -> str | None:

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     log: int
     id: int
     time: int
-    stamp: int
+    timestamp: int
     arrival: int
     reading: bytes | None
     fate: str | None
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 class Unknown(NamedTuple):
     """Some record that is gone, with a Kafka timestamp up to this one."""
 
-    stamp: float
+    timestamp: float
 
 
 State = Row | Unknown | None
@@ -36,7 +36,7 @@ State = Row | Unknown | None
 
 def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
     rows = audit.rows("""
-        SELECT key, log, id, time, stamp, arrival, reading, fate,
+        SELECT key, log, id, time, timestamp, arrival, reading, fate,
             key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
         FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND fate IS NOT 'dead-letter' ORDER BY key, id""")
     replay = _Replay(audit, unchanged)
@@ -56,7 +56,7 @@ class _Replay:
             if row.fate is None and row.id <= audit.input_shadows[row.log]:
                 if row.reading is not None:
                     audit.doubt("output_removed")
-                states = {Unknown(max([row.stamp, *(state.stamp for state in states if state)]))}
+                states = {Unknown(max([row.timestamp, *(state.timestamp for state in states if state)]))}
             elif row.reading is None:
                 states = {None, *(state for state in states if isinstance(state, Unknown))}
             else:
@@ -66,7 +66,7 @@ class _Replay:
         after: set[State] = {row} if row.wanders else set()
         for state in states:
             for window in self._windows:
-                if state is None or row.stamp - state.stamp >= window:
+                if state is None or row.timestamp - state.timestamp >= window:
                     after.add(row)
                 elif isinstance(state, Unknown):
                     after |= {row, state}
@@ -82,7 +82,7 @@ class _Replay:
         if excuse := self._audit.excuse(row.key, apart_ms):
             self._audit.doubt(excuse)
         else:
-            sink = self._audit.one("SELECT id FROM outputs WHERE origin = ?", row.id)
+            sink = self._audit.one("SELECT id FROM outputs WHERE input_id = ?", row.id)
             last = self._audit.place("inputs", max(state.id for state in known))
             self._audit.find("repeated", row.id, sink, f"has the value of {last}, its entity's last kept record")
         return {row}
@@ -92,7 +92,7 @@ class _Replay:
         after: set[State] = {
             state
             for state in states
-            if state and row.stamp - state.stamp < window
+            if state and row.timestamp - state.timestamp < window
             if isinstance(state, Unknown) or self._repeats(state, row, window)
         }
         if any(isinstance(state, Row) for state in after):

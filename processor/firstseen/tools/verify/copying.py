@@ -17,24 +17,25 @@ from firstseen.model.records import Headers, Records
 from firstseen.ports import Cluster, Limits, Topic
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
-from firstseen.tools.verify.history import History, scan
+from firstseen.state.reading import scan
+from firstseen.tools.verify.history import History
 
 # Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
 CREATE TABLE inputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, stamp,
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp,
     arrival,  -- the latest timestamp in its partition so far
     reading,
     scope,    -- before (the pipeline's start), decided, skipped or unread
     fate      -- kept, stand-in, dead-letter, or null while nothing shows for it
 );
 CREATE TABLE outputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, stamp,
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
-    origin,   -- the id of its input record
-    sure      -- whether it can have had no other origin
+    input_id, -- the id of its input record
+    sure      -- whether it can have had no other input record
 );
 CREATE TABLE indistinct (key PRIMARY KEY) WITHOUT ROWID;
 """
@@ -70,7 +71,7 @@ def copy_topics(
     advance: Callable[[int], None],
 ) -> list[Log]:
     """The history was read first, then the outputs are, then the inputs. So whatever a running pipeline does, every
-    decided record's outcome is among the outputs, and every output's origin among the inputs."""
+    decided record's outcome is among the outputs, and every output's input record among the inputs."""
     copier = _Copier(settings, identity, cluster, history, tables, advance)
     catalog = Catalog.fetch(settings, cluster)
     for name, topic in catalog.inputs.items():
@@ -119,12 +120,12 @@ class _Copier:
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
         for log, records in self._read("input", topics):
-            found, stamps = self.identity.identify(records), records.timestamps
-            arrivals = list(accumulate(stamps, max, initial=latest.get(len(self.logs), -1)))[1:]
+            found, timestamps = self.identity.identify(records), records.timestamps
+            arrivals = list(accumulate(timestamps, max, initial=latest.get(len(self.logs), -1)))[1:]
             latest[len(self.logs)] = arrivals[-1]
             digests = self._digests(records, self.settings.output_for(log.topic.name))
             readings = found.readings or repeat(None)
-            columns = (*digests, found.keys, found.times, stamps, arrivals, readings, self._scopes(log, records))
+            columns = (*digests, found.keys, found.times, timestamps, arrivals, readings, self._scopes(log, records))
             self._insert("inputs", records, columns, 1)
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
@@ -157,8 +158,8 @@ class _Copier:
 
     def _digests(self, records: Records, output: str) -> tuple[list[int], list[int]]:
         # The client cannot send the timestamp 0, so a worker publishes 1.
-        stamps = repeat(0) if output in self._restamped else [stamp or 1 for stamp in records.timestamps]
-        envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], stamps)
+        timestamps = repeat(0) if output in self._restamped else [timestamp or 1 for timestamp in records.timestamps]
+        envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], timestamps)
         return (
             [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],
             [-1 if value is None else xxh3_64_intdigest(value) >> 1 for value in records.values],

@@ -7,16 +7,16 @@ from firstseen.tools.verify.audit import DROPPED, Audit
 
 
 def judge_first(audit: Audit) -> None:
-    # An output record that has no origin left speaks for itself.
+    # An output record that has no input record left speaks for itself.
     audit.tables.executescript("""
-        CREATE TABLE published (key, time, arrival, id, origin, stamp, PRIMARY KEY (key, time, arrival, id))
+        CREATE TABLE published (key, time, arrival, id, input_id, timestamp, PRIMARY KEY (key, time, arrival, id))
             WITHOUT ROWID;
         INSERT INTO published
-            SELECT i.key, i.time, i.arrival, o.id, origin, i.stamp FROM outputs o JOIN inputs i ON i.id = origin
+            SELECT i.key, i.time, i.arrival, o.id, input_id, i.timestamp FROM outputs o JOIN inputs i ON i.id = input_id
                 WHERE form = 'kept' AND i.key IS NOT NULL
             UNION ALL
-            SELECT key, time, stamp, id, NULL, stamp FROM outputs
-                WHERE form = 'kept' AND origin IS NULL AND key IS NOT NULL
+            SELECT key, time, timestamp, id, NULL, timestamp FROM outputs
+                WHERE form = 'kept' AND input_id IS NULL AND key IS NOT NULL
             ORDER BY 1, 2;
     """)
     _report_repeats(audit)
@@ -25,10 +25,10 @@ def judge_first(audit: Audit) -> None:
 
 def _report_repeats(audit: Audit) -> None:
     earlier = (None, 0, 0, 0, 0, 0)
-    for row in audit.rows("SELECT key, time, arrival, id, origin, stamp FROM published ORDER BY 1, 2, 3, 4"):
-        key, time, arrival, sink, source, stamp = row
+    for row in audit.rows("SELECT key, time, arrival, id, input_id, timestamp FROM published ORDER BY 1, 2, 3, 4"):
+        key, time, arrival, sink, source, timestamp = row
         if key == earlier[0] and time - earlier[1] < audit.history.narrowest_ms:
-            if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(stamp - earlier[5]))):
+            if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(timestamp - earlier[5]))):
                 audit.doubt(excuse)
             else:
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
@@ -37,16 +37,16 @@ def _report_repeats(audit: Audit) -> None:
 
 
 def _report_losses(audit: Audit) -> None:
-    query = f"""SELECT id, log, key, time, stamp, fate,
+    query = f"""SELECT id, log, key, time, timestamp, fate,
             EXISTS (SELECT 1 FROM published p WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1)
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}"""
     absent = _Absent(audit)
-    for source, log, key, time, stamp, fate, covered in audit.rows(query, audit.history.widest_ms):
+    for source, log, key, time, timestamp, fate, covered in audit.rows(query, audit.history.widest_ms):
         if covered or (audit.history.warmed_up and absent.near("before", key, time)):
             audit.check_dropped(source, log, fate)
         elif fate is None and source <= audit.input_shadows[log]:
             audit.doubt("output_removed")
-        elif absent.near("removed", key, time) or stamp < absent.edge + audit.history.widest_ms:
+        elif absent.near("removed", key, time) or timestamp < absent.edge + audit.history.widest_ms:
             audit.doubt("original_removed")
         elif absent.near("unread", key, time) or absent.near("skipped", key, time):
             audit.doubt("original_unread")

@@ -1,19 +1,18 @@
 """What a pipeline's internal topics, or else its consumer group, tell of the part that it has played."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
-from firstseen.model.records import Records
-from firstseen.ports import Cluster, Partition
+from firstseen.ports import Cluster
 from firstseen.settings import Settings, format_duration
-from firstseen.state import formats
 from firstseen.state.agreement import Agreement
 from firstseen.state.catalog import Catalog
 from firstseen.state.creation import require_inputs
+from firstseen.state.journal import forgotten_keys
 from firstseen.state.ledger import Ledger
 
 Place = tuple[str, int]
@@ -40,7 +39,7 @@ class History:
     young: bool = False
     """Whether it began less than a window ago, so that no claim can have expired."""
 
-    forgotten: Callable[[], Iterator[bytes]] = lambda: iter(())
+    forgotten: Callable[[], Iterable[bytes]] = tuple
     notes: list[str] = field(default_factory=list)
 
 
@@ -59,17 +58,17 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
         )
     windows = {epoch.shared_settings["window"] for epoch in epochs}
     bloom = any(epoch.shared_settings["store"] == "bloom" for epoch in epochs)
-    origin = ledger.origin()
+    creation = ledger.creation()
     history = History(
         min(windows),
         max(windows) * (2 if bloom else 1),
-        firsts={(mark.topic_id, mark.partition): mark.offset for mark in origin.starts},
-        warmed_up=origin.warmed_up,
-        young=time.time() * 1000 - origin.horizon < min(windows),
-        forgotten=partial(_forgotten, cluster, ledger.names.journal),
+        firsts={(mark.topic_id, mark.partition): mark.offset for mark in creation.starts},
+        warmed_up=creation.warmed_up,
+        young=time.time() * 1000 - creation.horizon < min(windows),
+        forgotten=partial(forgotten_keys, ledger),
     )
     history.firsts |= {
-        (topic, number): end for topic, ends in origin.outputs.items() for number, end in enumerate(ends)
+        (topic, number): end for topic, ends in creation.outputs.items() for number, end in enumerate(ends)
     }
     for mark in ledger.read_marks().values():
         place, topic = (mark.topic_id, mark.partition), (mark.topic, mark.topic_id)
@@ -111,26 +110,3 @@ def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> Histo
         warmed_up=settings.warm_up,
         notes=[f"No firstseen pipeline is named {settings.pipeline}, so that group's offsets say how far to judge."],
     )
-
-
-def scan(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records | None]:
-    """Yield the committed records between two offsets, and None wherever some have been deleted."""
-    if (lowest := cluster.starts([partition])[partition]) > start:
-        start = lowest
-        yield None
-    try:
-        for records in filter(None, cluster.read(partition, start, end)):
-            start = records.offsets[-1] + 1
-            yield records
-    except Unavailable:
-        if cluster.starts([partition])[partition] <= start:
-            raise
-        yield from scan(cluster, partition, start, end)
-
-
-def _forgotten(cluster: Cluster, journal: str) -> Iterator[bytes]:
-    for records in filter(None, scan(cluster, (journal, 0), 0, cluster.ends([(journal, 0)])[journal, 0])):
-        for offset, value in zip(records.offsets, records.values):
-            entry = formats.decode(formats.ENTRIES, value, journal, offset)
-            if entry.kind == "forget":
-                yield from entry.keys

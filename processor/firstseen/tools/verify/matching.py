@@ -21,7 +21,7 @@ def match(audit: Audit) -> None:
 
 
 def _settle(audit: Audit, form: str, fate: str) -> None:
-    audit.rows("UPDATE inputs SET fate = ? WHERE id IN (SELECT origin FROM outputs WHERE form = ?)", fate, form)
+    audit.rows("UPDATE inputs SET fate = ? WHERE id IN (SELECT input_id FROM outputs WHERE form = ?)", fate, form)
 
 
 def _named(audit: Audit, *forms: str) -> str:
@@ -48,7 +48,7 @@ def _match_named(audit: Audit) -> None:
         elif source is None:
             audit.find("altered", None, sink, "tagged as a record that is not in the input")
         elif audit.rows("UPDATE inputs SET fate = 'stand-in' WHERE id = ? AND fate IS NULL", source).rowcount:
-            audit.rows("UPDATE outputs SET origin = ?, sure = 1 WHERE id = ?", source, sink)
+            audit.rows("UPDATE outputs SET input_id = ?, sure = 1 WHERE id = ?", source, sink)
             if not (same_body and same_envelope):
                 audit.find("altered", source, sink, _difference(audit, source, sink))
         else:
@@ -63,7 +63,7 @@ def _match_unique(audit: Audit) -> None:
         CREATE TABLE twins (envelope, body, log, id, scope, PRIMARY KEY (envelope, body, log, id)) WITHOUT ROWID;
         INSERT INTO twins SELECT envelope, body, log, id, scope FROM inputs JOIN contents USING (envelope, body)
             WHERE copies > 1 AND {_CANDIDATES};
-        UPDATE outputs SET (origin, sure) = (
+        UPDATE outputs SET (input_id, sure) = (
             SELECT iif(copies = 1, first, NULL), copies = 1 FROM contents c
             WHERE c.envelope = outputs.envelope AND c.body = outputs.body
         ) WHERE form = 'kept';
@@ -71,11 +71,11 @@ def _match_unique(audit: Audit) -> None:
 
 
 def _match_twins(audit: Audit) -> None:
-    """Walk the outputs in order. A twin's origin is the first free one past the previous record's from that log."""
+    """Walk the outputs in order. A twin's input is the first free one past the previous record's from that log."""
     # A topic that has grown since may have been routed otherwise than its partition count now says.
     routed = all(source in audit.feeders[sink] for source, sink in audit.first_matches())
     previous: dict[tuple[int, int], int] = {}
-    query = """SELECT o.id, o.log, o.envelope, o.body, i.log, origin FROM outputs o LEFT JOIN inputs i ON i.id = origin
+    query = """SELECT o.id, o.log, o.envelope, o.body, i.log, i.id FROM outputs o LEFT JOIN inputs i ON i.id = input_id
         WHERE form = 'kept' AND sure IS NOT NULL ORDER BY o.id"""
     for sink, log, envelope, body, source_log, source in audit.rows(query):
         guessed = False
@@ -95,16 +95,16 @@ def _match_twins(audit: Audit) -> None:
             )
             restamped = audit.logs[log].limits.log_append_time
             audit.rows(
-                "UPDATE outputs SET origin = ?, sure = ? WHERE id = ?", source, only_source and not restamped, sink
+                "UPDATE outputs SET input_id = ?, sure = ? WHERE id = ?", source, only_source and not restamped, sink
             )
             if restamped or (guessed and audit.settings.mode == "changes"):
                 audit.rows("INSERT OR IGNORE INTO indistinct SELECT key FROM inputs WHERE id = ?", source)
         if sink > audit.output_shadows[log] and not guessed:
             previous[source_log, log] = source
     audit.tables.executescript("""
-        CREATE INDEX origins ON outputs (origin);
-        UPDATE outputs SET origin = NULL, sure = NULL
-            WHERE form = 'kept' AND id > (SELECT min(id) FROM outputs earlier WHERE earlier.origin = outputs.origin);
+        CREATE INDEX by_input ON outputs (input_id);
+        UPDATE outputs SET input_id = NULL, sure = NULL
+            WHERE form = 'kept' AND id > (SELECT min(id) FROM outputs other WHERE other.input_id = outputs.input_id);
     """)
 
 
@@ -142,7 +142,7 @@ def _match_tokens(audit: Audit) -> None:
             spare = audit.rows(f"{choice} ORDER BY scope LIMIT 1", envelope).fetchall()
         if spare:
             audit.rows("DELETE FROM spare WHERE (envelope, key, scope, id) = (?, ?, ?, ?)", envelope, *spare[0])
-            audit.rows("UPDATE outputs SET origin = ? WHERE id = ?", spare[0][2], sink)
+            audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", spare[0][2], sink)
         elif sink <= audit.output_shadows[log]:
             audit.doubt("input_removed")
         else:
@@ -151,7 +151,7 @@ def _match_tokens(audit: Audit) -> None:
 
 def _report_strays(audit: Audit) -> None:
     query = """SELECT id, log, first FROM outputs LEFT JOIN contents USING (envelope, body)
-        WHERE form = 'kept' AND origin IS NULL ORDER BY id"""
+        WHERE form = 'kept' AND input_id IS NULL ORDER BY id"""
     for sink, log, twin in audit.rows(query):
         if sink <= audit.output_shadows[log]:
             audit.doubt("input_removed")
@@ -160,7 +160,7 @@ def _report_strays(audit: Audit) -> None:
             audit.find("repeated", twin, sink, "one input record was published twice")
         elif (source := _likely_origin(audit, sink)) is not None:
             audit.rows("UPDATE inputs SET fate = 'kept' WHERE id = ?", source)
-            audit.rows("UPDATE outputs SET origin = ? WHERE id = ?", source, sink)
+            audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", source, sink)
             audit.find("altered", source, sink, _difference(audit, source, sink))
         else:
             audit.find("altered", None, sink, "no input record is like it")
@@ -178,16 +178,16 @@ def _likely_origin(audit: Audit, sink: int) -> int | None:
 
 
 def _difference(audit: Audit, source: int, sink: int) -> str:
-    query = """SELECT i.body != o.body, i.envelope != o.envelope, i.stamp != o.stamp FROM inputs i, outputs o
+    query = """SELECT i.body != o.body, i.envelope != o.envelope, i.timestamp != o.timestamp FROM inputs i, outputs o
         WHERE i.id = ? AND o.id = ?"""
-    body, envelope, stamp = audit.rows(query, source, sink).fetchone()
-    parts = ["value"] * body + ["timestamp" if stamp else "Kafka key or headers"] * envelope
+    body, envelope, timestamp = audit.rows(query, source, sink).fetchone()
+    parts = ["value"] * body + ["timestamp" if timestamp else "Kafka key or headers"] * envelope
     return f"differs in its {' and '.join(parts) or 'topic'}"
 
 
 def _report_disorder(audit: Audit) -> None:
     previous: dict[tuple[int, int], int] = {}
-    query = "SELECT o.id, o.log, i.log, origin FROM outputs o JOIN inputs i ON i.id = origin WHERE sure ORDER BY o.id"
+    query = "SELECT o.id, o.log, i.log, i.id FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure ORDER BY o.id"
     for sink, log, source_log, source in audit.rows(query):
         if sink > audit.output_shadows[log]:
             if source < (later := previous.get((source_log, log), 0)):
