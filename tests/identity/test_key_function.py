@@ -29,7 +29,7 @@ def test_it_sees_the_record_and_need_not_parse_it():
     ("returned", "key"),
     [
         (Decimal("1.50"), b"\xfe1.5"),
-        (uuid.UUID(int=0), str(uuid.UUID(int=0)).encode()),
+        (uuid.UUID(int=1), str(uuid.UUID(int=0)).encode()),
         (0, b"\xfe0"),
         (None, None),
         ((), None),

@@ -211,14 +211,14 @@ def test_described_keys_are_safe_for_a_terminal():
     assert describe_key(b"a\xff\xfe12\xff\xfd\x02\xff\xff\xff\xfc" + b"\xff" * 16) == "a|12|0xffff|#" + "f" * 32
 
 
-def test_meaning_ignores_spelling_and_what_only_conflicts_use():
-    meaning = identity("a.b", mode="changes", ignore=["x", "y"], tolerance=0.5).key_settings
-    assert identity('$.a["b"]', mode="changes", ignore=["y", ".x", "y"], tolerance=0.5).key_settings == meaning
-    assert msgpack.unpackb(msgpack.packb(meaning)) == meaning
+def test_key_settings_ignores_spelling_and_what_only_conflicts_use():
+    key_settings = identity("a.b", mode="changes", ignore=["x", "y"], tolerance=0.5).key_settings
+    assert identity('$.a["b"]', mode="changes", ignore=["y", ".x", "y"], tolerance=0.5).key_settings == key_settings
+    assert msgpack.unpackb(msgpack.packb(key_settings)) == key_settings
     assert identity("id", ignore=["x"], fingerprints=False).key_settings == identity("id").key_settings
 
 
-def test_meaning_tells_every_other_setting_apart():
+def test_key_settings_tell_every_other_setting_apart():
     others = [
         {},
         {"time": "t"},
@@ -234,4 +234,4 @@ def test_meaning_tells_every_other_setting_apart():
     ]
     rules = [identity("id", **options) for options in others]
     rules += [identity("a", "b"), identity("b", "a"), identity(), identity(ignore=["x"]), identity(function=id)]
-    assert len({repr(rule.meaning) for rule in rules}) == len(rules)
+    assert len({repr(rule.key_settings) for rule in rules}) == len(rules)

@@ -20,7 +20,7 @@ def test_cloudevents_data_may_be_anything():
     found = identity(preset="cloudevents").identify(
         batch([structured, b"\xff\x00", b"", None], headers=[None, *[BINARY] * 3])
     )
-    assert found.keys == [b"/a\xff5"] * 3 + [None]
+    assert found.keys == [b"/a\xff5"] * 4
     assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[2]
     assert not found.oddities
 

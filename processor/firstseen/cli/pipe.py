@@ -34,7 +34,20 @@ _HELP: dict[str, dict[str, Any]] = {
     "redis": {"default": "", "description": "Keep the state here from run to run. Needs --name."},
     "hash_keys": {"description": "Store only digests of keys in Redis."},
     "grace": {"description": "How long claims outlive the window, in a stream or in Redis."},
-    **{name: {} for name in ("preset", "ignore", "compare", "fold_case", "mode", "tolerance", "on_duplicate")},
+    **{
+        name: {}
+        for name in (
+            "preset",
+            "time_format",
+            "placeholder",
+            "ignore",
+            "compare",
+            "fold_case",
+            "mode",
+            "tolerance",
+            "on_duplicate",
+        )
+    },
     **{name: {} for name in ("on_missing_key", "log_format")},
 }
 
@@ -48,7 +61,6 @@ _HELP: dict[str, dict[str, Any]] = {
     help="Keep each key's first row, or its newest: by --time, or else by its place.",
 )
 @click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
-@click.option("--time-format", metavar="FORMAT", help="How --time is spelled: '%d/%m/%Y %H:%M', `days` or `epoch`.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
 @flag_options(showing_only(_HELP))
@@ -56,7 +68,6 @@ def command(
     files: tuple[str, ...],
     keep: str,
     each: str | None,
-    time_format: str | None,
     quiet: bool,
     as_json: bool,
     config: str | None,
@@ -68,7 +79,7 @@ def command(
     """
     side_files = {use: flags.pop(use) for use in _SIDE_FILES if use in flags}
     settings, use_redis = _load(config, flags, side_files)
-    reader = FileReader(files, settings, each=each, time_format=time_format)
+    reader = FileReader(files, settings, each=each, time_format=settings.time_format)
     pipe = Pipe(reader, keep_last=keep == "last", use_redis=use_redis, side_files=side_files)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")

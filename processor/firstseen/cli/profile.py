@@ -25,7 +25,19 @@ _HELP: dict[str, dict[str, Any]] = {
     "input_regex": {"description": "Read every topic that matches. Keys then count per topic."},
     "window": {"default": "1h, or forever for files"},
     **{name: {} for name in ("input", "key", "preset", "format", "time", "ignore", "compare", "fold_case")},
-    **{name: {} for name in ("hash_keys", "mode", "tolerance", "grace", "expected_keys", "error_rate")},
+    **{
+        name: {}
+        for name in (
+            "time_format",
+            "placeholder",
+            "hash_keys",
+            "mode",
+            "tolerance",
+            "grace",
+            "expected_keys",
+            "error_rate",
+        )
+    },
     **{name: {} for name in ("brokers", "schema_registry", "kafka", "oauth_callback", "log_format", "verbose")},
 }
 
@@ -39,7 +51,6 @@ _HELP: dict[str, dict[str, Any]] = {
     f"{RECORDS:,} with no key]",
 )
 @click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
-@click.option("--time-format", metavar="FORMAT", help="How a file spells --time: '%d/%m/%Y %H:%M', `days` or `epoch`.")
 @click.option("--html", metavar="FILE", help="Also write the report as one page with charts.")
 @json_option
 @flag_options(showing_only(_HELP))
@@ -47,7 +58,6 @@ def command(
     files: tuple[str, ...],
     limit: str | None,
     each: str | None,
-    time_format: str | None,
     html: str | None,
     as_json: bool,
     config: str | None,
@@ -72,9 +82,9 @@ def command(
     with ExitStack() as stack:
         source: Input
         if files:
-            source = FileInput(_open_files(files, settings, has_key, each, time_format), most)
-        elif each or time_format:
-            raise SettingsError("--each and --time-format are for files. Name one, or `-` for standard input.")
+            source = FileInput(_open_files(files, settings, has_key, each), most)
+        elif each:
+            raise SettingsError("--each is for files. Name one, or `-` for standard input.")
         else:
             source = _open_topics(stack, settings, most)
         advance = stack.enter_context(progress("Reading", source.total, in_bytes=bool(files)))
@@ -111,10 +121,8 @@ def _check_page(page: Path, inputs: list[str]) -> None:
         raise SettingsError(f"--html would overwrite {page}, which is being read. Name another file.")
 
 
-def _open_files(
-    files: tuple[str, ...], settings: Settings, has_key: bool, each: str | None, time_format: str | None
-) -> FileReader:
-    reader = FileReader(files, settings, each=each, time_format=time_format)
+def _open_files(files: tuple[str, ...], settings: Settings, has_key: bool, each: str | None) -> FileReader:
+    reader = FileReader(files, settings, each=each, time_format=settings.time_format)
     if has_key or reader.settings.format != "raw" or "format" in settings.model_fields_set:
         return reader
     # No field is named, which would mean plain lines, and those have no fields to suggest.

@@ -50,8 +50,9 @@ class FileReader:
         self.settings = settings.model_copy(
             update={"format": form, "key": ("record:key",) if one_entity else settings.key}
             | dict.fromkeys(("input_regex", "output"))
+            | {"time_format": "epoch" if time_format == "epoch" else None}
         )
-        self.identity = Identity(self.settings)
+        self.identity = Identity(self.settings, kafka_keys=False)
         self.table: Table | None = None
         """The layout of the first table, once reading has begun."""
         self._each = each

@@ -1,4 +1,4 @@
-"""The compared value of a payload: a print to count conflicts by, or a reading for mode `changes`. Both are stored."""
+"""What is compared of a payload: a fingerprint to find conflicts, or a reading in mode `changes`. Both are stored."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from xxhash import xxh32_intdigest
 
 from firstseen.identity.paths import Path
 from firstseen.identity.structs import Structs
-from firstseen.identity.times import NUMERIC_TEXT
 from firstseen.identity.values import (
     DIGEST_BYTES,
     LOSSLESS,
@@ -23,6 +22,7 @@ from firstseen.identity.values import (
     read_number,
     spell_number,
 )
+from firstseen.times import NUMERIC_TEXT
 
 # Past these, numbers are compared exactly, which keeps a reading small and the subtraction short.
 TOLERATED_NUMBERS_MAX = 1000
@@ -64,7 +64,7 @@ def _contents(compared: list[Any], values: list[bytes | None]) -> list[bytes]:
 
 
 def fingerprints_of_bytes(values: list[Any]) -> list[int]:
-    """Return the print of each payload's bytes. Zero is kept for a tombstone."""
+    """Return the fingerprint of each payload's bytes. Zero is kept for a tombstone."""
     try:
         fingerprints = list(map(xxh32_intdigest, values))
         if all(fingerprints):
@@ -75,7 +75,7 @@ def fingerprints_of_bytes(values: list[Any]) -> list[int]:
 
 
 def fingerprints_of(compared: list[Any], values: list[bytes | None]) -> list[int]:
-    """Return the print of each compared value, or of the bytes where the payload did not parse."""
+    """Return the fingerprint of each compared value, or of the bytes where the payload did not parse."""
     if isinstance(compared, Structs):
         return fingerprints_of_bytes(compared.canonical())
     if set(map(type, compared)) <= {dict, list}:
@@ -97,11 +97,11 @@ class Readings:
         if not self._tolerance:
             return list(map(digest, _contents(compared, values)))
         numbers: list[list[Any]] = [[] for _ in compared]
-        shapes = []
+        stripped = []
         for item, taken in zip(compared, numbers):
             self._take_numbers(holder := [item], taken)
-            shapes += holder
-        return list(map(bytes.__add__, map(digest, _contents(shapes, values)), map(_pack_numbers, numbers)))
+            stripped += holder
+        return list(map(bytes.__add__, map(digest, _contents(stripped, values)), map(_pack_numbers, numbers)))
 
     def _take_numbers(self, container: Any, numbers: list[Any]) -> None:
         """Move each number to `numbers`, in canonical order, and leave a marker in its place."""

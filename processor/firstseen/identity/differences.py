@@ -7,7 +7,7 @@ from typing import Any
 
 from firstseen.identity.parts import parse_field
 from firstseen.identity.paths import Path
-from firstseen.identity.presets import PRESETS
+from firstseen.identity.presets import preset_named
 from firstseen.identity.values import MISSING, canonical
 from firstseen.logs import printable
 from firstseen.settings.model import Settings
@@ -24,7 +24,7 @@ def differing_fields(settings: Settings, pairs: Iterable[tuple[Any, Any]]) -> li
     Payloads are as `Identity.documents` gives them, or rows as dicts. Names are spelled as --key takes them.
     """
     table = settings.format in ("csv", "tsv")
-    preset = PRESETS[settings.preset] if settings.preset else None
+    preset = preset_named(settings.preset) if settings.preset else None
     ignored = [parse_field(text, "--ignore", table=table) for text in settings.ignore]
     compared = [parse_field(text, "--compare", table=table) for text in settings.compare]
     if preset:

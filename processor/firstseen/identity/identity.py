@@ -1,8 +1,9 @@
 """The settings of a pipeline, applied to a batch of records."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -15,32 +16,51 @@ from firstseen.identity.oddities import HUGE_VALUE_BYTES
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
-from firstseen.identity.presets import PRESETS
+from firstseen.identity.placeholders import EMPTY_CELL, Placeholders, fill_empty_cells
+from firstseen.identity.presets import preset_named
 from firstseen.identity.structs import StructDecoder, Structs
 from firstseen.identity.times import kafka_times, payload_times
-from firstseen.identity.values import MISSING
+from firstseen.identity.values import MISSING, digest
 from firstseen.model.records import Identities, Records
 from firstseen.settings.model import Settings
 
+KEY_VERSION = 2
+"""Version 2 brought placeholders, NaN in JSON, dates that are numbers, and fixes to both presets and to Avro."""
+
 _FUNCTION = "the key function"
+_ParseAgain = Callable[[Sequence[int]], list[Any]]
 
 
 class Identity:
     """Finds each record's key, time and compared content. Raises SettingsError for settings that cannot work.
 
-    A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's.
+    A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's, and
+    the content's digest where one of those is a placeholder.
+
+    `key_version=1` gives the keys, times and `key_settings` of release 0.1.0, to migrate stored state.
+    `kafka_keys=False` says that the records come from files, which lack the Kafka keys that they once had.
     """
 
     def __init__(
-        self, settings: Settings, key_function: KeyFunction | None = None, *, fingerprints: bool = True
+        self,
+        settings: Settings,
+        key_function: KeyFunction | None = None,
+        *,
+        fingerprints: bool = True,
+        key_version: int = KEY_VERSION,
+        kafka_keys: bool = True,
     ) -> None:
+        self._version = key_version
+        self._placeholders = Placeholders(settings.placeholder)
         self._settings = settings
         self._function = key_function
         self._raw = settings.format == "raw"
         self._table = table = settings.format in ("csv", "tsv")
         self._changes = settings.mode == "changes"
         self._per_topic = bool(settings.input_regex) or "{topic}" in (settings.output or "")
-        self._preset = preset = PRESETS[settings.preset] if settings.preset else None
+        self._preset = preset = (
+            preset_named(settings.preset, key_version=key_version, kafka_keys=kafka_keys) if settings.preset else None
+        )
 
         own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
         self._time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
@@ -57,6 +77,7 @@ class Identity:
         sources = [*self._parts, *filter(None, [self._time])]
         readers = [part for part in sources if part.needs_payload]
         compares_fields = self._fingerprints and bool(self._ignore or self._compare)
+        self._looks_inside = bool(preset or readers or self._changes or self._ignore or self._compare)
         self._parses = bool(preset) or (not self._raw and (bool(readers) or self._changes or compares_fields))
         self._parser = self._choose_parser(readers)
 
@@ -77,22 +98,32 @@ class Identity:
             )
 
     def _choose_parser(self, readers: list[Part]) -> Parser:
-        form = self._settings.format
-        if self._raw or self._table or not (self._parses or self._function):
+        if not (self._parses or self._function):
             return Parser()
-        if form == "msgpack":
-            return MsgpackParser()
-        if form != "json":
-            from firstseen.identity.registry import registry_parser
-
-            return registry_parser(form, self._settings.schema_registry)
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str)]
-        if self._preset or self._function or names != members:
-            return JsonParser()
+        if self._settings.format != "json" or self._preset or self._function or names != members:
+            return self._whole_parser
+        nan = self._version > 1
         if not (self._fingerprints or self._changes):
-            return JsonParser(names)
-        return JsonParser(struct_decoder=None if self._compare or self._tolerance else StructDecoder())
+            return JsonParser(names, nan=nan)
+        return JsonParser(struct_decoder=None if self._compare or self._tolerance else StructDecoder(), nan=nan)
+
+    @cached_property
+    def _whole_parser(self) -> Parser:
+        """The parser that leaves nothing out, whatever the key needs."""
+        settings = self._settings
+        if self._raw or self._table:
+            return Parser()
+        if settings.format == "json":
+            return JsonParser(nan=self._version > 1)
+        if settings.format == "msgpack":
+            return MsgpackParser()
+        if not (self._looks_inside or self._function):  # No schema is fetched for a payload that nothing reads.
+            return Parser()
+        from firstseen.identity.registry import registry_parser
+
+        return registry_parser(settings.format, settings.schema_registry)
 
     @property
     def key_names(self) -> str:
@@ -105,9 +136,17 @@ class Identity:
 
     @property
     def key_settings(self) -> dict[str, Any]:
-        """The settings that give stored keys, times and readings their meaning, whatever way they were spelled."""
+        """The settings that stored keys, times and readings depend on, however they were spelled.
+
+        Those of version 1 have no `key_version`. `settings_of` turns them back into settings.
+        """
         settings = self._settings
-        return {
+        newer = {
+            "key_version": self._version,
+            "placeholders": self._placeholders.texts,
+            "time_format": settings.time_format,
+        }
+        return (newer if self._version > 1 else {}) | {
             "key": self._part_names[len(self._preset.key) if self._preset else 0 :],
             "keys_per_topic": self._per_topic,
             "preset": settings.preset,
@@ -121,6 +160,14 @@ class Identity:
             "tolerance": f"{self._tolerance.normalize():f}" if self._changes else "0",
         }
 
+    @property
+    def differs_from_version_1(self) -> bool:
+        """Whether some record may have another key, time or reading than version 1 gives it under these settings."""
+        if self._time or self._preset or self._function or (self._parses and self._settings.format != "msgpack"):
+            return True
+        named = [part for part in self._parts if part is not WHOLE_PAYLOAD and part is not TOPIC]
+        return bool(named) and (bool(self._placeholders.texts) or (self._table and len(named) > 1))
+
     def identify(self, records: Records) -> Identities:
         """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down."""
         if self._table:
@@ -132,10 +179,10 @@ class Identity:
         if self._parses:
             documents = self._parse(records, oddities)
         elif self._function and self._fingerprints and not self._raw:
-            documents = self._parse(records, Counter())  # For the prints alone: the function may never look.
+            documents = self._parse(records, Counter())  # For fingerprints: the function may never look.
         counted = Counter[str]() if self._parses else oddities
         return self._identify(
-            records, documents, lambda index: self._parse(records.take([index]), counted)[0], oddities
+            records, documents, lambda indexes: self._parse_whole(records.take(indexes), counted), oddities
         )
 
     def identify_parsed(self, documents: Sequence[dict[str, str] | None], records: Records) -> Identities:
@@ -143,12 +190,11 @@ class Identity:
         if not records:
             return Identities([], [], [])
 
-        def copy(index: int) -> Any:
-            row = documents[index]
-            return MISSING if row is None else dict(row)
+        def copy(indexes: Sequence[int]) -> list[Any]:
+            return [MISSING if row is None else dict(row) for row in map(documents.__getitem__, indexes)]
 
         oddities = Counter("unparsable" for row in documents if row is None)
-        return self._identify(records, list(map(copy, range(len(documents)))), copy, oddities)
+        return self._identify(records, copy(range(len(documents))), copy, oddities)
 
     def documents(self, records: Records) -> list[Any]:
         """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
@@ -160,8 +206,13 @@ class Identity:
             return self._preset.parse_all(self._parser, records, oddities)
         return self._parser.parse_all(records, oddities)
 
+    def _parse_whole(self, records: Records, oddities: Counter[str]) -> list[Any]:
+        if self._preset:
+            return self._parse(records, oddities)
+        return self._whole_parser.parse_all(records, oddities)
+
     def _identify(
-        self, records: Records, documents: list[Any] | None, parse_one: Callable[[int], Any], oddities: Counter[str]
+        self, records: Records, documents: list[Any] | None, parse_again: _ParseAgain, oddities: Counter[str]
     ) -> Identities:
         values = records.values
         parsed = documents is not None
@@ -169,12 +220,14 @@ class Identity:
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
 
+        time_values = self._time.read(records, documents) if self._time else []
         if self._time:
-            times = payload_times(self._time.read(records, documents), records.timestamps, values, oddities)
+            time_format = self._settings.time_format
+            times = payload_times(time_values, records.timestamps, values, oddities, time_format, self._version)
         else:
             times = kafka_times(records.timestamps)
-        keys = self._keys_then_ignore(records, documents, parse_one, oddities)
-        found = Identities(keys, times, [0] * len(values), oddities=oddities)
+        keys = self._keys_then_ignore(records, documents, parse_again, oddities)
+        found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values)
 
         if self._changes:
             readings = self._readings.of(self._compared(documents, oddities), values)
@@ -183,6 +236,8 @@ class Identity:
             ]
             return found
         if not all(values):
+            if self._preset and self._preset.keys_null_values:
+                values = [b"" if key and value is None else value for key, value in zip(keys, values)]
             found.keys = [None if value is None else key for key, value in zip(keys, values)]
         if self._fingerprints:
             found.fingerprints = (
@@ -193,31 +248,77 @@ class Identity:
         return found
 
     def _keys_then_ignore(
-        self, records: Records, documents: list[Any], parse_one: Callable[[int], Any], oddities: Counter[str]
+        self, records: Records, documents: list[Any], parse_again: _ParseAgain, oddities: Counter[str]
     ) -> Column:
         """Return the keys, and leave the documents without their ignored fields, which a key part may still name."""
-        fold_case = self._settings.fold_case
-        columns = [
-            []
-            if part is WHOLE_PAYLOAD
-            else encoding.encode_parts(part.read(records, documents), self._folds(part), oddities)
-            for part in self._parts
-        ]
-        for path in (*self._ignore, *(self._preset.ignore if self._preset else ())):
-            path.remove_all(documents)
+        settings = self._settings
+        named = [part for part in self._parts if part is not WHOLE_PAYLOAD]
+        values = [part.read(records, documents) for part in named]
+        columns = [encoding.encode_parts(each, self._folds(part), oddities) for part, each in zip(named, values)]
+        vague = self._with_placeholders(records, named, values, columns) if self._version > 1 else set()
+        self._remove_ignored(documents)
         if self._whole:
             if self._raw:
-                whole = encoding.encode_raw_values(records.values, fold_case)
+                whole = encoding.encode_raw_values(records.values, settings.fold_case)
             else:
-                whole = encoding.encode_documents(documents, fold_case)
-            columns = [column or whole for column in columns]
+                whole = encoding.encode_documents(documents, settings.fold_case)
+            rest = iter(columns)
+            columns = [whole if part is WHOLE_PAYLOAD else next(rest) for part in self._parts]
         if self._function:
-            columns.append(
-                call_key_function(self._function, records, parse_one, fold_case=fold_case, tombstones=self._changes)
+            returned = call_key_function(
+                self._function,
+                records,
+                lambda index: parse_again([index])[0],
+                fold_case=settings.fold_case,
+                tombstones=self._changes,
             )
+            if self._version > 1:
+                vague.update(self._placeholders.find_in_joined(returned))
+            columns.append(returned)
         if self._per_topic:
             columns.insert(0, encoding.encode_parts(records.topics, False, oddities))
-        return encoding.join_parts(columns, self._settings.hash_keys, oddities)
+        if vague and not self._whole:
+            columns[-1] = self._with_content(columns, vague, records, parse_again, oddities)
+        return encoding.join_parts(columns, settings.hash_keys, oddities)
+
+    def _with_placeholders(
+        self, records: Records, parts: list[Part], values: list[list[Any]], columns: list[Column]
+    ) -> set[int]:
+        """Return the indexes of the records whose key parts do not prove them the same as any other."""
+        vague = set(fill_empty_cells(columns, values) if self._table else ())
+        for part, each, column in zip(parts, values, columns):
+            if part is not TOPIC:
+                vague.update(self._placeholders.find(column))
+            if part.gathers:
+                vague.update(self._placeholders.find_within(each, self._settings.fold_case))
+        if parts and not (self._preset or self._function) and all(part.needs_payload for part in parts):
+            vague.update(self._parser.unset(records, [part.path for part in parts], columns[0]))
+        return vague
+
+    def _with_content(
+        self, columns: list[Column], vague: set[int], records: Records, parse_again: _ParseAgain, oddities: Counter[str]
+    ) -> Column:
+        """Return the last column, with the content's digest added as one more part of these records' keys."""
+        last, fold_case = list(columns[-1]), self._settings.fold_case
+        indexes = [at for at in vague if records.values[at] is not None and all(column[at] for column in columns)]
+        if not indexes:
+            return last
+        counted = oddities.copy()
+        documents = parse_again(indexes)
+        oddities &= counted  # A payload is not odd for having been parsed on this account.
+        self._remove_ignored(documents)
+        for index, document, content in zip(indexes, documents, encoding.encode_documents(documents, fold_case)):
+            if document is MISSING or content is None:
+                content = encoding.DIGEST + digest(b"r" + (records.values[index] or b""))
+            last[index] = encoding.SEPARATOR.join((last[index] or b"", content))
+        oddities["placeholder_key"] += len(indexes)
+        return last
+
+    def _remove_ignored(self, documents: list[Any]) -> None:
+        for path in (*self._ignore, *(self._preset.ignore if self._preset else ())):
+            path.remove_all(documents)
+        if self._preset and self._preset.remove_volatile:
+            self._preset.remove_volatile(documents)
 
     def _folds(self, part: Part) -> bool:
         return self._settings.fold_case and part is not TOPIC  # `Orders` and `orders` are two topics.
@@ -243,9 +344,7 @@ class Identity:
         if self._per_topic:
             spellings += [[topic, *typed] for typed in spellings for topic in self._settings.input]
         parts: list[Part | None] = [TOPIC, *self._parts] if self._per_topic else [*self._parts]
-        fitting = [
-            typed for typed in spellings if (len(typed) > len(parts) if self._function else len(typed) == len(parts))
-        ]
+        fitting = [typed for typed in spellings if self._fits(typed, len(parts))]
         if not fitting and not any(found):
             names = ", ".join([TOPIC.name] * self._per_topic + self._part_names)
             raise SettingsError(f"This pipeline's key is made of: {names}. Give one value for each, in that order.")
@@ -255,18 +354,35 @@ class Identity:
                 found += encoding.join_parts(list(map(list, zip(*rows))), self._settings.hash_keys, Counter())
         return list(dict.fromkeys(filter(None, found)))
 
+    def _fits(self, typed: list[str], count: int) -> bool:
+        if self._function:
+            return len(typed) > count
+        with_content = len(typed) == count + 1 and encoding.shown_digest(typed[-1]) is not None
+        return len(typed) == count or with_content
+
     def _encodings_of(self, text: str, part: Part | None) -> list[bytes]:
         fold_case = self._folds(part) if part else self._settings.fold_case
-        meanings = encoding.meanings_of(text)
+        if self._table and not text:
+            return [EMPTY_CELL]
+        values = encoding.values_of_text(text)
         if part is not WHOLE_PAYLOAD:
-            encoded = encoding.encode_parts(meanings, fold_case, Counter())
+            encoded = encoding.encode_parts(values, fold_case, Counter())
         elif self._raw:
             encoded = encoding.encode_raw_values([text.encode(errors="surrogateescape")], fold_case)
         else:
             for path in self._ignore:
-                path.remove_all(meanings)
-            encoded = encoding.encode_documents(meanings, fold_case)
+                path.remove_all(values)
+            encoded = encoding.encode_documents(values, fold_case)
         return list(filter(None, [*encoded, encoding.shown_digest(text)]))
+
+
+def settings_of(key_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments for Settings that stored `key_settings` stand for, without any key function."""
+    given = {name: value for name, value in key_settings.items() if name in Settings.model_fields and value}
+    given["key"] = [part for part in key_settings["key"] if part != _FUNCTION]
+    if "placeholders" in key_settings:
+        given["placeholder"] = key_settings["placeholders"]
+    return given
 
 
 def _fields(texts: Sequence[str], flag: str, table: bool) -> list[Path]:

@@ -117,7 +117,7 @@ def join_parts(columns: list[Column], hash_keys: bool, oddities: Counter[str]) -
     return [DIGEST + digest(b"k" + key) if key and len(key) > readable_max else key for key in keys]
 
 
-def meanings_of(text: str) -> list[Any]:
+def values_of_text(text: str) -> list[Any]:
     """Return the values that a typed key part may stand for: the text, the JSON that it spells, or bytes in hex."""
     typed = text.encode(errors="surrogateescape")
     values = [text_or_bytes(typed)]

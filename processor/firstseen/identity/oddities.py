@@ -17,7 +17,9 @@ ODDITIES = {
     "huge_number": f"A number takes over {HUGE_NUMBER_DIGITS} digits to write out. It was read exactly.",
     "huge_key": f"The key is over {HUGE_KEY_BYTES} bytes. Its digest was stored, as for any long key.",
     "time_fallback": "The --time field was missing or unreadable, so the Kafka timestamp stood in.",
-    "nothing_to_compare": "The payload has none of the --compare fields, so all of it was compared.",
+    "ambiguous_time": "The --time field held a number such as 46082.375, which was read as a spreadsheet's date.",
+    "placeholder_key": "A key part is a placeholder, such as N/A, so only a record with the same content is a copy.",
+    "nothing_to_compare": "The payload lacks the --compare fields, so all of it was compared.",
 }
 
 

@@ -20,6 +20,8 @@ class Part:
     """Given records and their documents, return normal values, or bytes as they came."""
     needs_payload: bool = False
     path: Path | None = None
+    gathers: bool = False
+    """Whether each value is several fields in a list or an object."""
 
 
 WHOLE_PAYLOAD = Part("record:value", lambda _, documents: documents, needs_payload=True)
@@ -59,10 +61,12 @@ def parse_part(text: str, flag: str, *, table: bool) -> Part:
 def _expression_part(source: str, flag: str) -> Part:
     import jmespath
 
+    from firstseen.identity.expressions import OPTIONS, check_calls
+
     try:
         expression = jmespath.compile(source)
         nodes = list(_nodes(expression.parsed))
-        _check_calls(nodes)
+        check_calls(nodes)
     except (ValueError, RecursionError) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise SettingsError(f"{flag} {source[:200]!r} is not a JMESPath expression: {reason}") from None
@@ -73,14 +77,14 @@ def _expression_part(source: str, flag: str) -> Part:
         if document is MISSING:
             return None
         try:
-            found = normalise(expression.search(document))
+            found = normalise(expression.search(document, OPTIONS))
         except (ValueError, TypeError, ArithmeticError, RecursionError, Unparsable):  # such as length() of a number
             return None
         # `[a, b]` gives [null, null] where both are absent, and `items[*].id` gives []: unrelated records would meet.
         items = found.values() if type(found) is dict else found if type(found) is list else [found]
         return None if not items or (gathers and any(item is None or item == "" for item in items)) else found
 
-    return Part(f"jmespath:{source}", lambda _, documents: list(map(search, documents)), needs_payload=True)
+    return Part(f"jmespath:{source}", lambda _, documents: list(map(search, documents)), True, gathers=gathers)
 
 
 def _nodes(node: Any) -> Iterator[dict[str, Any]]:
@@ -88,16 +92,3 @@ def _nodes(node: Any) -> Iterator[dict[str, Any]]:
         yield node
         for child in node["children"]:
             yield from _nodes(child)
-
-
-def _check_calls(nodes: list[dict[str, Any]]) -> None:
-    """The library looks at a call only when it runs, which would make a typo look like records with no key."""
-    from jmespath.functions import Functions
-
-    for call in (node for node in nodes if node["type"] == "function_expression"):
-        function = vars(Functions)["FUNCTION_TABLE"].get(call["value"])
-        if function is None:
-            raise ValueError(f"there is no function {call['value']}()")
-        wanted, given = function["signature"], len(call["children"])
-        if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
-            raise ValueError(f"{call['value']}() takes {len(wanted)} arguments, not {given}")

@@ -4,7 +4,7 @@ import json
 from array import array
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypedDict
@@ -14,6 +14,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from firstseen.identity.oddities import DEPTH_MAX, HUGE_NUMBER_DIGITS, VALUE_BYTES_MAX, Unparsable
+from firstseen.identity.paths import Path
 from firstseen.identity.structs import StructDecoder
 from firstseen.identity.values import FOREIGN, MISSING, normalise, read_number, read_number_slowly
 from firstseen.model.records import Headers, Records
@@ -52,6 +53,10 @@ class Parser:
         """Parse each payload of a batch."""
         return [self.parse(value, headers, oddities) for value, headers in zip(records.values, records.headers)]
 
+    def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
+        """Return the indexes of the records in which these key fields have a value only because none was set."""
+        return []
+
 
 class JsonParser(Parser):
     """JSON. Given the only top-level members that matter, `parse_all` checks the others but may leave them out.
@@ -59,7 +64,10 @@ class JsonParser(Parser):
     Given a struct_decoder, it may return a `Structs` batch.
     """
 
-    def __init__(self, members: Collection[str] | None = None, struct_decoder: StructDecoder | None = None) -> None:
+    def __init__(
+        self, members: Collection[str] | None = None, struct_decoder: StructDecoder | None = None, *, nan: bool = True
+    ) -> None:
+        self._nan = nan
         self._struct_decoder = struct_decoder
         # msgspec never finds a TypedDict's member whose name is not ASCII.
         self._skims = members is not None and all(name.isascii() and name.isprintable() for name in members)
@@ -69,7 +77,7 @@ class JsonParser(Parser):
             self._decode = msgspec.json.Decoder(wanted, float_hook=read_number).decode
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        return parse_json(value, oddities)
+        return parse_json(value, oddities, nan=self._nan)
 
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
         values: list[Any] = records.values
@@ -92,8 +100,8 @@ class JsonParser(Parser):
         )
 
 
-def parse_json(value: bytes, oddities: Counter[str]) -> Any:
-    """Return the normal value of one JSON text, or raise Unparsable."""
+def parse_json(value: bytes, oddities: Counter[str], *, nan: bool = True) -> Any:
+    """Return the normal value of one JSON text, or raise Unparsable. `nan` allows NaN and Infinity."""
     if value.startswith(BOM_UTF8):
         oddities["byte_order_mark"] += 1
         value = value[len(BOM_UTF8) :]
@@ -109,11 +117,23 @@ def parse_json(value: bytes, oddities: Counter[str]) -> Any:
         except msgspec.ValidationError:  # An integer too long for Python's int().
             _check_json(value)
             document = json.loads(text, parse_int=read_number_slowly, parse_float=read_number)
+        except msgspec.DecodeError:
+            finite = value.replace(b"NaN", b"null").replace(b"-Infinity", b"null").replace(b"Infinity", b"null")
+            if not nan or finite == value:
+                raise
+            _check_json(finite)  # Python's parser forgives more than these words.
+            document = json.loads(
+                text, parse_int=read_number_slowly, parse_float=read_number, parse_constant=_not_finite
+            )
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Unparsable from None
     if _has_huge_number(value):
         oddities["huge_number"] += 1
     return document
+
+
+def _not_finite(word: str) -> Any:
+    return normalise(float(word))
 
 
 def _outside_strings(value: bytes) -> bytes:

@@ -7,22 +7,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from firstseen.identity.oddities import Unparsable
+from firstseen.identity import debezium
 from firstseen.identity.parts import Part, parse_part
 from firstseen.identity.paths import Path
-from firstseen.identity.payloads import Parser, parse_json
+from firstseen.identity.payloads import Parser
 from firstseen.identity.values import MISSING, text_or_bytes
 from firstseen.model.records import Headers, Records
 
 
 @dataclass(frozen=True, slots=True)
 class Preset:
-    """A key, and the shape of document that it and the user's paths are read from."""
+    """A key, and how to parse the documents that it and the user's paths are read from."""
 
     parse_all: Callable[[Parser, Records, Counter[str]], list[Any]]
     key: tuple[Part, ...]
     ignore: tuple[Path, ...] = ()
     compare: tuple[Path, ...] = ()
+    remove_volatile: Callable[[list[Any]], None] | None = None
+    """Takes out of the documents, as `ignore` does, the fields that only some kinds of copy differ in."""
+
+    keys_null_values: bool = False
+    """Whether a record with a null value and a key is an event that has no data, and not a tombstone."""
 
 
 def _cloud_events(parser: Parser, records: Records, oddities: Counter[str]) -> list[Any]:
@@ -51,48 +56,31 @@ def _event_data(parser: Parser, data: bytes | None, headers: Headers | None) -> 
     return text_or_bytes(data) if parsed is MISSING else parsed
 
 
-# What a connector stamps anew, or no longer knows, when it sends a change again.
-_TIMES = ("ts_ms", "ts_us", "ts_ns")
-_VOLATILE = (*_TIMES, "transaction")
-_VOLATILE_IN_SOURCE = (*_TIMES, "version", "snapshot", "sequence", "xmin", "thread", "query")
-_LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
-
-
-def _unwrap(document: Any) -> Any:
-    """Take off the envelope that Kafka Connect's JSON converter adds when schemas are enabled."""
-    return document["payload"] if type(document) is dict and document.keys() == {"schema", "payload"} else document
-
-
 def _change_events(parser: Parser, records: Records, oddities: Counter[str]) -> list[Any]:
-    return list(map(_unwrap, parser.parse_all(records, oddities)))
+    return list(map(debezium.unwrap, parser.parse_all(records, oddities)))
 
 
-def _change(event: Any, kafka_key: bytes | None) -> Any:
-    """Return what identifies a change. A position alone does not: a snapshot or a bulk insert has one for all rows."""
-    source = event.get("source") if type(event) is dict else None
-    # With no position, a row that returns to an earlier state would look like a copy.
-    if type(source) is not dict or all(source.get(name) is None for name in _LOG_POSITIONS):
-        return None
-    row: Any = kafka_key
-    if kafka_key is not None:
-        with suppress(Unparsable):
-            row = _unwrap(parse_json(kafka_key, Counter()))
-    return [_without(event, (*_VOLATILE, "source")), _without(source, _VOLATILE_IN_SOURCE), row]
+def _event_part(name: str, read: Callable[[Any, bytes | None], Any]) -> Part:
+    return Part(name, lambda records, events: list(map(read, events, records.keys)), needs_payload=True)
 
 
-def _without(members: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name, value in members.items() if name not in names and value is not None}
-
-
-PRESETS = {
-    "cloudevents": Preset(
-        _cloud_events,
-        key=tuple(parse_part(name, "--preset", table=False) for name in ("source", "id")),
-        compare=(Path(("data",)),),
-    ),
-    "debezium": Preset(
+def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) -> Preset:
+    """Return a preset for one Identity."""
+    changes, current = debezium.Changes(kafka_keys), key_version > 1
+    if name == "cloudevents":
+        source, event_id = (parse_part(field, "--preset", table=False) for field in ("source", "id"))
+        return Preset(
+            _cloud_events,
+            key=(source, _event_part("id", changes.of_cloud_event) if current else event_id),
+            compare=(Path(("data",)),),
+            keys_null_values=current,
+        )
+    return Preset(
         _change_events,
-        key=(Part("the Debezium change", lambda records, events: list(map(_change, events, records.keys)), True),),
-        ignore=(*(Path((name,)) for name in _VOLATILE), *(Path(("source", name)) for name in _VOLATILE_IN_SOURCE)),
-    ),
-}
+        key=(_event_part("Debezium change", changes.of_envelope if current else debezium.change_version_1),),
+        ignore=(
+            *(Path((field,)) for field in debezium.VOLATILE),
+            *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),
+        ),
+        remove_volatile=debezium.remove_server_positions if current else None,
+    )

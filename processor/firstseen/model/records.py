@@ -42,7 +42,10 @@ class Identities:
     """The key, time and content of each record of a batch."""
 
     keys: list[bytes | None]
-    """The logical key. None for a record with no usable key and, in mode `first`, for a tombstone."""
+    """The logical key. None for a record with no usable key and, in mode `first`, for a tombstone.
+
+    A binary-mode CloudEvent with a null value is an event that has no data, so it has its key.
+    """
 
     times: list[int]
     """Milliseconds since 1970, within 2**52 of zero."""
@@ -55,3 +58,6 @@ class Identities:
 
     oddities: Counter[str] = field(default_factory=Counter)
     """How many records were odd in each way, such as `unparsable` or `time_fallback`."""
+
+    time_values: Sequence[object] = ()
+    """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""

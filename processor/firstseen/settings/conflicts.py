@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 def conflicts_in(settings: "Settings") -> Iterator[str]:
     """What is wrong for any command."""
     yield from _topics(settings)
+    if settings.time_format and not settings.time:
+        yield "--time-format says how the --time field is spelled. Add --time, or leave it out."
     yield from _mode(settings)
     yield from _on_conflict(settings)
     yield from _store(settings)

@@ -11,6 +11,7 @@ from firstseen.errors import SettingsError
 from firstseen.settings import values
 from firstseen.settings.conflicts import conflicts_in, missing_for_kafka
 from firstseen.settings.properties import check_properties
+from firstseen.times import check_time_format
 
 Topic = Annotated[str, AfterValidator(values.topic)]
 Path = Annotated[str, AfterValidator(values.path)]
@@ -80,6 +81,16 @@ class Settings(BaseModel):
     time: Path | None = _setting(
         None, IDENTITY, "PATH",
         "Take the time from this field (ISO 8601, or epoch seconds, ms, µs or ns) instead of the Kafka timestamp.",
+    )  # fmt: skip
+    time_format: Annotated[str, AfterValidator(check_time_format)] | None = _setting(
+        None, IDENTITY, "FORMAT",
+        "How the time is spelled: a pattern such as `%d/%m/%Y %H:%M`, `days` for a spreadsheet's day numbers, or "
+        "`epoch`.",
+    )  # fmt: skip
+    placeholder: Annotated[tuple[str, ...], BeforeValidator(values.placeholders), Field(max_length=100)] = _setting(
+        values.PLACEHOLDERS, IDENTITY, "VALUE",
+        "A key part that means no value, so that only records with the same content are copies. Replaces the list: "
+        "`N/A`, `NULL`, `None`, `undefined`, `unknown`, `\\N`, `-` and the nil UUID. `''` empties it.",
     )  # fmt: skip
     ignore: Paths = _setting((), IDENTITY, "PATH", "A field to leave out when payloads are compared.")
     compare: Paths = _setting((), IDENTITY, "PATH", "A field to compare, instead of the whole payload.")

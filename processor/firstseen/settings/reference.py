@@ -22,7 +22,8 @@ def groups() -> dict[str, list[Entry]]:
         extra = cast(dict[str, str], field.json_schema_extra)
         metavar = extra["metavar"] or "|".join(_choices(field.annotation))
         repeatable = get_origin(field.annotation) in (tuple, dict)
-        entry = Entry(name, flag_of(name), metavar, str(field.default or ""), field.description or "", repeatable)
+        default = "" if repeatable else str(field.default or "")
+        entry = Entry(name, flag_of(name), metavar, default, field.description or "", repeatable)
         grouped.setdefault(extra["group"], []).append(entry)
     return grouped
 

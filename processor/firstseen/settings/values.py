@@ -8,7 +8,10 @@ from datetime import UTC, datetime, timedelta
 from pydantic import SecretStr
 
 from firstseen.settings.durations import FOREVER, parse_duration
+from firstseen.times import parse_time
 
+NIL_UUID = "00000000-0000-0000-0000-000000000000"
+PLACEHOLDERS = ("N/A", "NULL", "None", "undefined", "unknown", "\\N", "-", NIL_UUID)
 LONGEST_TOPIC = 249
 LONGEST_NAME = 200  # leaves room for what the internal topics' names add
 _KAFKA_NAME = re.compile(r"[A-Za-z0-9._-]+")
@@ -53,12 +56,7 @@ def start(value: object) -> object:
     if value is None or (word := str(value).strip().lower()) in ("earliest", "latest"):
         return value and word
 
-    from firstseen.identity import parse_time  # here, because identity imports the settings
-
-    try:
-        time = value if type(value) is int else parse_time(str(value).strip())
-    except ValueError:
-        time = None
+    time = value if type(value) is int else parse_time(str(value))
     if time is None or time < 0:
         raise ValueError(f"{shown(value)} is not earliest, latest or a time since 1970, such as 2026-03-01T09:00:00Z")
     # Kafka answers a future time with the present end, and records from before that time would come out.
@@ -75,6 +73,14 @@ def choice(value: object) -> object:
 def several(value: object) -> object:
     """Let one value stand where a list is allowed."""
     return (value,) if isinstance(value, str) else value
+
+
+def placeholders(value: object) -> object:
+    """An empty text adds none, so `--placeholder ''` empties the list."""
+    given = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, str | int | float) and len(str(each)) <= 200 for each in given):
+        raise ValueError("must be texts of at most 200 characters")
+    return tuple(dict.fromkeys(filter(None, map(str, given))))
 
 
 def path(text: str) -> str:

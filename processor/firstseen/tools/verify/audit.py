@@ -57,9 +57,7 @@ class Audit:
 
     def first_matches(self) -> dict[tuple[int, int], int]:
         """For an input log and an output log, the id of the first input record known to have gone that way."""
-        query = (
-            "SELECT i.log, o.log, min(i.id) FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure GROUP BY 1,2"
-        )
+        query = "SELECT i.log, o.log, min(i.id) FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure GROUP BY 1,2"
         return {(source, sink): first for source, sink, first in self.rows(query)}
 
     def _input_shadows(self) -> dict[int, int]:
