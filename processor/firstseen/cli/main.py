@@ -19,6 +19,9 @@ COMMANDS = {
         "pipe": "Deduplicate files or standard input, with no server.",
         "expand": "Turn tokens back into the records that they stand for.",
     },
+    "Batch jobs": {
+        "archive": "Keep many versions of a file in little more space than one.",
+    },
     "Before a rollout": {
         "profile": "Measure the duplicates in a topic or a file, and suggest settings.",
         "check": "Try the connections, permissions and settings of a pipeline.",
@@ -84,7 +87,7 @@ class _Commands(click.Group):
 
 def _report(context: click.Context, message: str) -> None:
     as_json = context.meta.get("firstseen.json")
-    if as_json and context.invoked_subcommand in _PRINT_RECORDS:
+    if as_json and (context.invoked_subcommand in _PRINT_RECORDS or context.meta.get("firstseen.prints_records")):
         print_json({"error": message}, err=True)
         return
     if as_json:
