@@ -48,25 +48,18 @@ _HELP: dict[str, dict[str, Any]] = {
             "on_duplicate",
         )
     },
-    **{name: {} for name in ("on_missing_key", "log_format")},
+    **{name: {} for name in ("keep", "on_missing_key", "log_format")},
 }
 
 
 @click.command("pipe")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@click.option(
-    "--keep",
-    type=click.Choice(["first", "last"], case_sensitive=False),
-    default="first",
-    help="Keep each key's first row, or its newest: by --time, or else by its place.",
-)
 @click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
 @flag_options(showing_only(_HELP))
 def command(
     files: tuple[str, ...],
-    keep: str,
     each: str | None,
     quiet: bool,
     as_json: bool,
@@ -79,8 +72,10 @@ def command(
     """
     side_files = {use: flags.pop(use) for use in _SIDE_FILES if use in flags}
     settings, use_redis = _load(config, flags, side_files)
+    if settings.keep_path or settings.sliding:
+        raise SettingsError("pipe keeps each key's first row or, with --keep last, its newest.")
     reader = FileReader(files, settings, each=each, time_format=settings.time_format)
-    pipe = Pipe(reader, keep_last=keep == "last", use_redis=use_redis, side_files=side_files)
+    pipe = Pipe(reader, keep_last=settings.keep == "last", use_redis=use_redis, side_files=side_files)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Else importing numpy starts a thread for each core.

@@ -18,10 +18,11 @@ from firstseen.identity.paths import Path
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
 from firstseen.identity.placeholders import EMPTY_CELL, Placeholders, fill_empty_cells
 from firstseen.identity.presets import preset_named
+from firstseen.identity.ranks import ranks_by_time, ranks_by_value
 from firstseen.identity.structs import StructDecoder, Structs
 from firstseen.identity.times import kafka_times, payload_times
 from firstseen.identity.values import MISSING, digest
-from firstseen.model.records import Identities, Records
+from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings.model import Settings
 
 KEY_VERSION = 2
@@ -64,6 +65,7 @@ class Identity:
 
         own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
         self._time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
+        self._rank = parse_part(settings.keep_path, "--keep", table=table) if settings.keep_path else None
         self._ignore = _fields(settings.ignore, "--ignore", table)
         self._compare = _fields(settings.compare, "--compare", table)
         self._refuse_conflicts(own_parts)
@@ -74,7 +76,7 @@ class Identity:
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
         self._fingerprints = fingerprints and not self._changes and not self._whole
 
-        sources = [*self._parts, *filter(None, [self._time])]
+        sources = [*self._parts, *filter(None, [self._time, self._rank])]
         readers = [part for part in sources if part.needs_payload]
         compares_fields = self._fingerprints and bool(self._ignore or self._compare)
         self._looks_inside = bool(preset or readers or self._changes or self._ignore or self._compare)
@@ -89,6 +91,7 @@ class Identity:
             return
         needs = [f"--key {part.name}" for part in own_parts if part.needs_payload and part is not WHOLE_PAYLOAD]
         needs += [f"--time {self._time.name}"] if self._time and self._time.needs_payload else []
+        needs += [f"--keep {settings.keep}"] if self._rank and self._rank.needs_payload else []
         needs += [f"--{name}" for name in ("ignore", "compare", "tolerance") if getattr(settings, name)]
         needs += ["--preset debezium"] if settings.preset == "debezium" else []
         if needs:
@@ -226,8 +229,9 @@ class Identity:
             times = payload_times(time_values, records.timestamps, values, oddities, time_format, self._version)
         else:
             times = kafka_times(records.timestamps)
+        ranks = self._ranks(records, documents, times, time_values, oddities)
         keys = self._keys_then_ignore(records, documents, parse_again, oddities)
-        found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values)
+        found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
 
         if self._changes:
             readings = self._readings.of(self._compared(documents, oddities), values)
@@ -246,6 +250,14 @@ class Identity:
                 else fingerprints_of_bytes(values)
             )
         return found
+
+    def _ranks(
+        self, records: Records, documents: list[Any], times: list[int], time_values: list[Any], oddities: Counter[str]
+    ) -> list[Rank]:
+        keep, time_format = self._settings.keep, self._settings.time_format
+        if self._rank:
+            return ranks_by_value(self._rank.read(records, documents), keep.startswith("max"), time_format, oddities)
+        return ranks_by_time(times, time_values, time_format) if keep == "last" else []
 
     def _keys_then_ignore(
         self, records: Records, documents: list[Any], parse_again: _ParseAgain, oddities: Counter[str]

@@ -19,6 +19,7 @@ ODDITIES = {
     "time_fallback": "The --time field was missing or unreadable, so the Kafka timestamp stood in.",
     "ambiguous_time": "The --time field held a number such as 46082.375, which was read as a spreadsheet's date.",
     "placeholder_key": "A key part is a placeholder, such as N/A, so only a record with the same content is a copy.",
+    "unranked": "The --keep field was missing, or neither a number nor a time, so any copy that has one is better.",
     "nothing_to_compare": "The payload lacks the --compare fields, so all of it was compared.",
 }
 

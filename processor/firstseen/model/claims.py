@@ -123,6 +123,18 @@ class Verdicts:
     """Redis's clock, in milliseconds, when judging began."""
 
 
+def rows_in(claims: bytes) -> list[bytes]:
+    """Split rows that lie end to end."""
+    if len(claims) == ROW_BYTES:
+        return [claims]
+    return [claims[at : at + ROW_BYTES] for at in range(0, len(claims), ROW_BYTES)]
+
+
+def without_position(row: bytes) -> bytes:
+    """The same claim, by a record whose place no longer means anything. Whatever follows the row stays."""
+    return bytes(POSITION_BYTES) + row[POSITION_BYTES:]
+
+
 # These read one field faster than `Claim.of` does. Like it, they ignore whatever follows the row.
 
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from functools import cached_property
 
 Headers = list[tuple[str, bytes | None]]
+Rank = int | float | Decimal
 
 
 @dataclass
@@ -61,3 +63,6 @@ class Identities:
 
     time_values: Sequence[object] = ()
     """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""
+
+    ranks: Sequence[Rank] = ()
+    """Unless --keep is `first`: the greatest is the copy to keep. Only `last` takes the later of two equals."""

@@ -16,6 +16,7 @@ def conflicts_in(settings: "Settings") -> Iterator[str]:
     if settings.time_format and not settings.time:
         yield "--time-format says how the --time field is spelled. Add --time, or leave it out."
     yield from _mode(settings)
+    yield from _keep(settings)
     yield from _on_conflict(settings)
     yield from _store(settings)
 
@@ -30,6 +31,10 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
         yield "The output's name is too long to name the pipeline after. Give a --name."
     if needs_key and not settings.key and not settings.preset:
         yield "No key is set. Say what makes two records the same, as in --key event_id, or choose a --preset."
+    if settings.keep != "first":
+        yield "--keep is for files, with `firstseen pipe`. On a topic the first copy is kept, so leave it out."
+    if settings.sliding:
+        yield "--sliding is for files and streams, with `firstseen pipe`. Leave it out."
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
     if settings.format in ("avro", "protobuf") and not settings.schema_registry:
@@ -74,6 +79,25 @@ def _mode(settings: "Settings") -> Iterator[str]:
         yield "--warm-up reads the window before the start. Add --start latest, or --start with a time."
     if settings.warm_up and settings.window == FOREVER:
         yield "--warm-up reads one window back, which forever is not. Set a finite --window, or --start earliest."
+
+
+def _keep(settings: "Settings") -> Iterator[str]:
+    if settings.sliding:
+        if settings.keep != "first":
+            yield "--sliding drops copies for as long as they come, so --keep could never choose. Leave one out."
+        if settings.mode == "changes":
+            yield "--sliding is for --mode first. To stop the heartbeats of mode changes, use --window forever."
+        if settings.store == "bloom":
+            yield "--sliding notes the time of each copy, which --store bloom cannot hold. Use --store exact."
+        if settings.window == FOREVER:
+            yield "--sliding waits for a window of silence, and forever has no end. Set one, as in --window 10m."
+    if settings.keep != "first" and settings.on_duplicate == "token":
+        yield f"A token points to an earlier record, and --keep {settings.keep} may keep a later one. Leave one out."
+    if (settings.sliding or settings.keep_path) and (settings.conflicts or settings.on_conflict):
+        yield (
+            f"Under {'--sliding' if settings.sliding else '--keep'} copies are expected to differ, so none is a "
+            f"conflict. Leave {'--conflicts' if settings.conflicts else '--on-conflict'} out; --duplicates keeps them."
+        )
 
 
 def _on_conflict(settings: "Settings") -> Iterator[str]:

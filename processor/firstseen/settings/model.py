@@ -105,6 +105,12 @@ class Settings(BaseModel):
     window: Annotated[int, BeforeValidator(values.duration)] = _setting(
         "1h", RULE, "DURATION", "How near a kept record a copy is dropped: `500ms`, `90s`, `1d12h` or `forever`."
     )
+    keep: Annotated[str, BeforeValidator(values.keep)] = _setting(
+        "first", RULE, "WHICH",
+        "Which of a key's copies is kept: `first`; `last`, by the time or else by its place; or the one with the "
+        "greatest or least value of a field, as `max:PATH` or `min:PATH`.",
+    )  # fmt: skip
+    sliding: bool = _setting(False, RULE, "", "Keep a key again only after a whole window with no copy of it.")
     tolerance: float = _setting(
         0, RULE, "X", "In mode `changes`, a number within X of the last kept one is unchanged.",
         ge=0, allow_inf_nan=False,
@@ -208,9 +214,19 @@ class Settings(BaseModel):
         return f"firstseen.{self.pipeline}.conflicts"
 
     @property
+    def keep_path(self) -> str | None:
+        """The field that `keep` ranks copies by."""
+        return self.keep.partition(":")[2] or None
+
+    @property
+    def copies_differ(self) -> bool:
+        """Whether copies are expected to differ, as when the best of them is chosen. They are then no conflicts."""
+        return self.sliding or self.keep != "first"
+
+    @property
     def can_conflict(self) -> bool:
         """Mode `changes` keeps what differs, a Bloom filter knows no content, and equal payloads cannot differ."""
-        return self.mode == "first" and self.store != "bloom" and "record:value" not in self.key
+        return self.mode == "first" and self.store != "bloom" and not ("record:value" in self.key or self.copies_differ)
 
     @property
     def conflicts_topic(self) -> str | None:

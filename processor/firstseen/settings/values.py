@@ -65,6 +65,16 @@ def start(value: object) -> object:
     return time
 
 
+def keep(value: object) -> str:
+    rule, colon, field = str(value).strip().partition(":")
+    rule = rule.lower()
+    if rule in ("max", "min") and field:
+        return f"{rule}:{path(field)}"
+    if rule not in ("first", "last") or colon:
+        raise ValueError(f"must be first, last, max:PATH or min:PATH, not {shown(value)}")
+    return rule
+
+
 def choice(value: object) -> object:
     """Forgive the letter case of a choice, and an underscore for its dash."""
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value

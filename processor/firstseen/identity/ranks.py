@@ -1,0 +1,51 @@
+"""How good a record is as the copy to keep, for --keep. The greatest rank wins."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from firstseen.identity.values import read_number, text_or_bytes
+from firstseen.model.records import Rank
+from firstseen.times import MILLISECONDS_BELOW, NUMERIC_TEXT, parse_nanoseconds
+
+
+def ranks_by_time(times: list[int], time_values: Sequence[Any], time_format: str | None) -> list[Rank]:
+    """Nanoseconds. A record's time is in whole milliseconds, which two versions of a row may share."""
+    if not time_values:
+        return [0] * len(times)
+    return [at * 10**6 + rest for at, rest in zip(times, _below_a_millisecond(time_values, time_format))]
+
+
+def _below_a_millisecond(values: Sequence[Any], time_format: str | None) -> list[int]:
+    if set(map(type, values)) == {int} and max(values) < MILLISECONDS_BELOW:
+        return [0] * len(values)
+    with suppress(TypeError, ValueError):
+        if not time_format and not any(map(str.isdigit, values)):
+            return [moment.microsecond % 1000 * 1000 for moment in map(datetime.fromisoformat, values)]
+    return [(parse_nanoseconds(value, time_format) or 0) % 10**6 for value in values]
+
+
+def ranks_by_value(values: list[Any], greatest: bool, time_format: str | None, oddities: Counter[str]) -> list[Rank]:
+    """A number, text that spells one, or a time. A record with none of those ranks below all that have one."""
+    numbers = [_number(value, time_format) for value in values]
+    if unranked := numbers.count(None):
+        oddities["unranked"] += unranked
+    return [-math.inf if number is None else number if greatest else _negated(number) for number in numbers]
+
+
+def _number(value: Any, time_format: str | None) -> Rank | None:
+    if type(value) is bytes:
+        value = text_or_bytes(value)
+    if type(value) is str:
+        if not NUMERIC_TEXT.fullmatch(value := value.strip()):
+            return parse_nanoseconds(value) or parse_nanoseconds(value, time_format)
+        value = read_number(value)
+    return value if type(value) in (int, float) or isinstance(value, Decimal) else None
+
+
+def _negated(number: Rank) -> Rank:
+    return number.copy_negate() if isinstance(number, Decimal) else -number  # The operator would round a Decimal.
