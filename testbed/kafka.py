@@ -1,6 +1,7 @@
 """Real Apache Kafka in KRaft mode. Run as a module, it only fetches the jars."""
 
 import logging
+import os
 import secrets
 import subprocess
 import sys
@@ -70,18 +71,19 @@ class Endpoint:
         return [flag for name, value in self.security.items() for flag in ("-X", f"{name}={value}")]
 
 
-def fetch_jars(pom: Path, directory: Path) -> None:
-    print(f"Fetching Apache Kafka {VERSION} into {directory}", file=sys.stderr)
-    options = [f"-Dkafka.version={VERSION}", f"-DoutputDirectory={directory}"]
+def fetch_jars(pom: Path, directory: Path, version: str = VERSION) -> None:
+    print(f"Fetching Apache Kafka {version} into {directory}", file=sys.stderr)
+    options = [f"-Dkafka.version={version}", f"-DoutputDirectory={directory}"]
     command = [locate("maven"), "-B", "-q", "-f", str(pom), *options, "dependency:copy-dependencies"]
     maven = subprocess.run(command, capture_output=True, text=True)
     if maven.returncode:
         raise SetupError(f"Maven could not fetch Kafka. Check the network.\n{maven.stdout[-2000:]}{maven.stderr}")
 
 
-def jars() -> Path:
+def jars(version: str = VERSION) -> Path:
     """Return the directory of the broker's jars, which Maven fetches on first use."""
-    return cached(f"kafka-{VERSION}", lambda directory: fetch_jars(Path(__file__).with_name("pom.xml"), directory))
+    pom = Path(__file__).with_name("pom.xml")
+    return cached(f"kafka-{version}", lambda directory: fetch_jars(pom, directory, version))
 
 
 class Broker(Server):
@@ -97,6 +99,9 @@ class Broker(Server):
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{HOST}:{self.controller_port}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
         }
+        self.version = VERSION
+        self.classpath: list[Path] = []
+        """Where a local broker finds plug-ins."""
         self._cluster_id = cluster_id
         self._jvm = jvm
         self._local = local
@@ -110,7 +115,8 @@ class Broker(Server):
         properties = directory / "server.properties"
         settings = self.settings | {"log.dirs": directory / "data"}
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        java = [locate("java"), "-cp", f"{jars()}/*", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        classpath = os.pathsep.join(map(str, [jars(self.version) / "*", *self.classpath]))
+        java = [locate("java"), "-cp", classpath, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
 
         arguments = ["kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}", "-c", properties]
         formatter = Process([*java, *QUICK_JVM, *arguments], directory / "log")
@@ -158,12 +164,13 @@ class Kafka(Resource):
         nodes: int = 1,
         full_jit: bool = False,
         local: bool = False,
+        version: str = VERSION,
     ) -> None:
         cluster_id = f"A{secrets.token_hex(10)}A"  # Reads as 16 bytes in base64, and never as a flag.
         jvm = FULL_JVM if full_jit else QUICK_JVM
         if nodes > 1:
             jvm = (*jvm, "-Xms128m", "-Xmx512m")
-        local = local or nodes > 1 or not docker_answers()
+        local = local or nodes > 1 or version != VERSION or not docker_answers()
         self.nodes = [Broker(number, cluster_id, jvm, local=local) for number in range(1, nodes + 1)]
         self.brokers = ",".join(node.address for node in self.nodes)
 
@@ -179,6 +186,7 @@ class Kafka(Resource):
         }
         for node in self.nodes:
             node.settings |= SETTINGS | cluster | dict(settings or {})
+            node.version = version
 
     @property
     def config(self) -> dict[str, Any]:
@@ -194,6 +202,7 @@ class Kafka(Resource):
 
 if __name__ == "__main__":
     try:
-        jars()
+        for version in sys.argv[1:] or [VERSION]:
+            jars(version)
     except SetupError as error:
         sys.exit(str(error))

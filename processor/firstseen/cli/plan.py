@@ -51,6 +51,8 @@ def _script(plan: Plan, brokers: str) -> Iterator[str]:
         yield from textwrap.wrap(f"Note: {note}", 118, initial_indent="# ", subsequent_indent="# ")
     yield "\n# Topics"
     yield from (_topic_command(topic, brokers) for topic in plan.topics)
+    yield "\n# Tuning. A managed service may refuse it, and the pipeline then runs without."
+    yield from (_tuning_command(topic, brokers) for topic in plan.topics if topic.tuning)
     yield "\n# ACLs for workers"
     yield from granting(plan.acls)
     yield "\n# The Redis user for workers. Add it on every server, replicas too, and keep it with ACL SAVE."
@@ -73,6 +75,14 @@ def _topic_command(topic: TopicSpec, brokers: str) -> str:
         words += ["--replication-factor", str(topic.replicas)]
     settings = " ".join(shlex.join(["--config", f"{name}={value}"]) for name, value in sorted(topic.config.items()))
     return f"{_tool('kafka-topics.sh', brokers)} {shlex.join(words)} \\\n  {settings}"
+
+
+def _tuning_command(topic: TopicSpec, brokers: str) -> str:
+    settings = ",".join(f"{name}={value}" for name, value in sorted(topic.tuning.items()))
+    words = ["--alter", "--entity-type", "topics", "--entity-name", topic.name]
+    return (
+        f"{_tool('kafka-configs.sh', brokers)} {shlex.join(words)} \\\n  --add-config {shlex.quote(settings)} || true"
+    )
 
 
 def _acl_command(acl: Acl, principal: str, brokers: str) -> str:

@@ -35,6 +35,8 @@ _CONSUMER_FIXED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "auto.offset.reset": "error",
+    # It limits only what is produced, yet the client refuses a fetch size below it. A larger record still arrives.
+    "message.max.bytes": 1000,
 }
 _PRODUCER_FIXED = {"enable.idempotence": True, "partitioner": "murmur2_random"}
 

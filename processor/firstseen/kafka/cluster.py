@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -17,11 +18,11 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import ConfigResource, ConfigSource, NewTopic, OffsetSpec, ResourceType
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.clients import DENIED, Clients
-from firstseen.kafka.layout import TopicSpec, limits_of, needed_topics
+from firstseen.kafka.layout import ExistingTopic, TopicSpec, limits_of, needed_topics
 from firstseen.kafka.reader import KafkaReader
 from firstseen.model.records import Records
 from firstseen.ports import Limits, Partition, Topic
@@ -37,6 +38,9 @@ _NO_COORDINATOR = (
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 )
+_SETTING_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
+_NO_ID = "A" * 22  # all zeros, in base64
+_SET_ON_TOPIC = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
 _Key = TypeVar("_Key")
 
 
@@ -50,6 +54,10 @@ def results(futures: Mapping[_Key, "Future[Any]"], ignoring: Collection[int] = (
             if failure.args[0].code() not in ignoring:
                 raise
     return found
+
+
+def _values(entries: list[Any]) -> dict[str, str]:
+    return {entry.name: entry.value for entry in entries if entry.value is not None}
 
 
 class KafkaCluster:
@@ -67,9 +75,9 @@ class KafkaCluster:
         """Raise `Unavailable`, with the client's own reason, unless a broker answers within seconds."""
         for attempt in range(TIMEOUT_S):
             try:
-                self.admin.cluster_id(timeout=1)
+                self.admin.describe_cluster(request_timeout=1).result(TIMEOUT_S)
                 return
-            except KafkaException:
+            except (KafkaException, TimeoutError):
                 self.admin.poll(0)
             if self.clients.last_error and attempt >= 2:
                 break
@@ -93,18 +101,37 @@ class KafkaCluster:
             return sorted(self.admin.list_topics(timeout=TIMEOUT_S).topics)
 
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
-        return {name: Topic(name, str(it.topic_id), len(it.partitions)) for name, it in self._describe(names).items()}
+        topics = {name: Topic(name, str(it.topic_id), len(it.partitions)) for name, it in self._describe(names).items()}
+        for topic in topics.values():
+            if topic.id == _NO_ID:
+                raise FirstseenError(
+                    f"The brokers at {self.clients.settings.brokers} give {topic.name} no topic id. Without one, a "
+                    "topic that was deleted and made again looks like the old one, and its records would be lost. "
+                    "Use Kafka 2.8 or later, with inter.broker.protocol.version at least 2.8."
+                )
+        return topics
+
+    def offline(self, partitions: Collection[Partition]) -> set[Partition]:
+        described = self._describe({topic for topic, _ in partitions})
+        leaderless = {(name, each.id) for name, it in described.items() for each in it.partitions if not each.leader}
+        return leaderless.intersection(partitions)
 
     def specs(self, names: Collection[str]) -> list[TopicSpec]:
         """Those of the topics that exist, with all their settings."""
         described = self._describe(names)
         return [
-            TopicSpec(name, len(described[name].partitions), len(described[name].partitions[0].replicas), config)
-            for name, config in self._configs(described).items()
+            ExistingTopic(
+                name,
+                len(described[name].partitions),
+                len(described[name].partitions[0].replicas),
+                _values(entries),
+                overridden=frozenset(each.name for each in entries if each.source == _SET_ON_TOPIC),
+            )
+            for name, entries in self._configs(described).items()
         ]
 
     def limits(self, names: Collection[str]) -> dict[str, Limits]:
-        return {name: limits_of(config) for name, config in self._configs(names).items()}
+        return {name: limits_of(_values(entries)) for name, entries in self._configs(names).items()}
 
     def provide(self, inputs: Collection[str]) -> None:
         needed = needed_topics(self.clients.settings, self.specs(inputs))
@@ -112,31 +139,49 @@ class KafkaCluster:
         missing = [spec for spec in needed if spec.name not in existing]
         if not missing:
             return
-        requests = [NewTopic(spec.name, spec.partitions, spec.replicas, config=dict(spec.config)) for spec in missing]
-        try:
-            created = results(
-                self.admin.create_topics(requests, request_timeout=3 * TIMEOUT_S), [KafkaError.TOPIC_ALREADY_EXISTS]
-            )
-        except KafkaException as failure:
-            error, names = failure.args[0], ", ".join(spec.name for spec in missing)
+        refusals = self.create(missing)
+        for name, error in refusals.items():
             if error.code() < 0 or error.code() in (
                 KafkaError.REQUEST_TIMED_OUT,
                 KafkaError.INVALID_REPLICATION_FACTOR,
             ):
-                raise self.clients.explain(error, f"create {names}") from None
-            raise FirstseenError(
-                f"Kafka refused to create one of {names} ({self.clients.words(error)}). "
-                "`firstseen plan` prints what someone who may create topics must set up."
-            ) from None
-        if created:
+                raise self.clients.explain(error, f"create {name}")
+            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise FirstseenError(
+                    f"Kafka refused to create {name} ({self.clients.words(error)}). "
+                    "`firstseen plan` prints what someone who may create topics must set up."
+                )
+        if created := [spec.name for spec in missing if spec.name not in refusals]:
             log.info("Created %s.", ", ".join(created))
         self.ends([(spec.name, number) for spec in missing for number in range(spec.partitions)])  # waits for leaders
+
+    def create(self, specs: Sequence[TopicSpec], *, validate_only: bool = False) -> dict[str, KafkaError]:
+        """Create topics, without their tuning where that is refused. Return the error for each that was not made."""
+        if not specs:
+            return {}
+        requests = [NewTopic(it.name, it.partitions, it.replicas, config={**it.config, **it.tuning}) for it in specs]
+        futures = self.admin.create_topics(requests, validate_only=validate_only, request_timeout=3 * TIMEOUT_S)
+        with self.clients.explaining(f"create {specs[0].name}"):
+            failures = {name: future.exception(4 * TIMEOUT_S) for name, future in futures.items()}
+        errors = {name: failure.args[0] for name, failure in failures.items() if failure}
+        plainer = [
+            replace(spec, tuning={})
+            for spec in specs
+            if spec.tuning and spec.name in errors and errors[spec.name].code() in _SETTING_REFUSED
+        ]
+        for spec in plainer:
+            log.debug("Kafka refused to tune %s: %s.", spec.name, self.clients.words(errors.pop(spec.name)))
+        return errors | self.create(plainer, validate_only=validate_only)
 
     def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.latest())
+
+    def stable_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """How far a reader of committed records can get: the start of the oldest open transaction, or else the end."""
+        return self._offsets(partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
 
     def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
         ends = self.ends(partitions)  # first, so that a record which arrives in between is not passed over
@@ -267,18 +312,19 @@ class KafkaCluster:
                 found |= results({name: future}, [KafkaError.UNKNOWN_TOPIC_OR_PART])
         return found
 
-    def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+    def _configs(self, names: Collection[str]) -> dict[str, list[Any]]:
         if not names:
             return {}
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in sorted(names)]
         found = {}
         for resource, future in self.admin.describe_configs(resources, request_timeout=TIMEOUT_S).items():
             with self.clients.explaining(f"read the settings of {resource.name}"):
-                entries = future.result(4 * TIMEOUT_S)
-            found[resource.name] = {name: entry.value for name, entry in entries.items() if entry.value is not None}
+                found[resource.name] = list(future.result(4 * TIMEOUT_S).values())
         return found
 
-    def _offsets(self, partitions: Collection[Partition], which: Any) -> dict[Partition, int]:
+    def _offsets(
+        self, partitions: Collection[Partition], which: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
+    ) -> dict[Partition, int]:
         if not partitions:
             return {}
         deadline = time.monotonic() + TIMEOUT_S
@@ -287,9 +333,7 @@ class KafkaCluster:
             while True:
                 request = {TopicPartition(*partition): which for partition in partitions}
                 try:
-                    futures = self.admin.list_offsets(
-                        request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S / 2
-                    )
+                    futures = self.admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT_S / 2)
                     return {(at.topic, at.partition): answer.offset for at, answer in results(futures).items()}
                 except KafkaException as failure:
                     if failure.args[0].code() in DENIED or time.monotonic() > deadline:

@@ -1,8 +1,8 @@
 """Reading committed records from explicit offsets."""
 
 import time
-from collections.abc import Mapping
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from itertools import chain, compress
 from operator import itemgetter, not_
 from typing import Any
 
@@ -11,12 +11,13 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from firstseen.errors import Unavailable
 from firstseen.kafka.clients import DENIED, Clients
 from firstseen.model import headers
-from firstseen.model.records import Records
 from firstseen.ports import Fetched, Partition
 from firstseen.signals import Redo
 
 _MOST_RECORDS = 2000
+_MOST_AT_ONCE = 125  # a batch is taken in parts, since what a record weighs is known only once it is in memory
 _MOST_BYTES = 8 * 2**20
+_HEADER_BYTES = 200  # Python's objects for one header
 _MOVED = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError.UNKNOWN_TOPIC_ID)
 
@@ -43,11 +44,12 @@ class KafkaReader:
         if offsets and self._consumer is None:
             prefetch = {
                 "fetch.wait.max.ms": self._fetch_wait_ms,
-                "fetch.queue.backoff.ms": 10,
+                "fetch.queue.backoff.ms": 2,
                 "fetch.error.backoff.ms": 100,
-                "fetch.max.bytes": 2**20,  # compressed, and it may grow a hundredfold
-                "queued.max.messages.kbytes": 16 * 1024,
-                "queued.min.messages": 40_000,
+                # The client unpacks a whole answer at once, and zstd can make it five thousand times as large.
+                "fetch.max.bytes": 48 * 1024,
+                "queued.max.messages.kbytes": 16 * 1024,  # of values: keys and headers are bounded only by the count
+                "queued.min.messages": 5000,
             }
             self._consumer = self._clients.consumer(prefetch, {"enable.partition.eof": True})
         if self._consumer is not None:
@@ -62,23 +64,30 @@ class KafkaReader:
         if consumer is None:
             time.sleep(timeout_s)
             return Fetched()
+        fetched = Fetched(more=True)
+        room_bytes = _MOST_BYTES
+        while fetched.more and room_bytes > 0 and len(fetched.records) < _MOST_RECORDS:
+            messages = self._take(consumer, timeout_s)
+            timeout_s = 0
+            fetched.more = len(messages) >= self._count
+            if any(errors := list(map(Message.error, messages))):
+                for event in compress(messages, errors):
+                    self._note_event(event, fetched)
+                messages = list(compress(messages, map(not_, errors)))
+            if messages:
+                size = self._add(fetched, messages)
+                room_bytes -= size
+                self._count = max(2, min(_MOST_AT_ONCE, _MOST_BYTES * len(messages) // (size + 1), 8 * self._count))
+        self._note_positions(fetched)
+        return fetched
+
+    def _take(self, consumer: Consumer, timeout_s: float) -> list[Any]:
         with self._clients.explaining("read"):
             messages = consumer.consume(self._count, 0)
             # `consume` would wait for a full batch, which is the whole timeout under light load.
             if not messages and timeout_s > 0 and (first := consumer.poll(timeout_s)) is not None:
-                messages = [first, *consumer.consume(self._count - 1, 0)]
-        fetched = Fetched(more=len(messages) >= self._count)
-        if any(errors := list(map(Message.error, messages))):
-            for event in compress(messages, errors):
-                self._note_event(event, fetched)
-            messages = list(compress(messages, map(not_, errors)))
-        if messages:
-            self._fill(fetched, messages)
-            affordable = _MOST_BYTES // (fetched.records.longest + 1)
-            if affordable < _MOST_RECORDS:  # one large record among small ones is no reason for small batches
-                affordable = _MOST_BYTES * len(messages) // (sum(map(len, messages)) + 1)
-            self._count = max(2, min(_MOST_RECORDS, affordable, 8 * self._count))
-        return fetched
+                return [first, *consumer.consume(self._count - 1, 0)]
+        return messages
 
     def close(self) -> None:
         consumer, self._consumer = self._consumer, None
@@ -99,20 +108,21 @@ class KafkaReader:
         else:
             raise Unavailable(f"Reading {event.topic()} failed ({self._clients.words(error)}).")
 
-    def _fill(self, fetched: Fetched, messages: list[Any]) -> None:
-        def column(method: Any) -> list[Any]:
-            return list(map(method, messages))
+    def _add(self, fetched: Fetched, messages: list[Any]) -> int:
+        """Add messages to the batch, and return about how much memory they take."""
+        records, first = fetched.records, len(fetched.records)
 
-        fetched.records = records = Records(
-            values=column(Message.value),
-            keys=column(Message.key),
-            timestamps=list(map(itemgetter(1), map(Message.timestamp, messages))),
-            topics=[self._only_topic] * len(messages) if self._only_topic else column(Message.topic),
-            partitions=column(Message.partition),
-            offsets=column(Message.offset),
-        )
-        unread: Any = map(Message.headers, messages)
-        while len(records.headers) < len(messages):
+        def column(method: Any) -> Iterator[Any]:
+            return map(method, messages)
+
+        records.values += column(Message.value)
+        records.keys += column(Message.key)
+        records.timestamps += map(itemgetter(1), column(Message.timestamp))
+        records.topics += [self._only_topic] * len(messages) if self._only_topic else column(Message.topic)
+        records.partitions += column(Message.partition)
+        records.offsets += column(Message.offset)
+        unread = column(Message.headers)
+        while len(records.headers) < len(records):
             try:
                 records.headers.extend(unread)
             except (SystemError, UnicodeDecodeError):
@@ -120,6 +130,12 @@ class KafkaReader:
                 records.headers.append([(headers.UNREADABLE, records.place(len(records.headers)).encode())])
                 fetched.oddities["unreadable_headers"] += 1
 
+        pairs: list[Any] = list(chain.from_iterable(filter(None, records.headers[first:])))
+        texts = chain(records.values[first:], records.keys[first:], chain.from_iterable(pairs))
+        return sum(map(len, filter(None, texts))) + _HEADER_BYTES * len(pairs)
+
+    def _note_positions(self, fetched: Fetched) -> None:
+        records = fetched.records
         if topic := self._only_topic:
             last = {(topic, number): at for number, at in dict(zip(records.partitions, records.offsets)).items()}
         else:

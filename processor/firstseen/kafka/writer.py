@@ -46,6 +46,7 @@ class KafkaWriter:
         self._open = False
         self._squeeze_until = float("-inf")
         self._rejections: list[float] = []
+        self._failures = 0  # of transactions, in a row, for no known reason
 
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         tuning: dict[str, Any] = {"batch.size": max(min(_BATCH_BYTES, max_bytes - _FRAMING_BYTES), 1)}
@@ -128,7 +129,7 @@ class KafkaWriter:
         with self._transacting() as producer:
             _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
             _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
-        self._open = False
+        self._open, self._failures = False, 0
 
     def abort(self) -> None:
         if self._producer is not None and self._open:
@@ -155,9 +156,9 @@ class KafkaWriter:
             error = failure.args[0]
             if not (error.txn_requires_abort() and error.code() in _REBALANCED):
                 self.close()
-            raise self._meaning(error) from None
+            raise self._signal_for(error) from None
 
-    def _meaning(self, error: KafkaError) -> Exception:
+    def _signal_for(self, error: KafkaError) -> Exception:
         words = self._clients.words(error)
         if error.code() in DENIED:
             return self._clients.explain(error, "write in a transaction")
@@ -168,10 +169,14 @@ class KafkaWriter:
             if len(self._rejections) >= _MOST_REJECTIONS:
                 return FirstseenError(
                     f"Kafka keeps refusing a record ({words}). Compare the output's settings with the input's, "
-                    "and look for a -X property that lowers a limit. Nothing is lost."
+                    "look for a -X property that lowers a limit, and check the clocks. Nothing is lost."
                 )
         if error.code() in (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT) or error.retriable():
             return Unavailable(f"Kafka at {self._clients.settings.brokers} did not finish a transaction ({words}).")
+        if error.code() not in _REBALANCED:
+            self._failures += 1
+            if self._failures >= _MOST_REJECTIONS:
+                return Unavailable(f"Kafka keeps failing this worker's transactions ({words}). See the brokers' logs.")
         return Redo(f"the transaction failed ({words})")
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from firstseen.errors import FirstseenError
 from firstseen.kafka.clients import SEE_PLAN, Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.kafka.layout import TopicSpec, needed_topics
+from firstseen.kafka.layout import ExistingTopic, TopicSpec, needed_topics
 from firstseen.ports import Cluster, Topic
 from firstseen.settings import FOREVER, Settings
 from firstseen.state.catalog import Catalog, input_names, side_topics
@@ -21,7 +21,7 @@ from firstseen.stores.address import parse_address
 DEFAULT_USER = "firstseen"
 _DIRECT_COMMANDS = ("cluster|slots", "eval", "info")
 _OPERATOR_COMMANDS = ("mget", "scan", "unlink")
-_BROKER_DEFAULTS = {"max.message.bytes": "1048588"}
+_BROKER_DEFAULTS = {"max.message.bytes": "1048588", "compression.type": "producer"}
 
 Resource = Literal["topic", "group", "transactional_id"]
 
@@ -88,7 +88,7 @@ def describe_inputs(settings: Settings, coming: Mapping[str, TopicSpec]) -> list
 
 
 def assume_inputs(settings: Settings, partitions: int) -> list[TopicSpec]:
-    return [TopicSpec(name, partitions, -1, _BROKER_DEFAULTS) for name in settings.input]
+    return [ExistingTopic(name, partitions, -1, _BROKER_DEFAULTS) for name in settings.input]
 
 
 def make_plan(settings: Settings, inputs: Sequence[TopicSpec], principal: str | None = None) -> Plan:
@@ -135,7 +135,10 @@ def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
     trimming = () if settings.window == FOREVER else ("Delete",)
     return [
         *acls,
-        *(Acl("topic", name, False, writing, "a side topic") for name in side_topics(settings)),
+        *(
+            Acl("topic", name, False, writing, "the conflicts" if name == settings.conflicts_topic else "a side topic")
+            for name in side_topics(settings)
+        ),
         Acl("topic", names.journal, False, both + trimming, "the journal" + ", which workers trim" * len(trimming)),
         Acl("topic", names.marks, False, both, "the marks"),
         Acl("topic", names.epochs, False, both, "the epochs"),
@@ -168,7 +171,10 @@ def _operator_acls(settings: Settings, acls: list[Acl]) -> list[Acl]:
     written = [acl for acl in acls if acl.resource == "topic" and "Read" not in acl.operations]
     undeletable = [acl for acl in acls if acl.name in names and "Delete" not in acl.operations]
     return [
-        *(Acl("topic", acl.name, acl.prefixed, ("Read",), "for verify, explain and expand") for acl in written),
+        *(
+            Acl("topic", acl.name, acl.prefixed, ("Read",), "for verify, explain, expand and recover")
+            for acl in written
+        ),
         *(Acl("topic", acl.name, False, ("Delete",), "for reset") for acl in undeletable),
         Acl("group", settings.pipeline, False, ("Delete",), "for reset"),
     ]

@@ -4,15 +4,15 @@ import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import NewTopic
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.clients import DENIED, SEE_PLAN, Clients
 from firstseen.kafka.cluster import TIMEOUT_S, KafkaCluster, results
-from firstseen.kafka.layout import AHEAD, BEHIND, TopicSpec, limits_of, needed_topics
+from firstseen.kafka.layout import AHEAD, BEHIND, TopicSpec, conflicts_shortfall, limits_of, needed_topics
 from firstseen.kafka.writer import KafkaWriter
 from firstseen.model.records import Records
 from firstseen.ports import Partition, Topic
@@ -130,14 +130,18 @@ class KafkaChecks:
 
     def topic_settings(self) -> Result:
         settings, cluster = self._settings, self.cluster
-        needed = needed_topics(settings, cluster.specs(self.inputs))
+        inputs = cluster.specs(self.inputs)
+        needed = needed_topics(settings, inputs)
+        defaults = {name: value for topic in inputs for name, value in topic.broker_defaults().items()}
         existing = {spec.name: spec for spec in cluster.specs([spec.name for spec in needed])}
         missing = [spec for spec in needed if spec.name not in existing]
         failures = list(self._uncreatable(missing))
         warnings: list[str] = []
         for spec in needed:
             if spec.name in existing and spec.name not in self._internal:
-                warnings += _shortfalls(settings, spec, existing[spec.name])
+                warnings += _shortfalls(
+                    settings, replace(spec, config={**defaults, **spec.config}), existing[spec.name]
+                )
             if spec.name in existing and existing[spec.name].replicas < spec.replicas:
                 warnings.append(f"{spec.name} has fewer replicas than the input. Give it {spec.replicas}.")
         if existing.keys() >= set(self._internal):
@@ -149,16 +153,10 @@ class KafkaChecks:
         return worst(failures, warnings, f"The first run will create {names}." if missing else "All topics are fit.")
 
     def _uncreatable(self, missing: list[TopicSpec]) -> Iterator[str]:
-        if not missing:
-            return
-        requests = [NewTopic(spec.name, spec.partitions, spec.replicas, config=dict(spec.config)) for spec in missing]
-        futures = self.cluster.admin.create_topics(requests, validate_only=True, request_timeout=TIMEOUT_S)
         refused: dict[str, list[str]] = {}
-        for name in futures:
-            try:
-                results({name: futures[name]}, [KafkaError.TOPIC_ALREADY_EXISTS])
-            except KafkaException as failure:
-                refused.setdefault(self.cluster.clients.words(failure.args[0]), []).append(name)
+        for name, error in self.cluster.create(missing, validate_only=True).items():
+            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                refused.setdefault(self.cluster.clients.words(error), []).append(name)
         for words, names in refused.items():
             yield (
                 f"Kafka would refuse to create {', '.join(names)} ({words}). "
@@ -177,7 +175,9 @@ def _shortfalls(settings: Settings, wanted: TopicSpec, found: TopicSpec) -> Iter
     }
     if changes := ", ".join(f"{name}={wanted.config[name]}" for name, so in stricter.items() if so):
         spared = settings.dead_letters and found.name not in side_topics(settings)
-        fate = f"go to {settings.dead_letters}" if spared else "stop the worker"
-        yield f"{found.name} may refuse a record that the input took, which would {fate}. Set {changes} on it."
+        outcome = f"go to {settings.dead_letters}" if spared else "stop the worker"
+        yield f"{found.name} may refuse a record that the input took, which would {outcome}. Set {changes} on it."
+    if found.name in (settings.conflicts, settings.default_conflicts_topic) and (risk := conflicts_shortfall(found)):
+        yield risk
     if real.log_append_time:
         yield f"Kafka replaces the timestamps in {found.name}. Set message.timestamp.type=CreateTime on it."
