@@ -47,7 +47,7 @@ services:
       retries: 60
 
   redis:
-    image: redis:7.4.2
+    image: redis:7.4.6
     restart: unless-stopped
     # Nothing is saved: firstseen rebuilds Redis from Kafka.
     command: [redis-server, --maxmemory, 512mb, --maxmemory-policy, noeviction, --save, ""]

@@ -16,7 +16,7 @@ from testbed.ports import HOST, free_port
 from testbed.process import Process, Server, scratch_directory
 from testbed.programs import locate
 
-IMAGE = "redis:7.4.2"
+IMAGE = "redis:7.4.6"
 
 
 class Redis(Server):

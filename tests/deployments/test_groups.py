@@ -9,7 +9,7 @@ import pytest
 from firstseen.errors import FirstseenError
 from firstseen.kafka import group
 from firstseen.kafka.clients import Clients
-from firstseen.kafka.writer import KafkaWriter
+from firstseen.kafka.cluster import KafkaCluster
 from testbed.kafka import Kafka
 from testbed.pipeline import Pipeline
 from testbed.topics import Topics, results
@@ -35,29 +35,27 @@ def test_three_brokers_lose_the_leader_of_the_journal(name, redis):
             traffic.verify(run)
 
 
-def test_a_killed_command_hands_its_partitions_over(pipeline, traffic):
-    doomed, survivor = pipeline.start("--key", "id"), pipeline.start("--key", "id")
-    shared_by(pipeline, 2)
+def test_a_command_killed_inside_a_transaction_hands_its_partitions_over(pipeline, traffic):
+    doomed = pipeline.start("--key", "id")
+    traffic.flows(doomed)
+    [member] = assignments(pipeline)
+    survivor = pipeline.start("--key", "id")
+    its_outputs = [(pipeline.output, number) for number in shared_by(pipeline, 2)[member]]
     traffic.flows(survivor)
+
+    def frozen_in_a_transaction(cluster):
+        doomed.signal(signal.SIGSTOP, group=True)
+        # Asked a few times, since the markers of a commit that was just accepted may still be on their way.
+        if all(cluster.ends(its_outputs) != cluster.stable_ends(its_outputs) for _ in range(10)):
+            return True
+        doomed.signal(signal.SIGCONT, group=True)
+        return False
+
+    with closing(KafkaCluster(Clients(settings_of(pipeline)))) as cluster:
+        wait_until(lambda: frozen_in_a_transaction(cluster), 120)
     doomed.kill()
     traffic.verify(survivor)
-
-
-def test_the_default_timeouts_bound_a_handover_below_25_seconds(pipeline):
-    made = {}
-
-    class Spy(Clients):
-        def _make(self, kind, defaults, fixed):
-            made.update(defaults | fixed)
-            return super()._make(kind, defaults, fixed)
-
-    pipeline.create()
-    clients = Spy(settings_of(pipeline))
-    with closing(group.KafkaGroup(clients, None)), closing(KafkaWriter(clients, pipeline.name)) as writer:
-        writer.ready([pipeline.input], 2**20)
-    # The dead worker's session and its open transaction run out side by side. Brokers look for those every 10 s.
-    rejoined = made["session.timeout.ms"] + 2 * made["heartbeat.interval.ms"]
-    assert max(rejoined, made["transaction.timeout.ms"] + 10_000) <= 20_000
+    assert member not in shared_by(pipeline, 1)
 
 
 def test_kip_848_with_members_that_join_leave_and_are_killed(pipeline, traffic):

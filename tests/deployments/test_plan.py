@@ -18,7 +18,7 @@ OFFLINE = ("plan", "--input", "orders.raw", "--output", "orders", "--partitions"
 
 def run_script(script, folder, *arguments):
     """Run a plan with stand-ins for the tools that it calls, and return each call's words."""
-    for tool in ("kafka-topics.sh", "kafka-acls.sh", "redis-cli"):
+    for tool in ("kafka-topics.sh", "kafka-configs.sh", "kafka-acls.sh", "redis-cli"):
         (folder / tool).write_text(f'#!/bin/sh\nprintf "%s\\0" {tool} "$@"\necho\n')
         (folder / tool).chmod(0o755)
     env = {"PATH": f"{folder}:{os.defpath}", "REDIS_PASSWORD": "pass word"}
@@ -35,10 +35,11 @@ def test_the_script_passes_names_as_text_and_holds_no_secret(tmp_path):
     script = invoke(*OFFLINE, "--principal", principal, *secrets).stdout
     assert "hunter2" not in script
     calls = run_script(script, tmp_path, "--command-config", "my file")
-    assert len(list(tmp_path.iterdir())) == 3
-    assert [call[0] for call in calls] == ["kafka-topics.sh"] * 4 + ["kafka-acls.sh"] * 7 + ["redis-cli"]
+    assert len(list(tmp_path.iterdir())) == 4
+    tools = ["kafka-topics.sh"] * 4 + ["kafka-configs.sh"] + ["kafka-acls.sh"] * 7 + ["redis-cli"]
+    assert [call[0] for call in calls] == tools
     assert all(call[3:5] == ["--command-config", "my file"] for call in calls[:-1])
-    assert all(principal in call for call in calls[4:-1])
+    assert all(principal in call for call in calls[-8:-1])
     assert calls[0][7:11] == ["--topic", "orders", "--partitions", "6"]
     assert calls[-1][3:7] == [r"a;b\ntouch z", "on", ">pass word", "~orders-dedup:*"]
     assert "+select" in calls[-1]

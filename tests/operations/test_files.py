@@ -69,6 +69,7 @@ def test_compose_pins_its_images_publishes_on_loopback_and_mounts_what_exists():
             assert source in compose["volumes"] or (ROOT / source).exists(), name
 
     services = compose["services"]
+    assert tuple(map(int, re.findall(r"\d+", services["redis"]["image"]))) >= (7, 4, 6)  # the fix of CVE-2025-49844
     mounts = dict(volume.split(":")[1::-1] for volume in services["grafana"]["volumes"])
     provisioning = mounts["/etc/grafana/provisioning"]
     dashboards = load(f"{provisioning}/dashboards/firstseen.yml")["providers"][0]["options"]["path"]
