@@ -154,3 +154,17 @@ def test_mistakes_get_a_remedy(invoke, lines, arguments, status, message):
     result = invoke(*(word.format(**files) for word in arguments.split()))
     assert result.exit_code == status
     assert message in result.stderr
+
+
+def test_a_replay_that_keeps_its_times_is_timed_by_its_place(profile, lines):
+    rows = [{"id": n, "t": T0 + n} for n in range(3600)]
+    rows[50]["t"] += 3000  # One wrong clock must not hide the delay.
+    found = profile(lines(rows[:1800] + rows[1200:]), "--key", "id", "--time", "t")
+    assert found["delays"]["longest_ms"] == pytest.approx(600_000, abs=3000)
+    assert found["recommended"]["window_ms"] == 1_800_000
+
+
+def test_a_file_needs_no_redis(invoke, lines):
+    report = invoke(lines({"id": n % 5, "t": T0 + n % 5} for n in range(9)), "--key", "id", "--time", "t").stdout
+    assert "Duplicates" in report
+    assert not {"redis", "restore"} & set(report.lower().split())

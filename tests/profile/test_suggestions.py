@@ -1,54 +1,125 @@
+import json
+import random
 import shlex
+import subprocess
+import sys
 
 import pytest
+from click.testing import CliRunner
 
+from firstseen.cli.main import main
+from tests.profile import streams
 
-def retried(rows, **restamped):
-    return rows + [row | restamped for row in rows[::5]]
-
-
-ORDERS = [{"user_id": n % 7, "order": {"ref": f"r{n}"}, "price": n % 13, "item": n % 3} for n in range(200)]
-READINGS = [{"device": f"d{n % 10}", "ts": n // 10, "value": n % 4, "site": "x"} for n in range(200)]
 EVENTS = [{"specversion": "1.0", "source": f"/{n % 2}", "id": n // 2, "data": {"n": n}} for n in range(200)]
-CHANGES = [{"op": "c", "after": {"id": n}, "source": {"lsn": n // 10}, "ts_ms": 1} for n in range(200)]
-STAMPED = [{"orderId": n, "item": n % 9, "sentAt": 2 * n} for n in range(200)]
+CHANGES = [{"op": "c", "after": {"id": n}, "source": {"lsn": 1 + n // 10}, "ts_ms": 1} for n in range(200)]
+
+
+def rows_of(stream):
+    return [row for _, row in stream(random.Random(0))]
+
+
+@pytest.fixture
+def pasted(capfd):
+    def run(command):
+        result = CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout + capfd.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("stream", streams.STREAMS)
+def test_the_last_line_keeps_every_event_once_whatever_the_fields_are_called(invoke, pasted, lines, stream, seed):
+    events, rows = zip(*stream(random.Random(seed)))
+    rows = streams.disguised(rows, seed)
+    firsts = {}
+    for event, row in zip(events, rows):
+        firsts.setdefault(event, row)
+    report = invoke(lines(rows)).stdout
+    assert list(map(json.loads, pasted(report.splitlines()[-1]).splitlines())) == list(firsts.values()), report
+
+
+@pytest.mark.parametrize(
+    ("stream", "flags"),
+    [
+        (streams.exact, "--key id"),
+        (streams.outbox, "--key id --ignore meta.published_at --ignore meta.relay"),
+        (streams.export, "--key id --ignore exported_at"),
+        (streams.delivery_ids, "--key id --ignore delivery"),
+        (streams.event_types, "--key id"),
+        (streams.event_types_without_ids, "--key order --key type"),
+        (streams.readings, "--key at --key device --ignore sent"),
+        (streams.no_id, "--key record:value --ignore sent"),
+    ],
+)
+def test_the_plainest_key_comes_first(profile, lines, stream, flags):
+    found = profile(lines(rows_of(stream)))
+    assert (found["candidates"][0]["flags"], found["candidates"][0]["verdict"]) == (flags, "good")
+    assert (found["recommended"], found["alternative"]) == (found["candidates"][0], None)
 
 
 @pytest.mark.parametrize(
     ("rows", "flags"),
     [
-        (retried(ORDERS), "--key order.ref"),
-        (retried(READINGS), "--key device --key ts"),
-        (retried(EVENTS), "--preset cloudevents"),
-        (retried(CHANGES, ts_ms=2), "--preset debezium"),
-        (retried(STAMPED, sentAt=1), "--key orderId --ignore sentAt"),
+        (EVENTS + EVENTS[::5], "--preset cloudevents"),
+        (CHANGES + [row | {"ts_ms": 2} for row in CHANGES[::5]], "--preset debezium"),
         ([f"line {n % 200}" for n in range(240)], "--format raw --key record:value"),
     ],
 )
-def test_the_best_candidate_finds_the_copies_when_it_is_used(profile, lines, rows, flags):
+def test_envelopes_and_plain_lines(profile, pasted, lines, rows, flags):
+    found = profile(lines(rows))
+    assert (found["recommended"]["flags"], found["recommended"]["repeats"]) == (flags, 40)
+    assert len(pasted(found["steps"][-1]["command"]).splitlines()) == 200
+
+
+def test_the_differing_fields_are_named_and_a_pair_is_shown(invoke, profile, lines):
+    rows = rows_of(streams.outbox)
     path = lines(rows)
-    best = profile(path)["candidates"][0]
-    assert (best["flags"], best["verdict"], best["repeats"]) == (flags, "good", 40)
-    found = profile(path, *shlex.split(flags))
-    assert (found["duplicates"], found["conflicts"]) == (40, 0)
+    for flags in ((), ("--key", "id")):
+        example = profile(path, *flags)["example"]
+        one, other = (rows[int(place.removeprefix("events.jsonl:")) - 1] for place in example["places"])
+        assert one["id"] == other["id"] == example["same"]["id"]
+        assert example["different"] == {
+            f"meta.{name}": [one["meta"][name], other["meta"][name]] for name in one["meta"]
+        }
+        text = " ".join(invoke(path, *flags).stdout.split())
+        assert "differ in meta.published_at" in text
+        assert other["meta"]["published_at"] in text
+    assert one["id"] not in invoke(path, "--hash-keys").stdout
 
 
-def test_evidence_outranks_a_name(profile, lines):
-    rows = retried([{"id": n % 20, "token": f"t{n}"} for n in range(100)])
-    verdicts = [(it["flags"], it["verdict"]) for it in profile(lines(rows))["candidates"]]
-    assert verdicts == [("--key token", "good"), ("--key record:value", "good"), ("--key id", "poor")]
+def test_where_the_records_cannot_tell_both_commands_are_given(profile, pasted, lines):
+    chance = random.Random(0)
+    pairs = streams.retried(chance, streams.payments(chance), lambda copy, place: {"n": 1 + copy})
+    found = profile(lines(row for _, row in pairs))
+    assert (found["alternative"]["flags"], found["alternative"]["verdict"]) == ("--key id --ignore n", "unsure")
+    assert found["example"]["different"] == {"n": ["1", "2"]}
+    assert [len(pasted(step["command"]).splitlines()) for step in found["steps"]] == [streams.COUNT, len(pairs)]
+
+
+def test_a_key_with_conflicts_leads_to_no_command_that_drops(profile, lines):
+    path = lines(rows_of(streams.event_types))
+    found = profile(path, "--key", "order")
+    assert set(found["differing"]) == {"id", "type", "at"}
+    assert [step["command"] for step in found["steps"]] == [f"firstseen profile {path}"]
 
 
 def test_without_repeats_nothing_is_called_good(invoke, profile, lines):
-    path = lines({"price": n / 7, "time": n, "id": f"e{n}"} for n in range(50))
+    path = lines({"price": n / 7, "time": streams.T0 + n, "ref": f"e{n}"} for n in range(50))
     candidates = profile(path)["candidates"]
-    assert candidates[0]["flags"] == "--key id"
+    assert candidates[0]["flags"] == "--key ref"
     assert {it["verdict"] for it in candidates} == {"no repeats"}
-    assert "nothing but their names" in invoke(path).stdout
+    assert "No duplicates were seen" in invoke(path).stdout
 
 
-def test_a_column_is_quoted_for_the_shell(profile, lines, tmp_path):
-    path = lines(["Customer's e-mail;Town", *(f"{n % 30}@example.com;{n % 3}" for n in range(40))], "export.csv")
-    flags = profile(path, "--html", tmp_path / "page.html")["candidates"][0]["flags"]
-    assert profile(path, *shlex.split(flags))["key"] == "Customer's e-mail"
-    assert "Candidates for the key" in (tmp_path / "page.html").read_text()
+@pytest.mark.parametrize("column", ["Customer's $(e-mail)", "e\x1bmail"])
+def test_the_command_survives_a_shell(invoke, lines, tmp_path, column):
+    rows = [f"{column};Town", *(f"{n % 30}@example.com;{n % 3}" for n in range(40))]
+    command = invoke(lines(rows, "my $export.csv"), "--html", tmp_path / "page.html").stdout.splitlines()[-1]
+    assert "record:value" not in command
+    done = subprocess.run(
+        ["bash", "-c", f"{shlex.quote(sys.executable)} -m {command}"], capture_output=True, check=True
+    )
+    assert done.stdout.decode().splitlines() == rows[:31]
+    assert "<code>firstseen pipe" in (tmp_path / "page.html").read_text()

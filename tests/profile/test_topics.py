@@ -1,9 +1,11 @@
+import shlex
 import time
 from itertools import islice
 
 import pytest
 from confluent_kafka import Producer
 
+from testbed.command import firstseen
 from testbed.topics import Record
 from testbed.waiting import wait_until
 from testbed.workload import events
@@ -78,7 +80,7 @@ def test_several_topics_headers_and_records_that_no_time_divides(pipeline, profi
     scope = profile(*both, "--key", "n", "--limit", 100)["scope"]
     assert (scope["cut"], scope["records"], scope["unread"]) == ("share", 100, 300)
 
-    monkeypatch.setattr("firstseen.tools.profile.suggest._BYTES_MAX", 4000)
+    monkeypatch.setattr("firstseen.tools.profile.suggest.BYTES_MAX", 4000)
     scope = profile(*both)["scope"]
     assert scope["cut"] == "share"
     assert scope["bytes"] <= 4000
@@ -107,3 +109,29 @@ def test_the_memory_is_within_a_fifth_of_what_a_run_then_uses(pipeline, profile,
         client.flushall()
         ratios[store, mode] = round(predicted / (full - used()), 3)
     assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.2)
+
+
+def test_the_commands_lead_from_a_topic_with_replays_to_a_pipeline(pipeline, invoke, kafka, redis):
+    pipeline.create(partitions=2)
+    records = [Record({"ref": f"e{n}", "n": n % 7}, partition=n % 2, timestamp=T0 + 2000 * n) for n in range(1500)]
+    pipeline.send(*records[:900], *records[600:])
+    secrets = ("-X", "sasl.password=hunter2", "--schema-registry", "http://me:hunter2@127.0.0.1:1")
+    flags = ("--brokers", kafka.brokers, "--input", pipeline.input, "--redis", pipeline.redis_url)
+
+    suggested = invoke(*flags, "-X", "security.protocol=plaintext", *secrets).stdout
+    assert "hunter2" not in suggested
+    assert "adding your --schema-registry and -X" in " ".join(suggested.split())
+    words = shlex.split(suggested.splitlines()[-1])
+    assert (words[-2:], "security.protocol=plaintext" in words) == (["--key", "ref"], True)
+
+    words = shlex.split(invoke(*words[2:]).stdout.splitlines()[-1])
+    assert words[-2:] == ["--window", "30m"]
+    assert firstseen(*words[1:], "--until-caught-up").returncode == 0
+    assert len(pipeline.read(f"{pipeline.input}.unique")) == 1500
+
+
+def test_equal_payloads_of_different_events_are_not_merged(pipeline, profile, kafka):
+    clicks = [Record({"button": n % 3}, f"u{n % 5}", [("z", f"e{n}")], timestamp=T0 + n) for n in range(200)]
+    pipeline.send(*clicks, *clicks[::10])
+    best = profile("--brokers", kafka.brokers, "--input", pipeline.input)["recommended"]
+    assert (best["flags"], best["repeats"]) == ("--key header:z", 20)

@@ -3,6 +3,7 @@
 import gc
 import os
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from firstseen.cli.profile_report import as_text, report_of
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
 from firstseen.settings import FOREVER, Settings, load_settings
+from firstseen.tools.profile.commands import Typed
+from firstseen.tools.profile.fields import RECORDS_MAX
 from firstseen.tools.profile.inputs import FileInput, Input
 from firstseen.tools.profile.measure import Profile, measure
-from firstseen.tools.profile.suggest import RECORDS, Suggestions, suggest
+from firstseen.tools.profile.steps import next_steps
+from firstseen.tools.profile.suggest import Suggestions, suggest
 
 _LIMIT = 10_000_000
 _NAME = "firstseen-profile"  # about as long as a pipeline's name, which is a part of every Redis key
@@ -25,19 +29,8 @@ _HELP: dict[str, dict[str, Any]] = {
     "input_regex": {"description": "Read every topic that matches. Keys then count per topic."},
     "window": {"default": "1h, or forever for files"},
     **{name: {} for name in ("input", "key", "preset", "format", "time", "ignore", "compare", "fold_case")},
-    **{
-        name: {}
-        for name in (
-            "time_format",
-            "placeholder",
-            "hash_keys",
-            "mode",
-            "tolerance",
-            "grace",
-            "expected_keys",
-            "error_rate",
-        )
-    },
+    **{name: {} for name in ("time_format", "placeholder", "hash_keys", "mode", "tolerance")},
+    **{name: {} for name in ("grace", "expected_keys", "error_rate")},
     **{name: {} for name in ("brokers", "schema_registry", "kafka", "oauth_callback", "log_format", "verbose")},
 }
 
@@ -48,7 +41,7 @@ _HELP: dict[str, dict[str, Any]] = {
     "--limit",
     metavar="N",
     help=f"Read at most N records, or `all`: the newest of topics, the first of files. [default: {_LIMIT:,}, or "
-    f"{RECORDS:,} with no key]",
+    f"{RECORDS_MAX:,} with no key]",
 )
 @click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
 @click.option("--html", metavar="FILE", help="Also write the report as one page with charts.")
@@ -65,7 +58,7 @@ def command(
 ) -> None:
     """Measure the duplicates in topics (--input) or files (`-` is standard input). Writes nothing to any server.
 
-    With no key, it suggests some. With one, it reports the duplicates, a window, and the Redis memory needed.
+    With no key, it finds one. With one, it reports the duplicates, a window and, for topics, Redis's memory.
     """
     settings = start_logs(load_settings(config, flags))
     if files and flags.keys() & {"input", "input_regex"}:
@@ -77,7 +70,7 @@ def command(
     if html:
         _check_page(Path(html), [*files, *filter(None, [config])])
     has_key = bool(settings.key or settings.preset or settings.mode == "changes")
-    most = _read_limit(limit) if limit is not None else _LIMIT if has_key else RECORDS
+    most = _read_limit(limit) if limit is not None else _LIMIT if has_key else RECORDS_MAX
     gc.set_threshold(100_000)  # Records make no cycles, and looking for them among a million keys is slow.
     with ExitStack() as stack:
         source: Input
@@ -90,7 +83,9 @@ def command(
         advance = stack.enter_context(progress("Reading", source.total, in_bytes=bool(files)))
         found: Profile | Suggestions = measure(source, advance) if has_key else suggest(source, advance)
 
-    report = report_of(found)
+    options = {"--config": config, "--each": each}
+    steps = next_steps(found, Typed(settings, flags, files, options))
+    report = report_of(found, source.settings, steps)
     if html:
         from firstseen.cli.profile_page import as_page
 
@@ -98,10 +93,11 @@ def command(
             Path(html).write_text(as_page(report), encoding="utf-8")
         except OSError as error:
             raise FirstseenError(f"Cannot write to {html}: {error.strerror}.") from None
+        say(f"Wrote {html}.", err=True)
     if as_json:
-        print_json(found)
+        print_json(asdict(found) | {"steps": steps})
     else:
-        say(as_text(report) + (f"\n\nWrote {html}." if html else ""))
+        say(as_text(report))
 
 
 def _read_limit(text: str) -> int | None:

@@ -8,11 +8,14 @@ from typing import Any
 
 from firstseen.cli.printing import format_bytes, format_time, safe, table
 from firstseen.identity import ODDITIES
-from firstseen.settings import FOREVER, format_duration
+from firstseen.identity.differences import SHOWN_FIELDS_MAX, ways_on
+from firstseen.settings import FOREVER, Settings, format_duration
+from firstseen.tools.profile.commands import Step
+from firstseen.tools.profile.fields import Example
 from firstseen.tools.profile.inputs import Scope
 from firstseen.tools.profile.measure import Delays, Period, Profile
 from firstseen.tools.profile.sizing import RESTORE_CLAIMS_PER_S, Sizing
-from firstseen.tools.profile.suggest import Suggestions
+from firstseen.tools.profile.suggest import Candidate, Suggestions
 
 _WIDTH, _BAR_WIDTH = 100, 24
 
@@ -40,25 +43,29 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     timeline: list[Period] = field(default_factory=list)
     end: int | None = None
+    steps: list[Step] = field(default_factory=list)
 
 
-def report_of(found: Profile | Suggestions) -> Report:
+def report_of(found: Profile | Suggestions, settings: Settings, steps: list[Step]) -> Report:
     names = [os.path.basename(name) for name in found.scope.names]
     title = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
     if isinstance(found, Suggestions):
-        return Report(title, list(_scope(found.scope)), [_candidates(found)], warnings=list(_format_warning(found)))
-    sections = [_counts(found)]
+        sections = [_candidates(found), *_example(found.example)]
+        return Report(title, list(_scope(found.scope)), sections, warnings=list(_format_warning(found)), steps=steps)
+    sections = [_counts(found), *_example(found.example)]
     if found.delays:
         sections.append(_delays(found, found.delays))
-    sections.append(_memory(found, found.sizing, "Redis memory"))
-    if found.recommended and found.recommended.window_ms != found.window_ms:
-        sections.append(_memory(found, found.recommended, "Redis memory, as recommended"))
+    if found.scope.kind == "topics":
+        sections.append(_memory(found, found.sizing, "Redis memory"))
+        if found.recommended and found.recommended.window_ms != found.window_ms:
+            sections.append(_memory(found, found.recommended, "Redis memory, as recommended"))
     if found.top_keys:
         rows: list[list[object]] = [[it.key, it.records, it.duplicates] for it in found.top_keys]
         title_of_keys = "Most repeated keys" + " in the sample" * found.sampled
         sections.append(Section(title_of_keys, ["Key", "Records", "Duplicates"], rows, of_data=True))
     about = [*_scope(found.scope), *_method(found)]
-    return Report(title, about, sections, _headlines(found), list(_warnings(found)), found.timeline, found.end)
+    warnings = list(_warnings(found, settings))
+    return Report(title, about, sections, _headlines(found), warnings, found.timeline, found.end, steps)
 
 
 def as_text(report: Report) -> str:
@@ -74,6 +81,7 @@ def as_text(report: Report) -> str:
             header, rows = [*header, ""], [[*row, bar] for row, bar in zip(rows, bars)]
         body = "\n".join([table(header, rows), *map(_wrap, section.notes)])
         blocks.append(f"{section.title}\n{textwrap.indent(body, '  ')}")
+    blocks += [f"{_wrap(step.purpose)}\n  {step.command}" for step in report.steps]
     return "\n\n".join(blocks)
 
 
@@ -125,7 +133,7 @@ def _method(profile: Profile) -> Iterator[str]:
     if profile.sampled:
         bases = [f"1 key in {profile.one_key_in:,}, chosen by hash, with all its copies"] * (profile.one_key_in > 1)
         bases += ["a run of the records of each very frequent key"] * bool(profile.hot_keys)
-        yield f"Duplicates and memory are estimates, from {', and '.join(bases)}."
+        yield f"The figures are estimates, from {', and '.join(bases)}."
 
 
 def _headlines(profile: Profile) -> list[tuple[str, str, str]]:
@@ -139,23 +147,23 @@ def _headlines(profile: Profile) -> list[tuple[str, str, str]]:
         window, why = "none", "no key repeats" if scope.timed else "the rows have no time; name one with --time"
     memory = (exact.backlog, "for the whole input at once") if exact.steady is None else (exact.steady, "when steady")
     pause = _rough(sizing.restore_s * 1000) if sizing.restore_s >= 1 else "under 1s"
+    redis = [
+        ("Redis memory", format_bytes(memory[0]), f"{memory[1]}, window {format_duration(sizing.window_ms)}"),
+        ("Restore pause", pause, f"at {RESTORE_CLAIMS_PER_S:,} keys a second"),
+    ]
     return [
         ("Duplicates", _share(profile.duplicates, scope.records), f"{profile.duplicates:,} records"),
         ("Bytes saved", format_bytes(profile.bytes_saved), f"{_share(profile.bytes_saved, scope.bytes)}, uncompressed"),
         ("Recommended window", window, why),
-        ("Redis memory", format_bytes(memory[0]), f"{memory[1]}, window {format_duration(sizing.window_ms)}"),
-        ("Restore pause", pause, f"at {RESTORE_CLAIMS_PER_S:,} claims a second"),
+        *(redis if scope.kind == "topics" else ()),
     ]
 
 
-def _warnings(profile: Profile) -> Iterator[str]:
+def _warnings(profile: Profile, settings: Settings) -> Iterator[str]:
     records = profile.scope.records
-    if profile.conflicts > profile.duplicates / 100:
-        yield (
-            f"{_share(profile.conflicts, profile.duplicates)} of the duplicates differ from the record that is kept. "
-            "If they are other events, this key would drop real data: add a part to it. If they differ only in a "
-            "field such as a send time, name that with --ignore."
-        )
+    if profile.conflicts:
+        share = _share(profile.conflicts, profile.duplicates)
+        yield f"{share} of the duplicates differ from the record that is kept. {ways_on(settings, profile.differing)}"
     if profile.keyless > records / 100:
         yield f"{_share(profile.keyless, records)} of the records have no usable key, and their copies would pass."
     if profile.mode == "changes" and profile.cross_partition and profile.scope.kind == "topics":
@@ -208,6 +216,10 @@ def _delays(profile: Profile, delays: Delays) -> Section:
         f"Median {_rough(delays.median_ms)}, 99% within {_rough(delays.p99_ms)}, longest {_rough(delays.longest_ms)}. "
         "Copies outside the window count here too."
     ]
+    if delays.replayed:
+        section.notes.append(
+            f"{delays.replayed:,} copies kept an old timestamp, and are timed by their place in the log."
+        )
     return section
 
 
@@ -252,10 +264,30 @@ def _candidates(found: Suggestions) -> Section:
     rows: list[list[object]] = [
         [it.flags, it.verdict, _share(it.coverage, 1), it.repeats, it.conflicts] for it in found.candidates
     ]
-    best = found.candidates[0]
-    notes = ["A repeat is a record whose key came before. One that differs in payload would be dropped all the same."]
-    if best.verdict == "no repeats":
-        notes.append("The best have no repeats in these records, so nothing but their names speaks for them.")
-    notes.append(f"For the whole report, add a key, such as: {best.flags}")
-    header = ["Flags", "Evidence", "Present in", "Repeats", "Differing"]
+    notes = ["A repeat is a record whose key came before. A conflict is a repeat with other content."]
+    for it in filter(None, [found.recommended, found.alternative]):
+        if it.differing:
+            notes.append(f"With {it.flags}, the repeats differ in {_differing(it)}.")
+        elif it.repeats:
+            notes.append(f"With {it.flags}, the repeats are exact copies.")
+        elif not found.alternative:
+            notes.append("No duplicates were seen in these records, so nothing shows what copies have in common.")
+            if nearest := next((it for it in found.candidates if it.conflicts), None):
+                notes.append(f"With {nearest.flags}, the repeats differ in {_differing(nearest)}, as other events do.")
+    header = ["Flags", "Evidence", "Present in", "Repeats", "Conflicts"]
     return Section("Candidates for the key, best first", header, rows, notes, of_data=True)
+
+
+def _differing(candidate: Candidate) -> str:
+    names = [f"{name} ({_share(count, candidate.repeats)})" for name, count in candidate.differing.items()]
+    return ", ".join(names[:SHOWN_FIELDS_MAX]) or "fields too rare or too deep to be listed"
+
+
+def _example(example: Example | None) -> Iterator[Section]:
+    if example and (example.different or example.same):
+        different = [(name, one or "(none)", other or "(none)") for name, (one, other) in example.different.items()]
+        same = [(name, value, "(the same)") for name, value in example.same.items()]
+        rows = [list[object](row) for row in (*different[:SHOWN_FIELDS_MAX], *same[:SHOWN_FIELDS_MAX])]
+        left_out = len(example.different) + len(example.same) - len(rows)
+        notes = [f"{left_out:,} more fields are in --json."] * (left_out > 0)
+        yield Section("Two records with one key", ["Field", *example.places], rows, notes, of_data=True)

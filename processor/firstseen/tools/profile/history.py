@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstseen.identity.times import TIME_MAX_MS
-from firstseen.model.claims import ROW, Candidates
+from firstseen.model.claims import Candidates, Claim, source_and_offset
 from firstseen.settings import FOREVER, Settings
 from firstseen.stores.memory import MemoryStore
 from firstseen.tools.profile.sample import Sample
@@ -63,13 +63,25 @@ class History:
             rows = self.rows[indexes]
             times = rows["time"].tolist()
             tags = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
-            packed = list(map(ROW.pack, tags, indexes.tolist(), times, [0] * len(rows)))
+            packed = [Claim(tag, 0, index, time, 0).row for tag, index, time in zip(tags, indexes.tolist(), times)]
             candidates = Candidates(
                 rows["key"].tolist(), packed, times, rows["timestamp"].tolist(), rows["reading"].tolist()
             )
             met = store.judge(candidates).originals
-            originals[indexes[list(met)]] = [ROW.unpack(row)[1] for row in met.values()]
+            originals[indexes[list(met)]] = [source_and_offset(row)[1] for row in met.values()]
         return originals
+
+    def log_times(self) -> Column:
+        """The time that the log had reached at each row. A replay keeps its old timestamps, but not its old place."""
+        stamps = self.rows["timestamp"]
+        stamps = np.where((stamps >= self.start) & (stamps <= self.end), stamps, self.start)
+        logs = np.zeros(len(stamps), int) if self._files else self.rows["source"]
+        order = np.argsort(logs, kind="stable")
+        reached = np.empty_like(stamps)
+        for log in np.split(order, np.flatnonzero(np.diff(logs[order])) + 1):
+            # It takes two records in a row to move the time on, so that one wrong clock does not.
+            reached[log] = np.maximum.accumulate(np.minimum(stamps[log], stamps[np.r_[log[0], log[:-1]]]))
+        return reached
 
     def count_keys(self, chosen: Column) -> int:
         return round(float(self.key_weights[chosen].sum()))

@@ -7,37 +7,23 @@ import numpy as np
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import describe_key
+from firstseen.identity.differences import differing_fields
 from firstseen.identity.times import TIME_MAX_MS
 from firstseen.settings import FOREVER, parse_duration
+from firstseen.tools.profile.copies import Repeats
+from firstseen.tools.profile.fields import BYTES_MAX, RECORDS_MAX, Example, Fields
 from firstseen.tools.profile.history import Column, History, first_of
-from firstseen.tools.profile.inputs import Advance, Input, Scope
+from firstseen.tools.profile.inputs import Advance, Chunk, Input, Scope
 from firstseen.tools.profile.sample import ROWS_MAX, Sample
 from firstseen.tools.profile.sizing import Sizing, size
 
 _BOUNDS = ("100ms", "1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "forever")
-_WINDOWS = (
-    "10s",
-    "30s",
-    "1m",
-    "2m",
-    "5m",
-    "10m",
-    "30m",
-    "1h",
-    "2h",
-    "6h",
-    "12h",
-    "1d",
-    "2d",
-    "7d",
-    "14d",
-    "30d",
-    "90d",
-)
+_WINDOWS = "10s 30s 1m 2m 5m 10m 30m 1h 2h 6h 12h 1d 2d 7d 14d 30d 90d"
 _MARGIN = 1.5
 _COVERED, _STRAY = 0.999, 10  # The window need not cover a copy that is this many times later than this share of them.
 _TOP_KEYS = 10
 _PERIODS = 48
+_PAIRS_COMPARED = 1000
 
 
 @dataclass(slots=True)
@@ -61,6 +47,8 @@ class Delays:
     median_ms: int
     p99_ms: int
     longest_ms: int
+    replayed: int
+    """Copies that lie much later in the log than their timestamps say."""
 
 
 @dataclass(slots=True)
@@ -99,6 +87,9 @@ class Profile:
     cross_partition: int
     """Duplicates whose original is in another partition. In mode `changes`, records whose entity moved."""
     conflicts: int
+    differing: list[str]
+    """The fields in which conflicts among the first records differ, the most frequent first."""
+    example: Example | None
     bytes_saved: int
     keyless: int
     tombstones: int
@@ -115,7 +106,7 @@ class Profile:
 def measure(source: Input, advance: Advance = lambda count: None, rows_max: int = ROWS_MAX) -> Profile:
     settings, scope, changes = source.settings, source.scope, source.settings.mode == "changes"
     sample = Sample(rows_max)
-    passed, oddities = _gather(source, sample, advance)
+    passed, oddities, first_chunks = _gather(source, sample, advance)
     history = History(sample, settings, source.identity.unchanged, files=scope.kind == "files")
     rows, originals = history.rows, history.originals(settings.window)
     dropped = originals != history.indexes
@@ -125,6 +116,8 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
     recommended = sizing if window_ms else None
     if window_ms and window_ms != settings.window:
         recommended = size(history, history.originals(window_ms), window_ms, source)
+    conflicts = history.count(rows["fingerprint"] != rows["fingerprint"][originals])
+    differing, example = _differences(source, first_chunks) if conflicts else ([], None)
     return Profile(
         scope,
         key=source.identity.key_names,
@@ -141,7 +134,9 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
         duplicates=duplicates,
         duplicate_rate=duplicates / scope.records,
         cross_partition=history.count(rows["source"] != rows["source"][_previous(history) if changes else originals]),
-        conflicts=history.count(rows["fingerprint"] != rows["fingerprint"][originals]),
+        conflicts=conflicts,
+        differing=differing,
+        example=example,
         bytes_saved=round(float(np.dot(rows["size"][dropped], history.weights[dropped]))),
         keyless=passed["keyless"],
         tombstones=passed["tombstones"],
@@ -155,7 +150,8 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
     )
 
 
-def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[str], Counter[str]]:
+def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[str], Counter[str], list[Chunk]]:
+    first_chunks: list[Chunk] = []
     passed: Counter[str] = Counter()
     oddities: Counter[str] = Counter()
     time_matters = source.settings.window != FOREVER or source.settings.mode == "changes"
@@ -170,9 +166,20 @@ def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[st
                 passed["untimed"] += 1
         oddities += chunk.identities.oddities
         sample.add(chunk)
+        if not first_chunks or (source.scope.records <= RECORDS_MAX and source.scope.bytes <= BYTES_MAX):
+            first_chunks.append(chunk)
     if not sample.keyed:
         raise FirstseenError(_why_nothing(source, passed, oddities))
-    return passed, oddities
+    return passed, oddities, first_chunks
+
+
+def _differences(source: Input, chunks: list[Chunk]) -> tuple[list[str], Example | None]:
+    fields = Fields(source, chunks)
+    repeats = Repeats(fields, fields.numbered(key for it in chunks for key in it.identities.keys))
+    conflicting = repeats.differ(fields.numbered(number for it in chunks for number in it.identities.fingerprints))
+    earlier, later = repeats.earlier[conflicting], repeats.later[conflicting]
+    pairs = [(fields.documents[one], fields.documents[other]) for one, other in zip(earlier, later[:_PAIRS_COMPARED])]
+    return differing_fields(source.settings, pairs), fields.example(earlier, later)
 
 
 def refuse_empty(scope: Scope) -> None:
@@ -210,11 +217,15 @@ def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]
     # A retry keeps its payload's time, yet is caught only if it also reaches Kafka within a window.
     stamps = np.clip(rows["timestamp"], -TIME_MAX_MS, TIME_MAX_MS)
     delays = np.maximum(np.abs(rows["time"] - rows["time"][earlier]), np.abs(stamps - stamps[earlier]))
+    reached = history.log_times()
+    in_log = reached - np.maximum(reached, stamps)[earlier]
+    replayed = history.count(copies & (in_log > 2 * delays + 1000))
+    delays = np.maximum(delays, in_log)
 
     def quantile(chosen: Column, share: float) -> int:
         order = np.flatnonzero(chosen)[np.argsort(delays[chosen])]
-        reached = np.cumsum(weights[order])
-        return int(delays[order[np.searchsorted(reached, share * reached[-1])]])
+        totals = np.cumsum(weights[order])
+        return int(delays[order[np.searchsorted(totals, share * totals[-1])]])
 
     bounds = list(map(parse_duration, _BOUNDS))
     places = np.searchsorted(bounds, delays, side="right")
@@ -222,14 +233,14 @@ def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]
         Bin(bounds[at], history.count(same & (places == at)), history.count(copies & ~same & (places == at)))
         for at in range(places[copies].max() + 1)
     ]
-    found = Delays(bins, quantile(copies, 0.5), quantile(copies, 0.99), int(delays[copies].max()))
+    found = Delays(bins, quantile(copies, 0.5), quantile(copies, 0.99), int(delays[copies].max()), replayed)
     if changes:
         return found, None
     # A key that comes back with another payload may be in use again, and must not stretch the window over itself.
     basis = same if same.any() else copies
     usual = quantile(basis, _COVERED)
     needed = _MARGIN * delays[basis & (delays <= _STRAY * usual)].max()
-    return found, next((window for window in map(parse_duration, _WINDOWS) if window > needed), FOREVER)
+    return found, next((window for window in map(parse_duration, _WINDOWS.split()) if window > needed), FOREVER)
 
 
 def _top_keys(history: History, dropped: Column) -> list[Repeated]:

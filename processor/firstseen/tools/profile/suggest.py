@@ -1,39 +1,33 @@
-"""Candidates for the key, ranked by the evidence that equal keys mean equal payloads."""
+"""Candidates for the key, ranked by how many copies they find without merging different events."""
 
 import math
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from firstseen.errors import FirstseenError
-from firstseen.tools.profile.fields import Fields, read_fields
+from firstseen.tools.profile.commands import quote
+from firstseen.tools.profile.copies import Repeats
+from firstseen.tools.profile.fields import BYTES_MAX, Example, Field, Fields
 from firstseen.tools.profile.history import Column, first_of
 from firstseen.tools.profile.inputs import Advance, Chunk, Input, Scope
+from firstseen.tools.profile.kinds import Kind
 from firstseen.tools.profile.measure import refuse_empty
 
-RECORDS = 50_000
-_BYTES_MAX = 24 * 2**20
 _SHOWN, _COMBINATIONS_SHOWN = 8, 3
 _PAIRED, _TRIPLED = 12, 7
-_TIME_LIKE = 5
-_AGREED = 0.99
-_COPIES_OF_A_RETRY_MAX = 5
 
-# Names break ties, since a time or a price can be unique by luck. They never outrank evidence.
-_OWN_ID = re.compile(r"(header:)?(x.)?((event|message|msg).?)?(id|uuid|guid)|.*idempotency.*")
-_ID = re.compile(r"(.*[^a-z])?(id|uuid|guid|key|email|serial|device|sensor|host|seq|sequence|number|no)")
-_TIME = re.compile(r"(.*[^a-z])?(time|timestamp|ts|date|at|created|updated)([^a-z].*)?")
-_PER_ATTEMPT = re.compile(r".*(sent|receiv|ingest|publish|deliver|attempt|retr[yi]|trace|span|fetch|scrap).*")
+# Of keys that find the same copies, the one whose parts add up to the least is least likely to be unique by luck.
+_LUCK = {Kind.ID: 1, Kind.HOST: 2, Kind.LABEL: 2, Kind.TIME: 3, Kind.NUMBER: 4, Kind.CONTENT: 9}
+_LUCK_OF_THE_PAYLOAD, _LUCK_ALONE = 6.5, 7
+_CALLED_ID = re.compile(r"(header:)?(x.)?((event|message|msg).?)?(id|uuid|guid)", re.IGNORECASE)  # the last tie-break
 
-Verdict = Literal["good", "mixed", "no repeats", "poor"]
-_SOUND = ("good", "no repeats")
-_VERDICTS = ("good", "mixed", "no repeats", "poor")
+Verdict = Literal["good", "unsure", "no repeats", "mixed", "poor"]
+_SAFE = ("good", "no repeats")
 
 
 @dataclass(slots=True)
@@ -46,7 +40,9 @@ class Candidate:
     repeats: int
     """Records whose key came before."""
     conflicts: int
-    """Repeats whose payload is not that of the key's first record. This key would drop them all the same."""
+    """Repeats whose payload, less what `flags` ignores, is not that of the key's first record."""
+    differing: dict[str, int]
+    """In how many repeats each field differs."""
 
 
 @dataclass(slots=True)
@@ -55,46 +51,75 @@ class Suggestions:
     unparsable: int
     format: str
     candidates: list[Candidate]
+    recommended: Candidate | None
+    """The best that merges no different events."""
+    alternative: Candidate | None
+    """One that finds more, and is right only if the records of `example` are the same event."""
+    example: Example | None
+
+
+class _Judged(NamedTuple):
+    candidate: Candidate
+    repeats: Repeats
+    luck: float
+    parts: tuple[Field, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+    def rank(self) -> tuple[float, ...]:
+        it = self.candidate
+        evidence = -it.repeats if it.verdict in ("good", "unsure") else it.conflicts
+        unnamed = not any(_CALLED_ID.fullmatch(part.name) for part in self.parts)
+        return get_args(Verdict).index(it.verdict), evidence, -round(it.coverage, 1), self.luck, unnamed
 
 
 def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions:
-    fields = read_fields(source, _hold(source, advance))
-    count = len(fields.payloads)
-    if not count:
+    fields = Fields(source, _hold(source, advance))
+    if not len(fields):
         raise FirstseenError("Every record is a tombstone, and those always pass. There is no key to look for.")
-    if source.scope.kind == "files" and count == 1:
+    if source.scope.kind == "files" and len(fields) == 1:
         raise FirstseenError(
             f"{source.scope.names[0]} holds one record. If it is a JSON document, name the array of its records, "
             "as in --each features, or --each . for the top level."
         )
-    found: list[tuple[tuple[str, ...], Candidate]] = [((name,), _judge(fields, (name,))) for name in fields.parts]
-    # Enough fields are unique together by luck, so any field joins in only while no id will do.
-    has_id = any(it.verdict in _SOUND and it.coverage > 0.9 and _oddness(name) < _TIME_LIKE for (name,), it in found)
-    partial = [name for (name,), it in found if it.conflicts and it.coverage > 0.9]
-    found += _combinations(fields, [name for name in partial if not has_id or _oddness(name) <= _TIME_LIKE])
-    most = max(1, *(it.repeats for _, it in found if it.verdict == "good"), count - len(np.unique(fields.payloads)))
-
-    def rank(parts: tuple[str, ...], it: Candidate) -> tuple[float, ...]:
-        evidence = -round(it.repeats / most, 1) if it.verdict == "good" else round(it.conflicts / count, 3)
-        oddness = sum(map(_oddness, parts)) if parts else 100  # The whole payload agrees with itself by definition.
-        return it.coverage < 0.9, _VERDICTS.index(it.verdict), evidence, oddness, it.conflicts, len(it.flags)
-
-    raw = "--format raw " if fields.unparsable > count / 2 else ""
-    found.append(((), _candidate(f"{raw}--key record:value", fields.payloads, fields.payloads)))
-    found.sort(key=lambda pair: rank(*pair))
-    surplus = [pair for pair in found if len(pair[0]) > 1][_COMBINATIONS_SHOWN:]
-    found = [pair for pair in found if pair not in surplus]
-    presets = [_candidate(f"--preset {name}", *columns) for name, columns in fields.presets.items()]
-    # A preset is its envelope's own definition of a copy.
-    ranked = [it for it in presets if it.coverage >= 0.5] + [it for _, it in found if it.coverage >= 0.5]
-    return Suggestions(source.scope, fields.unparsable, source.settings.format, ranked[:_SHOWN])
+    singles = [_judge(fields, (field,)) for field in fields.all]
+    partial = [it.parts[0] for it in singles if it.candidate.verdict not in _SAFE and it.candidate.coverage > 0.9]
+    joined = sorted(_combinations(fields, partial), key=_Judged.rank)[:_COMBINATIONS_SHOWN]
+    # Where no few fields will do, the whole payload may, less what is stamped anew.
+    stamps = [it.ignore for it in sorted(singles + joined, key=_Judged.rank) if it.ignore][:2]
+    stamps += [(field.name,) for field in fields.all if field.in_payload and field.kind is Kind.TIME][:3]
+    lenient = [_judge(fields, (), ignore) for ignore in dict.fromkeys(stamps)]
+    whole = _judge(fields, ())
+    # Equal payloads may be different events, which only a header or the Kafka key tells apart.
+    enveloped = [_judge(fields, (it,), whole=True) for it in fields.all if it.name in whole.candidate.differing]
+    found = [
+        *(_preset(fields, name) for name in fields.presets),
+        *singles,
+        *joined,
+        whole,
+        *enveloped,
+        *(it for it in lenient if it.candidate.verdict == "good" and it.candidate.repeats > whole.candidate.repeats),
+    ]
+    found = sorted((it for it in found if it.candidate.coverage >= 0.5 or not it.parts), key=_Judged.rank)
+    best = next((it for it in found if it.candidate.verdict in _SAFE), None)
+    doubtful = (it for it in found if it.candidate.verdict == "unsure")
+    other = next((it for it in doubtful if not best or it.candidate.repeats > best.candidate.repeats), None)
+    shown = (other or best or whole).repeats
+    return Suggestions(
+        source.scope,
+        fields.unparsable,
+        source.settings.format,
+        list({it.candidate.flags: it.candidate for it in found}.values())[:_SHOWN],
+        best.candidate if best else None,
+        other.candidate if other else None,
+        fields.example(shown.earlier, shown.later),
+    )
 
 
 def _hold(source: Input, advance: Advance, may_narrow: bool = True) -> list[Chunk]:
     chunks: list[Chunk] = []
     scope = source.scope
     for chunk in source.chunks(advance):
-        if scope.bytes > _BYTES_MAX and chunks:
+        if scope.bytes > BYTES_MAX and chunks:
             scope.records -= len(chunk.records)
             scope.bytes -= sum(chunk.sizes)
             break
@@ -110,64 +135,64 @@ def _hold(source: Input, advance: Advance, may_narrow: bool = True) -> list[Chun
     return chunks
 
 
-def _combinations(fields: Fields, names: list[str]) -> Iterator[tuple[tuple[str, ...], Candidate]]:
+def _combinations(fields: Fields, partial: list[Field]) -> Iterator[_Judged]:
     """Pairs and triples of fields that are not enough alone. None holds a smaller one that is enough."""
-    varied = [name for name in names if fields.parts[name].max() > 1]
-    varied.sort(key=lambda name: (_oddness(name), -fields.parts[name].max()))
+    varied = [it for it in partial if len(it.values) > 2 and it.kind is not Kind.CONTENT]
+    varied.sort(key=lambda it: (it.kind not in (Kind.ID, Kind.TIME), _LUCK[it.kind], -len(it.values)))
     enough: list[set[str]] = []
     for parts in (*combinations(varied[:_PAIRED], 2), *combinations(varied[:_TRIPLED], 3)):
-        if not set(parts).issuperset(fields.in_payload or [""]) and not any(it.issubset(parts) for it in enough):
-            candidate = _judge(fields, parts)
-            if candidate.verdict in _SOUND:
-                enough.append(set(parts))
-                yield parts, candidate
+        names = {it.name for it in parts}
+        if not any(it <= names for it in enough):
+            judged = _judge(fields, parts)
+            if judged.candidate.verdict in _SAFE:
+                enough.append(names)
+            if judged.candidate.verdict in (*_SAFE, "unsure"):
+                yield judged
 
 
-def _judge(fields: Fields, parts: tuple[str, ...]) -> Candidate:
-    keys = reduce(_join, (fields.parts[name] for name in parts))
-    flags = " ".join(f"--key {shlex.quote(name)}" for name in parts)
-    plain = _candidate(flags, keys, fields.payloads)
-    # A retry may be stamped anew. A key with many records is rather an entity, whose records rightly differ.
-    stamps = [name for name in fields.in_payload if name not in parts and _PER_ATTEMPT.fullmatch(_words(name))]
-    others = [name for name in fields.in_payload if name not in parts and name not in stamps]
-    if plain.conflicts and stamps and others and len(keys) < _COPIES_OF_A_RETRY_MAX * (len(keys) - plain.repeats):
-        firsts = first_of(keys)
-
-        def differs(name: str) -> Column:
-            found: Column = (fields.parts[name] != fields.parts[name][firsts]) & (keys > 0)
-            return found
-
-        restamped = {name: rows for name in stamps if (rows := differs(name)).any()}
-        if restamped:
-            explained = reduce(np.logical_or, restamped.values()) & ~reduce(np.logical_or, map(differs, others))
-            ignoring = "".join(f" --ignore {shlex.quote(name)}" for name in restamped)
-            lenient = _candidate(flags + ignoring, keys, np.where(explained, fields.payloads[firsts], fields.payloads))
-            if lenient.verdict == "good":
-                return lenient
-    return plain
+def _preset(fields: Fields, name: str) -> _Judged:
+    keys, payloads = fields.preset(name)
+    repeats = Repeats(fields, keys)
+    return _Judged(_candidate(fields, f"--preset {name}", repeats, repeats.differ(payloads)), repeats, luck=0)
 
 
-def _join(left: Column, right: Column) -> Column:
-    return np.where((left > 0) & (right > 0), left.astype(np.int64) * (len(right) + 1) + right, 0)
+def _judge(fields: Fields, parts: tuple[Field, ...], ignore: tuple[str, ...] = (), whole: bool = False) -> _Judged:
+    """With `whole` or with no parts, the key holds the whole payload less `ignore`."""
+    whole = whole or not parts
+    columns = [*(it.numbers for it in parts), *([fields.payloads(ignore)] if whole else [])]
+    repeats = Repeats(fields, np.where(np.all(columns, axis=0), first_of(*columns) + 1, 0))
+    differs = {it.name: rows for it in fields.all if (rows := repeats.differ(it.numbers)).any()}
+    stamps = [it for it in fields.all if it.name in differs and repeats.may_be_restamped(it)]
+    unexplained = np.zeros(len(repeats.later), bool)
+    for name in differs.keys() - {it.name for it in stamps}:
+        unexplained |= differs[name]
+    # Records with an id each and nothing but the key in common give no reason to think of copies.
+    in_common = any(len(it.values) > 2 and it not in parts and it.name not in differs for it in fields.all)
+    unrelated = not in_common and any(it.kind is Kind.ID for it in stamps)
+    if unrelated or 2 * unexplained.sum() > len(unexplained) or any(it.kind is Kind.CONTENT for it in parts):
+        stamps = []
+    if not whole:
+        ignore = tuple(it.name for it in stamps if it.in_payload)
+    # The fields do not cover the whole payload: rare and deep ones are left out.
+    conflicts = unexplained | repeats.differ(fields.payloads(ignore))
+
+    raw = ["--format raw"] * (whole and fields.unparsable > len(fields) / 2)
+    keys = [f"--key {quote(it.name)}" for it in parts] + ["--key record:value"] * whole
+    flags = " ".join([*raw, *keys, *(f"--ignore {quote(name)}" for name in (*fields.ignored, *ignore))])
+    candidate = _candidate(fields, flags, repeats, conflicts)
+    if candidate.verdict == "good" and differs:
+        shared = [it for it in fields.all if it.name not in differs]
+        if not (stamps and repeats.are_resends(stamps, shared)):
+            candidate.verdict = "unsure"
+    luck = sum(_LUCK[it.kind] for it in parts) + _LUCK_OF_THE_PAYLOAD * whole
+    alone = len(parts) == 1 and parts[0].kind is not Kind.ID
+    return _Judged(candidate, repeats, luck + _LUCK_ALONE * alone, parts, ignore)
 
 
-def _candidate(flags: str, keys: Column, payloads: Column) -> Candidate:
-    firsts, keyed = first_of(keys), keys > 0
-    repeats = int((keyed & (firsts != np.arange(len(keys)))).sum())
-    conflicts = int((keyed & (payloads != payloads[firsts])).sum())
-    verdict: Verdict = "no repeats"
-    if repeats:
-        agreed = 1 - conflicts / repeats
-        verdict = "good" if agreed >= _AGREED else "mixed" if agreed >= 0.5 else "poor"
-    return Candidate(flags, verdict, float(keyed.mean()), repeats, conflicts)
-
-
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[-100:]).lower()
-
-
-def _oddness(name: str) -> int:
-    """How unlike a key's part the name is."""
-    words = _words(name)
-    kinds = ((_PER_ATTEMPT, 8), (_OWN_ID, 1), (_ID, 2), (_TIME, _TIME_LIKE))
-    return next((oddness for pattern, oddness in kinds if pattern.fullmatch(words)), 6)
+def _candidate(fields: Fields, flags: str, repeats: Repeats, conflicting: Column) -> Candidate:
+    count, conflicts = len(conflicting), int(conflicting.sum())
+    verdict: Verdict = "good" if count else "no repeats"
+    if conflicts:
+        verdict = "mixed" if conflicts <= count / 2 else "poor"
+    differing = fields.differing(repeats.earlier, repeats.later)
+    return Candidate(flags, verdict, repeats.coverage, count, conflicts, differing)

@@ -1,0 +1,54 @@
+"""What a field holds, told from its values and never from its name."""
+
+import re
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from firstseen.identity import parse_time
+
+_YEAR_2001_MS, _YEAR_2040_MS = 978_307_200_000, 2_208_988_800_000
+_LABELS_MAX = 50
+_WHOLE = re.compile(r"-?[0-9]{1,40}")
+_FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?")
+_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([ T][0-9]{1,2}:[0-9].*)?")
+_SERIAL = re.compile(r"[0-9]+|(?<=[-_.])[a-z]$|(?<=-)[0-9a-z]*[0-9][0-9a-z]*")
+
+
+class Kind(Enum):
+    ID = auto()
+    """Codes of which there are many, or whole numbers that count up or are long."""
+    TIME = auto()
+    HOST = auto()
+    """One of a few names that differ only in a serial part, such as relay-1 and relay-2."""
+    LABEL = auto()
+    """One of a few words, such as an event's type."""
+    NUMBER = auto()
+    CONTENT = auto()
+    """Fractions, prose and arrays. They can be unique, but only by luck."""
+
+
+def kind_of(values: list[Any], records: int) -> Kind:
+    """Given a field's distinct values, in the order they first came in this many records."""
+    many = len(values) > min(_LABELS_MAX, records / 4)
+    some = values[:: len(values) // 200 + 1]
+    if not some or any(isinstance(value, list | dict) for value in some):
+        return Kind.CONTENT
+    texts = [value.decode(errors="replace") if type(value) is bytes else str(value) for value in some]
+    if np.mean(list(map(_is_time, texts))) > 0.9:
+        return Kind.TIME
+    if all(map(_WHOLE.fullmatch, texts)):
+        numbers = np.array(texts, float)
+        counts_up = many and np.mean(np.diff(numbers, prepend=-np.inf) > 0) > 0.8
+        dense = many and np.ptp(numbers) < 2 * len(values)
+        return Kind.ID if counts_up or dense or np.median(numbers) > 1e7 else Kind.NUMBER
+    if all(_WHOLE.fullmatch(text) or _FRACTION.fullmatch(text) for text in texts):
+        return Kind.CONTENT
+    if many:
+        return Kind.CONTENT if np.mean([" " in text for text in texts]) > 0.5 else Kind.ID
+    return Kind.HOST if len({_SERIAL.sub("", text) for text in texts}) == 1 else Kind.LABEL
+
+
+def _is_time(text: str) -> bool:
+    return bool(_DATE.fullmatch(text)) or _YEAR_2001_MS < (parse_time(text) or 0) < _YEAR_2040_MS
