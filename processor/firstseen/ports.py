@@ -1,4 +1,4 @@
-"""What the protocol needs from Kafka, Redis and a clock.
+"""What a worker needs from Kafka, Redis and a clock.
 
 Any call may raise `Unavailable`. None blocks for more than seconds, so that a worker keeps its place in its group.
 """
@@ -42,6 +42,10 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
     def time(self) -> float: ...
     def sleep(self, seconds: float, /) -> None: ...
+
+
+def now_ms(clock: Clock) -> int:
+    return int(clock.time() * 1000)
 
 
 class Cluster(Protocol):

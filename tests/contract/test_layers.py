@@ -1,19 +1,43 @@
-"""The simulation can run `identity` and `protocol` only while they need no client library."""
+"""Which package may import which. Imports inside functions and under TYPE_CHECKING count too."""
 
-import subprocess
-import sys
+import ast
+from pathlib import Path
 
-PROGRAM = """
-import importlib, pkgutil, sys
-for package in ("firstseen.identity", "firstseen.worker"):
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, package + "."):
-        importlib.import_module(module.name)
-print(*sys.modules)
-"""
+import pytest
+
+import firstseen
+
+ROOT = Path(firstseen.__file__).parent
+BASE = {"errors", "logs", "signals", "times"}
+MAY_IMPORT = {
+    "model": BASE,
+    "settings": BASE | {"model"},
+    "identity": BASE | {"model", "settings"},
+    "state": BASE | {"model", "settings", "identity", "ports"},
+    "worker": BASE | {"model", "settings", "identity", "ports", "state"},
+    "kafka": BASE | {"model", "settings", "ports", "state"},
+    "stores": BASE | {"model", "settings", "identity", "ports", "state"},
+}
+CLIENTS = ("confluent_kafka", "redis")
 
 
-def test_identity_and_protocol_import_neither_client():
-    ran = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True)
-    imported = set(ran.stdout.split())
-    assert {"firstseen.worker.loop", "firstseen.identity.identity"} <= imported
-    assert not {"confluent_kafka", "redis"} & imported
+def imports_of(package):
+    for file in sorted((ROOT / package).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((file.name, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_a_package_imports_only_the_layers_below_it(package):
+    own = [(file, name) for file, name in imports_of(package) if name.startswith("firstseen.")]
+    assert own
+    assert [(file, name) for file, name in own if name.split(".")[1] not in {package, *MAY_IMPORT[package]}] == []
+
+
+@pytest.mark.parametrize("package", ["model", "identity", "state", "worker"])
+def test_what_the_simulation_runs_needs_no_client_of_kafka_or_redis(package):
+    clients = [(file, name) for file, name in imports_of(package) if name.split(".")[0] in CLIENTS]
+    assert [found for found in clients if ".schema_registry" not in found[1]] == []

@@ -12,8 +12,8 @@ from firstseen.kafka import writer
 from firstseen.state.ledger import Ledger
 from firstseen.stores.base import RedisStore
 from firstseen.stores.exact import ExactStore
+from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.publish import Publisher
-from firstseen.worker.transaction import Transaction
 
 STEPS = {
     "claims-sent": (ExactStore, "judge"),
@@ -21,7 +21,7 @@ STEPS = {
     "journalled": (Ledger, "write_entry"),
     "marks-written": (Ledger, "write_marks"),
     "flushed": (writer.KafkaWriter, "flush"),
-    "confirmed": (Transaction, "_confirm_topics"),
+    "confirmed": (Pipeline, "require_same_topics"),
     "offsets-sent": (writer, "_persist"),
     "committed": (writer.KafkaWriter, "commit"),
     "settled": (RedisStore, "settle"),

@@ -11,9 +11,10 @@ import pytest
 
 from firstseen.stores import base
 from firstseen.stores.exact import ExactStore
-from firstseen.worker import epochs as recovery
-from firstseen.worker.loop import Worker
-from firstseen.worker.transaction import Transaction
+from firstseen.worker import epochs, journal, resume
+from firstseen.worker.member import Member
+from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.transaction import Transactor
 from tests.simulation import lua, races
 from tests.simulation.run import simulate
 from tests.simulation.world import GRACE_S
@@ -65,18 +66,51 @@ def head_outlives(cut):
 
 
 def borrow(cut):
-    cut.replace(Transaction, "_borrowed", lambda *_: {})
+    cut.replace(journal, "borrowed", lambda *_: {})
 
 
 def confirm(cut):
-    cut.replace(Transaction, "_confirm_epoch", lambda _: None)
+    cut.replace(Pipeline, "require_newest", lambda *_: None)
     return {"kinds": ["split_brain"], "window_ms": 6000, "workers": 3}
 
 
 def fence(cut):
     """The worker still follows a rebalance, but first commits what it has."""
-    moved = "membership.version != assignment.membership_version"
-    cut.python(Worker, "_fence", moved, f"{moved} and self._transaction.began is None")
+    require_unchanged, transact = Member.require_unchanged, Transactor.transact
+    ending = set()
+
+    def lenient(member, version):
+        return member.membership().metadata if member in ending else require_unchanged(member, version)
+
+    def unfenced(transactor, transaction, batches):
+        def then_commit():
+            yield from batches
+            ending.add(transactor._member)
+
+        try:
+            transact(transactor, transaction, then_commit())
+        finally:
+            ending.discard(transactor._member)
+        require_unchanged(transactor._member, transaction.assignment.membership_version)
+
+    cut.replace(Member, "require_unchanged", lenient)
+    cut.replace(Transactor, "transact", unfenced)
+
+
+def orphans(cut):
+    cut.replace(resume, "_has_orphans", lambda *_: False)
+    return {"kinds": ["crash", "recreate_input"], "window_ms": None}
+
+
+def skip_voids(cut):
+    skipping = resume._skipping
+    cut.replace(resume, "_skipping", lambda mark, offset, start, _: skipping(mark, offset, start, -1))
+    return {"kinds": ["skip", "delete_records"], "window_ms": None}
+
+
+def same_topic(cut):
+    cut.replace(Pipeline, "require_same_topics", lambda *_: None)
+    return {"kinds": ["recreate_input"]}
 
 
 def identity(cut):
@@ -91,16 +125,16 @@ def stamp(cut):
 
 
 def wait_for_open(cut):
-    restore = recovery.restore
+    restore = epochs.restore
 
-    def hasty(context, epoch):
-        context.ledger._end = lambda topic: context.cluster._broker.log((topic, 0)).stable_end
+    def hasty(pipeline, *rest):
+        pipeline.ledger._end = lambda topic: pipeline.cluster._broker.log((topic, 0)).stable_end
         try:
-            return restore(context, epoch)
+            return restore(pipeline, *rest)
         finally:
-            del context.ledger._end
+            del pipeline.ledger._end
 
-    cut.replace(recovery, "restore", hasty)
+    cut.replace(epochs, "restore", hasty)
 
 
 def guarded_load(cut):
@@ -126,7 +160,9 @@ def broken(outcome):
     return {kind for kind, _ in outcome.breaches} & {"lost", "repeated"}
 
 
-@pytest.mark.parametrize("rule", [owner, neighbours, confirm, identity, stamp, guarded_load, lease])
+@pytest.mark.parametrize(
+    "rule", [owner, neighbours, confirm, identity, stamp, guarded_load, lease, orphans, skip_voids, same_topic]
+)
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     cut = Saboteur(monkeypatch)
     focus = PLAIN | rule(cut)

@@ -8,11 +8,11 @@ import msgspec
 
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
+from firstseen.model.counts import Stats
 from firstseen.settings import Settings
 from firstseen.state.creation import Setup
 from firstseen.state.ledger import InternalTopics
 from firstseen.stores.choice import namespace_of, open_store
-from firstseen.worker.context import Context
 from firstseen.worker.loop import Worker
 from tests.simulation.broker import Broker
 from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter
@@ -57,7 +57,7 @@ class Slot:
 
     def __init__(self, name):
         self.name = name
-        self.process = self.context = None
+        self.process = None
         self.stopping = False
 
 
@@ -145,10 +145,10 @@ class World:
             settings, identity, cluster, store = self._prepare(process)
             group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
             writer = FakeWriter(self.broker, process, slot.name)
-            slot.context = Context(
-                settings, identity, cluster, group, reader, writer, store, process, lambda: slot.stopping
-            )
-            Worker(slot.context).run()
+            Worker(
+                settings, identity, cluster=cluster, group=group, reader=reader, writer=writer, store=store,
+                clock=process, stopping=lambda: slot.stopping, stats=Stats(),
+            ).run()  # fmt: skip
             writer.close()
             group.close()
             self.scheduler.after(self.rng.uniform(0.01, 2), self.start, slot)

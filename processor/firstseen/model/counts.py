@@ -44,6 +44,8 @@ class Counts:
 
 @dataclass
 class Stats(Counts):
+    """What a worker reports. It is only written to: nothing that a worker does depends on it."""
+
     state: State = "starting"
     commits: int = 0
     aborts: int = 0
@@ -83,7 +85,29 @@ class Stats(Counts):
                 setattr(total, name, getattr(total, name) + getattr(stats, name))
         return total
 
-    def observe_latency(self, timestamps: Sequence[int], now_ms: int) -> None:
+    def enter(self, state: State) -> None:
+        self.state = state
+
+    def note_abort(self) -> None:
+        self.aborts += 1
+
+    def note_skipped(self, offsets: int) -> None:
+        self.skipped_offsets += offsets
+
+    def note_horizon(self, at: float) -> None:
+        self.horizon_at = at
+
+    def note_memory(self, used_bytes: int, max_bytes: int) -> None:
+        self.redis_used_bytes, self.redis_max_bytes = used_bytes, max_bytes
+
+    def note_restore(self, reason: str, claims: int, seconds: float) -> None:
+        self.restores[reason] += 1
+        self.restored_claims += claims
+        self.restore_seconds += seconds
+
+    def note_commit(self, counts: Counts, timestamps: Sequence[int], now_ms: int) -> None:
+        self.add(counts)
+        self.commits += 1
         times = np.asarray(timestamps, np.int64)
         ages = now_ms - times[(times > 0) & (times <= now_ms)]
         for bucket, bound in enumerate(LATENCY_BOUNDS_MS):

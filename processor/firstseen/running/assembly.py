@@ -16,7 +16,6 @@ from firstseen.running.start import Prepared
 from firstseen.settings import Settings
 from firstseen.state.ledger import PREFIX
 from firstseen.stores.choice import open_store
-from firstseen.worker.context import Context
 from firstseen.worker.loop import Worker
 
 
@@ -32,7 +31,7 @@ def open_worker(
     """Yield a worker that is ready to `run`. On the way out it leaves its group."""
     clients = Clients(settings)
     with ExitStack() as stack:
-        context = Context(
+        yield Worker(
             settings,
             identity,
             cluster=stack.enter_context(closing(KafkaCluster(clients))),
@@ -43,5 +42,5 @@ def open_worker(
             clock=time,
             stopping=stopping,
             stats=stats,
+            goal=prepared.goal,
         )
-        yield Worker(context, prepared.goal)

@@ -15,6 +15,7 @@ from firstseen.model.claims import ROW
 
 VERSION = 1
 START_OVER = "To go on, run `firstseen reset` and start again with --start."
+SKIPS_REMEMBERED = 16
 _ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
 
 

@@ -26,17 +26,22 @@ def needed_since(settings: Settings, horizon: int) -> int:
 class Horizon:
     """All that one worker knows of the committed marks, and the probes that will move its own."""
 
-    def __init__(self, first: int) -> None:
+    def __init__(self) -> None:
         self.progress: dict[int, Progress] = {}
-        self.latest = first
+        self.latest = 0
         """The latest caught-up time of all. A partition that has no mark yet did not exist then."""
         self._probes: deque[tuple[int, Mapping[int, int]]] = deque()
 
-    def learn(self, progress: Mapping[int, Progress]) -> None:
+    def learn(self, progress: Mapping[int, Progress], created_at: int = 0) -> None:
+        self.latest = max(self.latest, created_at)
         for source, new in progress.items():
             old = self.progress.get(source, new)
             self.progress[source] = Progress(max(old.offset, new.offset), max(old.caught_up, new.caught_up))
             self.latest = max(self.latest, new.caught_up)
+
+    def offsets(self, own: Mapping[int, int]) -> dict[int, int]:
+        """How far each source is decided, once these positions are committed."""
+        return {source: known.offset for source, known in self.progress.items()} | dict(own)
 
     def time(self, sources: Collection[int]) -> int:
         known = self.progress

@@ -96,6 +96,10 @@ class Ledger:
         self._marks_read_to = end
         return self.marks
 
+    def trim(self, committed: Trim) -> None:
+        self.trimmed = committed.offset
+        self._cluster.trim(self.names.journal, committed.offset)
+
     def journal_start(self) -> int:
         return self._start(self.names.journal)
 

@@ -16,12 +16,11 @@ from firstseen.model.claims import POSITION_BYTES, Candidates, Claim, pack_rows,
 from firstseen.model.records import Records
 from firstseen.ports import Partition
 from firstseen.state import formats
-from firstseen.state.formats import Entry, Mark
+from firstseen.state.formats import SKIPS_REMEMBERED, Entry, Mark
 from firstseen.state.journal import Event, key_histories
 from firstseen.state.ledger import mark_source
 from firstseen.tools.explain import journal_reach
 from firstseen.tools.pipeline import Kept, StoredPipeline
-from firstseen.worker.assignment import SKIPS_REMEMBERED
 
 Outcome = Literal[
     "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",

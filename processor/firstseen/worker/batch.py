@@ -2,83 +2,102 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from firstseen.errors import FirstseenError
+from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
-from firstseen.ports import Fetched, Partition
+from firstseen.ports import Fetched
+from firstseen.settings import Settings
+from firstseen.signals import Void
 from firstseen.state.catalog import Catalog
-from firstseen.worker.context import Context
-from firstseen.worker.outputs import Outputs
+from firstseen.worker.assignment import Assignment
+from firstseen.worker.notices import Warnings
 
 
 @dataclass(slots=True)
 class Batch:
     records: Records
-    positions: dict[Partition, int]
+    positions: dict[int, int]
+    """The next offset of each source that moved."""
+
     candidates: Candidates
     judged: Sequence[int]
     """The index of each candidate's record."""
 
     fingerprints: list[int]
-    refused: dict[int, str] = field(default_factory=dict)
-    """Why the output would not take these records, by index."""
-
-    dead_letters: dict[int, str] = field(default_factory=dict)
-    counts: Counts = field(default_factory=Counts)
+    dead_letters: dict[int, str]
+    counts: Counts
     error: FirstseenError | None = None
     """Why the worker must stop once this batch is committed. The batch ends in front of the record at fault."""
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the assignment ends with it."""
+        return self.error is not None
 
-def make_batch(context: Context, catalog: Catalog, outputs: Outputs, fetched: Fetched) -> Batch:
-    settings, records = context.settings, fetched.records
-    found = context.identity.identify(records)
-    refused = outputs.refusals(records)
-    keyless = []
-    if not all(found.keys):
-        keyless = [index for index, key in enumerate(found.keys) if key is None and records.values[index] is not None]
 
-    stops = {}
-    if settings.on_missing_key == "stop" and keyless:
-        stops[keyless[0]] = (
-            f"it has no usable key at {context.identity.key_names}. Check --key, or let such records through with "
-            "--on-missing-key pass or dead-letter"
-        )
-    if refused and not settings.dead_letters:
-        stops[min(refused)] = f"{refused[min(refused)]}. Change that topic setting, or add --dead-letters TOPIC"
-    if stops:
-        index = min(stops)
-        batch = make_batch(context, catalog, outputs, before(fetched, index))
-        batch.error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
-        return batch
+class Batcher:
+    def __init__(self, settings: Settings, identity: Identity, warnings: Warnings) -> None:
+        self._settings, self._identity, self._warnings = settings, identity, warnings
 
-    dead_letters = dict(refused)
-    if keyless:
-        passes = settings.on_missing_key == "pass"
-        context.warn_once(
+    def make(self, assignment: Assignment, fetched: Fetched) -> Batch:
+        records, catalog = fetched.records, assignment.catalog
+        found = self._identity.identify(records)
+        refused = assignment.outputs.refusals(records)
+        keyless = []
+        if not all(found.keys):
+            keyless = [at for at, key in enumerate(found.keys) if key is None and records.values[at] is not None]
+        if stops := self._stops(keyless, refused):
+            index = min(stops)
+            error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
+            return replace(self.make(assignment, before(fetched, index)), error=error)
+        for index in refused:  # a record that the output would have taken earlier may hold a claim
+            source = catalog.sources[records.topics[index], records.partitions[index]]
+            if records.offsets[index] < assignment.claimed_to.get(source, 0):
+                raise Void(assignment.epoch, "orphaned")
+
+        dead_letters = refused | self._dead_for_no_key(records, keyless)
+        judged, candidates = _candidates(records, found, catalog, dead_letters)
+        counts = Counts(oddities=fetched.oddities + found.oddities)
+        counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
+        if not all(records.values):
+            tombstones = (value is None and index not in dead_letters for index, value in enumerate(records.values))
+            counts.verdicts["tombstone"] = sum(tombstones)
+        if records.timestamps and min(records.timestamps) <= 0:
+            counts.oddities += Counter(
+                no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
+            )
+            records = replace(records, timestamps=[timestamp or 1 for timestamp in records.timestamps])
+        positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
+        return Batch(records, positions, candidates, judged, found.fingerprints, dead_letters, counts)
+
+    def _stops(self, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:
+        """Why the worker must stop at a record, by its index."""
+        stops = {}
+        if self._settings.on_missing_key == "stop" and keyless:
+            stops[keyless[0]] = (
+                f"it has no usable key at {self._identity.key_names}. Check --key, or let such records through with "
+                "--on-missing-key pass or dead-letter"
+            )
+        if refused and not self._settings.dead_letters:
+            stops[min(refused)] = f"{refused[min(refused)]}. Change that topic setting, or add --dead-letters TOPIC"
+        return stops
+
+    def _dead_for_no_key(self, records: Records, keyless: list[int]) -> dict[int, str]:
+        if not keyless:
+            return {}
+        passes, problem = self._settings.on_missing_key == "pass", f"has no usable key at {self._identity.key_names}"
+        self._warnings.once(
             "keyless",
-            f"The record at {records.place(keyless[0])} has no usable key at {context.identity.key_names}. "
+            f"The record at {records.place(keyless[0])} {problem}. "
             f"Such records {'pass without being deduplicated' if passes else 'are dead-lettered'}. "
             "If that is a surprise, check --key.",
         )
-        if not passes:
-            dead_letters |= dict.fromkeys(keyless, f"it has no usable key at {context.identity.key_names}")
-
-    judged, candidates = _candidates(records, found, catalog, dead_letters)
-    counts = Counts(oddities=fetched.oddities + found.oddities)
-    counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
-    if not all(records.values):
-        tombstones = (value is None and index not in dead_letters for index, value in enumerate(records.values))
-        counts.verdicts["tombstone"] = sum(tombstones)
-    if records.timestamps and min(records.timestamps) <= 0:
-        counts.oddities += Counter(
-            no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
-        )
-        records.timestamps = [timestamp or 1 for timestamp in records.timestamps]
-    return Batch(records, fetched.positions, candidates, judged, found.fingerprints, refused, dead_letters, counts)
+        return {} if passes else dict.fromkeys(keyless, f"it {problem}")
 
 
 def before(fetched: Fetched, index: int) -> Fetched:

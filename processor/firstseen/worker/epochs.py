@@ -4,11 +4,14 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from firstseen.errors import FirstseenError, Unavailable
-from firstseen.ports import Status
+from firstseen.model.counts import Stats
+from firstseen.ports import Clock, Status, Store
 from firstseen.signals import StoreFull
+from firstseen.state.agreement import Agreement
 from firstseen.state.formats import Epoch
-from firstseen.state.horizon import needed_since
-from firstseen.worker.context import Context, log
+from firstseen.worker.member import Member
+from firstseen.worker.notices import log
+from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.restore import restore
 
 REASONS = {
@@ -33,10 +36,13 @@ _EVICTION_PATIENCE_MS = 30_000
 _TUG_OF_WAR = 4
 
 
-class Recovery:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._started = context.clock.monotonic()
+class Epochs:
+    def __init__(
+        self, pipeline: Pipeline, agreement: Agreement, store: Store, member: Member, clock: Clock, stats: Stats
+    ) -> None:
+        self._pipeline, self._agreement, self._store = pipeline, agreement, store
+        self._member, self._clock, self._stats = member, clock, stats
+        self._started = clock.monotonic()
         self._void, self._void_reason = -1, ""
         self._checked = -1
         self._need: tuple[float, int] | None = None
@@ -48,35 +54,34 @@ class Recovery:
 
     def trusted(self, sources: Collection[int]) -> tuple[int, Status]:
         """Return once Redis holds Kafka's newest epoch, ready. Restores it, or waits for whoever does."""
-        context = self._context
         suspected = ""  # the objection before the primary was looked up afresh
         while True:
             try:
-                context.store.check_writable()
+                self._store.check_writable()
             except StoreFull as full:
                 raise Unavailable(f"{full} {self._memory_advice(sources)}") from None
-            status = context.store.status()
-            newest = context.ledger.newest_epoch()
+            status = self._store.status()
+            newest = self._pipeline.ledger.newest_epoch()
             reason = self._objection(status, newest)
             if not reason and status.ready:
                 if newest != self._checked:
-                    context.agreement.check(context.ledger.epochs(newest, newest)[0])
+                    self._agreement.check(self._pipeline.ledger.epochs(newest, newest)[0])
                     self._checked = newest
                 return newest, status
-            context.stats.state = "restoring"
+            self._stats.enter("restoring")
             if not reason:
-                context.wait(0.1)
+                self._member.wait(0.1)
                 continue
-            recent = context.ledger.epochs(newest - _TUG_OF_WAR + 1, newest)
-            context.agreement.check(recent[-1])
+            recent = self._pipeline.ledger.epochs(newest - _TUG_OF_WAR + 1, newest)
+            self._agreement.check(recent[-1])
             if status.epoch != newest and self._may_be_beginning(recent[-1], status):
-                context.wait(0.2)
+                self._member.wait(0.2)
             elif suspected:
                 reason = suspected if reason == "unidentified" else reason
                 self._start_epoch(self._true_reason(reason, recent, status, sources), status, sources)
                 suspected = ""
             else:
-                context.store.reconnect()  # this may be an old primary that still takes writes
+                self._store.reconnect()  # this may be an old primary that still takes writes
                 suspected = reason
 
     def _objection(self, status: Status, newest: int) -> str:
@@ -95,7 +100,7 @@ class Recovery:
 
     def _true_reason(self, reason: str, recent: list[Epoch], status: Status, sources: Collection[int]) -> str:
         """Name the cause of a loss, or raise where another restore would not help."""
-        context, last = self._context, recent[-1]
+        settings, last = self._pipeline.settings, recent[-1]
         if last.reason in _DECLARED:
             return _DECLARED[last.reason]
         if last.server == status.server and status.evicted > last.evicted:
@@ -108,42 +113,37 @@ class Recovery:
             a != b for a, b in pairwise(servers)
         ):
             raise FirstseenError(
-                f"Workers of {context.settings.pipeline} keep restoring different Redis servers, {last.server} and "
+                f"Workers of {settings.pipeline} keep restoring different Redis servers, {last.server} and "
                 f"{status.server}. Give every worker the same --redis, and mind that `localhost` differs by machine."
             )
-        lapsed = (
-            status.now > max(context.horizon.time(sources), last.at + context.settings.window) + context.settings.grace
-        )
+        lapsed = status.now > max(self._pipeline.lease(sources), last.at + settings.window + settings.grace)
         return "lapsed" if reason == "missing" and lapsed else reason
 
     def _start_epoch(self, reason: str, status: Status, sources: Collection[int]) -> None:
-        context, settings = self._context, self._context.settings
-        began = context.clock.monotonic()
-        epoch = context.ledger.append_epoch(context.agreement.epoch(reason, status))
+        settings = self._pipeline.settings
+        began = self._clock.monotonic()
+        epoch = self._pipeline.ledger.append_epoch(self._agreement.epoch(reason, status))
         # Any `until` is safe. A late one spares a lagging pipeline more restores, and keeps every claim until then.
         # Capped by the uptime, it doubles with each restore while a backlog lasts, and long downtime costs no memory.
-        behind = min(status.now - context.horizon.time(sources), int((began - self._started) * 1000))
-        context.store.begin(epoch, status.now + max(settings.window + settings.grace, behind))
+        behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
+        self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind))
         say = log.debug if reason == "created" else log.warning
         say("Restoring Redis from the journal, because %s.", REASONS[reason])
-        loaded = restore(context, epoch)
-        took = context.clock.monotonic() - began
-        context.stats.restores[reason] += 1
-        context.stats.restored_claims += loaded
-        context.stats.restore_seconds += took
+        loaded = restore(self._pipeline, self._store, self._member, self._clock, epoch)
+        took = self._clock.monotonic() - began
+        self._stats.note_restore(reason, loaded, took)
         say = log.debug if reason == "created" else log.info
         say("Restored %s claims in %.1f s, as epoch %d.", f"{loaded:,}", took, epoch)
 
     def _memory_advice(self, sources: Collection[int]) -> str:
-        context = self._context
-        if self._need is None or context.clock.monotonic() - self._need[0] > 60:
+        if self._need is None or self._clock.monotonic() - self._need[0] > 60:
             claims = key_bytes = 0
-            since = needed_since(context.settings, context.horizon.time(sources))
-            for entry in context.ledger.entries(since, context.keep_alive):
+            since = self._pipeline.needed_since(sources)
+            for entry in self._pipeline.ledger.entries(since, self._member.keep_alive):
                 if entry.rows and not entry.borrowed:
                     claims += len(entry.keys)
                     key_bytes += sum(map(len, entry.keys))
-            self._need = context.clock.monotonic(), context.store.bytes_needed(claims, key_bytes)
+            self._need = self._clock.monotonic(), self._store.bytes_needed(claims, key_bytes)
         megabytes = self._need[1] // 2**20 + 1
         return (
             f"The claims so far need about {megabytes:,} MiB, and up to {2 * megabytes:,} MiB in the window after a "

@@ -5,8 +5,10 @@ from itertools import chain
 
 from firstseen.model.headers import ROOM_BYTES
 from firstseen.model.records import Records
+from firstseen.ports import Clock, Cluster, Writer, now_ms
+from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
-from firstseen.worker.context import Context
+from firstseen.worker.notices import Warnings
 
 _FRAMING_BYTES = 96  # Kafka's own bytes around a record that is alone in its batch
 _HEADER_FRAMING_BYTES = 8
@@ -14,21 +16,23 @@ _CLOCK_ALLOWANCE_MS = 15_000  # the broker checks a timestamp later than we do
 
 
 class Outputs:
-    def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context, self._catalog = context, catalog
-        self.limits = context.cluster.limits({*catalog.inputs, *catalog.outputs})
-        self.output_of = {name: context.settings.output_for(name) for name in catalog.inputs}
+    def __init__(self, settings: Settings, catalog: Catalog, cluster: Cluster, writer: Writer, clock: Clock) -> None:
+        self._settings, self._catalog, self._writer, self._clock = settings, catalog, writer, clock
+        self.limits = cluster.limits({*catalog.inputs, *catalog.outputs})
+        self.output_of = {name: settings.output_for(name) for name in catalog.inputs}
         self.smallest_bytes = min((self.limits[name].max_bytes for name in catalog.outputs), default=2**20)
         # A timestamp that the input took is no news to an output that is as lenient.
         self._guarded = any(
             output.compacted
-            or output.behind_ms < context.now_ms()
+            or output.behind_ms < now_ms(clock)
             or (output.ahead_ms < source.ahead_ms and not source.log_append_time)
             for source, output in ((self.limits[a], self.limits[b]) for a, b in self.output_of.items())
         )
+
+    def warn(self, warnings: Warnings) -> None:
         for name in set(self.output_of.values()):
             if self.limits[name].log_append_time:
-                context.warn_once(
+                warnings.once(
                     f"append-time:{name}",
                     f"Kafka replaces the timestamps in {name}. "
                     "To keep them, set message.timestamp.type=CreateTime on it.",
@@ -37,7 +41,7 @@ class Outputs:
     def refusals(self, records: Records) -> dict[int, str]:
         """Say why the output would refuse each record that it would. Ask before claiming: a record that is set aside
         after its claim would take its duplicates with it."""
-        room = ROOM_BYTES if self._context.settings.on_duplicate != "drop" else 0
+        room = ROOM_BYTES if self._settings.on_duplicate != "drop" else 0
         if not self._may_refuse(records, room):
             return {}
         refusals = (
@@ -54,7 +58,7 @@ class Outputs:
             return f"it has {size - room:,} bytes, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
         timestamp = records.timestamps[index]
         if timestamp != -1 and not limits.log_append_time:
-            ahead = timestamp - self._context.now_ms()
+            ahead = timestamp - now_ms(self._clock)
             if ahead > limits.ahead_ms and limits.ahead_ms < source.ahead_ms:
                 return f"its timestamp {timestamp} is too far ahead for {topic} (message.timestamp.after.max.ms)"
             if -ahead > limits.behind_ms - min(_CLOCK_ALLOWANCE_MS, limits.behind_ms // 2):
@@ -64,7 +68,7 @@ class Outputs:
     def _fits(self, records: Records, index: int, size: int, max_bytes: int) -> bool:
         """The limit applies to compressed bytes, so a larger record may fit, as it did in the input."""
         as_lenient = max_bytes >= self.limits[records.topics[index]].max_bytes
-        return self._context.writer.fits(records, index, max_bytes) or (as_lenient and size - max_bytes < ROOM_BYTES)
+        return self._writer.fits(records, index, max_bytes) or (as_lenient and size - max_bytes < ROOM_BYTES)
 
     def _may_refuse(self, records: Records, room: int) -> bool:
         """A quick look at the whole batch, which errs towards yes."""
@@ -73,7 +77,7 @@ class Outputs:
         if not self._guarded:
             return False
         outputs = [self.limits[self.output_of[topic]] for topic in set(records.topics)]
-        now = self._context.now_ms()
+        now = now_ms(self._clock)
         return any(
             (limits.compacted and None in records.keys)
             or max(records.timestamps) - now > limits.ahead_ms

@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Mapping
 
 from firstseen.model.claims import Claim
+from firstseen.ports import Clock, Cluster, Store
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry, Mark
-from firstseen.state.horizon import needed_since, progress_of
+from firstseen.state.horizon import progress_of
 from firstseen.state.journal import standing_entries
 from firstseen.state.ledger import Waiting
-from firstseen.worker.context import Context, log
+from firstseen.worker.member import Member
+from firstseen.worker.notices import log
+from firstseen.worker.pipeline import Pipeline
 
 _SIGN_OF_LIFE_S = 1.0
 
 
-def restore(context: Context, epoch: int) -> int:
+def restore(pipeline: Pipeline, store: Store, member: Member, clock: Clock, epoch: int) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
-    ledger, store, horizon = context.ledger, context.store, context.horizon
-    last_sign, loaded = context.clock.monotonic(), 0
+    last_sign, loaded = clock.monotonic(), 0
 
     def counted(entry: Entry) -> Entry:
         nonlocal loaded
@@ -25,28 +27,26 @@ def restore(context: Context, epoch: int) -> int:
 
     def waiting() -> None:
         nonlocal last_sign
-        context.keep_alive()
-        if context.clock.monotonic() - last_sign > _SIGN_OF_LIFE_S:
-            last_sign = context.clock.monotonic()
+        member.keep_alive()
+        if clock.monotonic() - last_sign > _SIGN_OF_LIFE_S:
+            last_sign = clock.monotonic()
             store.keep_restoring(epoch)
 
     if not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
-    marks = ledger.read_marks(waiting)
-    catalog = Catalog.fetch(context.settings, context.cluster)
+    marks = pipeline.read_marks(waiting)
+    catalog = pipeline.catalog()
     live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
-    horizon.learn(progress_of(marks))
-    reached = horizon.time(catalog.partitions)
-    journal = standing_entries(ledger.entries(needed_since(context.settings, reached), waiting))
-    entries = _to_load(context, journal, marks, catalog, waiting)
-    store.load(epoch, map(counted, entries))
-    store.finish(epoch, live, reached + context.settings.grace)
+    since, lease = pipeline.needed_since(catalog.partitions), pipeline.lease(catalog.partitions)
+    journal = standing_entries(pipeline.ledger.entries(since, waiting))
+    store.load(epoch, map(counted, _to_load(pipeline.cluster, journal, marks, catalog, waiting)))
+    store.finish(epoch, live, lease)
     return loaded
 
 
 def _to_load(
-    context: Context, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
+    cluster: Cluster, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
 ) -> Iterator[Entry]:
     """Yield the entries, and only then the borrowed claims that are still owed a record."""
     owed: dict[bytes, set[bytes]] = {}
@@ -62,7 +62,7 @@ def _to_load(
                 owed.setdefault(key, set()).add(row)
 
     claims = [(key, row) for key, rows in owed.items() for row in sorted(rows)]
-    gone = _compacted_away(context, [Claim.of(row) for _, row in claims], catalog, waiting)
+    gone = _compacted_away(cluster, [Claim.of(row) for _, row in claims], catalog, waiting)
     if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
         keys, rows = map(list, zip(*claims))
         yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
@@ -74,19 +74,19 @@ def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> boo
     return owner.source in catalog.partitions and (mark is None or owner.offset >= mark.offset)
 
 
-def _compacted_away(context: Context, owners: list[Claim], catalog: Catalog, waiting: Waiting) -> set[Claim]:
+def _compacted_away(cluster: Cluster, owners: list[Claim], catalog: Catalog, waiting: Waiting) -> set[Claim]:
     """The claims whose records will never be read. Loaded, they would suppress the records that replaced them."""
     by_source: dict[int, list[Claim]] = {}
     for owner in owners:
         by_source.setdefault(owner.source, []).append(owner)
-    limits = context.cluster.limits({catalog.partitions[source][0] for source in by_source})
+    limits = cluster.limits({catalog.partitions[source][0] for source in by_source})
     gone: set[Claim] = set()
     for source, claims in by_source.items():
         partition = catalog.partitions[source]
         if limits[partition[0]].compacted:
             missing = {claim.offset for claim in claims}
-            start = max(min(missing), context.cluster.starts([partition])[partition])
-            for records in context.cluster.read(partition, start, max(missing) + 1):
+            start = max(min(missing), cluster.starts([partition])[partition])
+            for records in cluster.read(partition, start, max(missing) + 1):
                 missing.difference_update(records.offsets)
                 waiting()
             gone.update(claim for claim in claims if claim.offset in missing)

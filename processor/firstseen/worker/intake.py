@@ -1,0 +1,70 @@
+"""Reading the input, and deciding where one transaction ends and the next begins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from firstseen.ports import Clock, Reader
+from firstseen.worker.assignment import Assignment
+from firstseen.worker.batch import Batch, Batcher
+from firstseen.worker.member import Member
+from firstseen.worker.schedule import Goal, Probes
+
+_PACE_S = 0.015  # a transaction ends as soon as the input runs dry, so they begin at least this far apart
+_LONGEST_TRANSACTION_S = 1  # with records waiting, a commit only delays them
+_IDLE_POLL_S = 0.2
+
+
+class Intake:
+    def __init__(
+        self, reader: Reader, batcher: Batcher, member: Member, probes: Probes, goal: Goal, clock: Clock
+    ) -> None:
+        self._reader, self._batcher, self._member = reader, batcher, member
+        self._probes, self._goal, self._clock = probes, goal, clock
+        self._probed = self._last_began = float("-inf")
+
+    def start(self, assignment: Assignment) -> None:
+        """Stand at the marks."""
+        self._reader.seek({(mark.topic, mark.partition): mark.offset for mark in assignment.marks.values()})
+        self._probed = float("-inf")
+
+    def stop(self) -> None:
+        self._reader.seek({})
+
+    def batches(self, assignment: Assignment) -> Iterator[Batch]:
+        """Yield one transaction's batches: until the input runs dry, or for a second. An idle one ends at a probe."""
+        clock, catalog = self._clock, assignment.catalog
+        positions = {source: mark.offset for source, mark in assignment.marks.items()}
+        longest_s = min(_LONGEST_TRANSACTION_S, self._probes.interval_s)
+        began: float | None = None
+        while True:
+            probed, timeout_s = False, 0.0
+            if began is None:
+                probed = self._probe_if_due(assignment, self._goal.is_reached_at(positions))
+                timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s)
+                if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
+                    clock.sleep(early)
+            fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
+            moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
+            batch = self._batcher.make(assignment, replace(fetched, positions=moved))
+            positions |= batch.positions
+            if batch.records and began is None:
+                began = self._last_began = clock.monotonic()
+            yield batch
+
+            if self._member.stopping() or batch.is_last:
+                return
+            if began is not None:
+                if not fetched.more or clock.monotonic() - began >= longest_s:
+                    return
+            elif probed or (moved and self._goal.is_reached_at(positions)):
+                return
+            else:
+                self._member.require_unchanged(assignment.membership_version)
+
+    def _probe_if_due(self, assignment: Assignment, waiting_for_others: bool) -> bool:
+        interval_s = min(self._probes.interval_s, _IDLE_POLL_S) if waiting_for_others else self._probes.interval_s
+        if self._clock.monotonic() - self._probed < interval_s:
+            return False
+        self._probed = self._clock.monotonic()
+        self._probes.probe(assignment)
+        return True

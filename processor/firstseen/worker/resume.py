@@ -1,0 +1,107 @@
+"""Finding out where to read from. Every start, rebalance, abort and outage ends here."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from firstseen.errors import FirstseenError
+from firstseen.ports import Partition, Status, topic_checksum
+from firstseen.signals import Redo, Void
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import SKIPS_REMEMBERED, Mark
+from firstseen.worker.assignment import Assignment
+from firstseen.worker.epochs import Epochs
+from firstseen.worker.member import Member
+from firstseen.worker.notices import log
+from firstseen.worker.outputs import Outputs
+from firstseen.worker.pipeline import Pipeline
+
+
+def resume(
+    pipeline: Pipeline, member: Member, epochs: Epochs, catalog: Catalog, outputs: Outputs
+) -> tuple[Assignment, dict[int, Mark]]:
+    """Wait until Redis is trusted. Return this worker's assignment, and the marks to commit before it reads."""
+    membership = member.membership()
+    if not membership.partitions <= catalog.sources.keys():
+        member.wait(0.2)
+        raise Redo("the group has not caught up with the topics")
+
+    # The group's offsets come first: marks that are read later cannot be behind them, unless someone moved them.
+    committed = member.committed(membership)
+    marks = pipeline.read_marks(member.keep_alive)
+    owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, sorted(membership.partitions))}
+    for stored in filter(None, owned.values()):
+        epochs.void(stored.voids, "skipped")
+
+    epoch, status = epochs.trusted(catalog.partitions)
+    pipeline.require_unchanged(catalog)
+    member.require_unchanged(membership.version)
+    if _has_orphans(status, catalog, outputs, owned):
+        raise Void(epoch, "orphaned")
+
+    starts, ends = pipeline.cluster.starts(membership.partitions), pipeline.cluster.ends(membership.partitions)
+    current, corrections = {}, {}
+    for source, mark in owned.items():
+        partition = catalog.partitions[source]
+        if mark is None:
+            first = _first_mark(catalog, partition, starts[partition], pipeline.horizon.latest)
+            current[source] = corrections[source] = first
+            continue
+        current[source], grouped = mark, committed.get(partition)
+        if mark.offset > ends[partition]:
+            pipeline.require_unchanged(catalog)
+            raise _truncated(mark, ends[partition])
+        offset = max(mark.offset, starts[partition], min(grouped or 0, ends[partition]))
+        if offset > mark.offset:
+            corrections[source] = _skipping(mark, offset, starts[partition], epoch)
+        elif grouped != mark.offset:
+            corrections[source] = mark
+            if grouped is not None or mark not in pipeline.ledger.creation().starts:
+                _warn_of_rewind(mark, grouped)
+
+    topics = {topic_checksum(mark.topic_id): (mark.topic, mark.topic_id) for mark in marks.values()}
+    topics |= {catalog.checksums[name]: (name, topic.id) for name, topic in catalog.inputs.items()}
+    return Assignment(epoch, membership.version, catalog, outputs, current, status.judged, topics), corrections
+
+
+def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: Mapping[int, Mark | None]) -> bool:
+    """Rule *orphans*: a record may have made a claim and then vanished uncommitted, with its topic or by compaction."""
+    if not {*status.judged, *status.progress} <= catalog.partitions.keys():
+        return True
+    return any(
+        mark and outputs.limits[mark.topic].compacted and status.judged.get(source, 0) > mark.offset
+        for source, mark in owned.items()
+    )
+
+
+def _first_mark(catalog: Catalog, partition: Partition, start: int, caught_up: int) -> Mark:
+    name, number = partition
+    log.info("Reading the new partition %s:%d from its start.", name, number)
+    return Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=start, caught_up=caught_up)
+
+
+def _skipping(mark: Mark, offset: int, start: int, epoch: int) -> Mark:
+    """Rule *skip-voids*: the skipped records may hold claims, so the epoch ends once this mark is committed."""
+    cause = "Kafka deleted them before they were read" if offset == start else "the group's offset was moved forward"
+    log.warning(
+        "Skipping %d offsets of %s:%d, from %d to %d, because %s.",
+        offset - mark.offset, mark.topic, mark.partition, mark.offset, offset, cause,
+    )  # fmt: skip
+    ranges = [*mark.skipped, (mark.offset, offset)][-SKIPS_REMEMBERED:]
+    return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
+
+
+def _warn_of_rewind(mark: Mark, committed: int | None) -> None:
+    log.warning(
+        "The group's offset for %s:%d %s. Resuming at %d, since all before it has been processed. "
+        "To replay on purpose, use `firstseen reset`.",
+        mark.topic, mark.partition, "is gone" if committed is None else f"was moved to {committed}", mark.offset,
+    )  # fmt: skip
+
+
+def _truncated(mark: Mark, end: int) -> FirstseenError:
+    return FirstseenError(
+        f"{mark.topic}:{mark.partition} ends at offset {end}, but was read up to {mark.offset}. Kafka has lost "
+        "records, as in an unclean leader election, and will reuse their offsets. Run `firstseen reset`, and start "
+        "again with --start set to a time before the loss and --warm-up."
+    )

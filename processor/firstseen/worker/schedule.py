@@ -1,0 +1,106 @@
+"""When things happen: probes of the input's ends, trims of the journal, and the end of --until-caught-up."""
+
+from collections.abc import Collection, Mapping
+
+from firstseen.model.counts import Stats
+from firstseen.ports import Clock, Fetched, Store
+from firstseen.settings import FOREVER, Settings
+from firstseen.signals import Redo
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import Trim
+from firstseen.state.horizon import Horizon
+from firstseen.worker.assignment import Assignment
+from firstseen.worker.pipeline import Pipeline
+
+_LONGEST_PROBE_INTERVAL_S = 5
+_LONGEST_TRIM_INTERVAL_S = 60
+
+
+def probe_interval_s(settings: Settings) -> float:
+    return min(settings.grace / 8000, _LONGEST_PROBE_INTERVAL_S)
+
+
+class Probes:
+    """Moves the horizon: read Redis's clock, then the partitions' ends. A mark that gets there is caught up."""
+
+    def __init__(self, pipeline: Pipeline, store: Store, clock: Clock, stats: Stats) -> None:
+        self._pipeline, self._store, self._clock, self._stats = pipeline, store, clock, stats
+        self.interval_s = probe_interval_s(pipeline.settings)
+
+    def probe(self, assignment: Assignment) -> None:
+        catalog, horizon = assignment.catalog, self._pipeline.horizon
+        status = self._store.status()
+        if status.epoch != assignment.epoch:
+            raise Redo("Redis has lost the epoch")
+        self._pipeline.require_unchanged(catalog)
+        ends = self._pipeline.cluster.ends([catalog.partitions[source] for source in assignment.marks])
+        horizon.learn(status.progress)
+        horizon.probe(status.now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
+        self.report_horizon(status.now, catalog.partitions)
+        if status.policy is not None:
+            self._stats.note_memory(status.used_bytes, status.max_bytes)
+
+    def report_horizon(self, now_ms: int, sources: Collection[int]) -> None:
+        self._stats.note_horizon(self._clock.monotonic() - (now_ms - self._pipeline.horizon.time(sources)) / 1000)
+
+
+class Trims:
+    """One worker trims the journal: the owner of the first source, whose transaction is fenced like any other."""
+
+    def __init__(self, pipeline: Pipeline, clock: Clock) -> None:
+        self._pipeline, self._clock = pipeline, clock
+        settings = pipeline.settings
+        self._interval_s = min(max(settings.window / 10_000, probe_interval_s(settings)), _LONGEST_TRIM_INTERVAL_S)
+        self._next = float("inf" if settings.window == FOREVER else "-inf")
+
+    def take(self, assignment: Assignment) -> Trim | None:
+        """The cut to make with the open transaction, if one is due."""
+        if self._clock.monotonic() < self._next:
+            return None
+        self._next = self._clock.monotonic() + self._interval_s
+        ledger, sources = self._pipeline.ledger, assignment.catalog.partitions
+        if min(sources) not in assignment.marks:
+            return None
+        offset = ledger.journal_offset(self._pipeline.needed_since(sources))
+        return Trim(offset=offset) if offset > ledger.trimmed else None
+
+
+class Goal:
+    """Where to stop: an end offset for each source. This base never ends."""
+
+    def within(self, catalog: Catalog, fetched: Fetched) -> Fetched:
+        """Leave out what arrived after the goal was set."""
+        return fetched
+
+    def is_reached_at(self, positions: Mapping[int, int]) -> bool:
+        """Whether these sources are there."""
+        return False
+
+    def is_reached_by_all(self, catalog: Catalog, horizon: Horizon) -> bool:
+        return False
+
+
+class EndOffsets(Goal):
+    def __init__(self, ends: Mapping[int, int]) -> None:
+        self._ends = ends
+
+    def within(self, catalog: Catalog, fetched: Fetched) -> Fetched:
+        ends = {partition: self._ends.get(catalog.sources[partition], 0) for partition in fetched.positions}
+        if all(offset <= ends[partition] for partition, offset in fetched.positions.items()):
+            return fetched
+        records = fetched.records
+        places = zip(records.topics, records.partitions, records.offsets)
+        records = records.take([index for index, (topic, number, at) in enumerate(places) if at < ends[topic, number]])
+        positions = {partition: min(at, ends[partition]) for partition, at in fetched.positions.items()}
+        return Fetched(records, positions, fetched.more, fetched.oddities)
+
+    def is_reached_at(self, positions: Mapping[int, int]) -> bool:
+        return all(position >= self._ends.get(source, 0) for source, position in positions.items())
+
+    def is_reached_by_all(self, catalog: Catalog, horizon: Horizon) -> bool:
+        known = horizon.progress
+        return all(
+            source in known and known[source].offset >= end
+            for source, end in self._ends.items()
+            if source in catalog.partitions
+        )
