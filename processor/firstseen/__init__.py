@@ -9,9 +9,9 @@ TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` t
 
 if TYPE_CHECKING:
     from firstseen.api.deduplicator import Deduplicator as Deduplicator
+    from firstseen.api.fresh import Fresh as Fresh
     from firstseen.api.messages import Message as Message
     from firstseen.api.pipeline import run as run
-    from firstseen.api.summary import Summary as Summary
     from firstseen.api.tokens import expand as expand
     from firstseen.errors import FirstseenError as FirstseenError
     from firstseen.errors import SettingsError as SettingsError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from firstseen.files.tokens import expand_file as expand_file
     from firstseen.identity.key_function import KeyFunction as KeyFunction
     from firstseen.identity.key_function import Record as Record
+    from firstseen.model.summary import Summary as Summary
     from firstseen.settings import Settings as Settings
     from firstseen.tools.expand import Expander as Expander
     from firstseen.tools.expand import NoOriginal as NoOriginal
@@ -27,13 +28,14 @@ _MODULES = {
     "Deduplicator": "api.deduplicator",
     "Expander": "tools.expand",
     "FirstseenError": "errors",
+    "Fresh": "api.fresh",
     "KeyFunction": "identity.key_function",
     "Message": "api.messages",
     "NoOriginal": "tools.expand",
     "Record": "identity.key_function",
     "Settings": "settings",
     "SettingsError": "errors",
-    "Summary": "api.summary",
+    "Summary": "model.summary",
     "Unavailable": "errors",
     "expand": "api.tokens",
     "expand_file": "files.tokens",

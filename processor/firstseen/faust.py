@@ -6,15 +6,16 @@ of their turn. To batch its Redis calls, the operator only looks at the events t
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakSet
 
 from firstseen.api.deduplicator import Deduplicator
-from firstseen.api.judge import Batch, Judge, Outage, Verdict
+from firstseen.api.judge import Judge, Outage
 from firstseen.api.messages import Message, to_records
+from firstseen.engine.lookup import Lookup
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 
 if TYPE_CHECKING:
@@ -32,11 +33,14 @@ _acknowledged_here: "WeakSet[StreamT[Any]]" = WeakSet()  # a restarted agent is 
 _saving: dict[Judge, "asyncio.Task[None]"] = {}
 
 
-async def unique(stream: "StreamT[T]", deduplicator: Deduplicator) -> AsyncIterator[T]:
+async def unique(
+    stream: "StreamT[T]", deduplicator: Deduplicator, *, conflicts: Callable[[T], Awaitable[object]] | None = None
+) -> AsyncIterator[T]:
     """Yield the stream's values that are not copies: `async for order in unique(stream, deduplicator):`.
 
     An event claims its key once the loop's body has dealt with it without an exception. Outages are waited out.
     An error that needs a person stops the app, with the event uncommitted.
+    `conflicts` is awaited with each value that is left out though it differs from the first with its key.
     """
     judge, agent = deduplicator._judge, asyncio.current_task()
     lookahead = _Lookahead(stream, judge)
@@ -47,15 +51,19 @@ async def unique(stream: "StreamT[T]", deduplicator: Deduplicator) -> AsyncItera
                 event = stream.current_event
                 if event is None:
                     raise SettingsError("unique() needs the stream of a topic or a channel, whose values have events.")
-                verdict = await lookahead.judge(event)
-                if verdict is None:
+                place = await lookahead.find(event)
+                if place is None:
                     # Faust has thrown its queues away and will read on from the last commit. It must not wait for this.
                     stream.app.consumer.unacked.discard(event.message)
                     continue
+                lookup, index = place
+                outcome = lookup.judge([index])
                 try:
-                    if verdict.passes:
+                    if not outcome.originals:
                         yield value
-                    judge.processed([verdict])
+                    elif outcome.conflicts and conflicts:
+                        await conflicts(value)
+                    judge.processed(lookup, outcome)
                     _save_soon(judge)
                 finally:
                     # As in any agent, an event whose body raised is skipped. One cut off by a shutdown is not.
@@ -78,17 +86,17 @@ def _take_over_acks(stream: "StreamT[Any]") -> None:
 class _Lookahead:
     def __init__(self, stream: "StreamT[Any]", judge: Judge) -> None:
         self._stream, self._judge = stream, judge
-        self._batch: Batch | None = None
+        self._lookup: Lookup | None = None
         self._waiting: dict[EventT[Any], int] = {}
         self._looked_at = 0.0
         self._reached = _BATCH_MAX
 
-    async def judge(self, event: "EventT[Any]") -> Verdict | None:
-        """Returns None if a rebalance or a shutdown began during an outage."""
+    async def find(self, event: "EventT[Any]") -> tuple[Lookup, int] | None:
+        """Return a batch and the event's index in it, or None if a rebalance or a shutdown began during an outage."""
         outage = None
-        while self._batch is None or event not in self._waiting or time.monotonic() - self._looked_at > _FRESH_S:
+        while self._lookup is None or event not in self._waiting or time.monotonic() - self._looked_at > _FRESH_S:
             try:
-                self._batch = await self._look_up(event)
+                self._lookup = await self._look_up(event)
                 break
             except Unavailable as error:
                 outage = outage or Outage()
@@ -96,25 +104,25 @@ class _Lookahead:
                 if not self._stream.app.flow_control.is_active():
                     return None
         self._reached = self._waiting.pop(event)
-        return self._batch.judge(self._reached)
+        return self._lookup, self._reached
 
-    async def _look_up(self, event: "EventT[Any]") -> Batch:
+    async def _look_up(self, event: "EventT[Any]") -> Lookup:
         # A slow agent would not get through a large batch while it is fresh.
         count = min(max(4 * self._reached, _BATCH_MIN), _BATCH_MAX)
         queued = cast(Any, self._stream.channel).queue._queue  # asyncio's queue has no public way to look inside
         events = [event, *(each for each in islice(queued, count - 1) if hasattr(each, "message"))]
         try:
-            batch = await self._fetch(events)
+            lookup = await self._fetch(events)
         except Unavailable:
             raise
         except FirstseenError:
             # The key function may have failed on a later event, which a filter may yet take out.
-            batch = await self._fetch(events := [event])
+            lookup = await self._fetch(events := [event])
         self._waiting = {each: index for index, each in enumerate(events)}
         self._looked_at = time.monotonic()
-        return batch
+        return lookup
 
-    async def _fetch(self, events: list["EventT[Any]"]) -> Batch:
+    async def _fetch(self, events: list["EventT[Any]"]) -> Lookup:
         return await asyncio.to_thread(self._judge.look_up, to_records(map(_message, events)))
 
 

@@ -1,10 +1,16 @@
 import json
 import logging
+import math
 import subprocess
 import sys
 import threading
-from datetime import timedelta
+import uuid
+from datetime import datetime, timedelta
+from decimal import Decimal
+from itertools import islice
+from types import MappingProxyType
 
+import numpy
 import pytest
 from aiokafka import ConsumerRecord
 from hypothesis import given, settings
@@ -75,6 +81,70 @@ def test_copies_that_two_consumers_both_passed_do_not_drop_each_other_on_redeliv
         assert passed(one, message("a", 20, offset=2)) == []
 
 
+@pytest.mark.parametrize("take", [lambda fresh: islice(fresh, 10), lambda fresh: fresh[:10]])
+def test_what_a_break_leaves_over_is_not_claimed(where, take):
+    batch = [message(key) for key in [0, *range(1000), 500]]
+    with Deduplicator("id", **where) as seen:
+        with seen.unique(batch) as fresh:
+            assert len(list(take(fresh))) == 10
+        assert (seen.summary.kept, seen.summary.duplicate) == (10, 1)
+        assert passed(seen, *batch) == batch[11:-1]
+
+
+def test_conflicts_are_counted_named_and_handed_over(where, caplog):
+    made, paid = {"order": 1, "type": "made", "at": {"s": 1}}, {"order": 1, "type": "paid", "at": {"s": 2}}
+    with Deduplicator("order", **where) as seen:
+        assert passed(seen, made) == [made]
+        fresh = passed(seen, dict(reversed(made.items())), paid, paid)
+        assert (fresh, fresh.conflicts, seen.summary.duplicate, seen.summary.conflicts) == ([], [paid, paid], 3, 2)
+        passed(seen, paid)
+    [warning] = caplog.messages
+    assert "--ignore at.s --ignore type" in warning
+    assert "--key order --key at.s --key type" in warning
+    assert passed(Deduplicator("order", ignore=["type", "at"]), made, paid).conflicts == []
+
+
+def test_dicts_may_hold_what_drivers_give():
+    row = {"id": uuid.UUID(int=7), "at": datetime(2026, 3, 1), "price": Decimal("1.5"), "count": numpy.int64(2)}
+    rows = [row, MappingProxyType(row), row | {"at": datetime(2026, 3, 2)}, {"id": math.nan}, {"id": math.nan}]
+    assert passed(Deduplicator("id", time="at"), *rows) == [rows[0], *rows[2:]]
+
+
+def test_a_replayed_changelog_gives_the_same_table(where):
+    runs = iter(range(10**6))
+
+    def table(messages):
+        return {key: value for key, value in {each.key: each.value for each in messages}.items() if value}
+
+    @settings(max_examples=100)
+    @given(
+        st.lists(st.tuples(st.sampled_from([b"a", b"b"]), st.booleans()), min_size=1, max_size=8),
+        st.lists(st.integers(0, 7), min_size=1, max_size=2),
+        st.integers(1, 9),
+    )
+    def check(changes, replays, size):
+        history = [(key, None if deleted else b'{"id":%d}' % n) for n, (key, deleted) in enumerate(changes)]
+        sent = history + [change for start in replays for change in history[start:]]
+        messages = [Message(value, key, topic="t", offset=offset) for offset, (key, value) in enumerate(sent)]
+        with Deduplicator("id", **where | ({"name": f"n{next(runs)}"} if where else {})) as seen:
+            output = [each for at in range(0, len(sent), size) for each in passed(seen, *messages[at : at + size])]
+            assert table(output) == table(messages)
+            if not any(deleted for _, deleted in changes):
+                assert output == messages[: len(history)]
+            again = passed(seen, *messages[size:])  # as after a crash before the commit
+            assert table(output + again) == table(messages)
+
+    check()
+
+
+def test_a_tombstone_lets_one_copy_through_and_only_for_its_own_kafka_key(where):
+    a, b = b'{"id":1}', b'{"id":2}'
+    sent = [(a, b"a"), (b, b"b"), (None, b"a"), (a, b"a"), (b, b"b"), (a, b"a")]
+    with Deduplicator("id", **where) as seen:
+        fresh = [passed(seen, Message(*each, offset=offset)) for offset, each in enumerate(sent)]
+    assert list(map(len, fresh)) == [1, 1, 1, 1, 0, 0]
+
+
 def test_an_aiokafka_record_is_a_message():
     records = [ConsumerRecord("t", 0, offset, 1000, 0, None, b"{}", None, 0, 2, (("id", b"a"),)) for offset in (0, 1)]
     assert passed(Deduplicator("header:id"), *records) == records[:1]
@@ -141,6 +211,8 @@ def test_an_outage_means_wait_or_a_clear_error(redis, caplog):
         (lambda: Deduplicator("id", window=60), '"60s"'),
         (lambda: Deduplicator("id", redis="redis://localhost"), "Give a name"),
         (lambda: passed(Deduplicator("id"), b"{}"), "firstseen.Message"),
+        (lambda: passed(Deduplicator("id"), {"id": object()}), "a value of type object"),
+        (lambda: passed(Deduplicator("id", format="msgpack"), {"id": 1}), "judged as JSON"),
         (lambda: passed(Deduplicator("id"), Message({"id": 1})), "deserializers"),
         (lambda: passed(Deduplicator(lambda record: 1 / 0), message(1, offset=4)), "t:0:4 with ZeroDivisionError"),
         (lambda: firstseen.run(input="a", output="b"), "No key is set"),

@@ -86,3 +86,27 @@ def test_an_agent_can_be_tested_with_no_server(tmp_path):
         return handled
 
     assert asyncio.run(drive()) == ["a", "b"]
+
+
+def test_an_agent_is_handed_conflicts_and_keeps_a_changelog_right(tmp_path):
+    async def drive():
+        app, handled, set_aside = faust.App("test", store="memory://", datadir=tmp_path), [], asyncio.Queue()
+
+        @app.agent(value_type=bytes)
+        async def agent(events):
+            async for event in unique(events, Deduplicator("id"), conflicts=set_aside.put):
+                handled.append(event)
+                yield event
+
+        app.finalize()
+        async with agent.test_context() as wrapper:
+            for value in (row, other, row, None, row):
+                await wrapper.put(value, key=b"k", wait=False)
+            await wrapper.put(last, key=b"z")
+            async with asyncio.timeout(30):
+                while last not in handled:
+                    await asyncio.sleep(0.01)
+        return handled, [set_aside.get_nowait() for _ in range(set_aside.qsize())]
+
+    row, other, last = b'{"id":1}', b'{"id":1,"v":2}', b'{"id":2}'
+    assert asyncio.run(drive()) == ([row, None, row, last], [other])

@@ -1,18 +1,17 @@
 """Deduplicating inside a consumer of one's own."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Literal, Self, TypeVar
 
 from firstseen.api.arguments import Key, split_arguments
-from firstseen.api.claims import Claims, MemoryClaims, RedisClaims
+from firstseen.api.fresh import Fresh
 from firstseen.api.judge import Judge, Outage
 from firstseen.api.messages import to_records
-from firstseen.api.summary import Summary
 from firstseen.errors import SettingsError, Unavailable
-from firstseen.identity import Identity
+from firstseen.model.summary import Summary
 from firstseen.settings import Settings
 
 T = TypeVar("T")
@@ -36,7 +35,11 @@ class Deduplicator:
         preset: Literal["cloudevents", "debezium"] | None = None,
         format: Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema"] = "json",
         time: str | None = None,
+        time_format: str | None = None,
+        placeholder: str | Sequence[str] | None = None,
         ignore: str | Sequence[str] = (),
+        compare: str | Sequence[str] = (),
+        on_conflict: Literal["set-aside", "drop"] | None = None,
         fold_case: bool = False,
         hash_keys: bool = False,
         grace: str | timedelta | None = None,
@@ -45,30 +48,43 @@ class Deduplicator:
     ) -> None:
         rule = {"window": window, "grace": grace, "preset": preset, "format": format, "time": time, "ignore": ignore}
         storage = {"redis": redis, "name": name, "fold_case": fold_case, "hash_keys": hash_keys}
-        given, function = split_arguments(key, {**rule, **storage, "schema_registry": schema_registry})
+        content = {
+            "time_format": time_format,
+            "placeholder": placeholder,
+            "compare": compare,
+            "on_conflict": on_conflict,
+        }
+        given, function = split_arguments(key, {**rule, **content, **storage, "schema_registry": schema_registry})
         settings = Settings(**given)
         if not (function or settings.key or settings.preset):
             raise SettingsError('No key is set. Say what makes two messages the same, as in key="order_id".')
         if redis is not None and name is None:
             raise SettingsError("Give a name with redis. Consumers of one name drop each other's copies.")
-        identity = Identity(settings, function, fingerprints=False)
-        claims: Claims = MemoryClaims(settings) if redis is None else RedisClaims(settings, identity.key_settings)
-        self._judge = Judge(settings, identity, claims)
+        self._judge = Judge(settings, function, in_redis=redis is not None)
         self._timeout_s = timeout_s
 
     @contextmanager
-    def unique(self, messages: Iterable[T]) -> Iterator[list[T]]:
-        """Give the messages of one batch that are not copies, in order. Process all of them inside the `with` block.
+    def unique(self, messages: Iterable[T]) -> Iterator[Fresh[T]]:
+        """Give the messages of one batch that are not copies, in order. Process them inside the `with` block.
 
-        Their keys are claimed only if the block ends without an exception. Commit offsets after it.
-        A message is one of confluent-kafka, kafka-python or aiokafka, or a `Message`.
+        Their keys are claimed only if the block ends without an exception, and not for those that a `break` left
+        over. A message is one of confluent-kafka, kafka-python or aiokafka, a `Message`, or a dict.
         """
         given = list(messages)
+        if self._judge.settings.format != "json" and any(isinstance(each, Mapping) for each in given):
+            raise SettingsError("Dicts are judged as JSON. Leave `format` out, or give messages that hold bytes.")
         records = to_records(given)
-        batch = self._patiently(lambda: self._judge.look_up(records))
-        verdicts = list(map(batch.judge, range(len(given))))
-        yield [message for message, verdict in zip(given, verdicts) if verdict.passes]
-        self._judge.processed(verdicts, batch.oddities)
+        lookup = self._patiently(lambda: self._judge.look_up(records))
+        outcome = lookup.judge(range(len(given)))
+        passed = [index for index in range(len(given)) if index not in outcome.originals]
+        conflicts = [] if self._judge.settings.on_conflict == "drop" else outcome.conflicts
+        fresh = Fresh(map(given.__getitem__, passed), map(given.__getitem__, conflicts))
+        yield fresh
+        if left := {index for index in passed if fresh.was_left(given[index])}:
+            lookup.rewind()
+            outcome = lookup.judge(sorted({*range(min(left)), *passed} - left))
+        outcome.counts.oddities.update(lookup.identities.oddities)
+        self._judge.processed(lookup, outcome)
         self._patiently(self._judge.save)
 
     @property

@@ -1,21 +1,26 @@
-"""Judging messages against the claims of those that were processed before. Consumers and Faust share this."""
+"""The engine as consumers use it, from any thread. `Deduplicator` and the Faust operator share this."""
 
 import logging
 import os
 import threading
 import time
 import zlib
-from collections import Counter, deque
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable
 
-from firstseen.api.claims import Claims, KeyedClaim
+from firstseen.engine.examples import Examples
+from firstseen.engine.in_redis import RedisStorage, SharedState
+from firstseen.engine.lookup import Lookup, Outcome
+from firstseen.engine.state import RecentState, Slot, State
+from firstseen.engine.storage import check_note
+from firstseen.engine.upgrade import recognise_old_copies
 from firstseen.errors import Unavailable
-from firstseen.identity import Identity
-from firstseen.model.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, POSITION_BYTES, ROW, Candidates
+from firstseen.identity import Identity, KeyFunction
+from firstseen.identity.differences import differing_fields, ways_on
+from firstseen.model.claims import OFFSET_MASK, PARTITION_BITS, ROW_BYTES, Claim
 from firstseen.model.counts import Counts
 from firstseen.model.records import Records
-from firstseen.settings import FOREVER, Settings
-from firstseen.stores.memory import MemoryStore
+from firstseen.settings import Settings
 
 log = logging.getLogger("firstseen")
 
@@ -23,83 +28,56 @@ _LONGEST_PAUSE_S = 2
 _REMINDER_S = 30
 
 
-class Verdict(NamedTuple):
-    name: str
-    """As a summary counts it."""
-
-    claim: KeyedClaim | None = None
-    """What to save once the record has been processed."""
-
-    @property
-    def passes(self) -> bool:
-        return self.name != "duplicate"
-
-
-class Batch:
-    """Records, and what was known of their keys at one moment. Judging them needs no server and changes no store."""
-
-    def __init__(self, settings: Settings, identity: Identity, claims: Claims, records: Records) -> None:
-        found = identity.identify(records)
-        self.oddities = found.oddities
-        self._values, self._keys, self._times = records.values, found.keys, found.times
-        self._rows = list(map(_row, records.topics, records.partitions, records.offsets, found.times))
-        known = claims.find(self._candidates(*(index for index, key in enumerate(found.keys) if key)))
-        self._owners = {(key, row[:POSITION_BYTES]) for key, row in known}
-        self._scratch = MemoryStore(settings, retain_ms=FOREVER)
-        for key, row in known:
-            self._scratch.load(key, row)
-
-    def judge(self, index: int) -> Verdict:
-        """A record that passes suppresses its copies in this batch, so give the batch up if it is not processed."""
-        key, row = self._keys[index], self._rows[index]
-        if key is None:
-            return Verdict("tombstone" if self._values[index] is None else "keyless")
-        # A record that meets its own claim was delivered again, so what was made of it may have died in a buffer.
-        if (key, row[:POSITION_BYTES]) not in self._owners and self._scratch.judge(self._candidates(index)).originals:
-            return Verdict("duplicate")
-        return Verdict("kept", (key, row))
-
-    def _candidates(self, *indexes: int) -> Candidates:
-        return Candidates(
-            [self._keys[index] or b"" for index in indexes],
-            [self._rows[index] for index in indexes],
-            [self._times[index] for index in indexes],
-        )
-
-
-def _row(topic: str, partition: int, offset: int, at: int) -> bytes:
-    if not (0 <= offset <= OFFSET_MASK and 0 <= partition < 1 << PARTITION_BITS):
-        return os.urandom(POSITION_BYTES) + ROW.pack(0, 0, at, 0)[POSITION_BYTES:]  # no place, so like no other record
-    return ROW.pack(zlib.crc32(topic.encode()), partition << OFFSET_BITS | offset, at, 0)
-
-
 class Judge:
-    """`look_up` and `save` block, raise Unavailable in an outage, and may be repeated. Threads may share one."""
+    """`look_up` and `save` block, raise Unavailable in an outage, and may be repeated."""
 
-    def __init__(self, settings: Settings, identity: Identity, claims: Claims) -> None:
+    def __init__(self, settings: Settings, function: KeyFunction | None, *, in_redis: bool) -> None:
         self.counts = Counts()
-        self._settings, self._identity, self._claims = settings, identity, claims
-        self._unsaved: deque[KeyedClaim] = deque()
+        self.settings = settings
+        self._identity = Identity(settings, function)
+        self._old_identity = Identity(settings, function, key_version=1)
+        self._storage = RedisStorage(settings, "app") if in_redis else None
+        # A claim that was renewed could outlive the tombstone that stands between it and a copy.
+        self._state: State = (
+            SharedState(self._storage, settings)
+            if self._storage
+            else RecentState(settings.window + settings.grace, renew=False)
+        )
+        self._began_under_version_1: bool | None = None
+        self._unsaved: deque[dict[Slot, bytes]] = deque()
+        self._examples: Examples | None = None if settings.on_conflict else Examples()
         self._lock = threading.Lock()
         self._counting = threading.Lock()  # apart, since an event loop takes it and must not wait for Redis
 
-    def look_up(self, records: Records) -> Batch:
+    def look_up(self, records: Records) -> Lookup:
         with self._lock:
             self._save()
-            return Batch(self._settings, self._identity, self._claims, records)
-
-    def processed(self, verdicts: list[Verdict], oddities: Counter[str] | None = None) -> None:
-        """Count these records, and have the next `save` or `look_up` save their claims."""
-        self._unsaved.extend([verdict.claim for verdict in verdicts if verdict.claim])
+            found = self._identity.identify(records)
+            # Those claims have no fingerprints, so they prove a copy only where the content is in the key.
+            if self._check_note() and self.settings.preset == "debezium":
+                recognise_old_copies(
+                    found, self._old_identity.identify(records), self._state, self.settings, bytes.__eq__
+                )
+            rows = map(_row, records.topics, records.partitions, records.offsets, found.times, found.fingerprints)
+            lookup = Lookup(self._state, self.settings, records, found, list(rows))
         with self._counting:
-            warned = self.counts.verdicts["keyless"]
-            self.counts.verdicts.update(verdict.name for verdict in verdicts)
-            self.counts.oddities.update(oddities)
-            if self.counts.verdicts["keyless"] and not warned:
+            if self._examples:
+                self._examples.keep(lookup, self._documents(records))
+        return lookup
+
+    def processed(self, lookup: Lookup, outcome: Outcome) -> None:
+        """Count these records, and have the next `save` or `look_up` save their claims."""
+        if outcome.to_save:
+            self._unsaved.append(outcome.to_save)
+        with self._counting:
+            if outcome.counts.verdicts["keyless"] and not self.counts.verdicts["keyless"]:
                 log.warning(
                     "A message has no usable key at %s. Such messages pass. If that is a surprise, check the key.",
                     self._identity.key_names,
                 )
+            if outcome.conflicts:
+                self._warn_of_conflicts(lookup.records, outcome)
+            self.counts.add(outcome.counts)
 
     @property
     def has_unsaved(self) -> bool:
@@ -111,13 +89,47 @@ class Judge:
 
     def close(self) -> None:
         with self._lock:
-            self._claims.close()
+            if self._storage:
+                self._storage.close()
+
+    def _check_note(self) -> bool:
+        if self._storage and self._began_under_version_1 is None:
+            window = {"window_ms": self.settings.window}
+            notes = (identity.key_settings | window for identity in (self._identity, self._old_identity))
+            self._began_under_version_1 = check_note(self._storage, *notes, write=True)
+        return bool(self._began_under_version_1)
 
     def _save(self) -> None:
-        if claims := list(self._unsaved.copy()):
-            self._claims.add(claims)
-            for _ in claims:
+        if waiting := list(self._unsaved.copy()):
+            self._state.save({slot: value for values in waiting for slot, value in values.items()})
+            for _ in waiting:
                 self._unsaved.popleft()
+
+    def _documents(self, records: Records) -> Callable[[int], object]:
+        return lambda index: self._identity.documents(records.take([index]))[0]
+
+    def _warn_of_conflicts(self, records: Records, outcome: Outcome) -> None:
+        """Warn at the first conflict. If its original is no longer at hand, warn again when one can be compared."""
+        if not self._examples:
+            return
+        try:
+            pairs = self._examples.pairs(outcome, self._documents(records))
+        except Unavailable:  # the Schema Registry
+            pairs = []
+        if pairs or not self.counts.oddities["conflict"]:
+            log.warning(
+                "A message has the key of an earlier one but other content, so it was left out. To keep such "
+                "messages, use the `conflicts` of unique(). %s",
+                ways_on(self.settings, differing_fields(self.settings, pairs)),
+            )
+        if pairs:
+            self._examples = None
+
+
+def _row(topic: str, partition: int, offset: int, at: int, fingerprint: int) -> bytes:
+    if 0 <= offset <= OFFSET_MASK and 0 <= partition < 1 << PARTITION_BITS:
+        return Claim(zlib.crc32(topic.encode()), partition, offset, at, fingerprint).row
+    return Claim.of(os.urandom(ROW_BYTES))._replace(time=at, fingerprint=fingerprint).row  # no place, so like no other
 
 
 class Outage:

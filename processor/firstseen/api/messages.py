@@ -1,9 +1,12 @@
 """Reading the messages of any client."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
+
+import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.model.records import Records
@@ -29,7 +32,10 @@ def to_records(messages: Iterable[Any]) -> Records:
     records, now_ms = Records(), time.time_ns() // 1_000_000
     for given in messages:
         try:
-            message = _from_confluent(given) if callable(given.value) else given
+            if isinstance(given, Mapping):
+                message = Message(_as_json(given))
+            else:
+                message = _from_confluent(given) if callable(given.value) else given
             records.values.append(_bytes(message.value))
             records.keys.append(_bytes(message.key))
             records.headers.append(list(message.headers or ()))
@@ -39,9 +45,28 @@ def to_records(messages: Iterable[Any]) -> Records:
             records.offsets.append(-1 if message.offset is None else message.offset)
         except AttributeError:
             raise FirstseenError(
-                f"Expected a Kafka client's message, not {type(given).__name__}. Wrap bytes in firstseen.Message."
+                f"Expected a Kafka message or a dict, not {type(given).__name__}. Wrap bytes in firstseen.Message."
             ) from None
     return records
+
+
+def _as_json(row: Mapping[Any, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(row, enc_hook=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise FirstseenError(f"A dict holds what JSON cannot ({error}). Turn that value into text first.") from None
+
+
+def _plain(value: Any) -> Any:
+    """Spell what database drivers, numpy and pandas put in rows."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, date):
+        text = value.isoformat()
+        return None if text == "NaT" else text
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__}")
 
 
 def _bytes(data: object) -> bytes | None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from firstseen.api.arguments import Key, split_arguments
-from firstseen.api.summary import Summary
 from firstseen.errors import SettingsError
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
+from firstseen.model.summary import Summary
 from firstseen.running.assembly import open_worker, worker_id
 from firstseen.running.start import prepare
 from firstseen.settings import load_settings

@@ -25,5 +25,10 @@ class Summary:
         return cls(**{name: counts.verdicts[name] for name in VERDICTS}, oddities=dict(+counts.oddities))
 
     @property
+    def conflicts(self) -> int:
+        """How many of the duplicates differ in content from the record that was kept."""
+        return self.oddities.get("conflict", 0)
+
+    @property
     def read(self) -> int:
         return self.kept + self.duplicate + self.keyless + self.tombstone + self.dead_letter

@@ -1,0 +1,74 @@
+"""Where claims wait between batches."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from firstseen.settings import FOREVER, Settings
+
+Slot = tuple[bytes, int]
+"""A key and a bucket of time. Buckets are a window wide, so a key with many claims costs no more to look up."""
+
+
+def buckets_of(times: Sequence[int], settings: Settings) -> list[int]:
+    window = settings.window
+    return [at // window for at in times] if has_buckets(settings) else [0] * len(times)
+
+
+def has_buckets(settings: Settings) -> bool:
+    """In mode `changes` or the window `forever`, all that is known of a key is in bucket 0."""
+    return settings.mode == "first" and settings.window != FOREVER
+
+
+def steps_for(settings: Settings) -> tuple[int, ...]:
+    """How far from a record's own bucket a claim within the window may lie."""
+    return (0, -1, 1) if has_buckets(settings) else (0,)
+
+
+class State(Protocol):
+    """A slot holds claims laid end to end or, in mode `changes`, an entity's state. Either call may be repeated."""
+
+    def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
+        """Return what is held for each key, in the buckets that lie these steps from the one beside it."""
+
+    def save(self, values: Mapping[Slot, bytes]) -> None:
+        """Replace what these slots hold."""
+
+
+class RecentState:
+    """For an input that may never end. A slot lives for between one and two times `retain_ms`.
+
+    As in Redis, that goes by the clock and never by the records' times, so late records are judged like any other.
+    With `renew`, finding a slot starts its life again.
+    """
+
+    def __init__(self, retain_ms: int, *, renew: bool, clock: Callable[[], float] = time.monotonic) -> None:
+        self._retain_s, self._renew, self._clock = retain_ms / 1000, renew, clock
+        self._young: dict[Slot, bytes] = {}
+        self._old: dict[Slot, bytes] = {}
+        self._young_since = clock()
+
+    def __len__(self) -> int:
+        return len(self._young.keys() | self._old.keys())
+
+    def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
+        self._age()
+        found: dict[Slot, bytes] = {}
+        for step in steps:
+            slots = list(zip(keys, map(step.__add__, buckets)))
+            for held in (self._old, self._young):
+                found |= {slot: held[slot] for slot in filter(held.__contains__, slots)}
+        if self._renew:
+            self._young |= found
+        return found
+
+    def save(self, values: Mapping[Slot, bytes]) -> None:
+        self._age()
+        self._young.update(values)
+
+    def _age(self) -> None:
+        now = self._clock()
+        age = now - self._young_since
+        if age >= self._retain_s:
+            self._old = self._young if age < 2 * self._retain_s else {}
+            self._young, self._young_since = {}, now

@@ -1,0 +1,44 @@
+"""What saved claims are kept in, and the note that ties them to the settings they were made under."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from firstseen.errors import SettingsError
+
+
+class Storage(Protocol):
+    """Values by key. Read the note before anything else. Raises FirstseenError, which for an outage is Unavailable."""
+
+    name: str
+    """For messages."""
+
+    def note(self, proposed: bytes = b"", *, write: bool = False) -> bytes:
+        """Return the stored note or, where there is none, the proposed one, which `write` then stores."""
+
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+
+    def write(self, changes: Iterable[Mapping[bytes, bytes]], life_ms: int | None = None) -> None:
+        """Apply changes in order, each before the next is asked for. An empty value deletes its key."""
+
+    def pages(self) -> Iterator[list[bytes]]:
+        """Yield every key. One may come twice."""
+
+    def clear(self) -> int:
+        """Delete every key and the note. Return how many keys there were."""
+
+    def close(self) -> None: ...
+
+
+def check_note(storage: Storage, current: Mapping[str, Any], version_1: Mapping[str, Any], *, write: bool) -> bool:
+    """Refuse state that was saved under other settings. Return whether it began under key version 1."""
+    stored = json.loads(storage.note(json.dumps(current, sort_keys=True).encode(), write=write))
+    is_older = "key_version" not in stored
+    wanted = version_1 if is_older else current
+    if changed := [name for name in {**wanted, **stored} if stored.get(name) != wanted.get(name)]:
+        were = ", ".join(f"{name} was {json.dumps(stored.get(name))}" for name in changed)
+        raise SettingsError(
+            f"The state of {storage.name} was saved under other settings: {were}. Put them back to go on. "
+            "With another --name or --state file, all that was seen before passes again."
+        )
+    return is_older
