@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from firstseen.files import FileReader
+from firstseen.files.options import ReadOptions
 from firstseen.files.pipe import Pipe, Summary
 from firstseen.settings import Settings
 
@@ -19,14 +20,15 @@ def pipe(tmp_path_factory):
     """Run the pipe in this process over files that hold these contents."""
     folder, numbers = tmp_path_factory.mktemp("inputs"), itertools.count()
 
-    def run(*contents, suffix="", keep_last=False, side_files=None, each=None, time_format=None, **settings):
+    def run(*contents, suffix="", keep_last=False, side_files=None, output=None, **settings):
+        options = {name: settings.pop(name) for name in ReadOptions.__annotations__ if name in settings}
         paths = [folder / f"{next(numbers)}{suffix}" for _ in contents]
         for path, content in zip(paths, contents):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        reader = FileReader(paths, Settings(**{"window": "forever"} | settings), each=each, time_format=time_format)
+        reader = FileReader(paths, Settings(**{"window": "forever"} | settings), **options)
         job = Pipe(reader, keep_last=keep_last, use_redis="redis" in settings, side_files=side_files)
-        job.run(output := io.BytesIO())
-        return Outcome(output.getvalue(), job.summary)
+        job.run(output or (output := io.BytesIO()))
+        return Outcome(output.getvalue() if isinstance(output, io.BytesIO) else output.read_bytes(), job.summary)
 
     return run
 

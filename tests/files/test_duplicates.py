@@ -60,7 +60,7 @@ PIECES = [b"a", b"\n", b"\n", b"\r\n", b'"@firstseen:', b":", b'0:1:e8b7be43"', 
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join))
 def test_tokenised_lines_expand_to_the_input(pipe, expand, data):
-    assert expand(pipe(data, on_duplicate="token").output) == data
+    assert expand(pipe(data, format="raw", on_duplicate="token").output) == data
 
 
 @pytest.mark.usefixtures("any_blocks")

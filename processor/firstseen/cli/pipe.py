@@ -10,8 +10,10 @@ import click
 
 from firstseen.cli.options import flag_options, json_option, showing_only, start_logs
 from firstseen.cli.printing import print_json, progress, say
+from firstseen.cli.reading import reading_options
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
+from firstseen.files.options import ReadOptions
 from firstseen.files.pipe import Pipe, Summary
 from firstseen.settings import FOREVER, Settings, load_settings
 from firstseen.settings.environment import CONFIG_VARIABLE
@@ -54,13 +56,15 @@ _HELP: dict[str, dict[str, Any]] = {
 
 @click.command("pipe")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
+@click.option("-o", "path", metavar="FILE", help="Write to FILE, whole or not at all. It may be the input.")
+@reading_options
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
 @flag_options(showing_only(_HELP))
 def command(
     files: tuple[str, ...],
-    each: str | None,
+    path: str | None,
+    reading: ReadOptions,
     quiet: bool,
     as_json: bool,
     config: str | None,
@@ -74,20 +78,20 @@ def command(
     settings, use_redis = _load(config, flags, side_files)
     if settings.keep_path or settings.sliding:
         raise SettingsError("pipe keeps each key's first row or, with --keep last, its newest.")
-    reader = FileReader(files, settings, each=each, time_format=settings.time_format)
+    reader = FileReader(files, settings, **reading)
     pipe = Pipe(reader, keep_last=settings.keep == "last", use_redis=use_redis, side_files=side_files)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Else importing numpy starts a thread for each core.
     gc.set_threshold(100_000)  # Rows make no cycles, and looking for them among millions of keys is slow.
-    show_bar = not quiet and (reader.size or 0) >= _BAR_FROM_BYTES and not sys.stdout.isatty()
+    show_bar = not quiet and (reader.size or 0) >= _BAR_FROM_BYTES and (bool(path) or not sys.stdout.isatty())
     status = 0
     try:
         with (
             open(sys.stdout.fileno(), "wb", buffering=0, closefd=False) as output,
             progress("Reading", reader.size, in_bytes=True, enabled=show_bar) as advance,
         ):
-            pipe.run(output, advance)
+            pipe.run(output if path in (None, "-") else str(path), advance)
     except BrokenPipeError:
         if use_redis:
             raise FirstseenError(
@@ -99,6 +103,8 @@ def command(
             f"Cannot use a temporary file: {error.strerror}. Free some space, or set TMPDIR."
         ) from None
     except KeyboardInterrupt:  # the usual end of `tail -f`
+        if path not in (None, "-"):
+            raise
         status = 130
     if as_json:
         print_json(pipe.summary, err=True)
@@ -114,7 +120,7 @@ def command(
 def _load(config: str | None, flags: dict[str, Any], side_files: dict[str, str]) -> tuple[Settings, bool]:
     """Return the settings, and whether the state lives in Redis."""
     if flags.keys() & {"input", "input_regex", "output"}:
-        raise SettingsError("pipe reads no topics. Name files after the command, and send the output on with > FILE.")
+        raise SettingsError("pipe reads no topics. Name files after the command, and the output with -o FILE.")
     settings = start_logs(
         load_settings(config, flags | ({"dead_letters": "file"} if "dead_letters" in side_files else {}))
     )
@@ -143,6 +149,7 @@ def _describe(summary: Summary, settings: Settings) -> str:
             (summary.keyless, "had no key"),
             (summary.untimed, "had no time"),
             (summary.conflicts, "differed from the kept row"),
+            (summary.skipped, "skipped as empty, a repeated header or a title"),
         )
         if count
     ]

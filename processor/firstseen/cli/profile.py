@@ -12,8 +12,10 @@ import click
 from firstseen.cli.options import flag_options, json_option, showing_only, start_logs
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.cli.profile_report import as_text, report_of
+from firstseen.cli.reading import reading_options
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
+from firstseen.files.options import ReadOptions, flags_of
 from firstseen.settings import FOREVER, Settings, load_settings
 from firstseen.tools.profile.commands import Typed
 from firstseen.tools.profile.fields import RECORDS_MAX
@@ -43,14 +45,14 @@ _HELP: dict[str, dict[str, Any]] = {
     help=f"Read at most N records, or `all`: the newest of topics, the first of files. [default: {_LIMIT:,}, or "
     f"{RECORDS_MAX:,} with no key]",
 )
-@click.option("--each", metavar="PATH", help="Read one JSON document, whose records are the array at PATH, or at `.`.")
+@reading_options
 @click.option("--html", metavar="FILE", help="Also write the report as one page with charts.")
 @json_option
 @flag_options(showing_only(_HELP))
 def command(
     files: tuple[str, ...],
     limit: str | None,
-    each: str | None,
+    reading: ReadOptions,
     html: str | None,
     as_json: bool,
     config: str | None,
@@ -75,15 +77,15 @@ def command(
     with ExitStack() as stack:
         source: Input
         if files:
-            source = FileInput(_open_files(files, settings, has_key, each), most)
-        elif each:
-            raise SettingsError("--each is for files. Name one, or `-` for standard input.")
+            source = FileInput(_open_files(files, settings, has_key, reading), most)
+        elif reading:
+            raise SettingsError(f"{next(iter(flags_of(reading)))} is for files. Name one, or `-` for standard input.")
         else:
             source = _open_topics(stack, settings, most)
         advance = stack.enter_context(progress("Reading", source.total, in_bytes=bool(files)))
         found: Profile | Suggestions = measure(source, advance) if has_key else suggest(source, advance)
 
-    options = {"--config": config, "--each": each}
+    options = {"--config": config, **flags_of(reading)}
     steps = next_steps(found, Typed(settings, flags, files, options))
     report = report_of(found, source.settings, steps)
     if html:
@@ -117,12 +119,12 @@ def _check_page(page: Path, inputs: list[str]) -> None:
         raise SettingsError(f"--html would overwrite {page}, which is being read. Name another file.")
 
 
-def _open_files(files: tuple[str, ...], settings: Settings, has_key: bool, each: str | None) -> FileReader:
-    reader = FileReader(files, settings, each=each, time_format=settings.time_format)
+def _open_files(files: tuple[str, ...], settings: Settings, has_key: bool, reading: ReadOptions) -> FileReader:
+    reader = FileReader(files, settings, **reading)
     if has_key or reader.settings.format != "raw" or "format" in settings.model_fields_set:
         return reader
     # No field is named, which would mean plain lines, and those have no fields to suggest.
-    return FileReader(files, settings.model_copy(update={"format": "json"}))
+    return FileReader(files, settings.model_copy(update={"format": "json"}), **reading)
 
 
 def _open_topics(stack: ExitStack, settings: Settings, limit: int | None) -> Input:

@@ -1,17 +1,22 @@
-"""Rows of plain lines, of JSON Lines, and of an array in one JSON document."""
+"""Rows of plain lines."""
 
+import re
 from collections.abc import Iterator
 from io import BytesIO
-from itertools import compress
-
-import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.files.batch import Rows
-from firstseen.identity.paths import parse_path
+from firstseen.files.documents import starts_document
 
-DOCUMENT_BYTES_MAX = 2**30
-_ITEMS_IN_BATCH = 2000
+_STARTS_A_CELL = (b"", b"\n", b",", b";", b"\t", b"|")
+_NOT_QUOTE_OR_BREAK = bytes(set(range(256)) - set(b'"\n'))
+_CELLS = rb'(?:(?:"(?:[^"\n]|"")*+"|[^",;\t|\n]*+)[,;\t|])'
+# A cell that opens after a separator and runs over its line, or one that opens a line and closes on a later one.
+_BROKEN_CELL = re.compile(
+    rb'^%s++"(?:[^"\n]|"")*+\n(?:[^"]|"")*+(?:"[,;\t|\r\n]|"?\Z)|^"(?:[^"\n]|"")*+\n(?:[^"]|"")*+"(?:[,;\t|\r\n]|\Z)'
+    % _CELLS,
+    re.MULTILINE,
+)
 
 
 def plain_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
@@ -23,38 +28,25 @@ def plain_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
         line += len(raw)
 
 
-def json_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
-    """Every line that is not blank is a row."""
-    line = 1
+def only_lines(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Pass blocks on, but refuse records of several lines, which would lose the lines that they share."""
+    started, may_be_table = False, None
     for block in blocks:
-        raw = block.splitlines(keepends=True)
-        filled = [not row.isspace() for row in raw]
-        yield Rows(list(compress(raw, filled)), list(compress(range(line, line + len(raw)), filled)))
-        line += len(raw)
+        if not started and starts_document(block):
+            raise FirstseenError(
+                f"{name} looks like JSON whose records are not lines. Add --format json, or --format raw to compare "
+                "its lines."
+            )
+        started = started or not block.isspace()
+        if may_be_table is None and (at := block.find(b'"')) >= 0:  # Logs and JSON Lines are ruled out here.
+            may_be_table = block[max(at - 1, 0) : at] in _STARTS_A_CELL
+        if may_be_table and _has_open_quote(block) and _BROKEN_CELL.search(block):
+            raise FirstseenError(
+                f"{name} looks like a table with a quoted cell of several lines. Add --format csv, or --format raw to "
+                "compare its lines."
+            )
+        yield block
 
 
-def item_rows(chunks: Iterator[bytes], name: str, each: str) -> Iterator[Rows]:
-    """Every item of the array at the path `each` is a row, on one line and otherwise as it was spelled."""
-    steps = () if each in (".", "$") else parse_path(each, "--each").steps
-    document = bytearray()
-    for chunk in chunks:
-        document += chunk
-        if len(document) > DOCUMENT_BYTES_MAX:
-            raise FirstseenError(f"{name} is over 1 GiB, too large for --each. Turn it into JSON Lines first.")
-    try:
-        node = msgspec.Raw(document.removeprefix(b"\xef\xbb\xbf"))
-        for step in steps:
-            if isinstance(step, int):
-                node = msgspec.json.decode(node, type=list[msgspec.Raw])[step]
-            else:
-                node = msgspec.json.decode(node, type=dict[str, msgspec.Raw])[step]
-        items = msgspec.json.decode(node, type=list[msgspec.Raw])
-    except (LookupError, msgspec.ValidationError):
-        raise FirstseenError(f"{name} has no array at {each}. Give --each its path, or . for the top level.") from None
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise FirstseenError(f"{name} is not one JSON document ({error}). For JSON Lines, leave --each out.") from None
-    for start in range(0, len(items), _ITEMS_IN_BATCH):
-        texts = map(bytes, items[start : start + _ITEMS_IN_BATCH])
-        # No JSON string holds a line break, so the space around one is never data.
-        raw = [b"".join(map(bytes.strip, text.splitlines())) + b"\n" for text in texts]
-        yield Rows(raw, list(range(start + 1, start + 1 + len(raw))))
+def _has_open_quote(block: bytes) -> bool:
+    return b'"' in block and b'"' in block.translate(None, _NOT_QUOTE_OR_BREAK).replace(b'""', b"")

@@ -1,20 +1,18 @@
 """The work of `firstseen pipe`: read, judge, write, and only then save the state."""
 
 import logging
-import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from tempfile import TemporaryFile
+from pathlib import Path
 from typing import BinaryIO
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Batch
 from firstseen.files.newest import with_newest
+from firstseen.files.outputs import Outputs
 from firstseen.files.reader import FileReader
-from firstseen.files.sink import Sink
-from firstseen.files.writers import Dropping, Tagging, Tokenising
 from firstseen.model.claims import ROW, Candidates, Verdicts
 from firstseen.settings import FOREVER
 from firstseen.stores.memory import MemoryStore
@@ -34,6 +32,7 @@ class Summary:
     conflicts: int = 0  # among the duplicates
     keyless: int = 0  # among the kept, or the dead letters
     untimed: int = 0  # among the kept
+    skipped: int = 0  # not among those read: see FileReader.skipped
 
 
 class Pipe:
@@ -50,7 +49,6 @@ class Pipe:
         self.summary = Summary()
         self._reader, self._settings = reader, reader.settings
         self._keep_last, self._use_redis, self._side_files = keep_last, use_redis, side_files or {}
-        self._sides: dict[str, Sink] = {}
         self._bases: list[int] = []  # A row's position is its file's base plus its line. Zero is an earlier run.
         self._warned: set[str] = set()
         if self._settings.on_duplicate == "token" and (keep_last or use_redis):
@@ -59,14 +57,14 @@ class Pipe:
         if keep_last and self._settings.window != FOREVER and not use_redis:
             raise SettingsError("--keep last leaves one row a key in the whole input. Set --window forever.")
 
-    def run(self, output: BinaryIO, advance: Callable[[int], None] = lambda count: None) -> None:
-        """Deduplicate into `output`, counting in `summary`. Raises BrokenPipeError if its reader leaves."""
-        sink = Sink(output, "the output", lone_cr=self._settings.format != "raw")
-        self._refuse_overwriting(output)
-        if self._only_drops_lines():
-            self._drop_lines(sink, advance)
-            return
+    def run(self, output: BinaryIO | str | Path, advance: Callable[[int], None] = lambda count: None) -> None:
+        """Deduplicate into a file or a path, counting in `summary`. Raises BrokenPipeError if its reader leaves."""
         with ExitStack() as stack:
+            self._outputs = stack.enter_context(Outputs(self._reader, output, self._side_files, self._place_of))
+            if self._only_drops_lines():
+                self._drop_lines(advance)
+                self._outputs.finish()
+                return
             store = MemoryStore(self._settings, self._reader.identity.unchanged, retain_ms=self._retention())
             saved = None
             if self._use_redis:
@@ -74,14 +72,10 @@ class Pipe:
 
                 saved = SavedState(self._settings, self._reader.identity.key_settings, store)
                 stack.callback(saved.close)
-            self._sides = {
-                use: Sink(_create(stack, path), path, lone_cr=self._settings.format != "raw")
-                for use, path in self._side_files.items()
-            }
-            self._copy(self._writer(sink, stack), (saved or store).judge, advance)
+            self._copy((saved or store).judge, advance)
+            self._outputs.finish()
             if saved:
-                for written in (sink, *self._sides.values()):
-                    written.settle()
+                self._outputs.settle()
                 saved.save()
 
     def _only_drops_lines(self) -> bool:
@@ -95,19 +89,16 @@ class Pipe:
         extras = (settings.key, settings.preset, settings.time, settings.fold_case, self._side_files)
         return plain and not any((*extras, self._keep_last, self._use_redis))
 
-    def _drop_lines(self, sink: Sink, advance: Callable[[int], None]) -> None:
+    def _drop_lines(self, advance: Callable[[int], None]) -> None:
         from firstseen.files.digests import SeenLines
 
         seen, summary = SeenLines(), self.summary
-        for source in self._reader.sources:
-            for block in source.blocks(advance, lone_cr=False):
-                if not summary.read:
-                    sink.write(source.bom, ends_row=False)
-                data, read, kept = seen.keep_new(block)
-                summary.read += read
-                summary.kept += kept
-                summary.duplicates += read - kept
-                sink.write(data)
+        for block in self._reader.line_blocks(advance):
+            data, read, kept = seen.keep_new(block)
+            summary.read += read
+            summary.kept += kept
+            summary.duplicates += read - kept
+            self._outputs.write_lines(data)
 
     def _retention(self) -> int | None:
         if not self._settings.time and not self._use_redis:  # By the clock, no row is ever late.
@@ -115,32 +106,22 @@ class Pipe:
         # Files end, so all can be remembered, and the result does not depend on how fast they are read.
         return FOREVER if self._use_redis or self._reader.size is not None else None
 
-    def _writer(self, sink: Sink, stack: ExitStack) -> Dropping:
-        if self._settings.on_duplicate == "token":
-            return Tokenising(sink, stack.enter_context(TemporaryFile()))
-        if self._settings.on_duplicate == "tag":
-            return Tagging(sink, self._settings.format, self._place_of)
-        return Dropping(sink)
-
-    def _copy(self, writer: Dropping, judge: Callable[[Candidates], Verdicts], advance: Callable[[int], None]) -> None:
+    def _copy(self, judge: Callable[[Candidates], Verdicts], advance: Callable[[int], None]) -> None:
         placed = self._placed(advance)
         staged = with_newest(placed, bool(self._settings.time)) if self._keep_last else ((*p, {}) for p in placed)
         for batch, base, replaced in staged:
-            if not self.summary.read:
-                self._begin(writer, batch.records.partitions[0])
             keyless = self._keyless(batch)
             if keyless and self._settings.on_missing_key == "stop":
                 raise FirstseenError(f"{self._no_key(batch, keyless[0])} Mend it, or use --on-missing-key pass.")
             dead = keyless if self._settings.on_missing_key == "dead-letter" else []
             claims = replaced | self._judge(judge, batch, base, replaced)
-            writer.write(batch, base, {index: ROW.unpack(claim)[1] for index, claim in claims.items()}, set(dead))
+            originals = {index: ROW.unpack(claim)[1] for index, claim in claims.items()}
+            self._outputs.write(batch, base, originals, set(dead))
             self._account(batch, claims, keyless, dead)
-        if not self.summary.read and self._reader.table:
-            self._begin(writer, 0)
-
-    def _begin(self, writer: Dropping, source: int) -> None:
-        for each in (writer, *map(Dropping, self._sides.values())):
-            each.begin(self._reader.sources[source].bom, self._reader.table)
+            self._outputs.check_conflicts(self.summary.conflicts)
+        self.summary.skipped = self._reader.skipped
+        if self.summary.keyless and self.summary.keyless == self.summary.read:
+            raise self._reader.no_row_has_a_key()
 
     def _placed(self, advance: Callable[[int], None]) -> Iterator[tuple[Batch, int]]:
         end = 0
@@ -194,7 +175,7 @@ class Pipe:
             self._warn("untimed", f"{place} has no readable {self._settings.time} (see --time-format). Such rows pass.")
         if batch.identities.oddities["nothing_to_compare"]:
             self._warn("compare", "Some rows have none of the --compare fields, so all their fields are compared.")
-        if conflicts and not self._keep_last and "conflicts" not in self._sides:
+        if conflicts and not self._keep_last and "conflicts" not in self._side_files:
             original = self._place_of(ROW.unpack(claims[conflicts[0]])[1])
             self._warn(
                 "conflict",
@@ -202,11 +183,10 @@ class Pipe:
                 "check --key; --conflicts FILE keeps such rows.",
             )
 
-        if "conflicts" in self._sides:
+        if "conflicts" in self._side_files:
             duplicates = sorted(set(duplicates).difference(conflicts))
         for use, indexes in (("duplicates", duplicates), ("conflicts", conflicts), ("dead_letters", dead)):
-            if use in self._sides:
-                self._sides[use].write(b"".join(batch.raw[index] for index in indexes))
+            self._outputs.set_aside(use, batch, indexes)
 
     def _no_key(self, batch: Batch, index: int) -> str:
         problem = f"{_place(batch, index)} has no usable {self._reader.identity.key_names}"
@@ -216,7 +196,7 @@ class Pipe:
                 ": it has more cells than the header." if len(batch.cells[index]) > len(table.columns) else "."
             )
         if oddities["invalid_utf8"]:
-            return f"{problem}, and some lines are not UTF-8."
+            return f"{problem}, and some lines are not UTF-8 (see --encoding)."
         if oddities["unparsable"]:
             return f"{problem}, and some lines are not JSON (a table needs --format csv)."
         return problem + "."
@@ -232,29 +212,6 @@ class Pipe:
             self._warned.add(kind)
             _log.warning("%s", message)
 
-    def _refuse_overwriting(self, output: BinaryIO) -> None:
-        files = [(source.name, source.status) for source in self._reader.sources if source.size is not None]
-        with suppress(OSError):  # An output in memory has no file.
-            status = os.fstat(output.fileno())
-            for name, other in files:
-                if os.path.samestat(status, other):
-                    raise SettingsError(f"{name} is both an input and the output. Write to another file.")
-            files.append(("the output", status))
-        paths = [os.path.realpath(path) for path in self._side_files.values() if path != os.devnull]
-        if len(set(paths)) < len(paths):
-            raise SettingsError("--duplicates, --conflicts and --dead-letters each need a file of their own.")
-        for path in filter(os.path.isfile, paths):
-            for name, other in files:
-                if os.path.samestat(os.stat(path), other):
-                    raise SettingsError(f"Writing rows to {path} would overwrite {name}. Name another file.")
-
 
 def _place(batch: Batch, index: int) -> str:
     return f"{batch.records.topics[index]}:{batch.records.offsets[index]}"
-
-
-def _create(stack: ExitStack, path: str) -> BinaryIO:
-    try:
-        return stack.enter_context(open(path, "wb", buffering=0))
-    except OSError as error:
-        raise FirstseenError(f"Cannot write to {path}: {error.strerror}.") from None

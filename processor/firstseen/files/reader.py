@@ -4,59 +4,73 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Number
 from pathlib import Path
+from typing import Any, Unpack
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Batch, Rows
 from firstseen.files.dates import DateReader
-from firstseen.files.lines import item_rows, json_rows, plain_rows
-from firstseen.files.source import Source, without_ending
-from firstseen.files.table import Table, read_table
-from firstseen.identity import Identity, parse_time
+from firstseen.files.documents import item_rows, json_rows, starts_document
+from firstseen.files.header import Table
+from firstseen.files.lines import only_lines, plain_rows
+from firstseen.files.options import ReadOptions, flags_of, table_flags
+from firstseen.files.source import PARQUET_MARK, Advance, Source, no_advance, without_ending
+from firstseen.files.table import TableFile, reordered
+from firstseen.identity import Identity
 from firstseen.identity.parts import parse_part
 from firstseen.identity.payloads import JsonParser
 from firstseen.model.records import Records
 from firstseen.settings import Settings
+from firstseen.times import parse_time
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}
 _UNTIMED = -(2**52)
 _EMPTY_LINE = b"\n"  # the key of an empty line, which repeats like any other
-_DOCUMENT = re.compile(rb"\s*\[\s*(\{|$)|\s*\{(\s*|.*[,\[{]\s*)$", re.DOTALL)
-_DECIMAL_COMMA = re.compile(r"[+-]?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")  # 1,234 may be a thousand
+_DECIMAL_COMMA = re.compile(r"\s*[+-]?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")  # 1,234 may be a thousand
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+Document = dict[str, Any]
 
 
 class FileReader:
     """Reads files in order; `-` or no file at all is standard input. Raises FirstseenError for what it cannot read.
 
     `settings` is what was given, with the format that applies: `raw` for plain lines, `json`, `csv` or `tsv`.
+    Parquet is a table, and so has the format `csv`.
     """
 
-    def __init__(
-        self,
-        paths: Sequence[str | Path],
-        settings: Settings,
-        *,
-        each: str | None = None,
-        time_format: str | None = None,
-    ) -> None:
-        self.sources = [Source(path) for path in paths or ["-"]]
-        form = _choose_format(self.sources, settings, each)
-        if time_format and not settings.time:
+    def __init__(self, paths: Sequence[str | Path], settings: Settings, **options: Unpack[ReadOptions]) -> None:
+        self.sources = [Source(path, options.get("encoding")) for path in paths or ["-"]]
+        self.options = options
+        self.parquet = _is_parquet(self.sources, settings, options)
+        form = "csv" if self.parquet else _choose_format(self.sources, settings, options)
+        if settings.time_format and not settings.time:
             raise SettingsError("--time-format says how the --time field is spelled. Add --time, or leave it out.")
+        self._dates = DateReader(settings.time_format)
+        self._format_stated = "format" in settings.model_fields_set
         # With no key, mode `changes` follows one entity, as `uniq` does.
         one_entity = settings.mode == "changes" and not settings.key and not settings.preset
         self._record_key = b"all" if one_entity else None
         self.settings = settings.model_copy(
             update={"format": form, "key": ("record:key",) if one_entity else settings.key}
             | dict.fromkeys(("input_regex", "output"))
-            | {"time_format": "epoch" if time_format == "epoch" else None}
+            # A table's times are rewritten as ISO 8601, so that a row saved in another spelling is no change.
+            | ({"time_format": None} if form != "json" and settings.time_format != "epoch" else {})
         )
         self.identity = Identity(self.settings, kafka_keys=False)
         self.table: Table | None = None
         """The layout of the first table, once reading has begun."""
-        self._each = each
-        self._dates = DateReader(time_format)
+        self.first = self.sources[0]
+        """The source that the first row or header came from. The output is written as it was."""
+        self.array = False
+        """Whether that source is a JSON array."""
+        self.schema: Any = None
+        """Its schema, if it is Parquet."""
+        self.skipped = 0
+        """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
+        self.spell_columns: Callable[[list[str]], list[str]] = list
+        """Names the columns for digests. Saved state sets it, so that a header in other letters changes no row."""
+        self._begun = False
         self._labels: list[str] = []
         self._named = [
             name
@@ -70,31 +84,82 @@ class FileReader:
         sizes = [source.size for source in self.sources]
         return None if None in sizes else sum(filter(None, sizes))
 
-    def batches(self, advance: Callable[[int], None] = lambda count: None) -> Iterator[Batch]:
+    def batches(self, advance: Advance = no_advance) -> Iterator[Batch]:
         """Yield each batch as soon as its rows have arrived, telling `advance` how many bytes were read."""
         for number, source in enumerate(self.sources):
-            for count, rows in enumerate(rows for rows in self._rows(source, advance) if rows.raw):
-                batch = self._identify(rows, source.name, number)
-                if count == 0 and self.settings.format == "json" and not self._each:
-                    _refuse_document(batch)
-                yield batch
+            for rows in self._rows(source, advance):
+                self.skipped += rows.skipped
+                if rows.raw:
+                    self._begin(source)
+                    yield self._identify(rows, source.name, number)
 
-    def _rows(self, source: Source, advance: Callable[[int], None]) -> Iterator[Rows]:
+    def line_blocks(self, advance: Advance = no_advance) -> Iterator[bytes]:
+        """Yield plain lines in blocks, for a caller that needs no more than their bytes."""
+        for source in self.sources:
+            for block in self._lines(source, advance):
+                self._begin(source)
+                yield block
+
+    def no_row_has_a_key(self) -> FirstseenError:
+        """The error for a run in which nothing could be compared."""
+        hint = "" if self.table else " A table needs --format csv, and an array inside a document --each PATH."
+        return FirstseenError(
+            f"No row has a usable {self.identity.key_names}, so none was compared. Check --key.{hint}"
+        )
+
+    def _begin(self, source: Source) -> None:
+        if not self._begun:
+            self.first, self._begun = source, True
+
+    def _lines(self, source: Source, advance: Advance) -> Iterator[bytes]:
+        blocks = source.blocks(advance, lone_cr=False)
+        return blocks if self._format_stated else only_lines(blocks, source.name)
+
+    def _rows(self, source: Source, advance: Advance) -> Iterator[Rows]:
         form = self.settings.format
-        if self._each:
-            return item_rows(source.chunks(), source.name, self._each)
-        blocks = source.blocks(advance, lone_cr=form != "raw")
-        if form in ("raw", "json"):
-            return plain_rows(blocks) if form == "raw" else json_rows(blocks)
-        table, rows = read_table(blocks, source.name, form, self._named)
-        if table and not self.table:
-            self.table, self._labels = table, table.labels(self._named)
-        elif table and self.table and not table.matches(self.table):
+        if each := self.options.get("each"):
+            return item_rows(source.text(advance), source.name, each)
+        if form == "raw":
+            return plain_rows(self._lines(source, advance))
+        if form == "json":
+            by_place = any(key.removeprefix("jmespath:").lstrip("$").startswith("[") for key in self.settings.key)
+            array, rows = json_rows(source.text(advance), source.name, arrays_are_records=by_place)
+            self.array = self.array if self._begun else array
+            return rows
+        if self.parquet:
+            from firstseen.files.parquet import ParquetFile
+
+            parquet = ParquetFile(source, self._named, self.schema)
+            self.schema = parquet.schema
+            self._lay_out(source, parquet.table)
+            return parquet.rows(advance)
+        return self._table_rows(source, advance)
+
+    def _table_rows(self, source: Source, advance: Advance) -> Iterator[Rows]:
+        file = TableFile(source, advance, self.settings.format, self._named, self.options)
+        if not file.table:
+            return
+        if self.table:
+            self.skipped += len(file.table.title.splitlines())
+        table = self._lay_out(source, file.table)
+        places = table.places_in(file.table)
+        if places is None or table.separator != file.table.separator:
             raise FirstseenError(
                 f"{source.name} has other columns or another separator than the file before it, so its rows would not "
                 "fit under one header. Export the files alike, or give them one at a time."
+                + " If they have no header, add --no-header."
+                * (not self._named and bool(table.header))
             )
-        return rows
+        # In mode `first` a repeat of the first line goes either way, but here it may be a change.
+        unsure = self.settings.mode == "changes" and not self._named and not self.options.get("header")
+        for rows in file.records(refuse_repeats=unsure):
+            yield rows if places == sorted(places) else reordered(rows, table.dialect, places)
+
+    def _lay_out(self, source: Source, table: Table) -> Table:
+        if not self.table:
+            self._begin(source)
+            self.table, self._labels = table, table.labels(self._named, self.spell_columns(table.columns))
+        return self.table
 
     def _identify(self, rows: Rows, name: str, number: int) -> Batch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
@@ -103,12 +168,13 @@ class FileReader:
         records = Records(
             values, [self._record_key] * count, [None] * count, stamps, [name] * count, [number] * count, rows.lines
         )
+        if self.settings.fold_case and self.settings.format != "json" and not self.parquet:
+            self._refuse_unknown_letters(rows, name)
         if self.table:
-            documents = [self._document(cells, name, line) for cells, line in zip(rows.cells, rows.lines)]
-            found = self.identity.identify_parsed(documents, records)
+            found = self.identity.identify_parsed(self._documents(rows, name), records)
         else:
             found = self.identity.identify(records)
-            if self.settings.time and (found.oddities["time_fallback"] or self._dates.stated):
+            if self.settings.time and found.oddities["time_fallback"] and not self.settings.time_format:
                 self._read_times_again(self.settings.time, records, found.times)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
@@ -116,63 +182,122 @@ class FileReader:
         for index in untimed:
             found.times[index] = now
         records.timestamps = found.times
-        return Batch(rows.raw, records, found, untimed, rows.cells)
+        return Batch(rows.raw, records, found, untimed, rows.cells, rows.arrow)
+
+    def _refuse_unknown_letters(self, rows: Rows, name: str) -> None:
+        """Bytes can be compared whatever they spell, but their letter case depends on the encoding."""
+        try:
+            b"".join(rows.raw).decode()
+        except UnicodeDecodeError:
+            places = [at for at, label in enumerate(self._labels) if label in self.settings.key]
+            for index, row in enumerate(rows.raw):
+                keys = ["".join(rows.cells[index][at : at + 1]) for at in places]
+                if _NOT_UTF8.search("".join(keys or [row.decode(errors="surrogateescape")])):
+                    raise FirstseenError(
+                        f"{name}, line {rows.lines[index]} is not UTF-8, so --fold-case cannot tell its letters. "
+                        "Give its --encoding, such as windows-1252."
+                    ) from None
 
     def _read_times_again(self, field: str, records: Records, times: list[int]) -> None:
         """Give JSON the spellings of time that tables have."""
-        documents = JsonParser().parse_all(records, Counter())
-        for index, value in enumerate(parse_part(field, "--time", table=False).read(records, documents)):
-            if self._dates.stated or times[index] == _UNTIMED:
-                moment = parse_time(self._dates.normal(str(value))) if isinstance(value, str | Number) else None
-                times[index] = _UNTIMED if moment is None else moment
+        values = parse_part(field, "--time", table=False).read(records, JsonParser().parse_all(records, Counter()))
+        texts = {at: value for at, value in enumerate(values) if times[at] == _UNTIMED and isinstance(value, str)}
+        self._dates.learn(texts.values())
+        for index, text in texts.items():
+            moment = parse_time(self._dates.normal(text))
+            times[index] = _UNTIMED if moment is None else moment
 
-    def _document(self, cells: list[str], name: str, line: int) -> dict[str, str] | None:
+    def _documents(self, rows: Rows, name: str) -> list[Document | None]:
         labels, settings = self._labels, self.settings
-        document = dict(zip(labels, cells))
-        if len(cells) < len(labels):
-            document |= dict.fromkeys(labels[len(cells) :], "")
-        elif len(cells) > len(labels) and "".join(cells[len(labels) :]).strip():
+        table: list[list[Any]] = rows.cells
+        if rows.exact:
+            # Spaces before a key or a time never count, and nor does the way that an empty one is spelled.
+            loose = [at for at, label in enumerate(labels) if label in settings.key or label == settings.time]
+            table = list(table)
+            for index, exact in rows.exact.items():
+                for at in loose:
+                    exact[at : at + 1] = table[index][at : at + 1]
+                table[index] = exact
+        documents: list[Document | None] = [dict(zip(labels, cells)) for cells in table]
+        if set(map(len, table)) != {len(labels)}:
+            for index, cells in enumerate(table):
+                if len(cells) != len(labels):
+                    documents[index] = self._uneven(cells, rows.cells[index][len(labels) :])
+        if settings.time in labels:
+            self._rewrite_times(documents, settings.time, rows, name)
+        if settings.tolerance and not self.parquet:
+            for document in filter(None, documents):
+                for label, cell in document.items():
+                    if cell and "," in cell and label not in settings.key and _DECIMAL_COMMA.fullmatch(cell):
+                        document[label] = cell.replace(",", ".")
+        return documents
+
+    def _uneven(self, cells: list[Any], extra: list[str]) -> Document | None:
+        document = dict.fromkeys(self._labels, "") | dict(zip(self._labels, cells))
+        if "".join(extra).strip():
             if self._named:  # An unquoted separator has shifted the cells, so a named column may hold another's text.
                 return None
-            document["\0"] = repr(cells[len(labels) :])
-        if settings.time in document:
-            cell = document[settings.time]
-            if (moment := self._dates.normal(cell)) is None:
-                raise FirstseenError(
-                    f"{name}, line {line}: {cell[:60]!r} in the column {settings.time!r} is not a time that can be "
-                    "read in only one way. State its spelling with --time-format: a pattern such as '%d/%m/%Y %H:%M', "
-                    "`days` for a spreadsheet's day numbers, or `epoch`."
-                )
-            document[settings.time] = moment
-        if settings.tolerance:
-            for label, cell in document.items():
-                if label not in settings.key and _DECIMAL_COMMA.fullmatch(cell):
-                    document[label] = cell.replace(",", ".")
+            document["\0"] = repr(extra)
         return document
 
+    def _rewrite_times(self, documents: list[Document | None], column: str, rows: Rows, name: str) -> None:
+        dates = self._dates
+        for document, line in zip(documents, rows.lines):
+            if document is None or (cell := document[column]) is None:
+                continue
+            moment = dates.normal(cell := str(cell))
+            if moment is None and dates.is_open(cell):
+                dates.learn(str(later[column]) for later in filter(None, documents))
+                dates.learn(self._times_ahead(column))
+                moment = dates.normal(cell)
+            if moment is None:
+                raise FirstseenError(
+                    f"{name}, line {line}: {cell[:60]!r} in the column {column!r} {dates.problem} State its spelling "
+                    "with --time-format: a pattern such as '%d/%m/%Y %H:%M', `days` for a spreadsheet's day numbers, "
+                    "or `epoch`."
+                )
+            document[column] = moment
 
-def _choose_format(sources: list[Source], settings: Settings, each: str | None) -> str:
-    if "format" in settings.model_fields_set:
-        if settings.format not in (("json",) if each else ("raw", "json", "csv", "tsv")):
-            reads = "--each reads json" if each else "files are read as raw, json, csv or tsv"
-            raise SettingsError(f"--format {settings.format} does not fit: {reads}.")
-        return settings.format
-    if each:
-        return "json"
-    forms = [_BY_EXTENSION.get(Path(source.name).suffix.lower()) for source in sources]
-    if tables := [form for form in forms if form in ("csv", "tsv")]:
-        if "json" in forms:
-            raise SettingsError("Tables and JSON Lines cannot share one output. Give one kind of file at a time.")
-        return tables[0]
-    fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
-    return "json" if any(fields) else "raw"
+    def _times_ahead(self, column: str) -> Iterator[str]:
+        """An export in order of time may go on for long before its first 13th."""
+        for source in self.sources:
+            if source.rereadable and not self.parquet:
+                file = TableFile(source, no_advance, self.settings.format, self._named, self.options)
+                if file.table:
+                    at, width = file.table.place_of(column), len(file.table.columns)
+                    yield from (cells[at] for rows in file.rows() for cells in rows.cells if len(cells) == width)
 
 
-def _refuse_document(batch: Batch) -> None:
-    """Some lines of an indented document parse by themselves, and dropping those would break it."""
-
-    if (batch.identities.keys[0] is None or batch.identities.oddities["unparsable"]) and _DOCUMENT.match(batch.raw[0]):
-        raise FirstseenError(
-            f"{batch.records.topics[0]} looks like one JSON document, not one record a line. Name the array that "
-            "holds its records, as in --each features, or --each . for the top level."
+def _is_parquet(sources: list[Source], settings: Settings, options: ReadOptions) -> bool:
+    if not all(source.head.startswith(PARQUET_MARK) and not source.packed for source in sources):
+        return False
+    flags = flags_of(options)
+    if flags or "format" in settings.model_fields_set:
+        raise SettingsError(
+            f"{sources[0].name} is Parquet, which describes itself. Leave out {(*flags, '--format')[0]}."
         )
+    return True
+
+
+def _choose_format(sources: list[Source], settings: Settings, options: ReadOptions) -> str:
+    each, flags = options.get("each"), table_flags(options)
+    forms = [_BY_EXTENSION.get(source.suffix) for source in sources]
+    tables = [form for form in forms if form in ("csv", "tsv")]
+    if "format" in settings.model_fields_set:
+        form: str = settings.format
+        if form not in (("json",) if each else ("raw", "json", "csv", "tsv")):
+            reads = "--each reads json" if each else "files are read as raw, json, csv or tsv"
+            raise SettingsError(f"--format {form} does not fit: {reads}.")
+    elif each:
+        form = "json"
+    elif tables and "json" in forms:
+        raise SettingsError("Tables and JSON Lines cannot share one output. Give one kind of file at a time.")
+    elif tables or (flags and "json" not in forms):
+        form = (*tables, "csv")[0]
+    else:
+        fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
+        documents = (starts_document(source.head.removeprefix(b"\xef\xbb\xbf")) for source in sources)
+        form = "json" if any(fields) or any(documents) else "raw"
+    if flags and form not in ("csv", "tsv"):
+        raise SettingsError(f"{flags[0]} is for tables, and this input is read as {form}. Leave it out.")
+    return form

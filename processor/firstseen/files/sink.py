@@ -1,5 +1,6 @@
 """Where rows are written."""
 
+import codecs
 import logging
 import os
 import select
@@ -10,16 +11,22 @@ from io import UnsupportedOperation
 from typing import BinaryIO
 
 from firstseen.errors import FirstseenError
+from firstseen.files.source import UTF8
 
 _log = logging.getLogger(__name__)
 _LINGER_MS = 250
 
 
 class Sink:
-    """An output that holds nothing back. Raises BrokenPipeError when its reader has gone."""
+    """An output that holds nothing back, if it `flushes`. Raises BrokenPipeError when its reader has gone."""
 
-    def __init__(self, file: BinaryIO, name: str, *, lone_cr: bool) -> None:
-        self._file, self._name = file, name
+    def __init__(self, file: BinaryIO, name: str, *, lone_cr: bool, flushes: bool = True) -> None:
+        self._file, self._name, self._flushes = file, name, flushes
+        self.as_array = False
+        """Write the rows, which must be single lines of JSON, as the items of an array."""
+        self._items = False
+        self._encoding = UTF8
+        self._encoder: codecs.IncrementalEncoder | None = None
         self._endings = (b"\n", b"\r") if lone_cr else (b"\n",)
         self._written = 0
         self._line_open = False
@@ -29,17 +36,38 @@ class Sink:
         """Where the next row will start."""
         return self._written + self._line_open
 
+    def begin(self, bom: bytes, encoding: str) -> None:
+        """Rows come as UTF-8, and are written in this encoding."""
+        if encoding != UTF8:
+            self._encoding, self._encoder = encoding, codecs.getincrementalencoder(encoding)()
+        self.write(bom, ends_row=False)
+
+    def finish(self) -> None:
+        if self.as_array:
+            self.write(b"\n]\n" if self._items else b"[]\n", ends_row=False)
+            self.as_array = False
+
     def write(self, data: bytes, *, ends_row: bool = True) -> None:
         """Write rows. A file's last row may lack its line ending, and gets one only if another row follows."""
         if not data:
             return
-        rest = memoryview(b"\n" + data if self._line_open else data)
-        self._written += len(rest)
+        if self._line_open:
+            data = b"\n" + data
+        if self.as_array and ends_row:
+            data = (b",\n" if self._items else b"[\n") + data[:-1].replace(b"\n", b",\n")
+            self._items, ends_row = True, False
+        self._written += len(data)
         self._line_open = ends_row and not data.endswith(self._endings)
         try:
+            rest = memoryview(self._encoder.encode(data.decode()) if self._encoder else data)
             while rest:
                 rest = rest[self._file.write(rest) :]
-            self._file.flush()
+            if self._flushes:
+                self._file.flush()
+        except UnicodeError:
+            raise FirstseenError(
+                f"Some rows cannot be written in {self._encoding}, as the first file is. Save the files alike."
+            ) from None
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -1,189 +1,201 @@
-"""Rows of CSV and TSV files, with the separator and the header found as spreadsheets save them."""
+"""Rows of CSV and TSV files."""
 
 import csv
-import re
-import unicodedata
-from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, repeat
 
-from firstseen.errors import FirstseenError
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Rows
-from firstseen.files.source import ROW_BYTES_MAX
-from firstseen.settings.values import closest
+from firstseen.files.dialect import Dialect
+from firstseen.files.header import SAMPLE_LINES, Table, find_table, plain_names
+from firstseen.files.options import ReadOptions
+from firstseen.files.source import ROW_BYTES_MAX, Advance, Source, without_ending
 
-LINES_ABOVE_HEADER_MAX = 50
-_SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _ROWS_IN_BATCH = 5000
+_LINES_TO_TELL_A_TITLE = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
-    """A table's layout."""
+class TableFile:
+    """Reads as far as the header, which has all the `named` columns. An empty file has no `table`."""
 
-    separator: str
-    columns: list[str]
-    title: bytes
-    """The lines above the header, as they came."""
-    header: bytes
+    def __init__(self, source: Source, advance: Advance, form: str, named: Sequence[str], options: ReadOptions) -> None:
+        delimiter = options.get("delimiter")
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\\\r\n'):
+            raise SettingsError(f"--delimiter takes one character, or `tab`, and {delimiter!r} will not do.")
+        csv.field_size_limit(max(csv.field_size_limit(), ROW_BYTES_MAX))
+        self._name, self._named, self._options = source.name, named, options
+        self._blocks = source.blocks(advance, lone_cr=True)
+        self._held: list[bytes] = []
+        self.table = self._find(form, may_wait=source.size is None)
+        self._end = 0  # how many of the held lines are in rows already
+        self._line = 1  # where the next row starts
 
-    def matches(self, other: "Table") -> bool:
-        return self.separator == other.separator and _names(self.columns) == _names(other.columns)
+    def _find(self, form: str, may_wait: bool) -> Table | None:
+        lines, skipped = self._held, self._options.get("skip_lines") or 0
+        for block in self._blocks:
+            lines += block.splitlines(keepends=True)
+            if len(lines) >= skipped + SAMPLE_LINES and any(line.strip(b',;|"\t\r\n ') for line in lines[skipped:]):
+                break
+            if may_wait:  # The next lines may be long in coming, so go by these if they are enough.
+                try:
+                    table = find_table(lines, self._name, form, self._named, self._options)
+                except FirstseenError:
+                    continue
+                if table and (self._named or all(table.columns[1:] or [""]) or len(lines) > _LINES_TO_TELL_A_TITLE):
+                    return table
+        table = find_table(lines, self._name, form, self._named, self._options)
+        if not table and any(line.strip(b',;|"\t\r\n ') for line in lines):
+            raise FirstseenError(f"{self._name} starts with over {SAMPLE_LINES} empty lines. Give --skip-lines.")
+        return table
 
-    def labels(self, named: Sequence[str]) -> list[str]:
-        """A distinct name for each column: the user's spelling where they named it."""
-        labels = [name if self.columns.count(name) == 1 else f"{name}\0{at}" for at, name in enumerate(self.columns)]
-        spellings: dict[int, str] = {}
-        for name in named:
-            places = [at for at, column in enumerate(self.columns) if column == name]
-            places = places or [at for at, column in enumerate(self.columns) if _plain(column) == _plain(name)]
-            if len(places) > 1:
-                raise FirstseenError(f"The header has {len(places)} columns called {name!r}. Rename all but one.")
-            if spellings.setdefault(places[0], name) != name:
-                raise FirstseenError(f"{name!r} and {spellings[places[0]]!r} are one column. Spell it one way.")
-            labels[places[0]] = name
-        return labels
-
-
-def read_table(
-    blocks: Iterator[bytes], name: str, form: str, named: Sequence[str]
-) -> tuple[Table | None, Iterator[Rows]]:
-    """Read as far as the header, which has all the `named` columns. An empty file has no table."""
-    csv.field_size_limit(max(csv.field_size_limit(), ROW_BYTES_MAX))
-    lines: list[bytes] = []
-    found = None
-    for block in blocks:
-        lines += block.splitlines(keepends=True)
-        found = _find_header(lines, form, named)
-        # In a stream, a first line of one cell may be a title: only the next few can tell.
-        sure = found and (named or _filled(found[3]) > 1 or len(lines) > 5)
-        if sure or len(lines) > LINES_ABOVE_HEADER_MAX:
-            break
-    if found is None:
-        if any(map(bytes.strip, lines)):
-            raise FirstseenError(_no_header(lines, name, form, named))
-        return None, iter(())
-    separator, start, end, cells = found
-    table = Table(separator, [cell.strip() for cell in cells], b"".join(lines[:start]), b"".join(lines[start:end]))
-    return table, _RowReader(chain([b"".join(lines[end:])], blocks), name, table, end).batches()
-
-
-class _RowReader:
-    """Lets the csv module find where each row ends, and keeps the bytes that it took."""
-
-    def __init__(self, blocks: Iterator[bytes], name: str, table: Table, lines_read: int) -> None:
-        self._blocks, self._name, self._table = blocks, name, table
-        self._line = lines_read + 1
-        self._waiting: deque[bytes] = deque()
-        self._taken: list[bytes] = []
-
-    def batches(self) -> Iterator[Rows]:
-        separator, columns = self._table.separator, self._table.columns
-        reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True, strict=True)
-        first, header = columns[0], _names(columns) if len(columns) > 1 else None
-        rows = Rows()
-        while True:
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error:
-                cells = self._loosely()
-            # A header comes again where exports were joined with `cat`.
-            if "".join(cells).strip() and not (cells[0].endswith(first) and _names(cells) == header):
-                rows.raw.append(b"".join(self._taken))
+    def rows(self) -> Iterator[Rows]:
+        """Yield every row below the header, an empty one too. The csv module finds where each ends."""
+        if not (table := self.table):
+            return
+        above = len((table.title + table.header).splitlines())
+        rest, held = b"".join(self._held[above:]), self._held
+        held.clear()
+        reader = table.dialect.reader(chain.from_iterable(map(self._hold, chain([rest], self._blocks))))
+        rows, before = Rows(), 0
+        self._line = above + 1
+        try:
+            for cells in reader:
+                start, end = self._end, reader.line_num - before
+                rows.raw.append(held[start] if end - start == 1 else b"".join(held[start:end]))
                 rows.lines.append(self._line)
                 rows.cells.append(cells)
-            self._line += len(self._taken)
-            self._taken.clear()
-            if not self._waiting or len(rows.raw) == _ROWS_IN_BATCH:
-                yield rows
-                rows = Rows()
+                self._line += end - start
+                self._end = end
+                if end == len(held) or len(rows.raw) == _ROWS_IN_BATCH:
+                    del held[:end]
+                    before, self._end = before + end, 0
+                    yield self._checked(rows, table)
+                    rows = Rows()
+        except csv.Error:
+            raise self._bad_quote() from None
 
-    def _lines(self) -> Iterator[str]:
-        size = 0
-        for block in self._blocks:
-            self._waiting.extend(block.splitlines(keepends=True))
-            while self._waiting:
-                line = self._waiting.popleft()
-                size = len(line) + (size if self._taken else 0)
-                if size > ROW_BYTES_MAX:
-                    raise self._open_quote()
-                self._taken.append(line)
-                yield line.decode(errors="surrogateescape")
+    def _hold(self, block: bytes) -> Iterator[str]:
+        if sum(map(len, self._held[self._end :])) > ROW_BYTES_MAX:
+            raise self._bad_quote()
+        lines = block.splitlines(keepends=True)
+        self._held += lines
+        return map(bytes.decode, lines, repeat("utf-8"), repeat("surrogateescape"))
 
-    def _loosely(self) -> list[str]:
-        """Read a line such as `"Weird" Al,1`, where a quote is not doubled but no row's end is in doubt."""
-        if len(self._taken) > 1 or self._taken[0].count(b'"') % 2:
-            raise self._open_quote()
-        return next(_parse(self._taken, self._table.separator))[2]
-
-    def _open_quote(self) -> FirstseenError:
+    def _bad_quote(self) -> FirstseenError:
         return FirstseenError(
-            f"{self._name}, line {self._line}: a cell opens a quote and does not close it at its end. "
-            'Close it, and write a quote inside a cell as "".'
+            f"{self._name}, line {self._line}: a cell opens a quote and does not close it at its end. If quotes are "
+            'plain text here, add --quoting none; if one inside a cell is written \\", add --quoting backslash.'
         )
 
+    def _checked(self, rows: Rows, table: Table) -> Rows:
+        """Settle what the csv module cannot: MySQL's escapes, and quotes that may be plain text."""
+        dialect, width, stated = table.dialect, len(table.columns), self._options.get("quoting")
+        separator = dialect.separator
+        if stated == "backslash":
+            for index, row in enumerate(rows.raw):
+                if b"\\" in row:
+                    rows.cells[index] = list(map(dialect.value, dialect.spellings(text_of(row))))
+        elif not stated and (b"\\" if separator in ",;" else b'"') in b"".join(rows.raw):
+            for row, line, cells in zip(rows.raw, rows.lines, rows.cells):
+                if b'"' in row and (doubt := _doubt(row, cells, separator, width)):
+                    raise FirstseenError(
+                        f"{self._name}, line {line} can be read in two ways. Add --quoting {doubt}, or --quoting "
+                        "standard if quotes enclose cells as in CSV."
+                    )
+        return rows
 
-def _parse(lines: list[bytes], separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield the first line, the line after the last, and the cells of each row that is not empty."""
-    texts = (line.decode(errors="surrogateescape") for line in lines)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
-    start = 0
-    with suppress(csv.Error):
-        for cells in reader:
-            if "".join(cells).strip():
-                yield start, reader.line_num, cells
-            start = reader.line_num
-
-
-def _find_header(lines: list[bytes], form: str, named: Sequence[str]) -> tuple[str, int, int, list[str]] | None:
-    """Choose the separator that splits the most rows as it splits the header."""
-    declared = re.fullmatch(rb'"?sep=([,;\t|])"?\s*', lines[0]) if lines else None  # Excel's hint
-    wanted = set(map(_plain, named))
-    best, best_score = None, (-1, 0)
-    for separator in declared[1].decode() if declared else _SEPARATORS[form]:
-        rows = list(islice(_parse(lines[: 2 * LINES_ABOVE_HEADER_MAX], separator), bool(declared), None))
-        widths = Counter(len(cells) for _, _, cells in rows)
-        if wanted:
-            fitting = [row for row in rows if wanted <= set(_names(row[2]))]
-        else:  # A title fills fewer cells than most rows do.
-            filled = Counter(_filled(cells) for _, _, cells in rows)
-            usual = max(filled, key=lambda width: (filled[width], width), default=0)
-            fitting = [row for row in rows if _filled(row[2]) >= usual]
-        if fitting and fitting[0][0] <= LINES_ABOVE_HEADER_MAX:
-            width = len(fitting[0][2])
-            score = (widths[width], width) if width > 1 else (0, 0)
-            if score > best_score:
-                best, best_score = (separator, *fitting[0]), score
-    return best
-
-
-def _filled(cells: list[str]) -> int:
-    return max(at for at, cell in enumerate(cells, 1) if cell.strip())
-
-
-def _no_header(lines: list[bytes], name: str, form: str, named: Sequence[str]) -> str:
-    guess = _find_header(lines, form, ())
-    if guess is None:
-        return f"{name} has no header in its first {LINES_ABOVE_HEADER_MAX} lines. Add a line that names the columns."
-    columns = {_plain(cell): cell.strip() for cell in guess[3]}
-    absent = next((column for column in named if _plain(column) not in columns), named[0])
-    if any("\udc80" <= letter <= "\udcff" for letter in "".join(columns)):
-        return f"{name} has no column {absent!r}, and its header is not UTF-8. Save it as UTF-8."
-    meant = closest(_plain(absent), columns)
-    listed = ", ".join(repr(column[:40]) for column in islice(columns.values(), 30))
-    hint = f"Did you mean {columns[meant]!r}?" if meant else f"Line {guess[1] + 1} names {listed}."
-    return f"{name} has no column {absent!r}. {hint}"
-
-
-def _plain(name: str) -> str:
-    """A column's name without what people vary unawares: letter case, spacing and invisible marks."""
-    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().replace("_", " ").split())
+    def records(self, *, refuse_repeats: bool = False) -> Iterator[Rows]:
+        """Yield the rows that hold data, and count the others: empty ones, and the headers of files joined by `cat`."""
+        if not (table := self.table):
+            return
+        dialect, columns = table.dialect, table.columns
+        spellings = dialect.spellings(text_of(table.header))
+        padded = len(spellings) > 1 and all(name.startswith(" ") for name in spellings[1:])
+        quotes_all = dialect.quoting != "none" and all(name.strip().startswith('"') for name in spellings)
+        inexact = _Inexact(dialect, padded, quotes_all)
+        # Unless names have proved it a header, the first line may be data, which only its very copy repeats.
+        same = plain_names if self._named else _trimmed
+        header = same(columns) if table.header and (len(columns) > 1 or not self._named) else None
+        first = columns[0]
+        for rows in self.rows():
+            kept = []
+            for index, cells in enumerate(rows.cells):
+                if header and cells and cells[0].endswith(first) and same(cells) == header:
+                    if refuse_repeats:
+                        raise FirstseenError(
+                            f"{self._name}, line {rows.lines[index]} repeats the first line. Add --no-header if both "
+                            "are data, or --header if they name the columns."
+                        )
+                elif cells and (cells[0].strip() or "".join(cells).strip()):
+                    kept.append(index)
+            if skipped := len(rows.raw) - len(kept):
+                raw, lines, cells = rows.raw, rows.lines, rows.cells
+                rows = Rows([raw[at] for at in kept], [lines[at] for at in kept], [cells[at] for at in kept])
+                rows.skipped = skipped
+            for index in inexact.among(rows):
+                exact = dialect.exact(text_of(rows.raw[index]), rows.cells[index], padded=padded, quotes_all=quotes_all)
+                if exact != rows.cells[index]:
+                    rows.exact[index] = exact
+            yield rows
 
 
-def _names(cells: list[str]) -> list[str]:
-    return list(map(_plain, cells))
+class _Inexact:
+    """Finds the few rows that `Dialect.exact` may have something to say about, since it is slow."""
+
+    def __init__(self, dialect: Dialect, padded: bool, quotes_all: bool) -> None:
+        self._separator, self._padded, self._quotes_all = dialect.separator, padded, quotes_all
+
+    def among(self, rows: Rows) -> set[int]:
+        found: set[int] = set()
+        separator = self._separator.encode()
+        joined = separator + separator.join(rows.raw)
+        if self._quotes_all:
+            pairs = enumerate(zip(rows.raw, rows.cells))
+            found.update(at for at, (row, cells) in pairs if "" in cells and self._has_bare_empty(row, cells))
+        elif b'""' in joined:
+            found.update(at for at, row in enumerate(rows.raw) if b'""' in row and "" in rows.cells[at])
+        if not self._padded and (gap := separator + b" ") in joined:
+            # Each gap that the cells no longer have was at the start of one.
+            text = gap.decode()
+            found.update(
+                at
+                for at, row in enumerate(rows.raw)
+                if row[0] == 32 or (gap in row and row.count(gap) != "\0".join(rows.cells[at]).count(text))
+            )
+        return found
+
+    def _has_bare_empty(self, row: bytes, cells: list[str]) -> bool:
+        return row.count(b'""') != cells.count("") or '"' in "".join(cells)
+
+
+def reordered(rows: Rows, dialect: Dialect, places: list[int]) -> Rows:
+    """Move the cells, each spelled as it was, so that the one at `places[0]` comes first."""
+    width = len(places)
+    for index, row in enumerate(rows.raw):
+        text = without_ending(row)
+        spellings = dialect.spellings(text.decode(errors="surrogateescape"))
+        for cells in filter(None, (spellings, rows.cells[index], rows.exact.get(index))):
+            cells.extend([""] * (width - len(cells)))
+            cells[:width] = [cells[place] for place in places]
+        rows.raw[index] = dialect.separator.join(spellings).encode(errors="surrogateescape") + row[len(text) :]
+    return rows
+
+
+def text_of(row: bytes) -> str:
+    return without_ending(row).decode(errors="surrogateescape")
+
+
+def _doubt(row: bytes, cells: list[str], separator: str, width: int) -> str | None:
+    """The other quoting that a row may have. CSV has a standard, but where tabs or bars separate, many never quote."""
+    if b'\\"' in row and len(cells) != width:
+        return 'backslash if \\" is a quote inside a cell'
+    if separator not in ",;":
+        for cell in cells:
+            broken = "\n" in cell or "\r" in cell
+            if (separator in cell and (broken or len(cells) != width)) or (broken and width == 1):
+                return "none if its quotes are plain text"
+    return None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return [cell.removeprefix("\ufeff").strip() for cell in cells]

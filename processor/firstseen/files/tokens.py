@@ -34,7 +34,7 @@ def expand_file(path: str | Path, output: BinaryIO) -> int:
     source = Source(path)
     tokens = lines = read = 0
     with ExitStack() as stack:
-        spooled = path == "-" or source.size is None
+        spooled = not source.head or source.packed  # A stream has no head to look at.
         earlier: BinaryIO | None = stack.enter_context(TemporaryFile()) if spooled else None
         for block in whole_lines(source.chunks(), source.name, lone_cr=True):
             earlier = earlier or stack.enter_context(open(path, "rb"))

@@ -3,14 +3,14 @@
 import json
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from firstseen.files import tokens
 from firstseen.files.batch import Batch
+from firstseen.files.header import Table
 from firstseen.files.sink import Sink
 from firstseen.files.source import without_ending
-from firstseen.files.table import Table
 
 TAG = "firstseen_duplicate_of"
 _POINTER = struct.Struct("<QII")
@@ -22,8 +22,7 @@ class Dropping:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 
-    def begin(self, bom: bytes, table: Table | None) -> None:
-        self._sink.write(bom, ends_row=False)
+    def begin(self, table: Table | None) -> None:
         if table:
             self._sink.write(self._heading(table))
 
@@ -31,6 +30,13 @@ class Dropping:
         """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
         gone = left_out.union(originals)
         self._sink.write(b"".join([row for index, row in enumerate(batch.raw) if index not in gone]))
+
+    def copy(self, batch: Batch, indexes: Sequence[int]) -> None:
+        """Write just these rows."""
+        self._sink.write(b"".join(map(batch.raw.__getitem__, indexes)))
+
+    def finish(self) -> None:
+        self._sink.finish()
 
     def _heading(self, table: Table) -> bytes:
         return table.title + table.header
@@ -50,8 +56,7 @@ class Tagging(Dropping):
             place = self._place_of(originals[index]) if index in originals else ""
             if self._table:
                 gaps = max(len(self._table.columns) - len(batch.cells[index]), 0) + 1
-                cell = place and '"' + place.replace('"', '""') + '"'
-                row = _extended(row, self._table.separator * gaps + cell)
+                row = _extended(row, self._table.separator * gaps + (place and self._table.dialect.spell(place)))
             elif place:
                 row = (
                     _tagged_json(row, place)
@@ -64,7 +69,7 @@ class Tagging(Dropping):
 
     def _heading(self, table: Table) -> bytes:
         self._table = table
-        return table.title + _extended(table.header, table.separator + TAG)
+        return table.title + (table.header and _extended(table.header, table.separator + TAG))
 
 
 class Tokenising(Dropping):

@@ -36,12 +36,14 @@ class Typed:
     settings: Settings
     flags: dict[str, Any]
     files: tuple[str, ...]
-    options: dict[str, str | None]
-    """Those that are not settings, by their flags."""
+    options: dict[str, str | bool | None]
+    """Those that are not settings, by their flags. True is for a flag that takes no value."""
 
     def step(self, purpose: str, name: str, more: str = "", without: tuple[str, ...] = ()) -> Step:
         words = ["firstseen", name, *(f"./{it}" if it.startswith("-") and it != "-" else it for it in self.files)]
-        words += [word for flag, value in self.options.items() if value for word in (flag, value)]
+        words += [
+            word for flag, value in self.options.items() if value for word in (flag, value) if isinstance(word, str)
+        ]
         for setting, value in self._values():
             if setting not in without and not self._is_secret(setting, value):
                 flag = flag_of(setting)

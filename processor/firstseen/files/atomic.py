@@ -1,0 +1,99 @@
+"""Files that appear whole or not at all."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from xopen import xopen
+
+from firstseen.errors import FirstseenError
+
+
+class OutputFile:
+    """Written beside its place, and moved there by `publish`. Closing it before that leaves the place as it was.
+
+    A name such as `a.csv.gz` compresses it. A device or a pipe is written to directly.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.name = str(path)
+        self._stack = ExitStack()
+        self._path = self._draft = Path(os.path.realpath(path))  # A link stays a link.
+        self._published = False
+        try:
+            with self._explained():
+                self._open(path)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, path: str | Path) -> None:
+        old = os.stat(path) if os.path.exists(path) else None
+        if old and (not stat.S_ISREG(old.st_mode) or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))):
+            self._published = True
+            self._plain: BinaryIO = self._stack.enter_context(open(path, "ab"))  # noqa: SIM115
+            self.file: BinaryIO = self._plain
+            return
+        if old:
+            open(path, "ab").close()  # Moving a file over it would get round its being read-only.
+        draft = self._path.with_name(f".firstseen-{secrets.token_hex(6)}{Path(path).suffix}")
+        mode = 0o600 if old else 0o666
+        self._plain = self._stack.enter_context(
+            open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+        )
+        self._draft = draft
+        if old:
+            with suppress(OSError, AttributeError):  # Only root may give a file away, and Windows has no owners.
+                os.chown(draft, old.st_uid if os.getuid() == 0 else -1, old.st_gid)
+            os.chmod(draft, stat.S_IMODE(old.st_mode))
+        self.file = xopen(self._plain, "wb", threads=0)
+
+    @property
+    def is_draft(self) -> bool:
+        return not self._published
+
+    @property
+    def closed(self) -> bool:
+        """A compressed file takes no more once it is finished."""
+        return self.file.closed
+
+    def finish(self) -> None:
+        """End the file, and return once it is on disk."""
+        with self._explained():
+            if self.file is not self._plain:
+                self.file.close()
+            self._plain.flush()
+            if stat.S_ISREG(os.fstat(self._plain.fileno()).st_mode):
+                os.fsync(self._plain.fileno())
+
+    def publish(self) -> None:
+        """Put the file in its place. Writing may go on."""
+        if self._published:
+            return
+        with self._explained():
+            os.replace(self._draft, self._path)
+        self._published = True
+        with suppress(OSError), ExitStack() as stack:  # Not every system can sync a folder.
+            stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
+            os.fsync(folder)
+
+    def close(self) -> None:
+        with suppress(OSError, ValueError, AttributeError):  # What matters was reported by `finish`, or by a write.
+            self.file.close()
+        with suppress(OSError):
+            self._stack.close()
+        if not self._published and self._draft != self._path:
+            self._draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FirstseenError(f"Cannot write to {self.name}: {error.strerror}.") from None

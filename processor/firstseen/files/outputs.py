@@ -1,0 +1,160 @@
+"""Everything that one run of `pipe` writes: its output and its side files, in the form of its input."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO, Self
+
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.files.atomic import OutputFile
+from firstseen.files.batch import Batch
+from firstseen.files.reader import FileReader
+from firstseen.files.sink import Sink
+from firstseen.files.source import UTF8, suffix_of
+from firstseen.files.writers import Dropping, Tagging, Tokenising
+
+_MAIN = "output"
+
+
+class Outputs:
+    """`output` is an open file or a path, and `side_files` gives a path for each use, such as `duplicates`.
+
+    What a path held stays until `finish`, except that a stream's side files appear with their first row, since a
+    stream may never end. Raises BrokenPipeError when the reader of a pipe has gone.
+    """
+
+    def __init__(
+        self,
+        reader: FileReader,
+        output: BinaryIO | str | Path,
+        side_files: Mapping[str, str],
+        place_of: Callable[[int], str],
+    ) -> None:
+        self._reader, self._place_of = reader, place_of
+        self._stream = None if isinstance(output, str | Path) else output
+        self._paths = {**side_files, _MAIN: str(output)} if self._stream is None else dict(side_files)
+        self._replaces_input = self._check_paths()
+        self._stack = ExitStack()
+        self._files: dict[str, OutputFile] = {}
+        self._sinks: dict[str, Sink] = {}
+        self._writers: dict[str, Dropping] = {}
+
+    def __enter__(self) -> Self:
+        lone_cr = self._reader.settings.format != "raw"
+        with ExitStack() as stack:
+            for use, path in self._paths.items():
+                self._files[use] = file = OutputFile(path)
+                stack.callback(file.close)
+                self._sinks[use] = Sink(file.file, path, lone_cr=lone_cr, flushes=self._reader.size is None)
+            if self._stream:
+                self._sinks[_MAIN] = Sink(self._stream, "the output", lone_cr=lone_cr)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    @property
+    def atomic(self) -> bool:
+        """Whether the output is lost unless `finish` is reached."""
+        return _MAIN in self._files and self._files[_MAIN].is_draft
+
+    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+        """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
+        self._begun()[_MAIN].write(batch, base, originals, left_out)
+
+    def write_lines(self, lines: bytes) -> None:
+        self._begun()
+        self._sinks[_MAIN].write(lines)
+
+    def set_aside(self, use: str, batch: Batch, indexes: Sequence[int]) -> None:
+        """Write these rows to the side file for this use, if there is one."""
+        if indexes and use in self._paths:
+            self._begun()[use].copy(batch, indexes)
+            if self._reader.size is None:
+                self._files[use].publish()
+
+    def check_conflicts(self, count: int) -> None:
+        """Refuse to replace the only copy of rows that differ from the kept ones, unless a setting allows it."""
+        settings = self._reader.settings
+        saved = self._paths.keys() & {"conflicts", "duplicates"} or settings.on_duplicate == "tag"
+        if count and self._replaces_input and not saved and settings.on_conflict != "drop":
+            raise FirstseenError(
+                f"{self._paths[_MAIN]} is unchanged, since it would have lost rows that have a kept row's key but "
+                "other content. Add --conflicts FILE to save them, or --on-conflict drop to discard them."
+            )
+
+    def finish(self) -> None:
+        """End every file and put it in its place: the output last, so that no row is in none of them."""
+        for writer in self._begun().values():
+            writer.finish()
+        for file in self._files.values():
+            file.finish()
+        for file in self._files.values():
+            file.publish()
+
+    def settle(self) -> None:
+        """Return once what was written is on disk, or has been read by a program that still wants more."""
+        for use, sink in self._sinks.items():
+            if use not in self._files or not self._files[use].closed:
+                sink.settle()
+
+    def _begun(self) -> dict[str, Dropping]:
+        """The form of the output is known only once the input's first lines have been read."""
+        if not self._writers:
+            reader = self._reader
+            for use, sink in self._sinks.items():
+                self._writers[use] = writer = self._writer(
+                    sink, reader.settings.on_duplicate if use == _MAIN else "drop"
+                )
+                sink.begin(reader.first.bom, reader.first.encoding)
+                writer.begin(reader.table)
+        return self._writers
+
+    def _writer(self, sink: Sink, on_duplicate: str) -> Dropping:
+        reader = self._reader
+        if on_duplicate == "token":
+            if reader.parquet or reader.first.encoding != UTF8:
+                form = "Parquet" if reader.parquet else reader.first.encoding
+                raise SettingsError(f"Tokens go only in UTF-8 text, and this is {form}. Use --on-duplicate tag.")
+            return Tokenising(sink, self._stack.enter_context(TemporaryFile()))
+        if reader.parquet:
+            from firstseen.files.parquet import ParquetWriter
+
+            parquet = ParquetWriter(sink, reader.schema, self._place_of if on_duplicate == "tag" else None)
+            self._stack.callback(parquet.abandon)
+            return parquet
+        sink.as_array = reader.array
+        return Tagging(sink, reader.settings.format, self._place_of) if on_duplicate == "tag" else Dropping(sink)
+
+    def _check_paths(self) -> bool:
+        """Return whether the output is one of the inputs, which only a path may be."""
+        reader = self._reader
+        taken = [(source.name, source.status) for source in reader.sources if source.size is not None]
+        if self._stream:
+            if reader.parquet and self._stream.isatty():
+                raise SettingsError("Parquet comes out as Parquet, which a terminal cannot show. Add -o FILE.")
+            with suppress(OSError):  # An output in memory has no file.
+                status = os.fstat(self._stream.fileno())
+                for name, other in taken:
+                    if os.path.samestat(status, other):
+                        raise SettingsError(f"{name} is both an input and the output. To replace it, use -o {name}.")
+                taken.append(("the output", status))
+        paths = {use: os.path.realpath(path) for use, path in self._paths.items() if path != os.devnull}
+        if len(set(paths.values())) < len(paths):
+            raise SettingsError("-o, --duplicates, --conflicts and --dead-letters each need a file of their own.")
+        replaces = False
+        for use, path in paths.items():
+            if suffix_of(path) == ".parquet" and not reader.parquet:
+                raise SettingsError(f"Rows come out as they went in, so {self._paths[use]} would not be Parquet.")
+            for name, other in taken:
+                if os.path.isfile(path) and os.path.samestat(os.stat(path), other):
+                    if use != _MAIN:
+                        raise SettingsError(f"Writing rows to {path} would overwrite {name}. Name another file.")
+                    if reader.options.get("each"):
+                        raise SettingsError(f"--each writes only the array's items, so it cannot replace {name}.")
+                    replaces = True
+        # What a pipe brings may be the very file, as in `cat a.csv | firstseen pipe -o a.csv`.
+        return replaces or (reader.size is None and os.path.isfile(paths.get(_MAIN, "")))

@@ -1,0 +1,125 @@
+"""`-o FILE`, side files and Parquet."""
+
+import gzip
+import io
+import os
+import stat
+from datetime import date
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from firstseen.errors import FirstseenError
+from testbed.command import firstseen
+
+TABLE, KEPT = "id,v\na,1\na,1\na,2\n", "id,v\na,1\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "files"),
+    [
+        ([], {"t.csv": TABLE}),
+        (["--keep", "last"], {"t.csv": TABLE}),
+        (["--on-conflict", "drop"], {"t.csv": KEPT}),
+        (["--conflicts", "c"], {"t.csv": KEPT, "c": "id,v\na,2\n"}),
+        (["--ignore", "v"], {"t.csv": KEPT}),
+    ],
+)
+def test_replacing_the_input_discards_no_conflict_unasked(tmp_path, flags, files):
+    (tmp_path / "t.csv").write_text(TABLE)
+    result = firstseen("pipe", "t.csv", "--key", "id", "-o", "./t.csv", *flags, cwd=tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+    refused = files["t.csv"] == TABLE
+    assert (result.returncode, "t.csv is unchanged" in result.stderr, result.stdout) == (refused, refused, "")
+
+
+def test_a_replaced_file_keeps_its_mode_its_link_and_its_compression(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "t.csv.gz"
+    real.write_bytes(gzip.compress(TABLE.encode()))
+    real.chmod(0o640)
+    link.symlink_to(real)
+    assert firstseen("pipe", link, "-o", link).returncode == 0
+    assert gzip.decompress(real.read_bytes()) == b"id,v\na,1\na,2\n"
+    assert (link.is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o640)
+
+
+@pytest.mark.usefixtures("any_blocks")
+def test_a_run_that_fails_late_leaves_every_file_as_it_was(pipe, tmp_path):
+    (tmp_path / "out").write_text("earlier")
+    with pytest.raises(FirstseenError, match="quote"):
+        pipe(TABLE * 50 + '"', suffix=".csv", output=tmp_path / "out", side_files={"duplicates": tmp_path / "d"})
+    assert (os.listdir(tmp_path), (tmp_path / "out").read_text()) == (["out"], "earlier")
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        (["--each", "a", "-o", "f"], "cannot replace f"),
+        (["-o", "g", "--duplicates", "g"], "a file of their own"),
+        (["-o", "g.parquet"], "would not be Parquet"),
+        (["-o", "absent/g"], "Cannot write to absent/g: No such file"),
+    ],
+)
+def test_outputs_that_are_refused(tmp_path, flags, says):
+    (tmp_path / "f").write_text('{"a": [1], "b": 2}')
+    assert says in firstseen("pipe", "f", *flags, cwd=tmp_path).stderr
+    assert (os.listdir(tmp_path), (tmp_path / "f").read_text()) == (["f"], '{"a": [1], "b": 2}')
+
+
+def parquet(table):
+    pq.write_table(table, file := io.BytesIO())
+    return file.getvalue()
+
+
+def read(data):
+    return pq.read_table(io.BytesIO(data))
+
+
+TYPED = pq.read_table(
+    io.BytesIO(
+        parquet(
+            pa.table(
+                {
+                    "Order ID": [1, 1, 1, 1, 1, 2],
+                    "at": pa.array([10**18, 10**18, 10**18 + 1, 10**18, 10**18, None], pa.timestamp("ns", "UTC")),
+                    "ratio": [float("inf"), float("inf"), float("inf"), float("-inf"), None, 0.5],
+                    "price": [Decimal("1.10")] * 6,
+                    "town": pa.array(["Oslo"] * 6).dictionary_encode(),
+                    "more": [{"days": [date(2026, 1, 1)], "blob": b"\xff"}] * 6,
+                }
+            )
+        )
+    )
+)
+
+
+def test_parquet_comes_out_as_parquet_with_its_types(pipe, tmp_path):
+    output, _ = pipe(parquet(TYPED), side_files={"duplicates": tmp_path / "d"})
+    assert read(output) == TYPED.take([0, 2, 3, 4, 5])
+    assert pq.read_table(tmp_path / "d") == TYPED.take([1])
+
+
+def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
+    files = parquet(TYPED.slice(0, 2)), parquet(TYPED.slice(2).select(TYPED.column_names[::-1]))
+    assert read(pipe(*files, key="order_id", keep_last=True).output) == TYPED.take([4, 5])
+    tags = read(pipe(*files, key="order_id", on_duplicate="tag").output)["firstseen_duplicate_of"].to_pylist()
+    assert [tag and tag[-2:] for tag in tags] == [None, ":1", ":1", ":1", ":1", None]
+    assert read(pipe(parquet(TYPED.slice(0, 0))).output).schema == TYPED.schema
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "says"),
+    [
+        ([parquet(TYPED)], {"key": "order"}, "no column 'order'"),
+        ([parquet(TYPED)], {"delimiter": ";"}, "Leave out --delimiter"),
+        ([parquet(TYPED)[:-9]], {}, "as Parquet"),
+        ([parquet(TYPED), parquet(TYPED.drop(["at"]))], {}, "other columns"),
+        (["a\n", parquet(TYPED)], {}, "is Parquet"),
+    ],
+    ids=range(5),
+)
+def test_parquet_that_cannot_be_read(pipe, contents, options, says):
+    with pytest.raises(FirstseenError, match=says):
+        pipe(*contents, **options)
