@@ -24,11 +24,11 @@ def test_rewind_lost_offsets_skip_and_retention(pipeline):
 
     move_group(pipeline, 0)
     send(pipeline, "b")
-    assert "was moved to 0. Resuming at the mark, 3" in pipeline.run("--key", "id").stderr
+    assert "was moved to 0. Resuming at 3" in pipeline.run("--key", "id").stderr
 
     results(admin.delete_consumer_groups([pipeline.name]))
     send(pipeline, "c")
-    assert "is gone. Resuming at the mark, 4" in pipeline.run("--key", "id").stderr
+    assert "is gone. Resuming at 4" in pipeline.run("--key", "id").stderr
 
     send(pipeline, "xyax")
     move_group(pipeline, 7)
