@@ -13,7 +13,7 @@ import click
 
 from firstseen.identity import Identity
 from firstseen.model.changes import judge_changes
-from firstseen.model.claims import OFFSET_BITS, ROW, Candidates
+from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
 from firstseen.state.formats import Entry
 from firstseen.stores import shards
@@ -34,7 +34,7 @@ UUID_BYTES = 36
 def candidates(first: int, count: int, at_ms: int = START_MS) -> Candidates:
     numbers = range(first, first + count)
     keys = [b"%08x-6d0c-4c57-9f6e-%012x" % (n * 2654435761 % 2**32, n) for n in numbers]
-    rows = [ROW.pack(7, n % 6 << OFFSET_BITS | n // 6, at_ms, n % 2**32) for n in numbers]
+    rows = [Claim(7, n % 6, n // 6, at_ms, n % 2**32).row for n in numbers]
     return Candidates(keys, rows, [at_ms] * count)
 
 
@@ -105,7 +105,7 @@ def measure_steady(server: Redis | Cluster, name: str, count: int, keys_a_second
     with restoring(server, name, window=ttl_ms - 1000, grace=1000) as store:
         store.finish(1, {}, 0)
         # Stands in for the lease, which must outlast a stall of this script.
-        store.settle(1, [], {}, store.status().now + HOUR_MS, [])
+        store.settle(1, [], {}, store.status().now + HOUR_MS)
         empty, began, made = used_bytes(server, store), time.monotonic(), 0
         live: deque[int] = deque()
         while time.monotonic() - began < 3 * ttl_ms / 1000:

@@ -195,34 +195,17 @@ class Span(NamedTuple):
     end: int
 
 
-class Store(Protocol):
-    """Redis, as the index of the journal. A call that names an epoch raises `Redo` unless Redis still holds it."""
+class Begun(NamedTuple):
+    """What a new epoch found in Redis."""
 
-    needs_entries: bool
-    """Whether `settle` must be given the transaction's journal entries."""
+    sweep_owed: bool
+    """Whether claims of an earlier window of `forever` may be left."""
+
+
+class Judging(Protocol):
+    """Redis, as a transaction uses it. A call that names an epoch raises `Redo` unless Redis still holds it."""
 
     def status(self) -> Status: ...
-
-    def reconnect(self) -> None:
-        """Look the primary up afresh."""
-
-    def check_writable(self) -> None:
-        """Raise `Unavailable` if writes would be refused."""
-
-    def begin(self, epoch: int, until: int) -> None:
-        """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw."""
-
-    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        """After `begin`, delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
-
-    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
-        """Apply journal entries to an epoch that is being restored. Borrowed claims come after all others."""
-
-    def keep_restoring(self, epoch: int) -> None:
-        """Tell the waiting workers that the restorer lives."""
-
-    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
-        """Declare the epoch ready."""
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         """Start judging, and return a function that waits for the verdicts.
@@ -233,12 +216,41 @@ class Store(Protocol):
     def discard(self) -> None:
         """The batches judged since the last `settle` will not be committed."""
 
-    def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
-    ) -> None:
-        """Record a committed transaction, and let the epoch live until `lease`."""
+    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
+        """The batches judged since then are committed. Copy the marks, and let the epoch live until `lease`."""
+
+
+class Restoring(Protocol):
+    """Redis, as it is rebuilt. A call that names an epoch raises `Redo` unless Redis still holds it."""
+
+    def status(self) -> Status: ...
+
+    def reconnect(self) -> None:
+        """Look the primary up afresh."""
+
+    def check_writable(self) -> None:
+        """Raise `Unavailable` if writes would be refused."""
+
+    def begin(self, epoch: int, until: int) -> Begun:
+        """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw."""
+
+    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        """Delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
+
+    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
+        """Apply journal entries to an epoch that is being restored. Borrowed claims come after all others."""
+
+    def keep_restoring(self, epoch: int) -> None:
+        """Tell the waiting workers that the restorer lives."""
+
+    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
+        """Declare the epoch ready."""
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         """Estimate the memory for this many claims, whose logical keys are of this total size."""
+
+
+class Store(Judging, Restoring, Protocol):
+    """Redis, as the index of the journal."""
 
     def close(self) -> None: ...

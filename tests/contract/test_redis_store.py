@@ -48,7 +48,7 @@ def test_claims_redelivery_the_floor_and_a_new_epoch(any_redis, kind):
     assert judged(store, *rows).originals == expected
     assert store.status().judged == {SOURCE: 5}
 
-    store.settle(1, [Span(SOURCE, 0, 5)], {SOURCE: Progress(5, TIME)}, 0, [])
+    store.settle(1, [Span(SOURCE, 0, 5)], {SOURCE: Progress(5, TIME)}, 0)
     assert store.status().progress == {SOURCE: Progress(5, TIME)}
     with pytest.raises(Redo, match="below"):
         judged(store, rows[4], start=4)
@@ -65,9 +65,9 @@ def test_claims_redelivery_the_floor_and_a_new_epoch(any_redis, kind):
 def test_bloom_keeps_origins_only_until_the_commit(any_redis):
     store = restored(any_redis, store="bloom", expected_keys=100)
     for _ in range(2):
+        store.discard()
         assert judged(store, row(0), row(1, 1)).originals == {1: row(0)}
-    entry = Entry(kind="claims", epoch=1, at=TIME, keys=[b"k"], rows=[row(0)])
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, [entry])
+    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0)
     assert judged(store, row(2, WINDOW), row(3, 2 * WINDOW), start=2).originals == {0: b""}
 
 
@@ -76,7 +76,7 @@ def test_states_count_only_once_they_are_settled(any_redis):
     for _ in range(2):
         store.discard()
         assert judged(store, row(0), row(1), readings=[b"a", b"a"]).originals == {1: row(0)}
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, [])
+    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0)
     assert judged(store, row(2), row(3), row(4), start=2, readings=[b"a", None, b"a"]).originals == {0: row(0)}
     with pytest.raises(Void, match="behind"):
         judged(store, row(5), start=5, readings=[b"a"])
@@ -86,7 +86,7 @@ def test_a_lease_only_grows_and_its_end_is_a_loss(any_redis):
     store = restored(any_redis)
     expires = store.status().expires
     for lease, expected in ((expires - 1, expires), (expires + 1, expires + 1)):
-        store.settle(1, [], {}, lease, [])
+        store.settle(1, [], {}, lease)
         assert store.status().expires == expected
     store.begin(2, store.status().now + 200)
     assert any_redis.until(lambda: store.status().loss) == "missing"

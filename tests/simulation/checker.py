@@ -27,6 +27,9 @@ class Sent:
     in_calm: bool = False
     """It was sent after the pipeline had got over the last fault."""
 
+    leads: bool = False
+    """It is the first of its key in the only partition that has the key, so no copy may come out in its place."""
+
     @property
     def time(self):
         return self.message.timestamp
@@ -71,6 +74,8 @@ def violations(sent, outputs, promise):
         always_passes = record.key is None or record.message.value is None
         if always_passes and record not in kept and not record.withdrawn:
             yield "lost", f"{record} has no key or no value, and did not pass"
+        if record.leads and record not in kept:
+            yield "overtaken", f"{record} was the first of its key, and did not come out"
         if record.key and (promise.mode == "changes" or not always_passes):
             by_key[record.key].append(record)
     for records in by_key.values():

@@ -105,7 +105,34 @@ def copy_of_a_later_keeper(world, traffic, scheduler):
     traffic.echo(later)
 
 
+def batch_refused(world, traffic, scheduler):
+    """Redis is full for one batch, and has room for the one that was sent behind it, which may hold a copy."""
+    server, steps = world.redis.primaries[1], ["fetched", "redis", "redis"]
+
+    def watch(_, call):
+        if call == steps[0]:
+            del steps[0]
+            server.full = len(steps) == 1
+        if not steps:
+            scheduler.watchers.remove(watch)
+
+    scheduler.watchers.append(watch)
+    traffic.send(ONE, "k", scheduler.now_ms).leads = True
+    traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(0.5)
+
+
+def topic_swapped(world, traffic, scheduler):
+    """The input is recreated between two fetches, and the new topic has a record at the offset that is read next."""
+    world.broker.delete(ONE[0])
+    world.broker.create(ONE[0], 2, False)
+    traffic.send(ONE, None, scheduler.now_ms)
+    scheduler.run(1)
+
+
 RACES = {
+    "topic_swapped": topic_swapped,
+    "batch_refused": batch_refused,
     "zombie_before_commit": partial(zombie_judges_late, successor_commits_first=False),
     "zombie_after_commit": partial(zombie_judges_late, successor_commits_first=True),
     "zombie_rejoins": zombie_rejoins,

@@ -10,6 +10,7 @@ from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from firstseen.stores import shards
+from firstseen.stores.discovery import Topology
 from firstseen.stores.link import Link
 from firstseen.stores.packing import Packer
 from tests.simulation.redis_server import Server
@@ -32,6 +33,11 @@ def range_of(key):
     return key_slot(key) // _SLOTS_EACH
 
 
+@lru_cache
+def _slots(owners):
+    return {slot: ("fake", owners[slot // _SLOTS_EACH]) for slot in range(REDIS_CLUSTER_HASH_SLOTS)}
+
+
 class Deployment:
     """One primary, or a Cluster of two. A node's number is its port."""
 
@@ -52,14 +58,16 @@ class Deployment:
         link = Link("redis://fake:1")
         # The address is frozen, and makes every connection that the link uses.
         object.__setattr__(link.address, "connection", lambda node, *_, **__: _Connection(self, process, node[1]))
+        link.discovery.find = lambda: self._topology(process)
         return link
 
+    def _topology(self, process):
+        process.call("discover")
+        if not self.clustered:
+            return Topology([("fake", 1)])
+        return Topology([("fake", owner) for owner in sorted(set(self.owners))], _slots(tuple(self.owners)))
+
     def answer(self, node, server, command):
-        if command[0] == b"CLUSTER":
-            if not self.clustered:
-                raise exceptions.ResponseError("This instance has cluster support disabled")
-            bounds = [min(number * _SLOTS_EACH, REDIS_CLUSTER_HASH_SLOTS) for number in range(SHARDS + 1)]
-            return [[first, end - 1, [b"fake", owner]] for first, end, owner in zip(bounds, bounds[1:], self.owners)]
         if self.clustered and command[0] == b"EVAL":
             [held] = set(map(range_of, command[3 : 3 + int(command[2])]))
             if self.owners[held] != node:
@@ -92,10 +100,6 @@ class _Connection:
         parser.feed(b"".join(Packer().pack(*command)))
         self._packed.append(parser.gets())
         return []
-
-    def send_command(self, *command, **_):
-        self.pack_command(*command)
-        self.send_packed_command()
 
     def send_packed_command(self, *_, **__):
         commands, self._packed = self._packed, []

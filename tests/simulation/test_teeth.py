@@ -1,68 +1,43 @@
 """Taking any one rule out of the protocol must make the simulation lose or repeat a record.
 
-The rules are cut out of the source's text. If a rule's code is reworded, its edit here must follow. A rule whose
-race the seeds find quickly returns the faults to draw from; the others have a race in `races.py`.
+A rule is taken out by replacing the function that holds it. One whose race the seeds find quickly returns the faults
+to draw from; the others have a race in `races.py`.
 """
-
-import inspect
-import textwrap
 
 import pytest
 
-from firstseen.stores import base
-from firstseen.stores.exact import ExactStore
+from firstseen.stores import base, exact
 from firstseen.worker import epochs, journal, resume
 from firstseen.worker.member import Member
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.transaction import Transactor
-from tests.simulation import lua, races
+from tests.simulation import races
 from tests.simulation.run import simulate
-from tests.simulation.world import GRACE_S
+from tests.simulation.sabotage import Saboteur
 
 MOST_SEEDS = 500
 PLAIN = {"compacted": False, "clustered": False, "answers_info": True}
 
 
-class Saboteur:
-    def __init__(self, monkeypatch):
-        self.replace = monkeypatch.setattr
-        self.unmatched = set()
-
-    def lua(self, old, new):
-        evaluate = lua.evaluate
-        self.unmatched.add(old)
-
-        def edited(text, *rest):
-            if old.encode() in text:
-                self.unmatched.discard(old)
-            return evaluate(text.replace(old.encode(), new.encode()), *rest)
-
-        self.replace(lua, "evaluate", edited)
-
-    def python(self, owner, name, old, new):
-        function = getattr(owner, name)
-        source, defined = textwrap.dedent(inspect.getsource(function)), {}
-        assert old in source
-        exec(source.replace(old, new), function.__globals__, defined)
-        self.replace(owner, name, defined[name])
-
-
 def owner(cut):
-    cut.python(ExactStore, "judge", "head[:POSITION_BYTES] == rows[index][:POSITION_BYTES]", "False")
-    cut.lua("other_position == origin", "false")
+    cut.replace(exact, "is_own", lambda *_: False)
+    cut.lua("window.is_own")
     return {"kinds": ["crash", "rebalance"]}
 
 
 def neighbours(cut):
-    cut.lua("for i = first, first + 3 do", "for i = first, first + 1 do")
+    cut.lua("window.reach", "function() return 0 end")
     return {"kinds": ["rebalance"], "window_ms": 3000}
 
 
 def head_outlives(cut):
-    cut.lua("put(key, head .. '+')", "call('SET', key, head .. '+', 'KEEPTTL')")
-    # Rule *touch* renews the head too. It stays for the records that the head settles.
-    apart = "math.abs(struct.unpack('<i8', head, 17) - struct.unpack('<i8', claim, 17))"
-    cut.lua("renew(key)\ncount", f"if {apart} < ttl_ms - {GRACE_S * 1000} then renew(key) end\ncount")
+    cut.lua("heads.flag", "function(key, head) redis.call('SET', key, head .. '+', 'KEEPTTL') end")
+    touch(cut)  # or it would renew the head in this rule's place
+
+
+def level(cut):
+    cut.lua("shard.check_level")
+    return {"kinds": ["crash"], "variant": "changes"}
 
 
 def borrow(cut):
@@ -110,7 +85,6 @@ def skip_voids(cut):
 
 def same_topic(cut):
     cut.replace(Pipeline, "require_same_topics", lambda *_: None)
-    return {"kinds": ["recreate_input"]}
 
 
 def identity(cut):
@@ -119,8 +93,7 @@ def identity(cut):
 
 
 def stamp(cut):
-    cut.lua("sub(head, 1, 4) ~= stamp", "false")
-    cut.lua("sub(head, 1, 4) == stamp", "true")
+    cut.lua("heads.is_current", "function() return true end")
     return {"kinds": ["split_brain", "failover", "evict", "skip"], "window_ms": 6000}
 
 
@@ -138,36 +111,39 @@ def wait_for_open(cut):
 
 
 def guarded_load(cut):
-    refused = "held[1] ~= epoch or held[2] ~= state"
-    cut.lua(f"if {refused} then", f"if ({refused}) and not (state == 'restoring' and #KEYS > 1) then")
+    loading = "state == 'restoring' and #KEYS > 1"
+    cut.lua("shard.holds", f"function(a, b, epoch, state) return {loading} or original(a, b, epoch, state) end")
     return {"kinds": ["flush", "long_sleep"], "window_ms": None, "workers": 2}
 
 
 def lease(cut):
-    cut.lua("redis.call('PEXPIREAT', epoch_key, until_ms)", "")
+    cut.lua("shard.lease")
     return {"kinds": ["downtime"], "window_ms": 3000}
 
 
 def touch(cut):
-    cut.lua("if expiry then call('PEXPIREAT', key, expiry, 'GT') end", "")
+    cut.lua("shard.touch")
 
 
 def floor(cut):
-    cut.lua("if tonumber(start) < mark then return 'below' end", "")
+    cut.lua("shard.check_floor")
+
+
+def in_order(cut):
+    cut.lua("shard.check_order")
 
 
 def broken(outcome):
-    return {kind for kind, _ in outcome.breaches} & {"lost", "repeated"}
+    return {kind for kind, _ in outcome.breaches} & {"lost", "repeated", "overtaken"}
 
 
 @pytest.mark.parametrize(
-    "rule", [owner, neighbours, confirm, identity, stamp, guarded_load, lease, orphans, skip_voids, same_topic]
+    "rule", [owner, neighbours, confirm, identity, stamp, guarded_load, lease, level, orphans, skip_voids]
 )
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     cut = Saboteur(monkeypatch)
     focus = PLAIN | rule(cut)
-    seed = next((seed for seed in range(MOST_SEEDS) if broken(simulate(seed, **focus)) and not cut.unmatched), None)
-    assert not cut.unmatched
+    seed = next((seed for seed in range(MOST_SEEDS) if broken(simulate(seed, **focus))), None)
     assert seed is not None
     monkeypatch.undo()
     assert not simulate(seed, **focus).breaches
@@ -176,6 +152,8 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
 @pytest.mark.parametrize(
     ("rule", "race", "breach"),
     [
+        (in_order, "batch_refused", "overtaken"),
+        (same_topic, "topic_swapped", "repeated"),
         (touch, "zombie_before_commit", "lost"),
         (floor, "zombie_after_commit", "lost"),
         (fence, "zombie_rejoins", "repeated"),
@@ -188,4 +166,3 @@ def test_a_rare_race_goes_wrong_without_the_rule(rule, race, breach, monkeypatch
     cut = Saboteur(monkeypatch)
     rule(cut)
     assert any(breach in broken(races.stage(race, seed=seed)) for seed in range(20))
-    assert not cut.unmatched

@@ -62,7 +62,7 @@ class Driver:
     def begin(self, until_ms=3_600_000):
         status = self.store.status()
         self.epoch = max(self.epoch, status.epoch or 0) + 1
-        self.store.begin(self.epoch, status.now + until_ms)
+        return self.store.begin(self.epoch, status.now + until_ms)
 
     def restore(self, *entries, progress=None):
         self.begin()
@@ -76,20 +76,21 @@ class Driver:
             client.hset(prefix + b"e", "until", 1)
 
     def judge(self, *records, spans=()):
-        """Each duplicate's index and original."""
+        """Each duplicate's index and original. What was judged before, and not settled, stays uncommitted."""
+        self.store.discard()
         return self.store.judge(self.epoch, candidates(records), spans)().originals
 
     def kept(self, *records):
         dropped = self.judge(*records)
         return [each for index, each in enumerate(records) if index not in dropped]
 
-    def settle(self, *entries, progress=None, lease=0):
-        self.store.settle(self.epoch, [], progress or {}, lease, entries)
+    def settle(self, progress=None, lease=0):
+        self.store.settle(self.epoch, [], progress or {}, lease)
 
     def commit(self, *records):
         """Judge and settle, and return the kept records."""
         kept = self.kept(*records)
-        self.settle(claims(kept))
+        self.settle()
         return kept
 
     def delete(self, *keys):

@@ -18,7 +18,7 @@ def test_a_copy_is_dropped_before_and_after_the_commit(drive, kind, server):
     first, other = record("a"), record("b")
     assert store.judge(first, record("a", 5, partition=1), other) == {1: first.row}
     assert store.judge(record("b", -5)) == {0: other.row}
-    store.settle(claims([first, other]))
+    store.commit(first, other)
     assert store.judge(record("c"), record("a", W - 1)) == {1: b"" if kind == "bloom" else first.row}
 
 
@@ -90,7 +90,7 @@ def test_a_new_epoch_has_only_what_was_loaded_and_refuses_the_old(drive, kind, s
     for stale in (
         lambda: store.judge(record("early")),
         lambda: store.store.load(store.epoch - 1, [claims(many(["stale"]))]),
-        lambda: store.store.settle(store.epoch - 1, [], {}, 0, [claims(committed)]),
+        lambda: store.store.settle(store.epoch - 1, [], {}, 0),
     ):
         with pytest.raises(Redo, match="lost"):
             stale()

@@ -47,11 +47,10 @@ def test_small_bloom_generations_cost_little_however_many_keys_are_expected(driv
 
 def test_bloom_keeps_no_exact_claim_after_the_commit_and_no_bit_before(drive):
     store = drive("bloom")
-    kept = store.kept(*many(range(100)))
+    store.judge(*many(range(100)))
     assert store.names() == {store.namespace + b"p0"}
-    store.settle(claims(kept), claims(many(["borrowed"]), borrowed=True))
+    store.settle()
     assert store.names() == {store.namespace + b"f0"}
-    assert store.judge(record("borrowed")) == {}
 
 
 @pytest.mark.parametrize(("expected", "held"), [(5000, 5000), (100, 10_000)])

@@ -37,7 +37,7 @@ class Partition:
         states, self.mark = self.verdicts.states, self.span.end
         self.journal.append(Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values())))
         if settle:
-            self.store.settle(self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0, self.journal[-1:])
+            self.store.settle(self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
 
     new = Driver(server, kind, old.namespace)
     new.begin()  # and this restorer dies
-    new.begin()
+    assert new.begin().sweep_owed
     new.store.load(new.epoch, [claims(records[:3])])
     assert sweep(new)
     new.store.finish(new.epoch, {}, 0)
@@ -26,6 +26,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
     assert len(new.names()) <= 3
     assert set(new.judge(*many(range(5)))) == {0, 1, 2}
     assert len(neighbour.names()) == 5
+    assert not new.begin().sweep_owed
     new.store.close()
 
 

@@ -58,7 +58,7 @@ def play(store, near, seed):
             assert row in rows or (near is in_neighbouring_generations and not row), f"seed {seed}: {batch[index]}"
         journal.append(claims(kept))
         if fault != "no settle":
-            store.settle(journal[-1])
+            store.settle()
 
 
 @pytest.mark.parametrize("kind", RULES)

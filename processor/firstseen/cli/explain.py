@@ -5,6 +5,7 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, safe, say
 from firstseen.errors import SettingsError
+from firstseen.model.stores import STORES
 from firstseen.settings import Settings
 from firstseen.tools.explain import Keeping, KeyStory, explain_key
 from firstseen.tools.outcome import Explanation, explain_record, parse_place
@@ -80,7 +81,7 @@ def _reach(settings: Settings, record: Kept, forgotten_at: int | None) -> str:
     until = "for ever" if record.until is None else f"until {format_time(record.until)}"
     if settings.mode == "changes":
         return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
-    return f"Copies are {_treated(settings, many=True)} {'at least ' * (settings.store == 'bloom')}{until}."
+    return f"Copies are {_treated(settings, many=True)} {'at least ' * STORES[settings.store].approximate}{until}."
 
 
 def _treated(settings: Settings, many: bool = False) -> str:

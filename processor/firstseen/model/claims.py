@@ -37,6 +37,9 @@ LUA_LAYOUT: dict[str, int | str] = {
     "POSITION_WORDS": "<I4I4I4",
     # Topic checksum, low offset, high offset with partition, low time, high time, fingerprint.
     "ROW_PARTS": "c4c4c4c6c2c4",
+    "STEM_PARTS": "c4c4c2",  # the first, third and fifth, which many rows share
+    "OTHER_PARTS": "c4c6c4",
+    "SHORT_ROW_BYTES": 3 + 4 + 6 + 4,  # the number of a stem, and the other parts
 }
 """Sizes, and formats for Lua's `struct`, under the names by which the scripts use them."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from firstseen.identity import Identity
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
+from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
 from firstseen.state.catalog import Catalog
@@ -64,7 +65,7 @@ def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: 
     log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
     if not catalog.inputs:
         log.warning("No topic matches yet. --input-regex must match a whole name: write .* for any text.")
-    if settings.store == "bloom":
+    if STORES[settings.store].approximate:
         log.warning("The store `bloom` can drop unique records: up to 1 in %s.", f"{round(1 / settings.error_rate):,}")
     if status.policy is None:
         log.warning(

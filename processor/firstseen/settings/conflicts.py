@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from firstseen.model.stores import STORES
 from firstseen.settings.durations import FOREVER
 from firstseen.settings.values import LONGEST_NAME, LONGEST_TOPIC
 
@@ -73,7 +74,7 @@ def _mode(settings: "Settings") -> Iterator[str]:
             yield "--conflicts is for --mode first: in mode changes a different payload is kept. Leave it out."
         if settings.warm_up:
             yield "--warm-up is for --mode first: in mode changes each first reading must come out. Leave it out."
-        if settings.store != "exact":
+        if not STORES[settings.store].holds_records:
             yield f"--store {settings.store} holds no values, which --mode changes compares. Use --store exact."
     if settings.warm_up and settings.start in (None, "earliest"):
         yield "--warm-up reads the window before the start. Add --start latest, or --start with a time."
@@ -87,7 +88,7 @@ def _keep(settings: "Settings") -> Iterator[str]:
             yield "--sliding drops copies for as long as they come, so --keep could never choose. Leave one out."
         if settings.mode == "changes":
             yield "--sliding is for --mode first. To stop the heartbeats of mode changes, use --window forever."
-        if settings.store == "bloom":
+        if not STORES[settings.store].knows_originals:
             yield "--sliding notes the time of each copy, which --store bloom cannot hold. Use --store exact."
         if settings.window == FOREVER:
             yield "--sliding waits for a window of silence, and forever has no end. Set one, as in --window 10m."
@@ -103,7 +104,7 @@ def _keep(settings: "Settings") -> Iterator[str]:
 def _on_conflict(settings: "Settings") -> Iterator[str]:
     if settings.on_conflict and settings.mode == "changes":
         yield "--on-conflict is for --mode first: in mode changes a different payload is kept. Leave it out."
-    if settings.on_conflict == "set-aside" and settings.store == "bloom":
+    if settings.on_conflict == "set-aside" and not STORES[settings.store].knows_originals:
         yield "--on-conflict set-aside compares content, which --store bloom does not hold. Use --store compact."
     for flag, used in (
         ("--conflicts", settings.conflicts),
@@ -115,7 +116,7 @@ def _on_conflict(settings: "Settings") -> Iterator[str]:
 
 
 def _store(settings: "Settings") -> Iterator[str]:
-    if settings.store != "bloom":
+    if not STORES[settings.store].approximate:
         return
     if settings.expected_keys is None:
         yield "--store bloom must be sized. Add --expected-keys, the number of distinct keys in one window."

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from firstseen.errors import SettingsError
+from firstseen.model.stores import STORES
 from firstseen.settings import values
 from firstseen.settings.conflicts import conflicts_in, missing_for_kafka
 from firstseen.settings.properties import check_properties
@@ -226,7 +227,11 @@ class Settings(BaseModel):
     @property
     def can_conflict(self) -> bool:
         """Mode `changes` keeps what differs, a Bloom filter knows no content, and equal payloads cannot differ."""
-        return self.mode == "first" and self.store != "bloom" and not ("record:value" in self.key or self.copies_differ)
+        return (
+            self.mode == "first"
+            and STORES[self.store].knows_originals
+            and not ("record:value" in self.key or self.copies_differ)
+        )
 
     @property
     def conflicts_topic(self) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from firstseen.errors import SettingsError
+from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
 from firstseen.state.formats import Creation, Epoch
@@ -28,8 +29,7 @@ class Agreement:
             "grace": settings.grace,
             "store": settings.store,
         }
-        if settings.store == "bloom":
-            shared_settings |= {"expected_keys": settings.expected_keys, "error_rate": settings.error_rate}
+        shared_settings |= {name: getattr(settings, name) for name in STORES[settings.store].sized_by}
         return cls(settings.pipeline, _as_stored(dict(key_settings)), _as_stored(shared_settings))
 
     def epoch(self, reason: str, status: Status, creation: Creation | None = None) -> Epoch:

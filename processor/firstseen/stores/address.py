@@ -39,14 +39,19 @@ class Address:
                 text = text.replace(f"'{password}'", "'***'")
         return text
 
-    def connection(self, node: Node, timeout_s: float, *, sentinel: bool = False) -> Connection:
-        """Make a connection, not yet open. It never retries, since a repeated command is the caller's decision."""
+    def options_for(self, timeout_s: float, *, sentinel: bool = False) -> dict[str, Any]:
+        """The options of a connection, less its place. It never retries: to repeat a command is the caller's choice."""
         options = {"socket_timeout": timeout_s, "socket_connect_timeout": min(timeout_s, 3)}
         options |= self.sentinel_options if sentinel else self.options
-        kind: Any = options.pop("connection_class", Connection)
-        place = {} if "path" in options else {"host": node[0], "port": node[1], "socket_keepalive": True}
         fixed = {"protocol": 2, "decode_responses": False, "retry_on_timeout": False, "health_check_interval": 0}
-        connection: Connection = kind(**(options | place | fixed), command_packer=Packer())
+        return {name: value for name, value in options.items() if name not in ("host", "port")} | fixed
+
+    def connection(self, node: Node, timeout_s: float) -> Connection:
+        """Make a connection, not yet open."""
+        options = self.options_for(timeout_s)
+        kind = options.pop("connection_class", Connection)
+        place = {} if "path" in options else {"host": node[0], "port": node[1], "socket_keepalive": True}
+        connection: Connection = kind(**options | place, command_packer=Packer())
         return connection
 
 

@@ -1,7 +1,6 @@
 """What every Redis store shares: the epoch key, the check of the server's identity, and calls that span shards."""
 
 import re
-import struct
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from redis.exceptions import NoPermissionError, ResponseError
 
-from firstseen.model.claims import Candidates, Verdicts
-from firstseen.ports import Progress, Span, Status
+from firstseen.model.claims import Candidates, Verdicts, stamp_of
+from firstseen.ports import Begun, Progress, Span, Status
 from firstseen.settings import FOREVER, Settings
 from firstseen.signals import Redo, Void
 from firstseen.state.formats import Entry
@@ -18,20 +17,20 @@ from firstseen.stores import shards
 from firstseen.stores.address import Node
 from firstseen.stores.link import Command, Link
 from firstseen.stores.packing import Names
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script, text_of
 
 READY, RESTORING = b"ready", b"restoring"
 MOST_KEYS = 3900  # in one call; ElastiCache Serverless takes 3,999 arguments
 _RESTORER_LEASE_MS = 5000
 _MOST_LOADING = 3  # entries that Redis works on while the next are read
 
-_WRITABLE = script() + b"return {}"
-_STATUS = script("status", flags="no-writes")
-_BEGIN = script("begin")
-_SETTLE = script("guard", "settle")
-_SWEEP = script("guard", "sweep", flags="allow-oom")
+_WRITABLE = Script("writable")
+_STATUS = Script("status", "no-writes")
+_BEGIN = Script("begin")
+_SETTLE = Script("settle")
+_SWEEP = Script("sweep", "allow-oom")
+_ALIVE = Script("alive")
 _SWEEP_OWED = b"w"
-_ALIVE = script("guard") + b"return {}"
 _INFO = ("INFO", "server", "replication", "stats", "memory")
 _INFO_FIELDS = re.compile(rb"\n(run_id|master_replid|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
 
@@ -39,18 +38,23 @@ _Item = TypeVar("_Item")
 
 
 class Call(NamedTuple):
-    """One run of a script that begins with `guard.lua`."""
+    """One run of a script that opens its shard. Its first key is the epoch key, and its first argument the header."""
 
     shard: int
-    script: bytes
+    script: Script
     keys: Sequence[bytes] = ()
     arguments: Sequence[bytes | int] = ()
     prefix: bytes = b""
     """What goes in front of each of the keys."""
 
 
-def stamp_of(epoch: int) -> bytes:
-    return struct.pack("<I", epoch & 0xFFFFFFFF)
+class Loader(NamedTuple):
+    """How one restore applies the journal's entries."""
+
+    start: Callable[[Entry], Callable[[], object]]
+    """Sends an entry's claims or states, and returns a function that sees the job through."""
+
+    forget: Callable[[Sequence[bytes]], None]
 
 
 def pack_spans(spans: Iterable[Sequence[int]]) -> bytes:
@@ -64,27 +68,20 @@ def pick(column: Sequence[_Item], indexes: Sequence[int]) -> Sequence[_Item]:
 
 
 class RedisStore(ABC):
-    """See `firstseen.ports.Store` for the meaning of the public methods."""
-
-    needs_entries = False
+    """See `Judging` and `Restoring` in `firstseen.ports` for the meaning of the public methods."""
 
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         self.link, self.namespace, self.window_ms = link, namespace, settings.window
         self._ttl_ms = 0 if settings.window == FOREVER else settings.window + settings.grace
         self._identities: dict[Node, bytes] = {}  # as `status` last saw them; empty where a server does not tell
         self._status_generation = self._begun_generation = -1
-        self._sweep_owed = False
         self._unanswered: deque[tuple[set[int], bytes]] = deque()  # the shards and spans of each batch being judged
 
     @abstractmethod
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]: ...
 
     @abstractmethod
-    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
-        """Send an entry's claims or states, and return a function that sees the job through."""
-
-    @abstractmethod
-    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None: ...
+    def loader(self, epoch: int) -> Loader: ...
 
     @abstractmethod
     def bytes_needed(self, claims: int, key_bytes: int) -> int: ...
@@ -100,11 +97,13 @@ class RedisStore(ABC):
         self._unanswered.clear()
         epoch_keys = [prefix + b"e" for prefix in self.prefixes]
         nodes = [self.link.node_for(key) for key in epoch_keys]
-        replies, infos = self._exchange([(node, ("EVAL", _STATUS, 1, key)) for node, key in zip(nodes, epoch_keys)])()
+        replies, infos = self._exchange(
+            [(node, ("EVAL", text_of(_STATUS), 1, key)) for node, key in zip(nodes, epoch_keys)]
+        )()
         self._identities = {node: _identity(info) for node, info in infos.items()}
         self._status_generation = self.link.generation
 
-        clocks = [int(seconds) * 1000 + int(micros) // 1000 for (seconds, micros), _, _ in replies]
+        clocks = [now for now, _, _ in replies]
         held = [dict(zip(fields[::2], fields[1::2])) for _, _, fields in replies]
         status = _describe_servers(min(clocks), infos, str(self.link.address))
         status.loss = self._loss(held, nodes)
@@ -134,9 +133,11 @@ class RedisStore(ABC):
 
     def check_writable(self) -> None:
         keys = {self.link.node_for(prefix + b"e"): prefix + b"e" for prefix in self.prefixes}
-        self.link.checked(self.link.send([(node, ("EVAL", _WRITABLE, 1, key)) for node, key in keys.items()])())
+        self.link.checked(
+            self.link.send([(node, ("EVAL", text_of(_WRITABLE), 1, key)) for node, key in keys.items()])()
+        )
 
-    def begin(self, epoch: int, until: int) -> None:
+    def begin(self, epoch: int, until: int) -> Begun:
         self._require_same_connection()
         # Whichever epoch wins, it was appended after this connection was made, so the connection vouches for it.
         self._begun_generation = self.link.generation
@@ -145,12 +146,10 @@ class RedisStore(ABC):
             node = self.link.node_for(prefix + b"e")
             arguments = (epoch, self._identities[node], until if self._ttl_ms else 0)
             keys = [prefix + kind for kind in (b"e", _SWEEP_OWED, shards.TABLE, *shards.GENERATION)]
-            commands.append((node, ("EVAL", _BEGIN, len(keys), *keys, *arguments)))
-        self._sweep_owed = any(owed for (owed,) in self._trusting(epoch, commands)())
+            commands.append((node, ("EVAL", text_of(_BEGIN), len(keys), *keys, *arguments)))
+        return Begun(sweep_owed=any(owed for (owed,) in self._trusting(epoch, commands)()))
 
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        if not self._sweep_owed:
-            return True
         prefixes = self.prefixes
         owed = [prefix + _SWEEP_OWED for prefix in prefixes]
         for node in self.link.nodes:
@@ -167,6 +166,7 @@ class RedisStore(ABC):
         return True
 
     def load(self, epoch: int, entries: Iterable[Entry]) -> None:
+        loader = self.loader(epoch)
         started: deque[Callable[[], object]] = deque()
 
         def drain(left: int) -> None:
@@ -176,9 +176,9 @@ class RedisStore(ABC):
         for entry in entries:
             if entry.kind == "forget":
                 drain(0)
-                self.delete(epoch, RESTORING, entry.keys)
+                loader.forget(entry.keys)
             else:
-                started.append(self.start_loading(epoch, entry))
+                started.append(loader.start(entry))
                 drain(_MOST_LOADING)
         drain(0)
 
@@ -188,14 +188,16 @@ class RedisStore(ABC):
     def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
         self.start(epoch, RESTORING, self.settling(progress, lease))()
 
-    def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
-    ) -> None:
+    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
         self.start(epoch, READY, self.settling(progress, lease))()
 
     def settling(self, progress: Mapping[int, Progress], lease: int, level_spans: bytes = b"") -> list[Call]:
         packed = pack_spans((source, *mark) for source, mark in progress.items())
         return [Call(shard, _SETTLE, (), (packed, lease, level_spans)) for shard in range(len(self.prefixes))]
+
+    def stamp(self, epoch: int, shard: int) -> bytes:
+        """What the shard's claims begin with, if they count in this epoch."""
+        return stamp_of(epoch)
 
     def pieces(self, keys: Sequence[bytes], most: int = MOST_KEYS) -> Iterator[tuple[int, bytes, Sequence[int]]]:
         """Split keys into calls. Yields each one's shard, key prefix and indexes, which keep their order."""
@@ -210,20 +212,20 @@ class RedisStore(ABC):
     def start(self, epoch: int, state: bytes, calls: Sequence[Call]) -> Callable[[], list[Any]]:
         """Send calls to all their nodes at once, and return a function that waits for the replies."""
         self._require_same_connection()
-        prefixes, commands = self.prefixes, []
-        for shard, text, keys, arguments, prefix in calls:
+        prefixes, commands, header = self.prefixes, [], b"%d %b %d" % (epoch, state, self._ttl_ms)
+        for shard, script, keys, arguments, prefix in calls:
             epoch_key = prefixes[shard] + b"e"
             names = (epoch_key, Names(prefix, keys))
-            command = ("EVAL", text, len(keys) + 1, *names, epoch, state, self._ttl_ms, *arguments)
+            command = ("EVAL", text_of(script), len(keys) + 1, *names, header, *arguments)
             commands.append((self.link.node_for(epoch_key), command))
         return self._trusting(epoch, commands)
 
     def start_judging(self, epoch: int, calls: Sequence[Call], spans: bytes) -> Callable[[], list[Any]]:
-        """Like `start`, for the scripts that use `accept_batch` of `guard.lua`."""
+        """Like `start`, for scripts whose next arguments are the batch's spans and those of the batches ahead."""
         ordered = []
         for call in calls:
             ahead = b" ".join(earlier for used, earlier in self._unanswered if call.shard in used)
-            ordered.append(call._replace(arguments=(*call.arguments, ahead)))
+            ordered.append(call._replace(arguments=(spans, ahead, *call.arguments)))
         receive = self.start(epoch, READY, ordered)
         self._unanswered.append(({call.shard for call in calls}, spans))
 

@@ -3,24 +3,23 @@
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import compress
 
-from firstseen.model.claims import Candidates, Verdicts
+from firstseen.model.claims import Candidates, Verdicts, times_of
 from firstseen.ports import Progress, Span
 from firstseen.settings import FOREVER, Settings
 from firstseen.state.formats import Entry
-from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick
+from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.bloom_layout import filter_bytes, layers_for
 from firstseen.stores.digests import digests_of, verdicts_of
 from firstseen.stores.exact import deleting_heads
 from firstseen.stores.link import Link
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script
 from firstseen.stores.shards import GENERATION
 
-_TIME = struct.Struct("<12xq").unpack_from
-
-_JUDGE = script("guard", "bloom_filters", "bloom_judge")
-_WRITE = script("guard", "bloom_filters", "bloom_write")
-_FORGET = script("guard", "bloom_filters", "bloom_forget")
+_JUDGE = Script("bloom_judge")
+_WRITE = Script("bloom_write")
+_FORGET = Script("bloom_forget")
 
 
 class BloomStore(RedisStore):
@@ -28,39 +27,54 @@ class BloomStore(RedisStore):
     and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
     """
 
-    needs_entries = True
-
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         super().__init__(link, namespace, settings)
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
-        self._loaded: set[int] = set()  # the generations of the restore that this worker began last
+        self._kept = Candidates([], [], [])  # in the open transaction
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
-        packed_spans = pack_spans(spans)
-        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, packed_spans, reach))
-        receive = self.start_judging(epoch, [call for call, _ in parts], packed_spans)
-        return lambda: verdicts_of([indexes for _, indexes in parts], receive())
+        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, reach=reach))
+        receive = self.start_judging(epoch, [call for call, _ in parts], pack_spans(spans))
 
-    def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
-    ) -> None:
+        def verdicts() -> Verdicts:
+            judged = verdicts_of([indexes for _, indexes in parts], receive())
+            kept = [True] * len(candidates.keys)
+            for index in judged.originals:
+                kept[index] = False
+            self._kept.keys += compress(candidates.keys, kept)
+            self._kept.rows += compress(candidates.rows, kept)
+            self._kept.times += compress(candidates.times, kept)
+            return judged
+
+        return verdicts
+
+    def discard(self) -> None:
+        self._kept = Candidates([], [], [])
+
+    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
         """If this never runs, the exact claims stay and go on suppressing their copies."""
-        keys = [key for entry in entries if not entry.borrowed for key in entry.keys]
-        rows = [row for entry in entries if not entry.borrowed for row in entry.rows]
-        generations = self._generations([_TIME(row)[0] for row in rows])
-        calls = [call for call, _ in self._calls(_WRITE, keys, generations, rows)]
+        kept = self._kept
+        self.discard()
+        calls = [call for call, _ in self._calls(_WRITE, kept.keys, self._generations(kept.times), kept.rows)]
         self.start(epoch, READY, self.settling(progress, lease) + calls)()
 
-    def begin(self, epoch: int, until: int) -> None:
-        self._loaded = set()
-        super().begin(epoch, until)
+    def loader(self, epoch: int) -> Loader:
+        loaded: set[int] = set()  # the generations so far
 
-    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
-        generations = self._generations([_TIME(row)[0] for row in entry.rows])
-        self._loaded.update(generations)
-        parts = self._calls(_WRITE, entry.keys, generations, entry.rows, b"borrowed" if entry.borrowed else b"")
-        return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])
+        def start(entry: Entry) -> Callable[[], object]:
+            generations = self._generations(times_of(entry.rows))
+            loaded.update(generations)
+            parts = self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)
+            return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])
+
+        def forget(keys: Sequence[bytes]) -> None:
+            """Honour an entry made under another store. A key that shares a bit with one of these passes too."""
+            for generation in sorted(loaded):
+                parts = self._calls(_FORGET, keys, [generation] * len(keys))
+                self.start(epoch, RESTORING, [call for call, _ in parts])()
+
+        return Loader(start, forget)
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         """Counts on the claims filling one generation after another, each as far as expected."""
@@ -72,18 +86,14 @@ class BloomStore(RedisStore):
         window = self.window_ms
         return [0] * len(times) if window == FOREVER else [time // window for time in times]
 
-    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
-        """Honour an entry made under another store. A key that shares a bit with one of these is let through too."""
-        for generation in sorted(self._loaded):
-            self.start(epoch, state, [call for call, _ in self._calls(_FORGET, keys, [generation] * len(keys))])()
-
     def _calls(
         self,
-        text: bytes,
+        script: Script,
         keys: Sequence[bytes],
         generations: Sequence[int],
         rows: Sequence[bytes] | None = None,
-        last: bytes = b"",
+        *,
+        borrowed: bool = False,
         reach: int = 0,
     ) -> Iterator[tuple[Call, Sequence[int]]]:
         """Yield calls, each with the indexes of its keys. They declare the generations within `reach` of their own."""
@@ -96,14 +106,14 @@ class BloomStore(RedisStore):
             numbers = {generation: number for number, generation in enumerate(near, 1)}
             suffixes = [b""] if self.window_ms == FOREVER else [b"%d" % generation for generation in near]
             arguments = (
+                layout,
                 digests_of(self.namespace, pick(keys, indexes)),
                 struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own)),
-                layout,
                 b"".join(pick(rows, indexes)) if rows else b"",
-                last,
+                int(borrowed),
             )
             names = [prefix + kind + suffix for suffix in suffixes for kind in GENERATION]
-            yield Call(shard, text, names, arguments), indexes
+            yield Call(shard, script, names, arguments), indexes
 
 
 @cache

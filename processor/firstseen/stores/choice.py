@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from firstseen.identity import Identity
+from firstseen.model.stores import BLOOM, COMPACT, EXACT
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.state.ledger import InternalTopics
@@ -15,9 +16,9 @@ from firstseen.stores.link import Link
 from firstseen.stores.states import StateStore
 
 _STORES: dict[str, Callable[[Link, bytes, Settings], RedisStore]] = {
-    "exact": ExactStore,
-    "compact": CompactStore,
-    "bloom": BloomStore,
+    EXACT.name: ExactStore,
+    COMPACT.name: CompactStore,
+    BLOOM.name: BloomStore,
 }
 
 
@@ -26,7 +27,7 @@ def namespace_of(settings: Settings, catalog: Catalog) -> bytes:
 
 
 def open_store(settings: Settings, identity: Identity, namespace: bytes, link: Link | None = None) -> RedisStore:
-    link = link or Link(settings.redis.get_secret_value())
+    link = link or Link(settings.redis.get_secret_value(), prefix=namespace)
     if settings.mode == "changes":
         return StateStore(link, namespace, settings, identity.unchanged)
     return _STORES[settings.store](link, namespace, settings)

@@ -1,21 +1,22 @@
 """The `compact` store: the promise of `exact`, with each claim as 35 bytes in its shard's table."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.ports import Progress, Span
 from firstseen.state.formats import Entry
-from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick
+from firstseen.stores.base import READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.digests import digests_of, verdicts_of
 from firstseen.stores.exact import deleting_heads
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script
 from firstseen.stores.shards import TABLE
 
 _BYTES_PER_CLAIM = 42
 
-_JUDGE = script("guard", "compact_pages", "compact_claims", "compact_judge")
-_LOAD = script("guard", "compact_pages", "compact_claims", "compact_load")
-_DELETE = script("guard", "compact_pages", "compact_delete", flags="allow-oom")
+_JUDGE = Script("compact_judge")
+_LOAD = Script("compact_load")
+_DELETE = Script("compact_delete", "allow-oom")
 
 
 class CompactStore(RedisStore):
@@ -27,14 +28,11 @@ class CompactStore(RedisStore):
     _swept_at_lease = 0
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        packed_spans = pack_spans(spans)
-        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows, packed_spans)
-        receive = self.start_judging(epoch, calls, packed_spans)
+        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows)
+        receive = self.start_judging(epoch, calls, pack_spans(spans))
         return lambda: verdicts_of(groups, receive())
 
-    def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
-    ) -> None:
+    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
         calls = self.settling(progress, lease)
         # Judging sweeps too. This is for shards that get no records, and the lease moves only every few seconds.
         if self._ttl_ms and lease != self._swept_at_lease:
@@ -42,7 +40,10 @@ class CompactStore(RedisStore):
             calls += [Call(shard, _DELETE, [prefix + TABLE], [b""]) for shard, prefix in enumerate(self.prefixes)]
         self.start(epoch, READY, calls)()
 
-    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+    def loader(self, epoch: int) -> Loader:
+        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+
+    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
         calls, _ = self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))
         return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + calls)
 
@@ -58,12 +59,12 @@ class CompactStore(RedisStore):
         return claims * _BYTES_PER_CLAIM
 
     def _claiming(
-        self, text: bytes, keys: Sequence[bytes], rows: Sequence[bytes], last: bytes | int
+        self, script: Script, keys: Sequence[bytes], rows: Sequence[bytes], *more: int
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls, and the indexes of each one's keys."""
         calls, groups = [], []
         for shard, prefix, indexes in self.pieces(keys):
             digests, packed = digests_of(self.namespace, pick(keys, indexes)), b"".join(pick(rows, indexes))
-            calls.append(Call(shard, text, [prefix + TABLE], (digests, packed, self.window_ms, last)))
+            calls.append(Call(shard, script, [prefix + TABLE], (digests, packed, self.window_ms, *more)))
             groups.append(indexes)
         return calls, groups

@@ -6,10 +6,12 @@ from typing import Any
 
 from firstseen.model.claims import Verdicts
 
+DIGEST_BYTES = 16
+
 
 def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:
-    """Join a 16-byte digest of each key. The namespace is mixed in, so that producers cannot aim keys at one page."""
-    return b"".join([blake2s(namespace + key).digest()[:16] for key in keys])
+    """Join a digest of each key. The namespace is mixed in, so that producers cannot aim keys at one page."""
+    return b"".join([blake2s(namespace + key).digest()[:DIGEST_BYTES] for key in keys])
 
 
 def verdicts_of(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Verdicts:

@@ -2,23 +2,23 @@
 
 import struct
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
-from firstseen.model.claims import POSITION_BYTES, ROW, Candidates, Verdicts
+from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, position_of, stamped, time_of, times_of
 from firstseen.ports import Span
 from firstseen.settings import FOREVER
 from firstseen.state.formats import Entry
-from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
+from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.digests import verdicts_of
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script
 
 HEAD, BUCKET = b"k", b"b"
-_TIME = struct.Struct("<12xq").unpack_from
 _BYTES_PER_CLAIM = 150  # besides the key's name
 
-_CLAIM = script("guard", "claim")
-_CLAIM_LATER = script("guard", "buckets", "claim_later")
-_LOAD_LATER = script("guard", "buckets", "load_later")
-_DELETE = script("guard", "delete", flags="allow-oom")  # forgetting is one way to make room
+_CLAIM = Script("claim")
+_CLAIM_LATER = Script("claim_later")
+_LOAD_LATER = Script("load_later")
+_DELETE = Script("delete", "allow-oom")  # forgetting is one way to make room
 
 
 class ExactStore(RedisStore):
@@ -30,16 +30,16 @@ class ExactStore(RedisStore):
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         keys, rows, times = candidates.keys, candidates.rows, candidates.times
         packed_spans, window = pack_spans(spans), self.window_ms
-        calls, groups = self._claiming(epoch, keys, rows, packed_spans)
+        calls, groups = self._claiming(epoch, keys, rows)
         receive = self.start_judging(epoch, calls, packed_spans)
 
         def verdicts() -> Verdicts:
             taken = verdicts_of(groups, receive())
             originals, later = {}, []
             for index, head in taken.originals.items():
-                if head[:POSITION_BYTES] == rows[index][:POSITION_BYTES]:
-                    continue  # rule *owner*: a redelivery meets its own claim
-                if len(head) == ROW.size and -window < _TIME(head)[0] - times[index] < window:
+                if is_own(rows[index], head):
+                    continue
+                if len(head) == ROW_BYTES and -window < time_of(head) - times[index] < window:
                     originals[index] = head
                 else:  # far from the head, or the head is flagged as having buckets
                     later.append(index)
@@ -50,17 +50,20 @@ class ExactStore(RedisStore):
 
         return verdicts
 
-    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
-        heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"")
+    def loader(self, epoch: int) -> Loader:
+        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+
+    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+        heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"", b"")  # with no spans
         receive = self.start(epoch, RESTORING, heads)
 
         def load_later() -> None:
             taken = verdicts_of(groups, receive()).originals
-            later = [index for index, head in taken.items() if head[: ROW.size] != entry.rows[index]]
+            later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
             keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
             for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
                 names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
-                arguments = (_stamped(epoch, pick(rows, indexes)), int(entry.borrowed))
+                arguments = (stamped(self.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
                 calls.append(Call(shard, _LOAD_LATER, names, arguments))
             if calls:
                 self.start(epoch, RESTORING, calls)()
@@ -75,13 +78,13 @@ class ExactStore(RedisStore):
         return claims * (_BYTES_PER_CLAIM + len(self.namespace)) + key_bytes
 
     def _claiming(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
+        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], *spans: bytes
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that claim these keys' heads, and the indexes of each one's keys."""
         calls, groups = [], []
         for shard, prefix, indexes in self.pieces(keys):
-            claims = _stamped(epoch, pick(rows, indexes))
-            calls.append(Call(shard, _CLAIM, pick(keys, indexes), (claims, spans), prefix + HEAD))
+            claims = stamped(self.stamp(epoch, shard), pick(rows, indexes))
+            calls.append(Call(shard, _CLAIM, pick(keys, indexes), (*spans, claims), prefix + HEAD))
             groups.append(indexes)
         return calls, groups
 
@@ -94,7 +97,7 @@ class ExactStore(RedisStore):
             own = pick(places, indexes)
             numbers = {place: number for number, place in enumerate(dict.fromkeys(own))}
             fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
-            arguments = (spans, _stamped(epoch, pick(rows, indexes)), self.window_ms, fours)
+            arguments = (spans, stamped(self.stamp(epoch, shard), pick(rows, indexes)), self.window_ms, fours)
             calls.append(Call(shard, _CLAIM_LATER, _names(prefix, numbers, (0, -1, 1)), arguments))
             order += indexes
         originals = (row for reply in self.start(epoch, READY, calls)() for row in reply)
@@ -103,7 +106,12 @@ class ExactStore(RedisStore):
     def _places(self, keys: Sequence[bytes], rows: Sequence[bytes]) -> list[tuple[bytes, int]]:
         """Each key, with the number of its row's bucket."""
         window = self.window_ms
-        return [(key, 0 if window == FOREVER else _TIME(row)[0] // window) for key, row in zip(keys, rows)]
+        return [(key, 0 if window == FOREVER else time // window) for key, time in zip(keys, times_of(rows))]
+
+
+def is_own(row: bytes, claim: bytes) -> bool:
+    """Rule *owner*: a redelivered record meets its own claim."""
+    return position_of(row) == position_of(claim)
 
 
 def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
@@ -120,8 +128,3 @@ def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
     return [
         Call(shard, _DELETE, pick(keys, indexes), prefix=prefix + HEAD) for shard, prefix, indexes in store.pieces(keys)
     ]
-
-
-def _stamped(epoch: int, rows: Sequence[bytes]) -> bytes:
-    stamp = stamp_of(epoch)
-    return stamp + stamp.join(rows)

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from firstseen.model.claims import ROW, Claim
-from firstseen.stores.base import RedisStore, pick, stamp_of
+from firstseen.model.claims import ROW_BYTES, STAMP_BYTES, STAMPED_BYTES, Claim
+from firstseen.stores.base import RedisStore, pick
 from firstseen.stores.exact import BUCKET, HEAD
 from firstseen.stores.scanning import pages, scan
 from firstseen.stores.states import STATE, StateStore
-
-_STAMP_BYTES = len(stamp_of(0))
-_HEAD_BYTES = _STAMP_BYTES + ROW.size
 
 
 class Inspection:
     """One epoch's keys. What an earlier epoch left behind drops nothing, so it does not count."""
 
     def __init__(self, store: RedisStore, epoch: int) -> None:
-        self._store, self._stamp = store, stamp_of(epoch)
+        self._store, self._epoch = store, epoch
         self._kind = STATE if isinstance(store, StateStore) else HEAD
         self._with_buckets: dict[bytes, bytes] = {}  # the heads that `claims` met with a flag
 
@@ -28,10 +25,9 @@ class Inspection:
         """The row of each live key's head or state."""
         found = {}
         for key, value in self._read(keys, [self._kind + key for key in keys]):
-            if value.startswith(self._stamp):
-                found[key] = value[_STAMP_BYTES:_HEAD_BYTES]
-                if self._kind == HEAD and len(value) > _HEAD_BYTES:
-                    self._with_buckets[key] = value[:_HEAD_BYTES]
+            found[key] = value[STAMP_BYTES:STAMPED_BYTES]
+            if self._kind == HEAD and len(value) > STAMPED_BYTES:
+                self._with_buckets[key] = value[:STAMPED_BYTES]
         return found
 
     def later_claims(self) -> Iterator[tuple[bytes, Claim]]:
@@ -43,7 +39,7 @@ class Inspection:
             keys = [name.partition(b":")[2] for name in names]
             for key, value in self._read(keys, [BUCKET + name for name in names]):
                 if value.startswith(heads[key]):
-                    yield from ((key, Claim.of(value[at:])) for at in range(_HEAD_BYTES, len(value), ROW.size))
+                    yield from ((key, Claim.of(value[at:])) for at in range(STAMPED_BYTES, len(value), ROW_BYTES))
 
     def _scan(self, kind: bytes, select: Callable[[list[bytes]], list[bytes]]) -> Iterator[list[bytes]]:
         store = self._store
@@ -52,11 +48,12 @@ class Inspection:
         return scan(store.link, glob, lambda names: select([name[start:] for name in names]))
 
     def _read(self, keys: Sequence[bytes], names: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """Yield each key whose name, in that key's shard, has a value."""
+        """Yield each key whose name, in that key's shard, has a value that counts."""
         for page_keys, page_names in zip(pages(keys), pages(names)):
             pieces = list(self._store.pieces(page_keys))
             replies = self._store.link.call_each(
                 [(prefix, ("MGET", *(prefix + name for name in pick(page_names, at)))) for _, prefix, at in pieces]
             )
-            for (_, _, indexes), values in zip(pieces, replies):
-                yield from ((key, value) for key, value in zip(pick(page_keys, indexes), values) if value)
+            for (shard, _, indexes), values in zip(pieces, replies):
+                stamp, held = self._store.stamp(self._epoch, shard), zip(pick(page_keys, indexes), values)
+                yield from ((key, value) for key, value in held if value and value.startswith(stamp))

@@ -14,21 +14,17 @@ from typing import Any
 
 from redis import exceptions
 from redis.connection import Connection
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.crc import key_slot
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.signals import StoreFull
 from firstseen.stores.address import Address, Node, parse_address
+from firstseen.stores.discovery import PASSING_CODES, Discovery, SentinelError, Topology
 
 Command = Sequence[Any]
 
 _MOVING = (exceptions.AskError, exceptions.TryAgainError)
-_PASSING_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 _MOVE_PATIENCE_S = 30
-
-
-class _SentinelError(exceptions.RedisError):
-    pass
 
 
 @dataclass(eq=False)
@@ -40,22 +36,31 @@ class _Sent:
 
 
 class Link:
-    """Finds the primaries behind a URL and talks to them. It connects on first use and again after any failure."""
+    """Finds the primaries behind a URL and talks to them. It connects on first use and again after any failure.
 
-    def __init__(self, url: str, timeout_s: float = 5) -> None:
+    `prefix` begins the names of keys that this user may use.
+    """
+
+    def __init__(self, url: str, timeout_s: float = 5, prefix: bytes = b"") -> None:
         self.address = parse_address(url)
+        self.discovery = Discovery(self.address, timeout_s, prefix)
         self.generation = 0
         """Counts the times it has connected."""
         self._timeout_s = timeout_s
         self._connections: dict[Node, Connection] = {}
-        self._slots: list[Node | None] = []
-        self._seeds = list(self.address.seeds)
+        self._topology = Topology([])
         self._unread: deque[_Sent] = deque()
 
     @property
     def clustered(self) -> bool:
+        """Whether the keys of one command must share a slot."""
+        return self.proxied or self._topology.slots is not None
+
+    @property
+    def proxied(self) -> bool:
+        """Whether one address hides several shards."""
         self._connect()
-        return bool(self._slots)
+        return self._topology.proxied
 
     @property
     def nodes(self) -> list[Node]:
@@ -65,9 +70,10 @@ class Link:
 
     def node_for(self, key: bytes) -> Node:
         """The primary that holds this key."""
-        if not self.clustered:
-            return next(iter(self._connections))
-        if node := self._slots[key_slot(key)]:
+        self._connect()
+        if self._topology.slots is None:
+            return self._topology.primaries[0]
+        if node := self._topology.slots.get(key_slot(key)):
             return node
         self.close()
         raise Unavailable(f"The Redis Cluster at {self.address} has slots with no primary. Check `CLUSTER INFO`.")
@@ -129,7 +135,7 @@ class Link:
         """Drop the connections, so that the next command looks the primaries up afresh."""
         for connection in self._connections.values():
             connection.disconnect()
-        self._connections, self._slots, self._unread = {}, [], deque()
+        self._connections, self._unread = {}, deque()
 
     def _receive(self, sent: _Sent) -> list[Any]:
         with self._translating():
@@ -144,69 +150,23 @@ class Link:
         if self._connections:
             return
         with self._translating():
-            for seed in self._seeds:
-                try:
-                    primaries = self._ask_sentinel(seed) if self.address.service else self._ask_node(seed)
-                    break
-                except exceptions.RedisError:
-                    if seed == self._seeds[-1]:
-                        raise
-            self._seeds = list(dict.fromkeys([seed, *self._seeds]))
-            for node in primaries:
+            self._topology = self.discovery.find()
+            for node in self._topology.primaries:
                 self._connections[node] = self.address.connection(node, self._timeout_s)
                 self._connections[node].connect()
         self.generation += 1
 
-    def _ask(self, node: Node, *command: Any, sentinel: bool = False) -> Any:
-        connection = self.address.connection(node, self._timeout_s, sentinel=sentinel)
-        try:
-            connection.send_command(*command)
-            return _reply(connection)
-        finally:
-            connection.disconnect()
-
-    def _ask_sentinel(self, sentinel: Node) -> list[Node]:
-        try:
-            reply = self._ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.address.service, sentinel=True)
-        except exceptions.AuthenticationError:
-            raise _SentinelError("the user name or password was refused") from None
-        if isinstance(reply, Exception):
-            raise _SentinelError(f"{sentinel[0]}:{sentinel[1]} gave no primary: {reply}")
-        if not reply:
-            raise exceptions.ConnectionError(f"the Sentinels watch no primary named {self.address.service!r}")
-        return [(reply[0].decode(), int(reply[1]))]
-
-    def _ask_node(self, seed: Node) -> list[Node]:
-        ranges = self._ask(seed, "CLUSTER", "SLOTS")
-        if isinstance(ranges, Exception):
-            if str(ranges).startswith(_PASSING_CODES):
-                raise ranges
-            return [seed]  # not a Cluster, or a user who may not ask
-        if not ranges:
-            raise exceptions.ConnectionError("the Cluster has no slots assigned")
-        self._slots = [None] * REDIS_CLUSTER_HASH_SLOTS
-        primaries, known = set(), set()
-        for first, last, *members in ranges:
-            nodes = [(member[0].decode() if member[0] else seed[0], member[1]) for member in members]
-            self._slots[first : last + 1] = nodes[:1] * (last + 1 - first)
-            primaries.add(nodes[0])
-            known.update(nodes)
-        self._seeds = [*self.address.seeds, *sorted(known - set(self.address.seeds))]
-        return sorted(primaries)
-
     @contextmanager
     def _translating(self) -> Iterator[None]:
         """Turn redis-py's errors into ours: those that waiting may cure, and those that need a person."""
-        clustered = bool(self._slots)
         try:
             yield
         except exceptions.OutOfMemoryError:
             raise StoreFull(f"Redis at {self.address} is out of memory.") from None
         except (exceptions.RedisError, OSError) as error:
             self.close()
-            # The seed that named these primaries may be cut off from the others, and would name them again.
-            self._seeds = self._seeds[1:] + self._seeds[:1]
-            raise _explain(error, self.address, clustered) from None
+            self.discovery.failed()
+            raise _explain(error, self.address, self._topology) from None
 
 
 def _reply(connection: Connection) -> Any:
@@ -216,22 +176,27 @@ def _reply(connection: Connection) -> Any:
         return refusal
 
 
-def _explain(error: Exception, address: Address, clustered: bool) -> FirstseenError:
+def _explain(error: Exception, address: Address, topology: Topology) -> FirstseenError:
     redis, said = f"Redis at {address}", address.masked(str(error)).rstrip(". ")
-    if isinstance(error, _SentinelError):
+    if isinstance(error, SentinelError):
         return Unavailable(
             f"Cannot ask the Sentinels at {address} ({said}). --redis must list Sentinels, not servers, and their own "
             "login goes in ?sentinel_username=USER&sentinel_password=PASSWORD."
         )
     if isinstance(error, exceptions.AuthenticationError):
         return Unavailable(f"{redis} refused the user name or password. Check them in --redis.")
-    if isinstance(error, (*_MOVING, exceptions.ClusterCrossSlotError)) and not clustered:
+    if isinstance(error, exceptions.ClusterCrossSlotError) and topology.proxied:
+        return FirstseenError(
+            f"{redis} puts keys with one hash tag in different shards, as Redis Enterprise's standard hashing policy "
+            "does when a key has braces of its own. Choose its Redis hashing policy, or use --store compact."
+        )
+    if isinstance(error, (*_MOVING, exceptions.ClusterCrossSlotError)) and topology.slots is None:
         return FirstseenError(f"{redis} is a Cluster, but this user may not run CLUSTER SLOTS. Grant +cluster|slots.")
     if isinstance(error, _MOVING):
         return Unavailable(f"The Cluster of {redis} is moving slots.")
     if isinstance(error, exceptions.ReadOnlyError):
         return Unavailable(f"{redis} is a read-only replica. Point --redis at the primary, or finish the failover.")
-    if isinstance(error, exceptions.ClusterDownError) or said.startswith(_PASSING_CODES):
+    if isinstance(error, exceptions.ClusterDownError) or said.startswith(PASSING_CODES):
         return Unavailable(f"{redis} refuses work for now ({said}).")
     if said.lower().startswith("unknown command 'eval'"):
         return FirstseenError(f"{redis} runs no scripts. If it is a Sentinel, use redis+sentinel://HOST:PORT/NAME.")

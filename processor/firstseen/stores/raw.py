@@ -7,9 +7,9 @@ from redis.crc import key_slot
 
 from firstseen.stores.link import Command, Link
 from firstseen.stores.scanning import pages
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script, text_of
 
-_PURGE = script("purge", flags="allow-oom")
+_PURGE = Script("purge", "allow-oom")
 # What `shards.prefixes` makes, on one server and on a Cluster.
 _PREFIXES = {False: re.compile(rb"[\w.-]+:[0-9a-f]{6}:"), True: re.compile(rb"[\w.-]+:[0-9a-f]{6}:\{[a-zA-Z]{2}\}")}
 
@@ -28,7 +28,7 @@ def unlink(link: Link, names: Sequence[bytes], *, really: bool) -> set[bytes]:
             elif really:
                 plain.setdefault(slot, []).append(name)
         calls: list[tuple[bytes, Command]] = [
-            (pairs[0], ("EVAL", _PURGE, len(pairs), *pairs, int(really))) for pairs in guarded.values()
+            (pairs[0], ("EVAL", text_of(_PURGE), len(pairs), *pairs, int(really))) for pairs in guarded.values()
         ]
         calls += [(keys[0], ("UNLINK", *keys)) for keys in plain.values()]
         spared.update(*link.call_each(calls)[: len(guarded)])

@@ -1,15 +1,52 @@
-"""The Lua scripts, put together from the files in `lua/`."""
+"""The Lua scripts in `lua/`. Redis has no `require`, so each is sent with what it uses of `lua/modules/`."""
 
 import re
+from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
+
+from firstseen.model.claims import LUA_LAYOUT
+from firstseen.stores.digests import DIGEST_BYTES
+
+_FOLDER = files(__package__).joinpath("lua")
+_REQUIRE = re.compile(r"require\('(\w+)'\)")
+_UNREAD = re.compile(r"(?m)^ +| *-- .*$")
 
 
-def script(*names: str, flags: str = "") -> bytes:
-    """Join these files into one script.
+class Script(NamedTuple):
+    name: str
+    flags: str = ""
+    """With none, Redis refuses the script up front when full or read-only, and not part of the way through."""
 
-    Its header has Redis refuse it up front when full or read-only, and not part of the way through. It is sent whole
-    with each call, which costs microseconds a batch and leaves no script cache to be lost in a failover.
-    """
-    text = "".join(files(__package__).joinpath("lua", f"{name}.lua").read_text() for name in names)
-    header = f"#!lua flags={flags}" if flags else "#!lua"
-    return f"{header}\n{re.sub(r'(?m)^ +| *-- .*$', '', text)}".encode()
+
+@cache
+def text_of(script: Script) -> bytes:
+    """It is sent whole with each call, which costs microseconds a batch and leaves no cache to lose in a failover."""
+    body = _FOLDER.joinpath(f"{script.name}.lua").read_text()
+    modules = [f"local _{name} = (function()\n{module(name)}\nend)()\n" for name in dict.fromkeys(_required(body))]
+    text = _REQUIRE.sub(r"_\1", _UNREAD.sub("", "".join([*modules, body])))
+    header = f"#!lua flags={script.flags}" if script.flags else "#!lua"
+    return re.sub(r"\n+", "\n", f"{header}\n{text}").encode()
+
+
+def module(name: str) -> str:
+    """A module's source. That of `layout` is made from the sizes that Python uses."""
+    if name == "layout":
+        constants = LUA_LAYOUT | {"DIGEST_BYTES": DIGEST_BYTES}
+        return f"return {{{', '.join(f'{constant} = {value!r}' for constant, value in constants.items())}}}"
+    return _FOLDER.joinpath("modules", f"{name}.lua").read_text()
+
+
+def script_commands() -> list[str]:
+    """The Redis commands that any store's scripts need, so that changing --store needs no new permission."""
+    sources = [*_FOLDER.iterdir(), *_FOLDER.joinpath("modules").iterdir()]
+    text = "".join(source.read_text() for source in sources if source.is_file())
+    return sorted({name.lower() for name in re.findall(r"\bcall\(\s*'([A-Z_]+)'", text)})
+
+
+def _required(source: str) -> Iterator[str]:
+    """The modules that this source needs, each after those that it needs itself."""
+    for name in _REQUIRE.findall(source):
+        yield from _required(module(name))
+        yield name

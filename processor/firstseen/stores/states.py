@@ -6,23 +6,23 @@ read again. The states of the open transaction stay in the worker.
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from functools import partial
 
 from firstseen.model.changes import judge_changes
-from firstseen.model.claims import Candidates, Verdicts
+from firstseen.model.claims import STAMP_BYTES, Candidates, Verdicts
 from firstseen.ports import Progress, Span
 from firstseen.settings import Settings
 from firstseen.state.formats import Entry
-from firstseen.stores.base import READY, RESTORING, Call, RedisStore, pack_spans, pick, stamp_of
+from firstseen.stores.base import READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.link import Link
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script
 
 STATE = b"s"
 _SIZE = struct.Struct("<I").pack
 _BYTES_PER_STATE = 190  # besides the key's name
 
-_READ = script("guard", "read_states")
-_WRITE = script("guard", "write_states")
+_READ = Script("read_states")
+_WRITE = Script("write_states")
 
 
 class StateStore(RedisStore):
@@ -37,18 +37,18 @@ class StateStore(RedisStore):
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         unread = [key for key in dict.fromkeys(candidates.keys) if key not in self._states]
         packed_spans, calls = pack_spans(spans), []
-        order: list[bytes] = []
+        asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self.pieces(unread):
             keys = pick(unread, indexes)
             calls.append(Call(shard, _READ, keys, (packed_spans,), prefix + STATE))
-            order += keys
+            asked.append((keys, self.stamp(epoch, shard)))
         receive = self.start(epoch, READY, calls or [Call(0, _READ, (), (packed_spans,))])
 
         def verdicts() -> Verdicts:
-            replies, stamp = receive(), stamp_of(epoch)
-            held = chain.from_iterable(states for _, states in replies)
-            for key, state in zip(order, held):  # an earlier batch may have changed it since it was asked for
-                self._states.setdefault(key, state[4:] if state and state[:4] == stamp else b"")
+            replies = receive()
+            for (keys, stamp), (_, states) in zip(asked, replies):
+                for key, state in zip(keys, states):  # an earlier batch may have changed it since it was asked for
+                    self._states.setdefault(key, state[STAMP_BYTES:] if state and state.startswith(stamp) else b"")
             judged = judge_changes(candidates, self._states, self.window_ms, self._unchanged)
             judged.at = min(now for now, _ in replies)
             self._changed |= judged.states
@@ -59,9 +59,7 @@ class StateStore(RedisStore):
     def discard(self) -> None:
         self._states, self._changed = {}, {}
 
-    def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, entries: Sequence[Entry]
-    ) -> None:
+    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
         changed, packed_spans = self._changed, pack_spans(spans)
         self.discard()
         # The marks move only once every state is written, so a write that fails leaves them behind, and that shows.
@@ -69,7 +67,10 @@ class StateStore(RedisStore):
             self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()
         self.start(epoch, READY, self.settling(progress, lease, packed_spans))()
 
-    def start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+    def loader(self, epoch: int) -> Loader:
+        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+
+    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
         return self.start(epoch, RESTORING, self._writing(epoch, entry.keys, entry.rows))
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
@@ -82,5 +83,6 @@ class StateStore(RedisStore):
         calls = []
         for shard, prefix, indexes in self.pieces(keys):
             packed = b"".join([_SIZE(len(state)) + state for state in pick(states, indexes)])
-            calls.append(Call(shard, _WRITE, pick(keys, indexes), (spans, stamp_of(epoch), packed), prefix + STATE))
+            arguments = (spans, self.stamp(epoch, shard), packed)
+            calls.append(Call(shard, _WRITE, pick(keys, indexes), arguments, prefix + STATE))
         return calls

@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 import msgspec
 
 from firstseen.errors import FirstseenError, Unavailable
+from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.signals import Redo
 from firstseen.state.formats import Entry
@@ -36,7 +37,7 @@ class Forgetting:
 
 
 def require_deletion(pipeline: StoredPipeline) -> None:
-    if pipeline.settings.store == "bloom":
+    if not STORES[pipeline.settings.store].forgets:
         raise FirstseenError(
             "--store bloom shares its bits among keys, so it cannot forget one. Wait two windows, or stop the "
             "pipeline and start it with --store compact, which keeps its state."

@@ -7,6 +7,7 @@ from firstseen.errors import SettingsError
 from firstseen.identity import describe_key
 from firstseen.identity.keys import DIGEST
 from firstseen.model.claims import Claim
+from firstseen.model.stores import STORES
 from firstseen.state.horizon import needed_since
 from firstseen.state.journal import key_histories, standing
 from firstseen.stores.inspection import Inspection
@@ -92,7 +93,7 @@ def find(
 
 def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     """The newest epoch, and why its keys cannot be read from Redis, if so."""
-    if pipeline.settings.store != "exact":
+    if not STORES[pipeline.settings.store].lists_keys:
         return -1, f"--store {pipeline.settings.store} holds no readable keys"
     status, newest = pipeline.store.status(), pipeline.ledger.newest_epoch()
     if status.loss == "unidentified":

@@ -12,8 +12,9 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import describe_key
 from firstseen.model import headers
 from firstseen.model.changes import judge_changes
-from firstseen.model.claims import POSITION_BYTES, Candidates, Claim, pack_rows, split_source
+from firstseen.model.claims import Candidates, Claim, pack_rows, split_source
 from firstseen.model.records import Records
+from firstseen.model.stores import STORES
 from firstseen.ports import Partition
 from firstseen.state import formats
 from firstseen.state.formats import SKIPS_REMEMBERED, Entry, Mark
@@ -67,7 +68,7 @@ class _Inquiry:
     def __init__(self, pipeline: StoredPipeline, partition: Partition, offset: int) -> None:
         self._pipeline, self._partition, self._offset = pipeline, partition, offset
         self._source = pipeline.catalog.sources[partition]
-        self._position = Claim(*split_source(self._source), offset, 0, 0).row[:POSITION_BYTES]
+        self._position = Claim(*split_source(self._source), offset, 0, 0).position
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
         starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.creation().starts}
@@ -160,7 +161,7 @@ class _Inquiry:
         originals = [event for event in near.values() if event in earlier[-1:] or (event.forgotten_at or made) >= made]
         if not originals:
             return self._not_kept(mark)
-        if self._pipeline.settings.store == "exact":
+        if STORES[self._pipeline.settings.store].knows_originals:
             self._explanation.conflict = all(event.claim.fingerprint != fingerprint for event in originals)
         return self._answer("duplicate", self._skips(mark), originals)
 
@@ -211,7 +212,7 @@ class _Inquiry:
             causes.append("lay among offsets that were skipped")
         if journal_reach(self._pipeline) is not None:
             causes.append("was a duplicate of a record that the journal no longer holds")
-        if self._pipeline.settings.store == "bloom":
+        if STORES[self._pipeline.settings.store].approximate:
             causes.append("was taken for a duplicate by --store bloom")
         return self._answer("not_kept", f"No kept record accounts for that. It {', or '.join(causes)}.")
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Literal
 
 from firstseen.errors import FirstseenError
@@ -17,6 +16,7 @@ from firstseen.state.catalog import Catalog, input_names, side_topics
 from firstseen.state.creation import require_inputs
 from firstseen.state.ledger import PREFIX, InternalTopics
 from firstseen.stores.address import parse_address
+from firstseen.stores.scripts import script_commands
 
 DEFAULT_USER = "firstseen"
 _DIRECT_COMMANDS = ("cluster|slots", "eval", "info")
@@ -145,12 +145,6 @@ def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
         Acl("group", settings.pipeline, False, ("Read",), "the consumer group"),
         Acl("transactional_id", f"{PREFIX}{settings.pipeline}.", True, ("Write",), "each worker's transactions"),
     ]
-
-
-def script_commands() -> list[str]:
-    """The Redis commands that any store's scripts call, so that changing --store needs no new permission."""
-    texts = (file.read_text() for file in files("firstseen.stores").joinpath("lua").iterdir() if file.is_file())
-    return sorted({name.lower() for text in texts for name in re.findall(r"call\(\s*'([A-Z_]+)'", text)})
 
 
 def literal_start(pattern: str) -> str:

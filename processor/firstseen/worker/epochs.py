@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.counts import Stats
-from firstseen.ports import Clock, Status, Store
+from firstseen.ports import Clock, Restoring, Status
 from firstseen.signals import StoreFull
 from firstseen.state.agreement import Agreement
 from firstseen.state.formats import Epoch
@@ -38,7 +38,7 @@ _TUG_OF_WAR = 4
 
 class Epochs:
     def __init__(
-        self, pipeline: Pipeline, agreement: Agreement, store: Store, member: Member, clock: Clock, stats: Stats
+        self, pipeline: Pipeline, agreement: Agreement, store: Restoring, member: Member, clock: Clock, stats: Stats
     ) -> None:
         self._pipeline, self._agreement, self._store = pipeline, agreement, store
         self._member, self._clock, self._stats = member, clock, stats
@@ -126,10 +126,10 @@ class Epochs:
         # Any `until` is safe. A late one spares a lagging pipeline more restores, and keeps every claim until then.
         # Capped by the uptime, it doubles with each restore while a backlog lasts, and long downtime costs no memory.
         behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
-        self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind))
+        begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind))
         say = log.debug if reason == "created" else log.warning
         say("Restoring Redis from the journal, because %s.", REASONS[reason])
-        loaded = restore(self._pipeline, self._store, self._member, self._clock, epoch)
+        loaded = restore(self._pipeline, self._store, self._member, self._clock, epoch, begun)
         took = self._clock.monotonic() - began
         self._stats.note_restore(reason, loaded, took)
         say = log.debug if reason == "created" else log.info

@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from firstseen.model.claims import Verdicts
-from firstseen.ports import Store
+from firstseen.ports import Judging
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
 
 _MOST_AHEAD = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
 
-def judged(store: Store, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Verdicts]]:
+def judged(store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Verdicts]]:
     """Yield each batch with its verdicts, in order."""
     sent: deque[tuple[Batch, Callable[[], Verdicts]]] = deque()
 

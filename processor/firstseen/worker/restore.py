@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from firstseen.model.claims import Claim
-from firstseen.ports import Clock, Cluster, Store
+from firstseen.ports import Begun, Clock, Cluster, Restoring
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry, Mark
 from firstseen.state.horizon import progress_of
@@ -16,7 +16,7 @@ from firstseen.worker.pipeline import Pipeline
 _SIGN_OF_LIFE_S = 1.0
 
 
-def restore(pipeline: Pipeline, store: Store, member: Member, clock: Clock, epoch: int) -> int:
+def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, epoch: int, begun: Begun) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
     last_sign, loaded = clock.monotonic(), 0
 
@@ -32,7 +32,7 @@ def restore(pipeline: Pipeline, store: Store, member: Member, clock: Clock, epoc
             last_sign = clock.monotonic()
             store.keep_restoring(epoch)
 
-    if not store.sweep(epoch, waiting):
+    if begun.sweep_owed and not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
     marks = pipeline.read_marks(waiting)

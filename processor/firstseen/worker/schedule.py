@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from firstseen.model.counts import Stats
-from firstseen.ports import Clock, Fetched, Store
+from firstseen.ports import Clock, Fetched, Judging
 from firstseen.settings import FOREVER, Settings
 from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
@@ -23,7 +23,7 @@ def probe_interval_s(settings: Settings) -> float:
 class Probes:
     """Moves the horizon: read Redis's clock, then the partitions' ends. A mark that gets there is caught up."""
 
-    def __init__(self, pipeline: Pipeline, store: Store, clock: Clock, stats: Stats) -> None:
+    def __init__(self, pipeline: Pipeline, store: Judging, clock: Clock, stats: Stats) -> None:
         self._pipeline, self._store, self._clock, self._stats = pipeline, store, clock, stats
         self.interval_s = probe_interval_s(pipeline.settings)
 

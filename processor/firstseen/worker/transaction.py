@@ -8,8 +8,8 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import Verdicts
 from firstseen.model.counts import Counts
-from firstseen.ports import Clock, Store, Writer, now_ms
-from firstseen.state.formats import Entry, Mark
+from firstseen.ports import Clock, Judging, Writer, now_ms
+from firstseen.state.formats import Mark
 from firstseen.state.horizon import Horizon, progress_of
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
@@ -57,12 +57,11 @@ class Transaction:
 
 class Transactor:
     def __init__(
-        self, pipeline: Pipeline, store: Store, writer: Writer, publisher: Publisher, member: Member, clock: Clock
+        self, pipeline: Pipeline, store: Judging, writer: Writer, publisher: Publisher, member: Member, clock: Clock
     ) -> None:
         self._pipeline, self._store, self._writer = pipeline, store, writer
         self._publisher, self._member, self._clock = publisher, member, clock
         self._trims = Trims(pipeline, clock)
-        self._entries: list[Entry] = []
 
     def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         """Decide these batches, all or none. The records, their claims and the marks become true in one commit.
@@ -93,14 +92,11 @@ class Transactor:
     def abort(self) -> None:
         self._writer.abort()
         self._store.discard()
-        self._entries = []
 
     def _journal(self, transaction: Transaction, batch: Batch, verdicts: Verdicts) -> None:
         decided = self._pipeline.horizon.offsets(transaction.positions)
         for entry in entries_for(transaction.assignment.epoch, batch.candidates, verdicts, decided):
             self._pipeline.ledger.write_entry(self._writer, entry)
-            if self._store.needs_entries:
-                self._entries.append(entry)
 
     def _settle(self, assignment: Assignment, marks: Mapping[int, Mark]) -> None:
         """Copy committed marks to Redis, and extend the epoch's lease."""
@@ -109,5 +105,4 @@ class Transactor:
         self._pipeline.horizon.learn(progress)
         self._pipeline.horizon.prune(assignment.marks)
         lease = self._pipeline.lease(assignment.catalog.partitions)
-        entries, self._entries = self._entries, []
-        self._store.settle(assignment.epoch, spans, progress, lease, entries)
+        self._store.settle(assignment.epoch, spans, progress, lease)

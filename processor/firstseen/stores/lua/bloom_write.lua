@@ -1,17 +1,28 @@
 -- Turn committed claims into bits. A borrowed claim stays exact: a bit set before the commit would drop its own record.
-local rows, borrowed = ARGV[7], ARGV[8] == 'borrowed'
+-- KEYS[2..] are the generations' hashes, and `numbers` gives each claim's generation among them.
+local epoch_key, header, layers, digests, numbers = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local rows, borrowed = ARGV[5], ARGV[6] == '1'
+local layout, shard, filters = require('layout'), require('shard'), require('filters')
 
-for n = 1, #digests / 16 do
-  local digest, number = record(n)
-  local filters, row = generation(number), sub(rows, 24 * n - 23, 24 * n)
-  local claims = read_claims(filters.pending, digest)
+local refusal = shard.open(epoch_key, header)
+if refusal then return refusal end
+
+local sub, ROW, record, generation = string.sub, layout.ROW_BYTES, filters.record, filters.generation
+local locate, set_bit = filters.locate, filters.set_bit
+local read_claims, write_claims = filters.read_claims, filters.write_claims
+
+filters.open({unpack(KEYS, 2)}, layers)
+for n = 1, #digests / filters.DIGEST_BYTES do
+  local digest, number = record(digests, numbers, n)
+  local own, row = generation(number), sub(rows, ROW * (n - 1) + 1, ROW * n)
+  local claims = read_claims(own.pending, digest)
   local at = locate(claims, row)
   if borrowed then
-    if not at then write_claims(filters.pending, digest, claims, claims .. row) end
+    if not at then write_claims(own.pending, digest, claims, claims .. row) end
   else
-    set_bit(filters, digest)
-    if at then write_claims(filters.pending, digest, claims, sub(claims, 1, at - 1) .. sub(claims, at + 24)) end
+    set_bit(own, digest)
+    if at then write_claims(own.pending, digest, claims, sub(claims, 1, at - 1) .. sub(claims, at + ROW)) end
   end
 end
-save()
+filters.save()
 return {}

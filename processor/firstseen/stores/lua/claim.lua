@@ -1,14 +1,16 @@
--- Claim each key's head, and report the heads that were taken. For a new key this is one command.
--- KEYS[2..] are the heads. A claim is 28 bytes: the epoch's stamp, then the record's row.
-local claims, spans = ARGV[4], ARGV[5] -- a restore ends its arguments with empty spans
+-- Claim each key's head. For a new key this is one command. KEYS[2..] are the heads, and each has a stamped row.
+-- Returns the time, and the index and row of each head that was taken.
+local epoch_key, header, spans, spans_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local layout, shard, heads = require('layout'), require('shard'), require('heads')
 
-local refusal = accept_batch(spans)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
 if refusal then return refusal end
 
-local keys, stamp = KEYS, sub(claims, 1, 4)
-local indexes, heads, count = {}, {}, 0
-for i = 2, #keys do
-  local key, claim = keys[i], sub(claims, 28 * i - 55, 28 * i - 28)
+local call, sub, keys, STAMP, STAMPED = redis.call, string.sub, KEYS, layout.STAMP_BYTES, layout.STAMPED_BYTES
+local stamp, expiry, is_current, touch = sub(claims, 1, STAMP), shard.expiry, heads.is_current, shard.touch
+local indexes, rows, count = {}, {}, 0
+for n = 1, #keys - 1 do
+  local key, claim = keys[n + 1], sub(claims, STAMPED * (n - 1) + 1, STAMPED * n)
   local head
   if expiry then
     head = call('SET', key, claim, 'NX', 'GET', 'PXAT', expiry)
@@ -16,13 +18,13 @@ for i = 2, #keys do
     head = call('SET', key, claim, 'NX', 'GET')
   end
   if head then
-    if sub(head, 1, 4) ~= stamp then -- rule *stamp*: the restore did not load it, so it was never committed
-      put(key, claim)
-    else
-      renew(key) -- rule *touch*: a batch that is judged again must meet the same claims
+    if is_current(head, stamp) then
+      touch(key)
       count = count + 1
-      indexes[count], heads[count] = i - 2, sub(head, 5)
+      indexes[count], rows[count] = n - 1, sub(head, STAMP + 1)
+    else
+      shard.put(key, claim)
     end
   end
 end
-return {now, indexes, heads}
+return {shard.now, indexes, rows}

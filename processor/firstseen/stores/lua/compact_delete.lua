@@ -1,10 +1,15 @@
 -- Delete the heads of these digests. With none, this only sweeps.
-local digests = ARGV[4]
+local epoch_key, table_key, header, digests = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local shard, pages, DIGEST = require('shard'), require('pages'), require('layout').DIGEST_BYTES
 
-for first = 1, #digests, 16 do
-  local home = page_of(digests, first)
-  local at = locate(read(home), sub(digests, first, first + 15), 1)
-  if at then remove(home, at) end
+local refusal = shard.open(epoch_key, header)
+if refusal then return refusal end
+
+pages.open(table_key)
+for first = 1, #digests, DIGEST do
+  local home = pages.number_of(digests, first)
+  local at = pages.locate(pages.read(home), string.sub(digests, first, first + DIGEST - 1), 1)
+  if at then pages.remove(home, at) end
 end
-save(false)
+pages.save(false)
 return {}

@@ -1,42 +1,51 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate.
-local spans = ARGV[7]
+local epoch_key, table_key, header, spans, spans_ahead = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3]
+local digests, rows, window_ms = ARGV[4], ARGV[5], tonumber(ARGV[6])
+local layout, shard, window = require('layout'), require('shard'), require('window')
+local pages, entries = require('pages'), require('entries')
 
-local refusal = accept_batch(spans)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
 if refusal then return refusal end
 
+local abs, parse, is_own, reach = math.abs, struct.unpack, window.is_own, window.reach()
+local loaded, locate, row_at, ROW = pages.loaded, pages.locate, entries.row_at, layout.ROW_BYTES
+local POSITION_AND_TIME = layout.POSITION_AND_TIME
+
 local function original_of(n, digest, home, head_at)
-  local row, head = sub(rows, 24 * n - 23, 24 * n), row_at(pages[home], head_at)
-  local origin, flagged = sub(row, 1, 12), byte(pages[home], head_at + 33) % 2 == 1
-  touch(home, head_at, flagged)
-  if sub(head, 1, 12) == origin then return end -- rule *owner*: a redelivery meets its own claim
-  local met = math.abs(ms_between(row, head)) < window_ms and head
+  local position, time = parse(POSITION_AND_TIME, rows, ROW * (n - 1) + 1)
+  local head, flagged = row_at(loaded[home], head_at), pages.is_flagged(loaded[home], head_at)
+  local head_position, head_time = parse(POSITION_AND_TIME, head)
+  pages.touch(home, head_at, flagged)
+  if is_own(position, head_position) then return end
+  local met = abs(head_time - time) < window_ms and head
   local own, met_page, met_at
-  for shift = -1, flagged and 1 or -2 do -- rule *neighbours*
-    local name, number = bucket_of(digest, head, row, shift)
-    local at = locate(read(number), name, 1)
+  for shift = -reach, flagged and reach or -reach - 1 do
+    local name, number = entries.bucket_of(digest, head, time, window_ms, shift)
+    local at = locate(pages.read(number), name, 1)
     while at do
-      local other = row_at(pages[number], at)
-      if sub(other, 1, 12) == origin then -- rule *owner*: its own claim, which wins over any other
+      local other = row_at(loaded[number], at)
+      local other_position, other_time = parse(POSITION_AND_TIME, other)
+      if is_own(position, other_position) then
         own, met_page, met_at = true, number, at
-      elseif not (met or own) and math.abs(ms_between(row, other)) < window_ms then
+      elseif not (met or own) and abs(other_time - time) < window_ms then
         met, met_page, met_at = other, number, at
       end
-      at = locate(pages[number], name, at + SIZE)
+      at = locate(loaded[number], name, at + pages.ENTRY_BYTES)
     end
   end
   if met_page then
-    touch(met_page, met_at, false)
+    pages.touch(met_page, met_at, false)
   elseif not met then
-    local name, number = bucket_of(digest, head, row, 0)
-    append(number, entry_of(name, n))
-    flag_head(digest, home)
+    local name, number = entries.bucket_of(digest, head, time, window_ms, 0)
+    pages.append(number, entries.make(name, rows, n))
+    entries.flag_head(digest, home)
   end
   return not own and met
 end
 
 local indexes, originals = {}, {}
-claim_heads(function(n, digest, home, at)
+entries.claim_heads(table_key, digests, rows, function(n, digest, home, at)
   local original = original_of(n, digest, home, at)
   if original then indexes[#indexes + 1], originals[#originals + 1] = n - 1, original end
 end)
-return {now, indexes, originals}
+return {shard.now, indexes, originals}

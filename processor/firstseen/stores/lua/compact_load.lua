@@ -1,22 +1,33 @@
 -- Load journalled claims, however near they are to others of their key.
-local borrowed = ARGV[7] == '1'
+local epoch_key, table_key, header = KEYS[1], KEYS[2], ARGV[1]
+local digests, rows, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
+local shard, window, pages, entries = require('shard'), require('window'), require('pages'), require('entries')
+local ROW = require('layout').ROW_BYTES
 
-claim_heads(function(n, digest, home, head_at)
-  local row, head = sub(rows, 24 * n - 23, 24 * n), row_at(pages[home], head_at)
+local refusal = shard.open(epoch_key, header)
+if refusal then return refusal end
+
+entries.claim_heads(table_key, digests, rows, function(n, digest, home, head_at)
+  local row, head = string.sub(rows, ROW * (n - 1) + 1, ROW * n), entries.row_at(pages.loaded[home], head_at)
   if row == head then return end
-  local name, number = bucket_of(digest, head, row, 0)
-  append(number, entry_of(name, n))
+  local time = window.time_of(row)
+  local name, number = entries.bucket_of(digest, head, time, window_ms, 0)
+  local page = pages.read(number)
+  local found, at = {}, pages.locate(page, name, 1)
+  while at do
+    local other = entries.row_at(page, at)
+    if other == row then return end
+    found[#found + 1] = {at = at, time = window.time_of(other)}
+    at = pages.locate(page, name, at + pages.ENTRY_BYTES)
+  end
+  found[#found + 1] = {at = #page + 1, time = time}
+  pages.append(number, entries.make(name, rows, n))
   -- After the window was widened, a bucket may be due many claims. Whatever is near one of them is near the earliest
   -- or the latest. A borrowed claim stays regardless, because its record has yet to find it.
-  local found, at = {}, locate(pages[number], name, 1)
-  while at and not borrowed do
-    found[#found + 1] = {at = at, after = ms_between(row, row_at(pages[number], at))}
-    at = locate(pages[number], name, at + SIZE)
+  if #found == 3 and not borrowed then
+    table.sort(found, function(a, b) return a.time < b.time end)
+    pages.remove(number, found[2].at)
   end
-  if #found == 3 then
-    table.sort(found, function(a, b) return a.after < b.after end)
-    remove(number, found[2].at)
-  end
-  flag_head(digest, home)
+  entries.flag_head(digest, home)
 end)
 return {}

@@ -1,13 +1,15 @@
 -- Write the entities in KEYS[2..] after their commit, unless another batch of these partitions has come between.
 -- The states are packed one after another, each behind its length. An empty one is a tombstone.
-local spans, stamp, states = ARGV[4], ARGV[5], ARGV[6]
+local epoch_key, header, spans, stamp, states = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local shard = require('shard')
 
-local refusal = check_spans(spans, true)
+local refusal = shard.open(epoch_key, header) or shard.check_floor(spans) or shard.check_level(spans)
 if refusal then return refusal end
-local at = 1
-for i = 2, #KEYS do
-  local size = struct.unpack('<I4', states, at)
-  if size == 0 then call('UNLINK', KEYS[i]) else put(KEYS[i], stamp .. sub(states, at + 4, at + 3 + size)) end
-  at = at + 4 + size
+
+local keys, sub, parse, put, at = KEYS, string.sub, struct.unpack, shard.put, 1
+for i = 2, #keys do
+  local size, first = parse('<I4', states, at)
+  at = first + size
+  if size == 0 then redis.call('UNLINK', keys[i]) else put(keys[i], stamp .. sub(states, first, at - 1)) end
 end
 return {}

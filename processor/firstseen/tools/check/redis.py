@@ -9,12 +9,11 @@ from firstseen.signals import StoreFull
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import open_store
 from firstseen.stores.link import Link
-from firstseen.stores.scripts import script
+from firstseen.stores.scripts import Script, script_commands, text_of
 from firstseen.tools.check.findings import Result
 from firstseen.tools.check.sample import Sample
-from firstseen.tools.plan import script_commands
 
-_PERMITTED = script("permitted", flags="no-writes")
+_PERMITTED = text_of(Script("permitted", "no-writes"))
 _CROWDED = 0.8
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firstseen.model.stores import STORES
 from firstseen.settings import FOREVER
 from firstseen.stores.choice import bytes_needed
 from firstseen.tools.profile.history import Column, History
@@ -114,9 +115,9 @@ def size(history: History, originals: Column, window_ms: int, source: Input) -> 
         def needed(count: int) -> int:
             return bytes_needed(chosen, source.identity, count, round(count * key_size))
 
-        counts = filtered if store == "bloom" else held
+        counts = filtered if STORES[store].approximate else held
         # The other stores expire claims by themselves, and an entity's state is renewed before it expires.
-        slack = _expiry_slack(1000 * (held[0] or 0) / ttl_ms) if store == "exact" and not changes else 1
+        slack = _expiry_slack(1000 * (held[0] or 0) / ttl_ms) if STORES[store].holds_records and not changes else 1
         usual, restored = (count and needed(round(count * slack)) for count in counts)
         return Memory(store, usual, restored, needed(backlog), daily and needed(backlog + daily) - needed(backlog))
 
@@ -128,7 +129,7 @@ def size(history: History, originals: Column, window_ms: int, source: Input) -> 
         expected_keys=expected_keys,
         extrapolated=steady and span_ms < ttl_ms,
         restore_s=in_window / RESTORE_CLAIMS_PER_S,
-        stores=list(map(memory, ["exact"] if changes else ["exact", "compact", "bloom"])),
+        stores=[memory(kind.name) for kind in STORES.values() if kind.holds_records or not changes],
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
+from firstseen.model.stores import STORES
 from firstseen.ports import Cluster
 from firstseen.settings import Settings, format_duration
 from firstseen.state.agreement import Agreement
@@ -57,7 +58,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
             f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
         )
     windows = {epoch.shared_settings["window"] for epoch in epochs}
-    bloom = any(epoch.shared_settings["store"] == "bloom" for epoch in epochs)
+    bloom = any(STORES[epoch.shared_settings["store"]].approximate for epoch in epochs)
     creation = ledger.creation()
     history = History(
         min(windows),

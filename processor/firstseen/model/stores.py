@@ -1,0 +1,35 @@
+"""What each `--store` can do. Code outside `stores/` asks these, and never compares a store's name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StoreKind:
+    name: str
+
+    holds_records: bool = False
+    """Whether it holds keys and values as they are, so that keys can be listed and mode `changes` can compare."""
+
+    approximate: bool = False
+    """Whether keys share bits. Then it can drop a unique record, and drops copies up to two windows away."""
+
+    sized_by: tuple[str, ...] = ()
+    """The settings that fix its size in advance, which all workers must share."""
+
+    @property
+    def lists_keys(self) -> bool:
+        return self.holds_records
+
+    @property
+    def forgets(self) -> bool:
+        return not self.approximate
+
+    @property
+    def knows_originals(self) -> bool:
+        return not self.approximate
+
+
+EXACT = StoreKind("exact", holds_records=True)
+COMPACT = StoreKind("compact")
+BLOOM = StoreKind("bloom", approximate=True, sized_by=("expected_keys", "error_rate"))
+STORES = {kind.name: kind for kind in (EXACT, COMPACT, BLOOM)}
