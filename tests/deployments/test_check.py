@@ -52,9 +52,9 @@ def test_the_sample_shows_what_would_go_wrong(pipeline, redis):
     def found(check, *flags):
         return " ".join(findings(*pipeline.args(*flags))[check])
 
-    assert found("Key", "--key", "id").startswith("warning 1 of 1,000 sampled records have no usable id")
+    assert found("Key", "--key", "id").startswith("warning 1 of 20,000 sampled records have no usable id")
     assert "1 are not json" in found("Key", "--key", "id", "--on-missing-key", "stop").removeprefix("failed")
-    assert "add a --key part" in found("Key", "--key", "type")
+    assert "to the key: --key type --key id" in found("Key", "--key", "type")
     assert found("Key", "--key", "id", "--time", "when").startswith("failed")
     redis.call("CONFIG", "SET", "maxmemory", "3mb")
     assert found("Memory", "--key", "id").startswith("failed")

@@ -185,3 +185,22 @@ def test_a_name_that_nothing_has_used_is_an_error(pipeline, report):
     pipeline.send({"id": 1})
     with pytest.raises(FirstseenError, match=r"no pipeline named .* Check --name"):
         report()
+
+
+def test_a_conflict_is_lost_unless_it_was_set_aside_or_meant_to_be_dropped(pipeline, forge, report):
+    first, respaced = at(0, {"id": "a", "n": 0}), at(1, b'{"n":0,  "id":"a"}')
+    conflicts = [at(n, {"id": "a", "n": n}) for n in (2, 3, 4)]
+    forge([first, respaced, *conflicts], [first])
+    assert found(report()) == [("lost", f"0:{offset}", "-") for offset in (2, 3, 4)]
+    for given in ({"on_conflict": "drop"}, {"ignore": "n"}):
+        assert found(report(**given)) == []
+
+    def aside(offset, value):
+        place = {"duplicate": "conflict", "topic": pipeline.input, "partition": "0", "offset": str(offset)}
+        return Record(value, headers=[(f"firstseen-{name}", text) for name, text in place.items()])
+
+    topic = f"firstseen.{pipeline.name}.conflicts"
+    pipeline.send(aside(2, conflicts[0].value), aside(3, conflicts[1].value), aside(4, "another"), topic=topic)
+    assert (found(report()), report().conflicts) == ([("lost", "0:4", "-")], 2)
+    pipeline.topics.trim(topic, {0: 1})
+    assert (found(report()), report().unjudged) == ([("lost", "0:4", "-")], {"conflict_removed": 1})

@@ -5,14 +5,18 @@ from contextlib import closing
 
 import click
 
+from firstseen.cli.conflicts import describe_conflicts
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, progress, say, table
 from firstseen.errors import SettingsError
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
+from firstseen.settings.model import flag_of
 from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
+
+_UNRECORDED = ("dead_letters", "duplicates", "conflicts", "on_duplicate", "on_conflict")
 
 
 @click.command()
@@ -27,7 +31,7 @@ def command(pipelines: list[Settings], limit: int, as_json: bool) -> None:
     Give it the settings of `run`, or just --name. It only reads, needs no Redis, and may run beside the workers.
 
     \b
-    firstseen verify --input orders.raw --output orders --key order_id --window 1h
+    firstseen verify --input orders.raw --output orders --key event_id --window 1h
     """
     pipelines = list(map(_completed, pipelines))
     found = 0
@@ -36,8 +40,11 @@ def command(pipelines: list[Settings], limit: int, as_json: bool) -> None:
             cluster.connect()
             with progress(f"Reading the topics of {settings.pipeline}", None) as advance:
                 report = verify(settings, cluster, limit, advance)
-        if report.counts.total() and not settings.model_fields_set & {"dead_letters", "on_duplicate"}:
-            report.notes.append("If the workers run with --dead-letters or --on-duplicate, give the same here.")
+        if report.counts.total() and settings.model_fields_set.isdisjoint(_UNRECORDED):
+            flags = ", ".join(map(flag_of, _UNRECORDED))
+            report.notes.append(f"If the workers run with any of {flags}, give the same here.")
+        if report.conflicts:
+            report.notes.append(describe_conflicts(settings, report.conflicts))
         (_print_json if as_json else _print_text)(report)
         found += report.counts.total()
     sys.exit(1 if found else 0)
@@ -54,7 +61,7 @@ def _completed(settings: Settings) -> Settings:
 
 
 def _print_json(report: Report) -> None:
-    totals = {name: getattr(report, name) for name in ("pipeline", "input_records", "output_records")}
+    totals = {name: getattr(report, name) for name in ("pipeline", "input_records", "output_records", "conflicts")}
     details = {name: getattr(report, name) for name in ("findings", "unjudged", "timestamps_stood_in", "notes")}
     print_json(totals | {kind: report.counts[kind] for kind in KINDS} | details)
 

@@ -23,18 +23,18 @@ def verify(
     settings: Settings, cluster: Cluster, listed: int = 20, advance: Callable[[int], None] = lambda records: None
 ) -> Report:
     """Judge all that the pipeline has committed by now. The report lists up to `listed` findings of each kind."""
-    identity = Identity(settings, fingerprints=False)
+    identity = Identity(settings, fingerprints=settings.can_conflict)
     history = read_history(settings, identity, cluster)
     report = Report(settings.pipeline, listed, notes=history.notes)
     try:
         with closing(open_tables()) as tables:
-            logs = copy_topics(settings, identity, cluster, history, tables, advance)
+            logs, set_aside = copy_topics(settings, identity, cluster, history, tables, advance)
             audit = Audit(settings, history, logs, tables, report)
             match(audit)
             if settings.mode == "changes":
                 judge_changes(audit, identity.unchanged)
             else:
-                judge_first(audit)
+                judge_first(audit, set_aside)
             audit.conclude()
     except sqlite3.OperationalError as error:
         raise FirstseenError(

@@ -12,7 +12,7 @@ from firstseen.tools.verify.copying import Log
 from firstseen.tools.verify.history import History
 from firstseen.tools.verify.report import Finding, Kind, Report
 
-DROPPED = "scope = 'decided' AND (fate IS NULL OR fate = 'stand-in')"
+DROPPED = "scope = 'decided' AND (outcome IS NULL OR outcome = 'stand-in')"
 
 
 @dataclass
@@ -117,9 +117,9 @@ class Audit:
             return "forgotten"
         return "indistinct" if self.is_indistinct(key) else ""
 
-    def check_dropped(self, row: int, log: int, fate: str | None) -> None:
+    def check_dropped(self, row: int, log: int, outcome: str | None) -> None:
         """Look at a true duplicate. With tags or tokens, even that must show in the output."""
-        if fate is None and row > max(self._first_stand_ins.get(log, math.inf), self.input_shadows[log]):
+        if outcome is None and row > max(self._first_stand_ins.get(log, math.inf), self.input_shadows[log]):
             self.find("lost", row, None, f"a duplicate, but its {self.settings.on_duplicate} is not in the output")
 
     @cached_property
@@ -127,7 +127,7 @@ class Audit:
         """Earlier duplicates may date from a time when the pipeline dropped them."""
         if self.settings.on_duplicate == "drop":
             return {}
-        return dict(self.rows("SELECT log, min(id) FROM inputs WHERE fate = 'stand-in' GROUP BY log"))
+        return dict(self.rows("SELECT log, min(id) FROM inputs WHERE outcome = 'stand-in' GROUP BY log"))
 
     def conclude(self) -> None:
         """Report the missing records that no rule could have dropped, and fill in the totals."""

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     timestamp: int
     arrival: int
     reading: bytes | None
-    fate: str | None
+    outcome: str | None
     wanders: bool
 
 
@@ -36,9 +36,9 @@ State = Row | Unknown | None
 
 def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
     rows = audit.rows("""
-        SELECT key, log, id, time, timestamp, arrival, reading, fate,
+        SELECT key, log, id, time, timestamp, arrival, reading, outcome,
             key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
-        FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND fate IS NOT 'dead-letter' ORDER BY key, id""")
+        FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND outcome IS NOT 'dead-letter' ORDER BY key, id""")
     replay = _Replay(audit, unchanged)
     for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
         replay.judge(entity)
@@ -53,14 +53,14 @@ class _Replay:
         audit = self._audit
         states: set[State] = {Unknown(audit.input_edge) if audit.input_edge > -math.inf else None}
         for row in entity:
-            if row.fate is None and row.id <= audit.input_shadows[row.log]:
+            if row.outcome is None and row.id <= audit.input_shadows[row.log]:
                 if row.reading is not None:
                     audit.doubt("output_removed")
                 states = {Unknown(max([row.timestamp, *(state.timestamp for state in states if state)]))}
             elif row.reading is None:
                 states = {None, *(state for state in states if isinstance(state, Unknown))}
             else:
-                states = self._after_kept(states, row) if row.fate == "kept" else self._after_dropped(states, row)
+                states = self._after_kept(states, row) if row.outcome == "kept" else self._after_dropped(states, row)
 
     def _after_kept(self, states: set[State], row: Row) -> set[State]:
         after: set[State] = {row} if row.wanders else set()
@@ -96,13 +96,13 @@ class _Replay:
             if isinstance(state, Unknown) or self._repeats(state, row, window)
         }
         if any(isinstance(state, Row) for state in after):
-            self._audit.check_dropped(row.id, row.log, row.fate)
+            self._audit.check_dropped(row.id, row.log, row.outcome)
         elif after:
             self._audit.doubt("original_removed")
         elif self._audit.is_indistinct(row.key):
             self._audit.doubt("indistinct")
         else:
-            how = "marked as a duplicate" if row.fate else "not in the output"
+            how = "marked as a duplicate" if row.outcome else "not in the output"
             self._audit.find("lost", row.id, None, f"{how}, and does not repeat its entity's last kept record")
         return after or {row}
 

@@ -18,20 +18,22 @@ from firstseen.ports import Cluster, Limits, Topic
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.state.reading import scan
+from firstseen.tools.verify.conflicts import SetAside
+from firstseen.tools.verify.digests import body_of, named_place
 from firstseen.tools.verify.history import History
 
 # Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
 CREATE TABLE inputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp,
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint,
     arrival,  -- the latest timestamp in its partition so far
     reading,
     scope,    -- before (the pipeline's start), decided, skipped or unread
-    fate      -- kept, stand-in, dead-letter, or null while nothing shows for it
+    outcome   -- kept, stand-in, dead-letter, or null while nothing shows for it
 );
 CREATE TABLE outputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp,
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
     input_id, -- the id of its input record
@@ -69,7 +71,7 @@ def copy_topics(
     history: History,
     tables: sqlite3.Connection,
     advance: Callable[[int], None],
-) -> list[Log]:
+) -> tuple[list[Log], SetAside]:
     """The history was read first, then the outputs are, then the inputs. So whatever a running pipeline does, every
     decided record's outcome is among the outputs, and every output's input record among the inputs."""
     copier = _Copier(settings, identity, cluster, history, tables, advance)
@@ -81,8 +83,13 @@ def copy_topics(
     copier.copy_outputs([topic for topic in catalog.outputs.values() if topic.name in feeders], feeders)
     if settings.dead_letters in catalog.outputs:
         copier.copy_dead_letters(catalog.outputs[settings.dead_letters])
+    set_aside = SetAside(tables)
+    if settings.conflicts_topic:
+        # The duplicates topic may hold conflicts from before they had a topic of their own.
+        names = {settings.conflicts_topic, settings.duplicates or settings.conflicts_topic}
+        set_aside.copy(cluster, cluster.topics(names).values(), advance)
     copier.copy_inputs(list(Catalog.fetch(settings, cluster).inputs.values()))
-    return copier.logs
+    return copier.logs, set_aside
 
 
 @dataclass
@@ -107,15 +114,15 @@ class _Copier:
             for index, own in enumerate(records.headers):
                 if own:
                     records.headers[index], forms[index] = self._unmask(own, records.values[index])
-            columns = (*self._digests(records, name), found.keys, found.times, records.timestamps, *zip(*forms))
-            self._insert("outputs", records, columns, 2)
+            columns = (*self._digests(records, name), found.keys, found.times, records.timestamps)
+            self._insert("outputs", records, (*columns, found.fingerprints, *zip(*forms)), 2)
 
     def copy_dead_letters(self, topic: Topic) -> None:
         for _, records in self._read("dead-letters", [topic]):
-            places = zip(*(_named_place(own or []) for own in records.headers))
+            places = zip(*(named_place(own or []) for own in records.headers))
             nothing = repeat(None)
-            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, repeat("dead-letter"))
-            self._insert("outputs", records, (*columns, *places), 2)
+            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, nothing)
+            self._insert("outputs", records, (*columns, repeat("dead-letter"), *places), 2)
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
@@ -125,8 +132,8 @@ class _Copier:
             latest[len(self.logs)] = arrivals[-1]
             digests = self._digests(records, self.settings.output_for(log.topic.name))
             readings = found.readings or repeat(None)
-            columns = (*digests, found.keys, found.times, timestamps, arrivals, readings, self._scopes(log, records))
-            self._insert("inputs", records, columns, 1)
+            columns = (*digests, found.keys, found.times, timestamps, found.fingerprints, arrivals, readings)
+            self._insert("inputs", records, (*columns, self._scopes(log, records)), 1)
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
         limits = self.cluster.limits([topic.name for topic in topics])
@@ -162,7 +169,7 @@ class _Copier:
         envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], timestamps)
         return (
             [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],
-            [-1 if value is None else xxh3_64_intdigest(value) >> 1 for value in records.values],
+            list(map(body_of, records.values)),
         )
 
     def _scopes(self, log: Log, records: Records) -> list[str]:
@@ -183,14 +190,6 @@ class _Copier:
             if token.topic in self._own_inputs and 0 <= token.partition | token.offset < 2**63:
                 return own[:-1], ("token", token.topic, token.partition, token.offset)
         for index in reversed(range(len(own))):
-            if own[index][0] == headers.DUPLICATE and (place := _named_place(own[index:]))[0] in self._own_inputs:
+            if own[index][0] == headers.DUPLICATE and (place := named_place(own[index:]))[0] in self._own_inputs:
                 return own[:index], ("tag", *place)
         return own, _NOT_NAMED
-
-
-def _named_place(own: Headers) -> tuple[str, int, int] | tuple[None, None, None]:
-    last = dict(own)
-    topic, partition, offset = (last.get(name) or b"" for name, _ in headers.place("", 0, 0))
-    if not all(number.isdigit() and len(number) < 19 for number in (partition, offset)):
-        return None, None, None
-    return topic.decode(errors="replace"), int(partition), int(offset)

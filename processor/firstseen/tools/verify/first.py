@@ -1,26 +1,31 @@
-"""The promise of mode `first`: every dropped record has a published one near it, and no two published ones are near."""
+"""The promise of mode `first`: every dropped record has a published one near it, and no two published ones are near.
+
+A record whose content is not that published one's must have been set aside, unless the settings say to drop it.
+"""
 
 import math
 
 from firstseen.settings import format_duration
 from firstseen.tools.verify.audit import DROPPED, Audit
+from firstseen.tools.verify.conflicts import SetAside
 
 
-def judge_first(audit: Audit) -> None:
+def judge_first(audit: Audit, set_aside: SetAside) -> None:
     # An output record that has no input record left speaks for itself.
     audit.tables.executescript("""
-        CREATE TABLE published (key, time, arrival, id, input_id, timestamp, PRIMARY KEY (key, time, arrival, id))
-            WITHOUT ROWID;
+        CREATE TABLE published (
+            key, time, arrival, id, input_id, timestamp, fingerprint, PRIMARY KEY (key, time, arrival, id)
+        ) WITHOUT ROWID;
         INSERT INTO published
-            SELECT i.key, i.time, i.arrival, o.id, input_id, i.timestamp FROM outputs o JOIN inputs i ON i.id = input_id
-                WHERE form = 'kept' AND i.key IS NOT NULL
+            SELECT i.key, i.time, i.arrival, o.id, input_id, i.timestamp, i.fingerprint
+                FROM outputs o JOIN inputs i ON i.id = input_id WHERE form = 'kept' AND i.key IS NOT NULL
             UNION ALL
-            SELECT key, time, timestamp, id, NULL, timestamp FROM outputs
+            SELECT key, time, timestamp, id, NULL, timestamp, fingerprint FROM outputs
                 WHERE form = 'kept' AND input_id IS NULL AND key IS NOT NULL
             ORDER BY 1, 2;
     """)
     _report_repeats(audit)
-    _report_losses(audit)
+    _report_losses(audit, set_aside)
 
 
 def _report_repeats(audit: Audit) -> None:
@@ -36,15 +41,25 @@ def _report_repeats(audit: Audit) -> None:
         earlier = row
 
 
-def _report_losses(audit: Audit) -> None:
-    query = f"""SELECT id, log, key, time, timestamp, fate,
-            EXISTS (SELECT 1 FROM published p WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1)
+def _report_losses(audit: Audit, set_aside: SetAside) -> None:
+    near = "SELECT 1 FROM published p WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1"
+    query = f"""SELECT id, log, offset, body, key, time, timestamp, outcome,
+            EXISTS ({near}), EXISTS ({near} AND p.fingerprint = i.fingerprint)
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}"""
     absent = _Absent(audit)
-    for source, log, key, time, timestamp, fate, covered in audit.rows(query, audit.history.widest_ms):
-        if covered or (audit.history.warmed_up and absent.near("before", key, time)):
-            audit.check_dropped(source, log, fate)
-        elif fate is None and source <= audit.input_shadows[log]:
+    settings = audit.settings
+    for row in audit.rows(query, audit.history.widest_ms):
+        source, log, offset, body, key, time, timestamp, outcome, has_original, is_copy = row
+        place = audit.inputs[log].topic, audit.inputs[log].partition, offset
+        is_conflict = has_original and not is_copy
+        if is_conflict and (not settings.conflicts_topic or set_aside.holds(*place, body)):
+            audit.report.conflicts += 1
+            audit.check_dropped(source, log, outcome)
+        elif is_copy or (audit.history.warmed_up and absent.near("before", key, time)):
+            audit.check_dropped(source, log, outcome)
+        elif is_conflict and set_aside.may_have_expired(*place):
+            audit.doubt("conflict_removed")
+        elif outcome is None and source <= audit.input_shadows[log]:
             audit.doubt("output_removed")
         elif absent.near("removed", key, time) or timestamp < absent.edge + audit.history.widest_ms:
             audit.doubt("original_removed")
@@ -52,8 +67,11 @@ def _report_losses(audit: Audit) -> None:
             audit.doubt("original_unread")
         elif audit.is_indistinct(key):
             audit.doubt("indistinct")
+        elif is_conflict:
+            why = f"has a published record's key but other content, and is not in {settings.conflicts_topic}"
+            audit.find("lost", source, None, why)
         else:
-            how = "marked as a duplicate" if fate else "not in the output"
+            how = "marked as a duplicate" if outcome else "not in the output"
             audit.find("lost", source, None, f"{how}, and no record with its key within a window was published")
 
 
@@ -66,7 +84,7 @@ class _Absent:
         audit.tables.executescript("""
             CREATE TABLE absent (why, key, time, PRIMARY KEY (why, key, time)) WITHOUT ROWID;
             INSERT OR IGNORE INTO absent SELECT iif(scope = 'decided', 'removed', scope), key, time FROM inputs
-                WHERE key IS NOT NULL AND fate IS NULL AND (scope != 'decided' OR id <= shadow(log));
+                WHERE key IS NOT NULL AND outcome IS NULL AND (scope != 'decided' OR id <= shadow(log));
         """)
         # An original that is left in the output vouches for its copies, unless its key cannot be worked out there.
         merged = len({log.topic.name for log in audit.inputs.values()}) > 1 and "record:topic" in audit.settings.key

@@ -5,7 +5,7 @@ A kept record does not say where it came from, so it is known by its content. Id
 
 from firstseen.tools.verify.audit import Audit
 
-_CANDIDATES = "scope IN ('decided', 'unread') AND fate IS NULL"
+_CANDIDATES = "scope IN ('decided', 'unread') AND outcome IS NULL"
 
 
 def match(audit: Audit) -> None:
@@ -20,8 +20,8 @@ def match(audit: Audit) -> None:
     _report_disorder(audit)
 
 
-def _settle(audit: Audit, form: str, fate: str) -> None:
-    audit.rows("UPDATE inputs SET fate = ? WHERE id IN (SELECT input_id FROM outputs WHERE form = ?)", fate, form)
+def _settle(audit: Audit, form: str, outcome: str) -> None:
+    audit.rows("UPDATE inputs SET outcome = ? WHERE id IN (SELECT input_id FROM outputs WHERE form = ?)", outcome, form)
 
 
 def _named(audit: Audit, *forms: str) -> str:
@@ -42,12 +42,12 @@ def _match_named(audit: Audit) -> None:
     for sink, log, form, source, same_body, same_envelope in audit.rows(query + _named(audit, "tag", "dead-letter")):
         if form == "dead-letter":
             if same_body:
-                audit.rows("UPDATE inputs SET fate = 'dead-letter' WHERE id = ?", source)
+                audit.rows("UPDATE inputs SET outcome = 'dead-letter' WHERE id = ?", source)
         elif not (same_body and same_envelope) and sink <= audit.output_shadows[log]:
             audit.doubt("input_removed")
         elif source is None:
             audit.find("altered", None, sink, "tagged as a record that is not in the input")
-        elif audit.rows("UPDATE inputs SET fate = 'stand-in' WHERE id = ? AND fate IS NULL", source).rowcount:
+        elif audit.rows("UPDATE inputs SET outcome = 'stand-in' WHERE id = ? AND outcome IS NULL", source).rowcount:
             audit.rows("UPDATE outputs SET input_id = ?, sure = 1 WHERE id = ?", source, sink)
             if not (same_body and same_envelope):
                 audit.find("altered", source, sink, _difference(audit, source, sink))
@@ -159,7 +159,7 @@ def _report_strays(audit: Audit) -> None:
             audit.rows("UPDATE outputs SET form = 'extra' WHERE id = ?", sink)
             audit.find("repeated", twin, sink, "one input record was published twice")
         elif (source := _likely_origin(audit, sink)) is not None:
-            audit.rows("UPDATE inputs SET fate = 'kept' WHERE id = ?", source)
+            audit.rows("UPDATE inputs SET outcome = 'kept' WHERE id = ?", source)
             audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", source, sink)
             audit.find("altered", source, sink, _difference(audit, source, sink))
         else:

@@ -14,6 +14,7 @@ DOUBTS = {
     "input_removed": "output records whose input record is gone, as after retention or compaction",
     "original_removed": "dropped records whose original may have been removed from the topics",
     "original_unread": "dropped records whose original may be an uncommitted or skipped record",
+    "conflict_removed": "conflicts that retention may have removed from where they were set aside",
     "late": "copies that seem to have reached Kafka a window or more after their original",
     "forgotten": "copies of a key that was forgotten or purged",
     "indistinct": "records that cannot be told from their identical copies",
@@ -38,6 +39,9 @@ class Report:
     """Those that the pipeline has decided, and that Kafka still holds."""
 
     output_records: int = 0
+    conflicts: int = 0
+    """Input records with a published record's key but other content, and that are where the settings put them."""
+
     counts: Counter[Kind] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     unjudged: Counter[str] = field(default_factory=Counter)
