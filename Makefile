@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 SERVERS := java maven redis
 TEST_PROGRAMS := $(SERVERS) valkey promtool postgres
 
-.PHONY: help install test lint demo chaos bench constraints
+.PHONY: help install test lint demo chaos compat bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -30,6 +30,7 @@ test: install ## Run every test, on real Kafka and Redis
 	@$(BIN)/python -m testbed.install $(TEST_PROGRAMS)
 	@# Ahead of the tests, so that a slow download counts against no test's time limit.
 	@$(BIN)/python -m testbed.kafka
+	@$(BIN)/python -m testbed.kafka 2.7.2
 	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
 
 lint: install ## Check style and types
@@ -44,6 +45,10 @@ demo: install ## Deduplicate a stream through a killed worker and a flushed Redi
 chaos: install ## Count lost and repeated records under each fault
 	@$(BIN)/python -m testbed.install $(SERVERS)
 	$(BIN)/python -m chaos $(ARGS)
+
+compat: install ## Run one job on each supported Kafka, Redis, Python and the lowest libraries
+	@$(BIN)/python -m testbed.install $(SERVERS) valkey
+	$(BIN)/python -m compat $(ARGS)
 
 bench: install ## Measure speed
 	@$(BIN)/python -m testbed.install $(SERVERS)

@@ -39,7 +39,7 @@ class Command(Resource):
     """`with Command("run", ...) as command:` runs in the background, and kills what is left of it at the end.
 
     `env` adds to the environment, from which inherited FIRSTSEEN_* settings are removed.
-    `module` names another module to run in place of firstseen.
+    `module` names another module to run in place of firstseen, and `python` another interpreter.
     """
 
     def __init__(
@@ -49,8 +49,9 @@ class Command(Resource):
         stdin: bytes | str = b"",
         cwd: Path | None = None,
         module: str = "firstseen",
+        python: str = sys.executable,
     ) -> None:
-        self._argv = [sys.executable, "-m", module, *map(str, args)]
+        self._argv = [python, "-m", module, *map(str, args)]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("FIRSTSEEN_")}
         self._env = inherited | dict(env or {})
         self._stdin = stdin.encode() if isinstance(stdin, str) else stdin

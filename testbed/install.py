@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from testbed.cache import cached
@@ -19,7 +20,7 @@ APT_SCRIPT = Path(__file__).with_name("apt-install.sh")
 
 def install(names: list[str]) -> None:
     missing = [name for name in names if not find(name)]
-    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+    conda = _find_conda()
     from_conda = [name for name in missing if conda and PROGRAMS[name].conda]
     from_system = [name for name in missing if name not in from_conda]
 
@@ -50,14 +51,25 @@ def _confirm(names: list[str], source: str) -> None:
         raise SetupError("\n".join(map(_remedy, names)))
 
 
-def _from_conda(conda: str, name: str) -> None:
-    def create(prefix: Path) -> None:
-        options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix", prefix]
-        if subprocess.run([conda, "create", *options, PROGRAMS[name].conda]).returncode:
-            raise SetupError(_remedy(name))
+def conda_package(name: str, version: str) -> Path:
+    """Return the prefix of one version of a package from conda-forge, which goes into the cache directory."""
+    remedy = f"Could not fetch {name} {version} from conda-forge. Install micromamba, and check the network."
+    return cached(f"{name}-{version}", partial(_create_prefix, f"{name}={version}", remedy))
 
+
+def _find_conda() -> str | None:
+    return next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+
+
+def _create_prefix(package: str, remedy: str, prefix: Path) -> None:
+    options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix", prefix]
+    if not (conda := _find_conda()) or subprocess.run([conda, "create", *options, package]).returncode:
+        raise SetupError(remedy)
+
+
+def _from_conda(conda: str, name: str) -> None:
     _confirm([name], Path(conda).name)
-    cached(name, create)
+    cached(name, partial(_create_prefix, PROGRAMS[name].conda, _remedy(name)))
 
 
 def _from_apt(names: list[str]) -> None:

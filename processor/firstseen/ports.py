@@ -61,6 +61,9 @@ class Cluster(Protocol):
     def provide(self, inputs: Collection[str]) -> None:
         """Create whatever is missing of the pipeline's internal topics, side topics and these inputs' outputs."""
 
+    def offline(self, partitions: Collection[Partition]) -> set[Partition]:
+        """Those of the partitions that have no leader. Asking for their offsets would raise."""
+
     def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
@@ -138,7 +141,10 @@ class Writer(Protocol):
         """End any transaction left under this id, and get ready for these topics, which take batches this large."""
 
     def fits(self, records: Records, index: int, max_bytes: int) -> bool:
-        """Whether a record that is larger than the limit can be compressed to fit. May raise `Redo`."""
+        """Whether a record that is larger than the limit can be compressed to fit."""
+
+    def compress_harder(self) -> None:
+        """Get ready to write such a record. Raises `Redo` where that takes a new producer."""
 
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
         """Produce records to their `topics` and `partitions`, where -1 means by key. Opens the transaction."""

@@ -26,7 +26,7 @@ def test_three_brokers_lose_the_leader_of_the_journal(name, redis):
             run = pipeline.start("--key", "id")
             traffic.flows(run)
             made = {topic: it for topic, it in topics.admin.list_topics(timeout=60).topics.items() if name in topic}
-            assert [len(it.partitions[0].replicas) for it in made.values()] == [3] * 5
+            assert [len(it.partitions[0].replicas) for it in made.values()] == [3] * 6
             for topic in (*made, "__consumer_offsets", "__transaction_state"):
                 topics.wait_in_sync(topic)
             kafka.nodes[made[f"firstseen.{name}.journal"].partitions[0].leader - 1].kill()

@@ -130,7 +130,7 @@ def lacking(secure, pipeline, user, plan, right, **timing):
     grant(secure, user, plan["acls"], but=right)
     login = secure.add_user(user)
     pipeline.brokers = login.brokers
-    pipeline.send({"id": user})
+    pipeline.send({"id": user}, {"id": user, "a": "conflict"})
     failed = having("failed", findings(*pipeline.args("--key", "id", *login.flags)))
     if resource == "transactional_id":
         assert "did not allow this user" in failed["Transactions"]

@@ -122,8 +122,8 @@ def test_duplicates_and_conflicts_point_to_their_original(pipeline):
         *(("firstseen-original-partition", b"0"), ("firstseen-original-offset", b"1")),
     ]
     assert [record.json["n"] for record in pipeline.read(conflicts)] == [2, 3]
-    assert result.stderr.count("but another payload") == 1
-    assert f"{pipeline.input}:0:3 has the key of the one at {pipeline.input}:0:1" in result.stderr
+    assert result.stderr.count("but other content. Such") == 1
+    assert f"{pipeline.input}:0:3 has the key of {pipeline.input}:0:1" in result.stderr
 
 
 def test_tag_publishes_everything(pipeline):

@@ -10,6 +10,7 @@ from firstseen.errors import Unavailable
 from firstseen.model.records import Records
 from firstseen.ports import Fetched, Topic
 from firstseen.signals import Redo
+from firstseen.state.catalog import side_topics
 from firstseen.state.ledger import InternalTopics
 from tests.simulation.broker import Message
 
@@ -67,9 +68,14 @@ class FakeCluster(_Client):
         for name in sorted(broker.topics.keys() & set(inputs)):
             output = self._settings.output_for(name)
             needed[output] = max(needed.get(output, 0), len(broker.topics[name].logs))
+            for side in side_topics(self._settings):
+                needed[side] = max(needed.get(side, 0), len(broker.topics[name].logs))
         for name, partitions in needed.items():
             if name not in broker.topics:
                 broker.create(name, partitions, compacted=name == internal.marks)
+
+    def offline(self, partitions):
+        return set()
 
     def starts(self, partitions):
         return {partition: log.start for partition, log in self._logs("starts", partitions)}
@@ -185,6 +191,9 @@ class FakeWriter(_Client):
 
     def fits(self, records, index, max_bytes):
         return False
+
+    def compress_harder(self):
+        raise AssertionError("No record fits only compressed here.")
 
     def write(self, records, chosen=None):
         self._process.call("write")

@@ -13,6 +13,7 @@ from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.model.summary import Summary
 from firstseen.running.assembly import open_worker, worker_id
+from firstseen.running.stalls import watching_stalls
 from firstseen.running.start import prepare
 from firstseen.settings import load_settings
 
@@ -39,6 +40,7 @@ def run(
     prepared = prepare(chosen, identity)
     with (
         _stopping(stop) as stopping,
+        watching_stalls([chosen]),
         open_worker(chosen, identity, prepared, worker_id(chosen, 1), stopping, stats) as worker,
     ):
         worker.run()

@@ -4,6 +4,7 @@ import time
 
 import click
 
+from firstseen.cli.conflicts import describe_conflicts
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
@@ -11,6 +12,7 @@ from firstseen.model.counts import VERDICTS, Stats
 from firstseen.running.monitor import Monitor
 from firstseen.running.relay import relaying_stderr
 from firstseen.running.stages import in_stages
+from firstseen.running.stalls import watching_stalls
 from firstseen.running.start import prepare
 from firstseen.running.supervisor import Supervisor
 from firstseen.settings import Settings
@@ -26,7 +28,7 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     command there.
 
     \b
-    firstseen run --input orders.raw --output orders --key order_id --window 1h
+    firstseen run --input orders.raw --output orders --key event_id --window 1h
     """
     for settings in pipelines:
         settings.require_pipeline()
@@ -36,7 +38,7 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     monitor = Monitor(pipelines)
     with relaying_stderr(), monitor.serving():
         supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
-        with monitor.watching(supervisor.slots):
+        with monitor.watching(supervisor.slots), watching_stalls(pipelines):
             supervisor.run()
     if supervisor.error:
         raise supervisor.error
@@ -50,11 +52,15 @@ def _summarise(settings: Settings, stats: Stats, seconds: float, as_json: bool) 
     read, oddities = sum(verdicts.values()), dict(+stats.oddities)
     if as_json:
         restores = stats.restores.total() - stats.restores["created"]
-        more = {"oddities": oddities, "restores": restores, "seconds": round(seconds, 3)}
+        more = {"oddities": oddities, "topics": stats.by_topic(), "restores": restores, "seconds": round(seconds, 3)}
         print_json({"pipeline": settings.pipeline, "read": read, **verdicts, **more})
         return
     say(f"{settings.pipeline}: read {read:,} records in {seconds:,.1f} s")
     shown = [name for name, count in verdicts.items() if count or name in ("kept", "duplicate")]
     say(table([], [("", verdicts[name], name.replace("_", " "), VERDICTS[name]) for name in shown]))
+    if len(topics := stats.by_topic()) > 1:
+        say(table(("Topic", "Read", "Duplicates", "Conflicts"), [(name, *it.values()) for name, it in topics.items()]))
+    if conflicts := oddities.pop("conflict", 0):
+        say(describe_conflicts(settings, conflicts))
     if oddities:
         say("Among them: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in oddities.items()))

@@ -72,17 +72,17 @@ class KafkaWriter:
                 self._topics.add(topic)
 
     def fits(self, records: Records, index: int, max_bytes: int) -> bool:
-        """Such records are rare, and lz4 may not do. So the producer compresses as hard as it can while they come."""
         parts = [records.keys[index], records.values[index]]
         for name, value in records.headers[index] or ():
             parts += [b"\0\0" + name.encode(), value]
         size = len(zstandard.compress(b"".join(filter(None, parts)), _SQUEEZE_LEVEL))
-        if size * 1.01 + _FRAMING_BYTES > max_bytes:
-            return False
+        return size * 1.01 + _FRAMING_BYTES <= max_bytes
+
+    def compress_harder(self) -> None:
+        """Such records are rare, and lz4 may not do. So the producer compresses as hard as it can while they come."""
         self._squeeze_until = time.monotonic() + _SQUEEZE_FOR_S
         if "compression.level" not in self._tuning:
             raise Redo("a record needs stronger compression")
-        return True
 
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
         done: list[None] = []

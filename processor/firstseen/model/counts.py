@@ -16,12 +16,15 @@ VERDICTS = {
 }
 
 ODDITIES = {
-    "conflict": "A duplicate whose payload differs from the kept record's.",
+    "conflict": "A duplicate whose content differs from the kept record's. By default it is set aside.",
     "moved_entity": "In mode `changes`, an entity that came through another partition than its last record.",
     "no_timestamp": "A record with the Kafka timestamp -1. It is judged at that time, and published with it.",
     "timestamp_zero": "A record with the Kafka timestamp 0, which the client cannot send. It is published with 1.",
     "unreadable_headers": "A record with a header name that is not UTF-8. A pointer to it replaces its headers.",
 }
+
+TOTALS = ("read", "duplicate", "conflict")
+"""What is counted for each input partition. Each is a part of the one before."""
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
 
@@ -37,7 +40,20 @@ class Counts:
 
     oddities: Counter[str] = field(default_factory=Counter)
 
+    by_partition: Counter[tuple[str, int, str]] = field(default_factory=Counter)
+    """By input topic, partition and one of `TOTALS`."""
+
+    def totals_of(self, topic: str, partition: int) -> Counter[str]:
+        return Counter({total: self.by_partition[topic, partition, total] for total in TOTALS})
+
+    def by_topic(self) -> dict[str, dict[str, int]]:
+        topics: dict[str, dict[str, int]] = {}
+        for (topic, _, total), count in sorted(self.by_partition.items()):
+            topics.setdefault(topic, dict.fromkeys(TOTALS, 0))[total] += count
+        return topics
+
     def add(self, other: "Counts") -> None:
+        self.by_partition.update(other.by_partition)
         self.verdicts.update(other.verdicts)
         self.oddities.update(other.oddities)
 

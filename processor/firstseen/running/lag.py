@@ -52,8 +52,9 @@ class LagWatcher:
 
     def _measure(self, cluster: KafkaCluster, ledger: Ledger) -> dict[Partition, int]:
         catalog = Catalog.fetch(self._settings, cluster)
-        decided = cluster.committed(catalog.sources)
-        if untouched := catalog.sources.keys() - decided.keys():
+        online = catalog.sources.keys() - cluster.offline(catalog.sources)
+        decided = cluster.committed(online)
+        if untouched := online - decided.keys():
             began = {(mark.topic, mark.partition): mark.offset for mark in ledger.creation().starts}
             decided |= {at: max(start, began.get(at, 0)) for at, start in cluster.starts(untouched).items()}
-        return {at: max(end - decided[at], 0) for at, end in sorted(cluster.ends(catalog.sources).items())}
+        return {at: max(end - decided[at], 0) for at, end in sorted(cluster.ends(online).items())}

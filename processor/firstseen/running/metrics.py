@@ -29,7 +29,7 @@ _STATES: dict[State, str] = {
 
 @dataclass
 class View:
-    """One pipeline of this command, at one scrape. It has no slots until every pipeline is prepared."""
+    """One pipeline of this instance, at one scrape. It has no slots until every pipeline is prepared."""
 
     settings: Settings
     slots: Sequence[Slot]
@@ -51,7 +51,7 @@ Samples = Mapping[tuple[object, ...], float]
 class Metric(NamedTuple):
     name: str
     labels: tuple[str, ...]
-    meaning: str
+    description: str
     read: Callable[[View], Samples | float | None]
     """None is unknown, and gives no sample."""
 
@@ -65,6 +65,11 @@ def _each(known: Sequence[str] | Mapping[str, str], counts: Counter[str]) -> Sam
     return {(name,): counts[name] for name in (*known, *counts)}
 
 
+def _by_topic(view: View, total: str) -> Samples:
+    known = {(topic,): 0 for topic in (*view.settings.input, *(topic for topic, _ in view.lag))}
+    return known | {(topic,): totals[total] for topic, totals in view.total.by_topic().items()}
+
+
 def _buckets(view: View) -> Samples:
     bounds = [*(str(bound / 1000) for bound in LATENCY_BOUNDS_MS), "+Inf"]
     return {(bound,): count for bound, count in zip(bounds, view.total.latency_counts)}
@@ -76,6 +81,24 @@ METRICS = (
         ("verdict",),
         "Input records whose transaction has committed. Each counts under one verdict.",
         lambda view: _each(VERDICTS, view.total.verdicts),
+    ),
+    Metric(
+        "firstseen_topic_records_total",
+        ("topic",),
+        "The same records, by input topic.",
+        lambda view: _by_topic(view, "read"),
+    ),
+    Metric(
+        "firstseen_topic_duplicates_total",
+        ("topic",),
+        "The duplicates among them.",
+        lambda view: _by_topic(view, "duplicate"),
+    ),
+    Metric(
+        "firstseen_topic_conflicts_total",
+        ("topic",),
+        "The conflicts among those duplicates.",
+        lambda view: _by_topic(view, "conflict"),
     ),
     Metric(
         "firstseen_oddities_total",
@@ -133,7 +156,7 @@ METRICS = (
     Metric(
         "firstseen_workers",
         ("state",),
-        "This command's workers in each state.",
+        "This instance's workers in each state.",
         lambda view: _each(get_args(State), view.states),
     ),
     Metric(
@@ -166,7 +189,7 @@ METRICS = (
 def families(views: Sequence[View]) -> Iterator[Family]:
     """The answer to a scrape."""
     for metric in METRICS:
-        family = Family(metric.name.removesuffix("_total"), metric.meaning, metric.kind)
+        family = Family(metric.name.removesuffix("_total"), metric.description, metric.kind)
         name = f"{metric.name}_bucket" if metric.kind == "histogram" else metric.name
         for view in views:
             pipeline, read = {"pipeline": view.settings.pipeline}, metric.read(view)
@@ -183,7 +206,7 @@ def markdown() -> str:
     lines = ["| Metric | Type | Other labels | Meaning |", "|---|---|---|---|"]
     for metric in METRICS:
         labels = ", ".join(f"`{label}`" for label in metric.labels)
-        lines.append(f"| `{metric.name}` | {metric.kind} | {labels} | {metric.meaning} |")
+        lines.append(f"| `{metric.name}` | {metric.kind} | {labels} | {metric.description} |")
     tables: list[tuple[str, str, Mapping[str, str]]] = [
         ("Verdicts", "verdict", {name: f"The record was {text}." for name, text in VERDICTS.items()}),
         ("Oddities", "kind", _ODDITIES),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from firstseen.identity import Identity
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
+from firstseen.kafka.layout import conflicts_shortfall
 from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
@@ -42,6 +43,9 @@ def prepare(settings: Settings, identity: Identity) -> Prepared:
             time,
         ).prepare()
         _announce(settings, identity, catalog, status)
+        for spec in cluster.specs(catalog.outputs.keys() & {settings.conflicts, settings.default_conflicts_topic}):
+            if risk := conflicts_shortfall(spec):
+                log.warning("%s", risk)
         return Prepared(namespace_of(settings, catalog), _ends(cluster, catalog) if settings.until_caught_up else None)
 
 
@@ -57,16 +61,22 @@ def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
     inputs = ", ".join(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
-    rule = "changes of" if settings.mode == "changes" else "the first of each"
+    rule = "Keeping a record whose value has changed" if settings.mode == "changes" else "Dropping duplicates"
     log.info(
-        "Pipeline %s: %s -> %s, keeping %s %s, window %s.",
+        "Pipeline %s: %s -> %s. %s. Key: %s. Window: %s.",
         settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
     )  # fmt: skip
     log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
+    if settings.conflicts_topic:
+        log.info("A record with a kept record's key but other content is set aside in %s.", settings.conflicts_topic)
     if not catalog.inputs:
         log.warning("No topic matches yet. --input-regex must match a whole name: write .* for any text.")
     if STORES[settings.store].approximate:
-        log.warning("The store `bloom` can drop unique records: up to 1 in %s.", f"{round(1 / settings.error_rate):,}")
+        log.warning(
+            "The store `bloom` can drop unique records: up to 1 in %s. It knows no content, so it also drops every "
+            "record that has a kept record's key but other content.",
+            f"{round(1 / settings.error_rate):,}",
+        )
     if status.policy is None:
         log.warning(
             "Redis does not answer INFO in full, so evicted claims could go unnoticed and let duplicates through. "

@@ -12,7 +12,7 @@ from firstseen.state.ledger import PREFIX, InternalTopics
 
 
 def side_topics(settings: Settings) -> list[str]:
-    return [topic for topic in (settings.duplicates, settings.conflicts, settings.dead_letters) if topic]
+    return list(dict.fromkeys(filter(None, (settings.duplicates, settings.conflicts_topic, settings.dead_letters))))
 
 
 def input_names(settings: Settings, cluster: Cluster) -> list[str]:

@@ -1,10 +1,10 @@
 """What a worker may rely on from the moment it resumes at the marks until anything goes wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from firstseen.model.claims import Claim
-from firstseen.ports import Span
+from firstseen.ports import Partition, Span
 from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Mark
@@ -27,6 +27,9 @@ class Assignment:
 
     topics: Mapping[int, tuple[str, str]]
     """By checksum, the name and id of every topic that the pipeline has read."""
+
+    offline: Set[Partition] = frozenset()
+    """Its partitions that had no leader when it began. It does not read them, and has no marks for them."""
 
     def spans(self, ends: Mapping[int, int]) -> list[Span]:
         return [Span(source, self.marks[source].offset, end) for source, end in ends.items()]

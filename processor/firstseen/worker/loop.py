@@ -12,6 +12,7 @@ from firstseen.signals import Redo, Stopping, StoreFull, Void
 from firstseen.state.agreement import Agreement
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch, Batcher
+from firstseen.worker.conflicts import ConflictWarnings
 from firstseen.worker.epochs import Epochs
 from firstseen.worker.intake import Intake
 from firstseen.worker.member import Member
@@ -53,7 +54,8 @@ class Worker:
         self._probes = Probes(pipeline, store, clock, stats)
         batcher = Batcher(settings, identity, self._warnings)
         self._intake = Intake(reader, batcher, member, self._probes, self._goal, clock)
-        publisher = Publisher(settings, writer, clock, self._warnings)
+        conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
+        publisher = Publisher(settings, writer, clock, self._warnings, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
         self._unsettled: Transaction | None = None  # it failed, and may have taken effect all the same
         self._failures = 0

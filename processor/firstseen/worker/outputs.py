@@ -1,8 +1,10 @@
 """The topics that are written to: what each would refuse, and which partition a record goes to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+from firstseen.errors import FirstseenError
 from firstseen.model.headers import ROOM_BYTES
 from firstseen.model.records import Records
 from firstseen.ports import Clock, Cluster, Writer, now_ms
@@ -21,6 +23,8 @@ class Outputs:
         self.limits = cluster.limits({*catalog.inputs, *catalog.outputs})
         self.output_of = {name: settings.output_for(name) for name in catalog.inputs}
         self.smallest_bytes = min((self.limits[name].max_bytes for name in catalog.outputs), default=2**20)
+        if (name := settings.default_conflicts_topic) in self.limits and self.limits[name].compacted:
+            raise FirstseenError(f"{name} is compacted, which would lose conflicts. Set cleanup.policy=delete on it.")
         # A timestamp that the input took is no news to an output that is as lenient.
         self._guarded = any(
             output.compacted
@@ -36,6 +40,15 @@ class Outputs:
                     f"append-time:{name}",
                     f"Kafka replaces the timestamps in {name}. "
                     "To keep them, set message.timestamp.type=CreateTime on it.",
+                )
+        for name, output in self.output_of.items():
+            has, takes = self._catalog.inputs[name].partitions, self._catalog.outputs[output].partitions
+            if has > takes:
+                warnings.once(
+                    f"partitions:{name}:{has}:{takes}",
+                    f"{name} has {has} partitions and {output} has {takes}, so a record's Kafka key now decides its "
+                    "partition in the output, which may not be where earlier records with that key went. For records "
+                    f"to keep their partition's number, give {output} {has} partitions.",
                 )
 
     def refusals(self, records: Records) -> dict[int, str]:
@@ -64,6 +77,13 @@ class Outputs:
             if -ahead > limits.behind_ms - min(_CLOCK_ALLOWANCE_MS, limits.behind_ms // 2):
                 return f"its timestamp {timestamp} is too old for {topic} (message.timestamp.before.max.ms)"
         return ""
+
+    def fit_only_compressed(self, routed: Records, chosen: Sequence[bool] | None) -> bool:
+        """Whether one of the chosen records is larger, as it stands, than its topic takes."""
+        return _size_bound(routed) > self.smallest_bytes and any(
+            (chosen is None or chosen[index]) and _size(routed, index) > self.limits[topic].max_bytes
+            for index, topic in enumerate(routed.topics)
+        )
 
     def _fits(self, records: Records, index: int, size: int, max_bytes: int) -> bool:
         """The limit applies to compressed bytes, so a larger record may fit, as it did in the input."""

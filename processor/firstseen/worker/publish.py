@@ -1,6 +1,7 @@
 """Writing a judged batch to the output and the side topics."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -14,11 +15,16 @@ from firstseen.ports import Clock, Writer, now_ms
 from firstseen.settings import Settings
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
+from firstseen.worker.conflicts import ConflictWarnings
 from firstseen.worker.notices import Warnings
+from firstseen.worker.outputs import Outputs
 
 
 class Publisher:
-    def __init__(self, settings: Settings, writer: Writer, clock: Clock, warnings: Warnings) -> None:
+    def __init__(
+        self, settings: Settings, writer: Writer, clock: Clock, warnings: Warnings, conflict_warnings: ConflictWarnings
+    ) -> None:
+        self._conflict_warnings = conflict_warnings
         self._settings, self._writer, self._clock, self._warnings = settings, writer, clock, warnings
 
     def publish(self, assignment: Assignment, batch: Batch, verdicts: Verdicts) -> Counts:
@@ -29,7 +35,8 @@ class Publisher:
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
             dropped = {batch.judged[index]: row for index, row in dropped.items()}
-        conflicts = self._conflicts(assignment, records, fingerprints, dropped) if settings.mode == "first" else set()
+        compares = settings.mode == "first" and not settings.copies_differ
+        conflicts = self._conflicts(assignment, records, fingerprints, dropped) if compares else set()
 
         chosen = [True] * len(records)
         for index in batch.dead_letters:
@@ -39,23 +46,23 @@ class Publisher:
                 chosen[index] = False
         else:
             records = self._with_stand_ins(assignment, records, dropped, conflicts)
-        self._writer.write(assignment.outputs.route(records), chosen)
+        self._write(assignment.outputs, assignment.outputs.route(records), chosen)
 
         if settings.dead_letters and batch.dead_letters:
             self._dead_letter(assignment, batch.records, batch.dead_letters, settings.dead_letters)
-        apart = conflicts if settings.conflicts else set()
-        for topic, indexes in ((settings.conflicts, apart), (settings.duplicates, dropped.keys() - apart)):
-            if topic and indexes:
-                added = {
-                    index: self._explain(assignment, batch.records, index, dropped[index], conflicts)
-                    for index in indexes
-                }
-                self._set_aside(assignment, _extended(batch.records, added), topic)
+        if settings.conflicts_topic and conflicts:
+            explained = self._explained(assignment, batch.records, dropped, conflicts, conflicts)
+            self._set_aside(assignment, self._restamped(explained), settings.conflicts_topic)
+        if settings.duplicates and (copies := dropped.keys() - conflicts):
+            explained = self._explained(assignment, batch.records, dropped, copies, conflicts)
+            self._set_aside(assignment, explained, settings.duplicates)
 
         counts = Counts()
         counts.add(batch.counts)
         counts.verdicts["duplicate"] = len(dropped)
         counts.verdicts["kept"] = len(records) - counts.verdicts.total()
+        for total, indexes in (("read", None), ("duplicate", dropped), ("conflict", conflicts)):
+            counts.by_partition.update({(*at, total): n for at, n in _by_partition(records, indexes).items()})
         counts.oddities.update(conflict=len(conflicts), moved_entity=len(verdicts.moved))
         if verdicts.moved:
             self._warnings.once(
@@ -71,16 +78,18 @@ class Publisher:
     ) -> set[int]:
         conflicts = {index for index, row in dropped.items() if row and fingerprint_of(row) != fingerprints[index]}
         if conflicts:
-            original = Claim.of(dropped[min(conflicts)])
-            self._warnings.once(
-                "conflict",
-                f"The record at {records.place(min(conflicts))} has the key of the one at "
-                f"{assignment.topic_of(original)[0]}:{original.partition}:{original.offset} but another payload. "
-                "It counts as "
-                "a duplicate. Check that --key tells events apart; name the fields that differ between true copies "
-                "with --ignore; keep such records with --conflicts TOPIC.",
-            )
+            self._conflict_warnings.note(assignment, records, min(conflicts), Claim.of(dropped[min(conflicts)]))
         return conflicts
+
+    def _explained(
+        self,
+        assignment: Assignment,
+        records: Records,
+        dropped: Mapping[int, bytes],
+        which: set[int],
+        conflicts: set[int],
+    ) -> Records:
+        return _extended(records, {at: self._explain(assignment, records, at, dropped[at], conflicts) for at in which})
 
     def _explain(
         self, assignment: Assignment, records: Records, index: int, row: bytes, conflicts: set[int]
@@ -112,14 +121,18 @@ class Publisher:
         added = {
             index: [
                 (headers.REASON, reason.encode()[:400]),
-                (headers.TIMESTAMP, b"%d" % records.timestamps[index]),
                 *headers.place(records.topics[index], records.partitions[index], records.offsets[index]),
             ]
             for index, reason in reasons.items()
         }
-        letters = _extended(records, added)
-        letters.timestamps = [now_ms(self._clock)] * len(letters)  # its own may be what was refused
-        self._set_aside(assignment, letters, topic)
+        self._set_aside(assignment, self._restamped(_extended(records, added)), topic)
+
+    def _restamped(self, records: Records) -> Records:
+        """Retention counts from a record's timestamp, and its own may be long past, or be what was refused."""
+        added: dict[int, Headers] = {
+            at: [(headers.TIMESTAMP, b"%d" % own)] for at, own in enumerate(records.timestamps)
+        }
+        return replace(_extended(records, added), timestamps=[now_ms(self._clock)] * len(records))
 
     def _set_aside(self, assignment: Assignment, records: Records, topic: str) -> None:
         for index in range(len(records)):
@@ -128,7 +141,22 @@ class Publisher:
                     f"Cannot keep {records.place(index)} in {topic}: {refusal}. "
                     "Change that topic setting. Nothing is lost."
                 )
-        self._writer.write(assignment.outputs.route(records, topic))
+        self._write(assignment.outputs, assignment.outputs.route(records, topic))
+
+    def _write(self, outputs: Outputs, routed: Records, chosen: Sequence[bool] | None = None) -> None:
+        if outputs.fit_only_compressed(routed, chosen):
+            self._writer.compress_harder()
+        self._writer.write(routed, chosen)
+
+
+def _by_partition(records: Records, indexes: Collection[int] | None) -> Mapping[tuple[str, int], int]:
+    """Count these records, or all."""
+    topics, numbers = records.topics, records.partitions
+    if indexes is not None:
+        topics, numbers = list(map(topics.__getitem__, indexes)), list(map(numbers.__getitem__, indexes))
+    if len(set(topics)) == 1:  # much quicker than making a pair for each record
+        return {(topics[0], number): count for number, count in Counter(numbers).items()}
+    return Counter(zip(topics, numbers))
 
 
 def _extended(records: Records, added: Mapping[int, Headers]) -> Records:

@@ -29,7 +29,9 @@ def resume(
     # The group's offsets come first: marks that are read later cannot be behind them, unless someone moved them.
     committed = member.committed(membership)
     marks = pipeline.read_marks(member.keep_alive)
-    owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, sorted(membership.partitions))}
+    offline = pipeline.cluster.offline(membership.partitions)  # their marks stand still, and the others go on
+    online = sorted(membership.partitions - offline)
+    owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}
     for stored in filter(None, owned.values()):
         epochs.void(stored.voids, "skipped")
 
@@ -39,7 +41,7 @@ def resume(
     if _has_orphans(status, catalog, outputs, owned):
         raise Void(epoch, "orphaned")
 
-    starts, ends = pipeline.cluster.starts(membership.partitions), pipeline.cluster.ends(membership.partitions)
+    starts, ends = pipeline.cluster.starts(online), pipeline.cluster.ends(online)
     current, corrections = {}, {}
     for source, mark in owned.items():
         partition = catalog.partitions[source]
@@ -61,7 +63,7 @@ def resume(
 
     topics = {topic_checksum(mark.topic_id): (mark.topic, mark.topic_id) for mark in marks.values()}
     topics |= {catalog.checksums[name]: (name, topic.id) for name, topic in catalog.inputs.items()}
-    return Assignment(epoch, membership.version, catalog, outputs, current, status.judged, topics), corrections
+    return Assignment(epoch, membership.version, catalog, outputs, current, status.judged, topics, offline), corrections
 
 
 def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: Mapping[int, Mark | None]) -> bool:

@@ -33,7 +33,10 @@ class Probes:
         if status.epoch != assignment.epoch:
             raise Redo("Redis has lost the epoch")
         self._pipeline.require_unchanged(catalog)
-        ends = self._pipeline.cluster.ends([catalog.partitions[source] for source in assignment.marks])
+        online = [catalog.partitions[source] for source in assignment.marks]
+        if self._pipeline.cluster.offline([*online, *assignment.offline]) != assignment.offline:
+            raise Redo("a partition has lost or regained its leader")
+        ends = self._pipeline.cluster.ends(online)
         horizon.learn(status.progress)
         horizon.probe(status.now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
         self.report_horizon(status.now, catalog.partitions)

@@ -7,6 +7,7 @@ from firstseen.state.agreement import Agreement
 from firstseen.state.catalog import Catalog
 from firstseen.state.creation import check_intact, obstacle_to_creating
 from firstseen.state.ledger import Ledger
+from firstseen.state.sampling import objection_to_key
 from firstseen.stores.choice import namespace_of, open_store
 from firstseen.stores.link import Link
 from firstseen.tools.check.findings import Result
@@ -17,7 +18,9 @@ def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, lin
     catalog = Catalog.fetch(settings, cluster)
     newest = ledger.newest_epoch() if ledger.names.epochs in catalog.internal else -1
     if newest < 0:
-        obstacle = obstacle_to_creating(settings, cluster, catalog)
+        obstacle = obstacle_to_creating(settings, cluster, catalog) or objection_to_key(
+            settings, identity, cluster, catalog.sources
+        )
         return ("failed", obstacle) if obstacle else ("ok", f"{name} is new.")
 
     check_intact(ledger, catalog)
