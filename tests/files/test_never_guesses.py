@@ -8,6 +8,8 @@ import sys
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from firstseen.errors import FirstseenError
 from firstseen.files import FileReader
@@ -161,6 +163,23 @@ def test_standard_input_is_unpacked():
 def test_how_a_cell_is_spelled(pipe, head, before, after, changed):
     summary = pipe(f"{head}\n{before}\n{after}\n", suffix=".csv", key="id", mode="changes").summary
     assert summary.kept == 1 + changed
+
+
+CELLS = st.sampled_from(["", '""', " ", "a", " a", '" a"', '"a, b"', '"a""b"', 'a""', ' ""'])
+
+
+@given(
+    st.sampled_from(["id,a,b", '"id","a","b"', "id, a, b"]), st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4)
+)
+@settings(max_examples=150)
+def test_a_rows_digest_does_not_depend_on_its_neighbours(tmp_path_factory, head, rows):
+    path = tmp_path_factory.getbasetemp() / "neighbours.csv"
+
+    def readings(some):
+        path.write_text(head + "".join(f"\n1,{a},{b}" for a, b in some) + "\n")
+        return next(FileReader([path], Settings(key="id", mode="changes")).batches()).identities.readings
+
+    assert readings(rows) == [readings([row])[0] for row in rows]
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,9 @@ from firstseen.identity.paths import parse_path
 DOCUMENT_BYTES_MAX = 2**30
 _ITEMS_IN_BATCH = 2000
 _START_BYTES = 2**16
+_COMMENTS = rb"(?:\s*+(?:#|//|/\*|```)[^\n]*+)*+"  # They are no JSON, but must not make a document pass for lines.
 # A first line that stops in the middle of a value, where a program that indents would stop it.
-_OPEN_LINE = re.compile(rb'\s*+(?:[\[{]|(?:\{[ \t]*+"|\[[ \t]*+["\[{])[^\r\n]*[,\[{])[ \t]*+[\r\n]')
+_OPEN_LINE = re.compile(_COMMENTS + rb'\s*+(?:[\[{]|(?:\{[ \t]*+"|\[[ \t]*+["\[{])[^\r\n]*[,\[{])[ \t]*+[\r\n]')
 _OBJECTS_IN_ARRAY = re.compile(rb'\s*+\[\s*+\{\s*+"')
 _NEXT_ARRAY = re.compile(rb"\][ \t]*+[\r\n]\s*+\[")
 _SPACE = re.compile(r"\s*")
@@ -50,6 +51,9 @@ def _line_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
     line = 1
     for block in blocks:
         lines = block.splitlines(keepends=True)
+        if not any(map(bytes.isspace, lines)):
+            yield Rows(lines, list(range(line, line := line + len(lines))))
+            continue
         filled = [not row.isspace() for row in lines]
         raw = list(compress(lines, filled))
         yield Rows(raw, list(compress(range(line, line + len(lines)), filled)), skipped=len(lines) - len(raw))
@@ -73,8 +77,8 @@ def _indented_rows(blocks: Iterator[bytes], name: str) -> Iterator[Rows]:
                 if block and error.pos >= len(text.rstrip()):
                     break
                 raise FirstseenError(
-                    f"{name}, line {line + error.lineno - 1}: this is not JSON ({error.msg}). Mend it, or the record "
-                    f"that starts on line {line + text.count(chr(10), 0, start)}."
+                    f"{name}, line {line + error.lineno - 1}: this is not JSON ({error.msg}). Mend the record that "
+                    f"starts on line {line + text.count(chr(10), 0, start)}, or compare plain lines with --format raw."
                 ) from None
             rows.raw.append(_on_one_line(text[start:at].encode(errors="surrogateescape")))
         rows.lines = list(range(number, number := number + len(rows.raw)))

@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
+from operator import itemgetter
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Rows
@@ -27,8 +28,8 @@ class TableFile:
         self._blocks = source.blocks(advance, lone_cr=True)
         self._held: list[bytes] = []
         self.table = self._find(form, may_wait=source.size is None)
-        self._end = 0  # how many of the held lines are in rows already
-        self._line = 1  # where the next row starts
+        self._line = 1  # the number of the first line that is held
+        self._ends = [0]  # where rows end among the held lines
 
     def _find(self, form: str, may_wait: bool) -> Table | None:
         lines, skipped = self._held, self._options.get("skip_lines") or 0
@@ -56,26 +57,29 @@ class TableFile:
         rest, held = b"".join(self._held[above:]), self._held
         held.clear()
         reader = table.dialect.reader(chain.from_iterable(map(self._hold, chain([rest], self._blocks))))
-        rows, before = Rows(), 0
-        self._line = above + 1
+        self._line, before, ends = above + 1, 0, self._ends
+        found: list[list[str]] = []
         try:
             for cells in reader:
-                start, end = self._end, reader.line_num - before
-                rows.raw.append(held[start] if end - start == 1 else b"".join(held[start:end]))
-                rows.lines.append(self._line)
-                rows.cells.append(cells)
-                self._line += end - start
-                self._end = end
-                if end == len(held) or len(rows.raw) == _ROWS_IN_BATCH:
-                    del held[:end]
-                    before, self._end = before + end, 0
-                    yield self._checked(rows, table)
-                    rows = Rows()
+                found.append(cells)
+                ends.append(end := reader.line_num - before)
+                if end == len(held) or len(found) == _ROWS_IN_BATCH:
+                    yield self._checked(self._release(found), table)
+                    found, before = [], before + end
         except csv.Error:
             raise self._bad_quote() from None
 
+    def _release(self, cells: list[list[str]]) -> Rows:
+        """Give parsed rows the held lines that they came from."""
+        held, ends, line = self._held, self._ends, self._line
+        raw = held[: ends[-1]] if ends[-1] == len(cells) else [b"".join(held[a:b]) for a, b in pairwise(ends)]
+        rows = Rows(raw, list(map(line.__add__, ends[:-1])), cells)
+        self._line += ends[-1]
+        del held[: ends[-1]], ends[1:]
+        return rows
+
     def _hold(self, block: bytes) -> Iterator[str]:
-        if sum(map(len, self._held[self._end :])) > ROW_BYTES_MAX:
+        if sum(map(len, self._held[self._ends[-1] :])) > ROW_BYTES_MAX:
             raise self._bad_quote()
         lines = block.splitlines(keepends=True)
         self._held += lines
@@ -83,8 +87,9 @@ class TableFile:
 
     def _bad_quote(self) -> FirstseenError:
         return FirstseenError(
-            f"{self._name}, line {self._line}: a cell opens a quote and does not close it at its end. If quotes are "
-            'plain text here, add --quoting none; if one inside a cell is written \\", add --quoting backslash.'
+            f"{self._name}, line {self._line + self._ends[-1]}: a cell opens a quote and does not close it at its end. "
+            'If quotes are plain text here, add --quoting none; if one inside a cell is written \\", add --quoting '
+            "backslash."
         )
 
     def _checked(self, rows: Rows, table: Table) -> Rows:
@@ -108,64 +113,65 @@ class TableFile:
         """Yield the rows that hold data, and count the others: empty ones, and the headers of files joined by `cat`."""
         if not (table := self.table):
             return
-        dialect, columns = table.dialect, table.columns
-        spellings = dialect.spellings(text_of(table.header))
-        padded = len(spellings) > 1 and all(name.startswith(" ") for name in spellings[1:])
-        quotes_all = dialect.quoting != "none" and all(name.strip().startswith('"') for name in spellings)
-        inexact = _Inexact(dialect, padded, quotes_all)
+        exactness = _Exactness(table)
         # Unless names have proved it a header, the first line may be data, which only its very copy repeats.
-        same = plain_names if self._named else _trimmed
-        header = same(columns) if table.header and (len(columns) > 1 or not self._named) else None
-        first = columns[0]
+        same, first = plain_names if self._named else _trimmed, table.columns[0]
+        header = same(table.columns) if table.header and (len(table.columns) > 1 or not self._named) else None
         for rows in self.rows():
-            kept = []
-            for index, cells in enumerate(rows.cells):
-                if header and cells and cells[0].endswith(first) and same(cells) == header:
-                    if refuse_repeats:
-                        raise FirstseenError(
-                            f"{self._name}, line {rows.lines[index]} repeats the first line. Add --no-header if both "
-                            "are data, or --header if they name the columns."
-                        )
-                elif cells and (cells[0].strip() or "".join(cells).strip()):
-                    kept.append(index)
-            if skipped := len(rows.raw) - len(kept):
-                raw, lines, cells = rows.raw, rows.lines, rows.cells
-                rows = Rows([raw[at] for at in kept], [lines[at] for at in kept], [cells[at] for at in kept])
-                rows.skipped = skipped
-            for index in inexact.among(rows):
-                exact = dialect.exact(text_of(rows.raw[index]), rows.cells[index], padded=padded, quotes_all=quotes_all)
-                if exact != rows.cells[index]:
-                    rows.exact[index] = exact
+            firsts = list(map(itemgetter(0), rows.cells)) if all(rows.cells) else [""]
+            if not all(map(str.strip, firsts)) or (header and first + "\0" in "\0".join([*firsts, ""])):
+                kept = []
+                for index, cells in enumerate(rows.cells):
+                    if header and cells and cells[0].endswith(first) and same(cells) == header:
+                        if refuse_repeats:
+                            raise FirstseenError(
+                                f"{self._name}, line {rows.lines[index]} repeats the first line. Add --no-header if "
+                                "both are data, or --header if they name the columns."
+                            )
+                    elif "".join(cells).strip():
+                        kept.append(index)
+                rows = _only(rows, kept)
+            exactness.add_to(rows)
             yield rows
 
 
-class _Inexact:
-    """Finds the few rows that `Dialect.exact` may have something to say about, since it is slow."""
+class _Exactness:
+    """Fills in `Rows.exact`. `Dialect.exact` is slow, so counting comes first, and rules most rows out."""
 
-    def __init__(self, dialect: Dialect, padded: bool, quotes_all: bool) -> None:
-        self._separator, self._padded, self._quotes_all = dialect.separator, padded, quotes_all
+    def __init__(self, table: Table) -> None:
+        self._dialect = dialect = table.dialect
+        names = dialect.spellings(text_of(table.header))
+        self._padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+        self._quotes_all = dialect.quoting != "none" and all(name.strip().startswith('"') for name in names)
 
-    def among(self, rows: Rows) -> set[int]:
-        found: set[int] = set()
-        separator = self._separator.encode()
-        joined = separator + separator.join(rows.raw)
-        if self._quotes_all:
-            pairs = enumerate(zip(rows.raw, rows.cells))
-            found.update(at for at, (row, cells) in pairs if "" in cells and self._has_bare_empty(row, cells))
-        elif b'""' in joined:
-            found.update(at for at, row in enumerate(rows.raw) if b'""' in row and "" in rows.cells[at])
-        if not self._padded and (gap := separator + b" ") in joined:
-            # Each gap that the cells no longer have was at the start of one.
-            text = gap.decode()
-            found.update(
-                at
-                for at, row in enumerate(rows.raw)
-                if row[0] == 32 or (gap in row and row.count(gap) != "\0".join(rows.cells[at]).count(text))
+    def add_to(self, rows: Rows) -> None:
+        separator = self._dialect.separator
+        gap, joined = (separator + " ").encode(), separator.encode().join([b"", *rows.raw])
+        gaps, pairs = 0 if self._padded else joined.count(gap), joined.count(b'""')
+        if not (gaps or pairs or self._quotes_all):
+            return
+        cells = list(chain.from_iterable(rows.cells))
+        text, empties = "\0".join(cells), cells.count("")
+        doubtful: set[int] = set()
+        if gaps and gaps != text.count(separator + " "):  # Each that the cells no longer have was at the start of one.
+            doubtful.update(at for at, row in enumerate(rows.raw) if gap in row or row.startswith(b" "))
+        if empties and (pairs or self._quotes_all):
+            if pairs != empties or '"' in text:
+                doubtful.update(
+                    at for at, row in enumerate(rows.cells) if "" in row and (self._quotes_all or b'""' in rows.raw[at])
+                )
+            elif not self._quotes_all:  # Every empty cell is quoted.
+                rows.exact = {at: [cell or None for cell in row] for at, row in enumerate(rows.cells) if "" in row}
+        for at in doubtful:
+            rows.exact[at] = self._dialect.exact(
+                text_of(rows.raw[at]), rows.cells[at], padded=self._padded, quotes_all=self._quotes_all
             )
-        return found
 
-    def _has_bare_empty(self, row: bytes, cells: list[str]) -> bool:
-        return row.count(b'""') != cells.count("") or '"' in "".join(cells)
+
+def _only(rows: Rows, kept: list[int]) -> Rows:
+    raw, lines, cells = rows.raw, rows.lines, rows.cells
+    skipped = len(raw) - len(kept)
+    return Rows([raw[at] for at in kept], [lines[at] for at in kept], [cells[at] for at in kept], skipped=skipped)
 
 
 def reordered(rows: Rows, dialect: Dialect, places: list[int]) -> Rows:
