@@ -80,7 +80,7 @@ services:
       FIRSTSEEN_REDIS: redis://redis:6379
       FIRSTSEEN_INPUT: orders.raw
       FIRSTSEEN_OUTPUT: orders
-      FIRSTSEEN_KEY: order_id
+      FIRSTSEEN_KEY: event_id
       FIRSTSEEN_WINDOW: 10m
       FIRSTSEEN_METRICS: 0.0.0.0:9464
     deploy:

@@ -1,4 +1,4 @@
-# A producer that timed out, or was restarted, sends an order again. Publish each order once.
+# A producer that timed out, or was restarted, sends an event again. Publish each event once.
 #
 #   firstseen run --config config/producer-retries.yaml
 #
@@ -11,7 +11,7 @@ input: orders.raw
 output: orders
 
 # An id that the producer gives an event once, before its first attempt to send it.
-key: order_id
+key: event_id
 
 # Longer than the producer can go on retrying, restarts included.
 window: 1h

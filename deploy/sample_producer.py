@@ -28,9 +28,9 @@ def main(brokers: str, topic: str, rate: int, count: int | None) -> None:
         if recent and random.random() < COPY_SHARE:
             order = random.choice(recent)
         else:
-            order = {"order_id": str(uuid.uuid4()), "cents": random.randrange(100, 20_000)}
+            order = {"event_id": str(uuid.uuid4()), "cents": random.randrange(100, 20_000)}
             recent.append(order)
-        producer.produce(topic, json.dumps(order), str(order["order_id"]))
+        producer.produce(topic, json.dumps(order), str(order["event_id"]))
         producer.poll(0)
         time.sleep(1 / rate)
     producer.flush()

@@ -183,15 +183,15 @@ tests:
           - exp_labels: {pipeline: bad, severity: warning}
             exp_annotations: {summary: "Over 1% of the records of bad have no key, and pass unchecked."}
 
-  - name: "One conflict is no pattern"
+  - name: "One conflict is enough, for an hour"
     interval: 1m
     input_series:
-      - {series: 'firstseen_oddities_total{pipeline="bad", kind="conflict"}', values: 0+1x20}
-      - {series: 'firstseen_oddities_total{pipeline="good", kind="conflict"}', values: 0x14 1x5}
+      - {series: 'firstseen_oddities_total{pipeline="bad", kind="conflict"}', values: 1x70}
+      - {series: 'firstseen_oddities_total{pipeline="good", kind="conflict"}', values: 0x70}
     alert_rule_test:
-      - {alertname: FirstseenConflicts, eval_time: 14m, exp_alerts: []}
+      - {alertname: FirstseenConflicts, eval_time: 62m, exp_alerts: []}
       - alertname: FirstseenConflicts
         eval_time: 17m
         exp_alerts:
           - exp_labels: {pipeline: bad, severity: warning}
-            exp_annotations: {summary: "bad drops records that differ from the ones that it kept."}
+            exp_annotations: {summary: "bad has met records with a kept record's key but other content."}

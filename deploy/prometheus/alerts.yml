@@ -99,8 +99,12 @@ groups:
           summary: "Over 1% of the records of {{ $labels.pipeline }} have no key, and pass unchecked."
 
       - alert: FirstseenConflicts
-        expr: sum by (pipeline) (rate(firstseen_oddities_total{kind="conflict"}[5m])) > 0
-        for: 15m
+        # Even one may be an event that the output lacks. Not increase(), which misses those before the first scrape.
+        expr: >
+          sum by (pipeline) (
+            firstseen_oddities_total{kind="conflict"}
+            unless firstseen_oddities_total == firstseen_oddities_total offset 1h
+          ) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pipeline }} drops records that differ from the ones that it kept."
+          summary: "{{ $labels.pipeline }} has met records with a kept record's key but other content."

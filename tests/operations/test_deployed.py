@@ -109,7 +109,7 @@ def test_the_compose_file_runs_and_every_query_returns_data(stack, tmp_path):
 
     result = worker.stop()
     assert (result.returncode, "maxmemory-policy" in result.output) == (0, False)
-    orders = [record.json["order_id"] for record in Topics(kafka.config).read("orders")]
+    orders = [record.json["event_id"] for record in Topics(kafka.config).read("orders")]
     assert len(orders) == len(set(orders)) > 0
 
 
@@ -122,7 +122,7 @@ def test_the_pods_command_runs_with_its_settings_and_passes_its_probes(pipeline)
     env = {each["name"]: each["value"].replace(mount, f"{ROOT}/deploy/kubernetes/base") for each in container["env"]}
     env |= {"REDIS_URL": pipeline.redis_url, "FIRSTSEEN_BROKERS": pipeline.brokers}
     env |= {f"FIRSTSEEN_{name.upper()}": getattr(pipeline, name) for name in ("name", "input", "output")}
-    pipeline.send({"order_id": 1}, {"order_id": 1}, {"order_id": 2})
+    pipeline.send({"event_id": 1}, {"event_id": 1}, {"event_id": 2})
 
     with Command(*args, env=env) as command:
         command.wait_for("Serving /metrics")

@@ -34,9 +34,9 @@ def test_the_kafka_examples(pipeline):
     ours |= {"orders": pipeline.name, "orders.raw": pipeline.input}
     commands = [shlex.split(line, comments=True)[1:] for line in LINES if line.startswith("firstseen ")]
     shown = {words[0]: [ours.get(word, word) for word in words] for words in commands}
-    pipeline.send(*({"order_id": number % 200, "total": number % 200 % 7} for number in range(300)))
+    pipeline.send(*({"event_id": number % 200, "total": number % 200 % 7} for number in range(300)))
 
-    assert "order_id" in firstseen(*shown["profile"]).stdout
+    assert "event_id" in firstseen(*shown["profile"]).stdout
     with Command(*shown["run"]) as run:
         run.wait_for("read_committed")
         wait_until(lambda: len(pipeline.read(pipeline.name)) == 200, 120, "the unique orders")

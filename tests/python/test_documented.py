@@ -72,12 +72,12 @@ def test_in_memory():
 
 def test_faust(pipeline, topics, local, tmp_path):
     orders, invoices = f"{pipeline.name}.orders", f"{pipeline.name}.invoices"
-    pipeline.send(*({"order_id": n} for n in (1, 1, 2)), topic=orders)
+    pipeline.send(*({"event_id": n} for n in (1, 1, 2)), topic=orders)
     pipeline.create(topic=invoices)
     (tmp_path / "billing.py").write_text(local(FAUST))
     with Command("-A", "billing", "worker", "--without-web", module="faust", cwd=tmp_path) as app:
         app.wait_until(lambda: topics.committed(pipeline.name, orders) == {0: 3})
-    assert [record.json["order_id"] for record in pipeline.read(invoices)] == [1, 2]
+    assert [record.json["event_id"] for record in pipeline.read(invoices)] == [1, 2]
 
 
 def test_run_stops_when_asked_and_at_a_failing_function_and_goes_on_from_there(pipeline):

@@ -42,13 +42,13 @@ def test_producer_retries(run, topics):
 
     topics.create("orders.raw", 2)
     sent = [
-        order(0, order_id="A", total=10, attempt=1),
-        order(1, order_id="A", total=10, attempt=2),
-        order(2, order_id="A", total=99, attempt=1),
-        order(60, order_id="A", total=10, attempt=3),
+        order(0, event_id="A", total=10, attempt=1),
+        order(1, event_id="A", total=10, attempt=2),
+        order(2, event_id="A", total=99, attempt=1),
+        order(60, event_id="A", total=10, attempt=3),
         order(0, total=5),
-        order(0, order_id="B", total=1, sent_at=1),
-        order(1, partition=1, order_id="B", total=1, sent_at=2),
+        order(0, event_id="B", total=1, sent_at=1),
+        order(1, partition=1, event_id="B", total=1, sent_at=2),
     ]
     topics.send("orders.raw", sent)
     with run("producer-retries.yaml", "orders", "--until-caught-up") as command:
@@ -56,7 +56,7 @@ def test_producer_retries(run, topics):
     assert (summary["kept"], summary["duplicate"], summary["keyless"]) == (3, 3, 1)
     published = [record.json for record in topics.read("orders")]
     assert published[:3] == [sent[0].value, sent[3].value, sent[4].value]
-    assert [each["order_id"] for each in published[3:]] == ["B"]
+    assert [each["event_id"] for each in published[3:]] == ["B"]
     assert [record.json for record in topics.read("orders.conflicts")] == [sent[2].value]
 
 

@@ -4,6 +4,6 @@ brokers: kafka:9092
 redis: ${REDIS_URL}
 input: orders.raw
 output: orders
-key: order_id
+key: event_id
 window: 1h
 workers: 1  # each needs up to one core, and its share of the pod's memory

@@ -57,7 +57,7 @@ class Deduplicator:
         given, function = split_arguments(key, {**rule, **content, **storage, "schema_registry": schema_registry})
         settings = Settings(**given)
         if not (function or settings.key or settings.preset):
-            raise SettingsError('No key is set. Say what makes two messages the same, as in key="order_id".')
+            raise SettingsError('No key is set. Say what makes two messages the same, as in key="event_id".')
         if redis is not None and name is None:
             raise SettingsError("Give a name with redis. Consumers of one name drop each other's copies.")
         self._judge = Judge(settings, function, in_redis=redis is not None)
