@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from testbed.ports import HOST, free_port
 
@@ -71,6 +71,15 @@ class MockRegistry:
                 versions.append(entry | names | {"version": len(versions) + 1})
             return next(version for version in versions if version["id"] == number)
 
+    def _visible(self, wanted: list[str]) -> list[dict[str, Any]]:
+        """A subject such as `:.team:orders-value` is in a context, whose ids are found only through a subject."""
+        return [
+            version
+            for subject, versions in self._subjects.items()
+            if not subject.startswith(":.") or subject.rpartition(":")[2] in wanted
+            for version in versions
+        ]
+
     def answer(self, method: str, path: str, authorization: str | None, body: Any) -> Reply:
         """Return the status and the JSON body for one request."""
         self.requests.append(f"{method} {path}")
@@ -80,9 +89,7 @@ class MockRegistry:
             return _error(401, 401)
         match method, *map(unquote, urlsplit(path).path.strip("/").split("/")):
             case "GET", "schemas", "ids" | "guids" as kind, wanted:
-                return _find(
-                    [version for held in self._subjects.values() for version in held], kind[:-1], wanted, 40403
-                )
+                return _find(self._visible(parse_qs(urlsplit(path).query).get("subject", [])), kind[:-1], wanted, 40403)
             case "GET", "subjects", subject, "versions", wanted:
                 return _find(self._subjects.get(subject, []), "version", wanted, 40402)
             case "POST", "subjects", subject, "versions":

@@ -13,8 +13,8 @@ seeded = settings(
 )
 
 
-def identity(*key, function=None, fingerprints=True, **options):
-    return Identity(Settings(key=key, **options), function, fingerprints=fingerprints)
+def identity(*key, function=None, fingerprints=True, key_version=2, **options):
+    return Identity(Settings(key=key, **options), function, fingerprints=fingerprints, key_version=key_version)
 
 
 def batch(values, *, keys=None, headers=None, timestamps=None, topics=None):

@@ -1,7 +1,10 @@
-"""Prints for conflicts, and readings for mode `changes`."""
+"""Fingerprints for conflicts, and readings for mode `changes`."""
 
 import pytest
 
+from firstseen.errors import SettingsError
+from firstseen.identity import Identity
+from firstseen.settings import Settings
 from tests.identity.helpers import batch, changed, identity
 
 
@@ -10,7 +13,7 @@ def changes(values, *key, keys=None, **options):
     return changed(rule, rule.identify(batch(values, keys=keys)))
 
 
-def test_prints_go_by_value():
+def test_fingerprints_go_by_value():
     same = [
         '{"id":"a","n":1,"x":{"p":0.5,"q":1e20}}',
         '{ "x": {"q": 100000000000000000000, "p": 5e-1}, "n": 1.0, "id": "\\u0061" }',
@@ -21,13 +24,13 @@ def test_prints_go_by_value():
 
 @pytest.mark.parametrize("options", [{"ignore": ["meta.try", "list[0]"]}, {"compare": ["v"]}])
 @pytest.mark.parametrize("key", ["id", "record:topic"])
-def test_prints_follow_ignore_and_compare(options, key):
+def test_fingerprints_follow_ignore_and_compare(options, key):
     documents = [{"id": 1, "v": v, "meta": {"try": n}, "list": [n, 0]} for v, n in [(1, 1), (1, 2), (2, 2)]]
     first, second, third = identity(key, **options).identify(batch(documents)).fingerprints
     assert first == second != third
 
 
-def test_prints_can_be_skipped():
+def test_fingerprints_can_be_skipped():
     assert identity("id", fingerprints=False).identify(batch([{"id": 1}])).fingerprints == [0]
 
 
@@ -84,3 +87,49 @@ def test_tolerance_reads_numbers_in_a_table():
     rows = [{"dev": "a", "temp °C": text} for text in ("20.0", " 20.5", "+20.51", "n/a", "nan", "")]
     rule = identity("dev", format="csv", mode="changes", compare=["temp °C"], tolerance=0.5)
     assert changed(rule, rule.identify_parsed(rows, batch(["row"] * 6))) == [1, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "options", [{"compare": ["name", "Price"]}, {"tolerance": ["100", "Price=1"]}], ids=["compare", "tolerance"]
+)
+def test_one_mistyped_field_among_several_drops_no_change_and_is_named(options):
+    rule = identity("name", mode="changes", **options)
+    found = rule.identify(batch([{"name": "a", "price": price} for price in (10, 99, 99)]))
+    assert changed(rule, found) == [1, 2]
+    [warning] = found.warnings.values()
+    assert "No record so far has the field Price" in warning
+    assert "Did you mean price?" in warning
+
+
+def test_a_rare_field_costs_no_repeat_across_a_restart():
+    def reading(*documents):
+        return identity("id", mode="changes", compare=["v", "alarm"]).identify(batch(documents)).readings[0]
+
+    rule = identity("id", mode="changes", compare=["v", "alarm"])
+    before = reading({"id": 1, "v": 1, "at": 1}, {"id": 2, "alarm": True})
+    assert rule.unchanged(before, reading({"id": 1, "v": 1, "at": 2}))
+    assert not rule.unchanged(before, reading({"id": 1, "v": 2, "at": 2}))
+
+
+@pytest.mark.parametrize("compare", [[], ["volts", "air", "rest"], ["volts", "air.temp", "air.wet", "rest"]])
+@pytest.mark.parametrize(("general", "right"), [([], [1, 3, 4, 5, 6, 7]), (["5"], [1, 3, 4, 5, 7])])
+def test_a_tolerance_for_each_field(compare, general, right):
+    rows = [(3.3, 20, 50, 0), (3.31, 20.5, 52, 0), (3.32, 20, 50, 0), (3.32, 20.6, 50, 0), (3.32, 20.6, 53, 0)]
+    rows += [(3.32, 20.6, 53, 1), (3.32, 20.6, 53, 9)]
+    documents = [{"volts": volts, "air": {"temp": temp, "wet": wet}, "rest": rest} for volts, temp, wet, rest in rows]
+    assert changes(documents, compare=compare, tolerance=["air.temp=0.5", "volts=0.01", "air=2", *general]) == right
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"compare": ["a"]}, "give them with --key"),
+        ({"placeholder": "x"}, "Add --key"),
+        ({"key": "id", "compare": ["a.b"], "ignore": ["a"]}, "--ignore a leaves out"),
+        ({"mode": "changes", "compare": ["a"], "tolerance": "b=1"}, "not compared"),
+        ({"mode": "changes", "tolerance": ["a=1", "$.a=2"]}, "two values"),
+    ],
+)
+def test_a_setting_with_no_effect_is_refused(options, message):
+    with pytest.raises(SettingsError, match=message):
+        Identity(Settings(**options))

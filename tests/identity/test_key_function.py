@@ -29,7 +29,7 @@ def test_it_sees_the_record_and_need_not_parse_it():
     ("returned", "key"),
     [
         (Decimal("1.50"), b"\xfe1.5"),
-        (uuid.UUID(int=1), str(uuid.UUID(int=0)).encode()),
+        (uuid.UUID(int=1), str(uuid.UUID(int=1)).encode()),
         (0, b"\xfe0"),
         (None, None),
         ((), None),
@@ -54,6 +54,6 @@ def test_a_fault_in_it_stops_with_the_place(function, cause):
         identity(function=function).identify(batch([{}]))
 
 
-def test_it_sees_the_whole_payload_when_prints_are_off():
+def test_it_sees_the_whole_payload_when_fingerprints_are_off():
     rule = identity(function=lambda record: record.payload["id"], fingerprints=False)
     assert rule.identify(batch([{"id": "a"}])).keys == [b"a"]

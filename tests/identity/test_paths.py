@@ -76,3 +76,9 @@ def test_any_text_is_a_part_or_a_clear_error(texts, fingerprints):
         except (SettingsError, ValidationError):
             continue
         assert len(rule.identify(batch([{"a": [1]}, "[1]", "{"])).keys) == 3
+
+
+def test_json_inside_a_string():
+    values = [{"body": '{"order":"o1"}'}, {"body": '{"order":1.0}'}, {"body": "{"}, {"body": 1}, {"body": "[" * 9999}]
+    found = identity("jmespath:from_json(body).order").identify(batch(values))
+    assert found.keys == [b"o1", b"\xfe1", None, None, None]

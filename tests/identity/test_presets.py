@@ -2,6 +2,8 @@ import base64
 
 import pytest
 
+from firstseen.identity import Identity
+from firstseen.settings import Settings
 from tests.identity.helpers import batch, identity, kept
 
 BINARY = [("ce_source", b"/a"), ("ce_id", b"5"), ("ce_time", b"1970-01-01T00:00:07Z")]
@@ -80,3 +82,71 @@ def test_debezium_messages_with_no_position_have_no_key():
         None,
     ]
     assert identity(preset="debezium").identify(batch(values)).keys == [None] * 6
+
+
+def change(operation, before, after, source):
+    return {"op": operation, "before": before and {"v": before}, "after": {"v": after}, "source": source}
+
+
+def changes(events, key=b'{"id":1}'):
+    return identity(preset="debezium").identify(batch(events, keys=[key] * len(events)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        mysql(0) | {"file": ""},
+        postgres(0),
+        {"commit_lsn": "NULL"},
+        {"scn": "0"},
+        mysql(9) | {"snapshot": "incremental"},
+    ],
+)
+def test_a_later_snapshot_of_an_earlier_state_is_kept(source):
+    snapshot = change("r", None, "A", source)
+    assert kept(changes([snapshot, change("u", "A", "B", mysql(70)), snapshot])) == [1, 2, 3]
+
+
+def test_identical_snapshot_rows_of_a_table_with_no_primary_key():
+    rows = [change("r", None, "A", postgres(70))] * 2
+    assert kept(changes(rows, key=None)) == [1, 2]
+    assert kept(changes(rows)) == [1]
+    assert kept(Identity(Settings(preset="debezium"), kafka_keys=False).identify(batch(rows))) == [1]
+
+
+def test_a_mysql_change_after_a_failover_is_a_copy_and_no_conflict():
+    sources = [{"gtid": "u:7"}, {"gtid": "u:7", "file": "other.000009", "pos": 12}, {"gtid": "u:8"}]
+    found = changes([change("u", "A", "B", mysql(70) | source) for source in sources])
+    assert kept(found) == [1, 3]
+    assert found.fingerprints[0] == found.fingerprints[1]
+
+
+def test_one_transaction_that_makes_a_change_twice():
+    def transaction(file, start):
+        steps = enumerate(["AB", "BA", "AB"], start)
+        return [change("u", *step, mysql(at) | {"gtid": "u:7", "file": file}) for at, step in steps]
+
+    assert kept(changes(transaction("a.1", 70) * 2 + transaction("b.5", 900))) == [1, 2, 3]
+
+
+def converted(row, position="lsn:29274832;txId:565"):
+    return {
+        "id": f"name:shop;{position}",
+        "source": "/debezium/postgresql/shop",
+        "type": "io.debezium.connector.postgresql.DataChangeEvent",
+        "iodebeziumop": "r",
+        "data": {"before": None, "after": {"id": row}},
+    }
+
+
+def test_cloudevents_from_debezium_share_an_id():
+    events = [converted(row) | {"time": str(at)} for at, row in enumerate([1, 2, 3, 1, 2, 3])]
+    events += [converted(1, "file:;pos:0")] * 2
+    found = identity(preset="cloudevents").identify(batch(events, keys=[b"k"] * 8))
+    assert kept(found) == [1, 2, 3, 7, 8]
+
+
+def test_a_binary_cloudevent_with_a_null_value_is_no_tombstone():
+    found = identity(preset="cloudevents").identify(batch([None] * 3, headers=[BINARY, BINARY, None]))
+    assert found.keys == [b"/a\xff5", b"/a\xff5", None]
+    assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[2] == 0

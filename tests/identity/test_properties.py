@@ -105,7 +105,7 @@ def test_numbers_are_read_exactly(texts):
 
 @seeded
 @given(st.lists(TEXTS, min_size=2, max_size=8))
-def test_keys_prints_and_readings_are_equal_exactly_when_values_are(texts):
+def test_keys_fingerprints_and_readings_are_equal_exactly_when_values_are(texts):
     records = batch([f'{{"id":[{text}]}}' for text in texts])
     found = identity("id").identify(records)
     readings = identity("record:topic", mode="changes").identify(records).readings
@@ -127,7 +127,7 @@ def test_a_record_is_judged_alike_alone_and_on_the_plain_path(values):
 
 @seeded
 @given(st.lists(objects(TEXTS | NUMBERS).map(str.encode), min_size=1, max_size=4))
-def test_a_learned_shape_changes_nothing(values):
+def test_learned_names_change_nothing(values):
     for options in (
         {"time": "t"},
         {"ignore": ["t", "x.id"]},
@@ -142,7 +142,7 @@ def test_a_learned_shape_changes_nothing(values):
 
 @pytest.mark.parametrize("names", [14, 15, 16, 17, 99])
 @pytest.mark.parametrize("options", [{}, {"ignore": ["name0"]}, {"mode": "changes"}])
-def test_a_learned_shape_changes_nothing_for_payloads_with_only_some_of_many_names(names, options):
+def test_learned_names_change_nothing_for_payloads_with_only_some_of_many_names(names, options):
     records = batch([{"id": 1} | {f"name{n}": n for n in range(count)} for count in range(names + 1)])
     rule = identity("id", **options)
     first = rule.identify(records)
@@ -150,7 +150,7 @@ def test_a_learned_shape_changes_nothing_for_payloads_with_only_some_of_many_nam
     assert rule.identify(records) == first
 
 
-def test_a_shape_takes_new_names_and_gives_up_on_endless_ones():
+def test_the_struct_decoder_takes_new_names_and_gives_up_on_endless_ones():
     rule = identity("id")
     for number in range(200):
         records = batch([{"id": number, f"name{number}": 1.5}, {"id": "a", 'quo"te' * (number > 150): 1}])

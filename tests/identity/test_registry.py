@@ -1,6 +1,7 @@
 """Payloads written by Confluent's own serializers, read through the real client over HTTP."""
 
 import base64
+import io
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import fastavro
 import pytest
 from confluent_kafka.schema_registry import (
     SchemaRegistryClient,
@@ -128,7 +130,8 @@ def test_protobuf(registry, client, protos):
     values = [write(message, context()) for message in orders]
     values.append(values[0] + b"\x78\x01")  # a field that the schema lacks
     found = reading(registry, "protobuf", "order_id", "state", time="at").identify(batch(values))
-    assert found.keys[1:3] == [b"\xfe9007199254740993\xffPAID", b"\xfe0\xffNEW"]
+    assert found.keys[1] == b"\xfe9007199254740993\xffPAID"
+    assert found.keys[2].startswith(b"\xfe0\xffNEW\xff")
     assert found.times[:3] == [7000, 7000, 1000]
     assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[3]
     first = ProtobufSerializer(other, client, BY_TOPIC)(other(id="a"), context())
@@ -175,7 +178,7 @@ def test_bad_records_pass_and_are_asked_about_once(registry):
     found = reading(registry, "avro").identify(batch(values))
     assert found.keys == [b"a"] + [None] * 22
     assert found.oddities == {"unparsable": 22, "unknown_schema": 15}
-    assert len(registry.requests) <= 4
+    assert len(registry.requests) <= 5
 
 
 def test_avro_that_would_exhaust_the_decoder(registry):
@@ -221,3 +224,107 @@ def test_a_missing_extra_is_named(registry, monkeypatch):
 def test_json_imports_no_client_library():
     code = "import sys, firstseen.identity; print({'confluent_kafka', 'redis', 'jmespath'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def avro_body(schema, datum):
+    fastavro.schemaless_writer(stream := io.BytesIO(), json.loads(schema), datum)
+    return stream.getvalue()
+
+
+def test_avro_union_of_references(registry):
+    for name in ("Paid", "Sent"):
+        registry.register(name, record(ID, name=name))
+    references = [{"name": name, "subject": name, "version": 1} for name in ("Paid", "Sent")]
+    union = registry.register("in-value", '["Paid", "Sent"]', references=references)
+    found = reading(registry, "avro").identify(batch([framed(union, b) for b in (b"\x00\x02a", b"\x02\x02b") * 2]))
+    assert found.keys == [b"a", b"b"] * 2
+
+
+@pytest.mark.parametrize(
+    ("field", "data"),
+    [
+        ({"type": {"type": "fixed", "name": "D", "size": 12, "logicalType": "duration"}}, b"\xff" * 12),
+        ({"type": "string", "default": None}, b"\x02x"),
+        ({"type": {"type": "long", "logicalType": "timestamp-millis"}}, b"\xfe" + b"\xff" * 8 + b"\x01"),
+        ({"type": {"type": "int", "logicalType": "date"}}, b"\xfe\xff\xff\xff\x0f"),
+        ({"type": {"type": "string", "logicalType": "uuid"}}, b"\x02x"),
+    ],
+)
+def test_avro_with_an_odd_field_beside_the_key(registry, field, data):
+    schema = registry.register("in-value", record(ID, {"name": "odd", **field}))
+    found = reading(registry, "avro").identify(batch([framed(schema, b"\x02a" + data)] * 2))
+    assert (found.keys, found.oddities) == ([b"a", b"a"], {})
+
+
+def test_avro_decimals_are_not_rounded_to_their_precision(registry):
+    schema = registry.register(
+        "s", record({"name": "id", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4}})
+    )
+    records = batch([framed(schema, b"\x06" + number.to_bytes(3)) for number in (123451, 123452)])
+    assert reading(registry, "avro").identify(records).keys == [b"\xfe123451", b"\xfe123452"]
+    assert reading(registry, "avro", key_version=1).identify(records).keys == [b"\xfe123500"] * 2
+
+
+def test_avro_gives_the_values_that_version_1_gave(registry):
+    moment = datetime(2026, 3, 1, 9, 0, 0, 250_000, UTC)
+    cases = [
+        *(("double", number) for number in (2.0, 0.1, 1e300, float("nan"))),
+        *((["null", "bytes"], data) for data in (None, b"text", b"\xff")),
+        ({"type": "map", "values": {"type": "array", "items": "float"}}, {"a": [1.0, 0.5]}),
+        ({"type": "fixed", "name": "F", "size": 2}, b"ab"),
+        ("F", b"\xff\x00"),
+        ({"type": "enum", "name": "E", "symbols": ["A"]}, "A"),
+        ({"type": "record", "name": "R", "fields": [{"name": "x", "type": ["null", "double"]}]}, {"x": None}),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 20}, Decimal("-1.00000000000000000001")),
+        ({"type": "string", "logicalType": "uuid"}, "ABCDEF00" * 4),
+        ({"type": "int", "logicalType": "date"}, 20_000),
+        ({"type": "int", "logicalType": "time-millis"}, 1234),
+        ({"type": "long", "logicalType": "timestamp-millis"}, moment),
+        *(
+            ({"type": "long", "logicalType": name}, -7000)
+            for name in ("timestamp-micros", "local-timestamp-millis", "other")
+        ),
+    ]
+    schema = record(ID, *({"name": f"f{at}", "type": kind} for at, (kind, _) in enumerate(cases)))
+    datum = {"id": "a"} | {f"f{at}": value for at, (_, value) in enumerate(cases)}
+    records = batch([framed(registry.register("in-value", schema), avro_body(schema, datum))])
+    old, rule = reading(registry, "avro", key_version=1).identify(records), reading(registry, "avro")
+    assert old.keys == [b"a"]
+    assert rule.identify(records) == rule.identify(records) == old
+
+
+def test_an_id_in_another_context_is_found_through_the_subject(registry):
+    value = framed(registry.register(":.team:orders-value", record(ID)), b"\x02a")
+    found = reading(registry, "avro").identify(batch([value] * 2, topics=["orders", "other"]))
+    assert found.keys == [b"a", None]
+
+
+@pytest.mark.parametrize(
+    ("form", "value", "headers", "cause"),
+    [
+        ("protobuf", framed(1, b"\x00\x0a\x01a"), None, "gives its .proto text"),
+        ("avro", framed(1, b"\x02a"), None, "Give --format protobuf"),
+        ("avro", framed(2, b"\x02a"), None, "Its schema, 2, cannot be read"),
+        ("avro", framed(3, b"\x04a"), None, "does not fit its schema, 3"),
+        ("avro", framed(9, b"\x02a"), None, "has no schema 9"),
+        ("avro", b"\x03\x00" + b"u" * 16 + b"\x02a", None, "AWS Glue"),
+        ("avro", b"\x00" + (7).to_bytes(8) + b"\x02a", None, "Apicurio"),
+        ("avro", b"\x02a", [("apicurio.value.globalId", bytes(8))], "Apicurio"),
+        ("protobuf", b"\x0a\x01a", None, "--proto"),
+        ("json", framed(3, b"\x02a"), None, "Give --schema-registry"),
+    ],
+)
+def test_the_true_cause_is_named(registry, form, value, headers, cause):
+    registry.register("text", 'syntax = "proto3"; message M { string id = 1; }', "PROTOBUF")
+    registry.register("broken", record({"name": "id", "type": "Nowhere"}))
+    registry.register("good", record(ID))
+    rule, records = reading(registry, form), batch([value], headers=[headers])
+    assert rule.identify(records).keys == [None]
+    assert cause in rule.why_no_key(records, 0)
+    assert "--key" not in rule.why_no_key(records, 0)
+
+
+def test_an_unset_proto3_id_proves_nothing(registry, client, protos):
+    write = ProtobufSerializer(protos[1], client, BY_TOPIC)
+    records = batch([write(protos[1](tags=[tag]), context()) for tag in "aba"])
+    assert kept(reading(registry, "protobuf", "order_id").identify(records)) == [1, 2]

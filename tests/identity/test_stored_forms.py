@@ -1,4 +1,4 @@
-"""Keys, prints and readings outlive a release. The expected values are built from docs/keys.md."""
+"""Keys, fingerprints and readings outlive a release. The expected values are built from docs/keys.md."""
 
 from hashlib import blake2b
 
@@ -54,7 +54,7 @@ def test_whole_payloads():
     assert identity(format="raw").identify(batch(["a"])).keys == [b"\xfc" + digest(b"ra")]
 
 
-def test_prints():
+def test_fingerprints():
     assert identity("id").identify(batch([PAYLOAD])).fingerprints == [xxh32_intdigest(CANONICAL)]
     assert identity("record:topic").identify(batch([PAYLOAD, None])).fingerprints == [
         xxh32_intdigest(PAYLOAD.encode()),

@@ -82,3 +82,30 @@ def test_a_time_in_a_header():
 def test_kafka_timestamps_stay_in_range():
     records = batch([{}] * 4, timestamps=[0, -1, 2**63 - 1, -(2**63)])
     assert identity().identify(records).times == [0, -1, 2**52, -(2**52)]
+
+
+def times(values, **options):
+    return identity("record:topic", time="t", **options).identify(batch([{"t": value} for value in values]))
+
+
+def test_dates_that_are_numbers_are_never_seconds_in_1970():
+    assert times([20260101, 20260315, 202603150900]).times == times(["2026-01-01", "2026-03-15", "2026-03-15T09"]).times
+    found = times(["2026-03-01T09:00:00Z", 46082.375, "46082.375"])
+    assert (len(set(found.times)), found.oddities) == (1, {"ambiguous_time": 2})
+    assert "--time-format" in found.warnings["--time"]
+    assert times([20260101, 46082.375], key_version=1).times == [20260101_000, 46082_375]
+
+
+@pytest.mark.parametrize(
+    ("time_format", "value", "time"),
+    [
+        ("epoch", 46082.375, 46082_375),
+        ("epoch", "20260101", 20260101_000),
+        ("days", "45292,5", NOON),
+        ("%d/%m/%Y %H:%M%z", "01/01/2024 13:00+0100", NOON),
+        ("%y%m%d%H", 24010112, NOON),
+        ("%d/%m/%Y", "2024-01-01T12:00:00Z", 1000),
+    ],
+)
+def test_a_stated_format(time_format, value, time):
+    assert times([value], time_format=time_format).times == [time]

@@ -17,6 +17,9 @@ Command = Callable[..., Any]
 
 _PREFIX = "setting_"  # keeps a setting apart from a command's own parameter, such as explain's KEY
 
+# Logs are set up for every command, and those that take no topics say themselves what to give instead.
+_FOR_EVERY_COMMAND = ("verbose", "log_format", "input", "input_regex", "output")
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
 
 
@@ -69,10 +72,13 @@ def flag_options(reword: Callable[[Entry], Entry | None] = lambda entry: entry) 
             source = click.get_current_context().get_parameter_source
             given = {name: parameters.pop(_PREFIX + name) for name in Settings.model_fields}
             flags = {name: given[name] for name in given if source(_PREFIX + name) is ParameterSource.COMMANDLINE}
+            _refuse_hidden(flags, reword)
             return command(*args, flags=flags, **parameters)
 
         options = [
-            click.option("--config", metavar="FILE", help="Read settings from this YAML file."),
+            click.option(
+                "--config", metavar="FILE", multiple=True, callback=_only_one, help="Read settings from this YAML file."
+            ),
             *(_option(entry) for entries in groups().values() for entry in entries),
         ]
         decorated: Command = click.option(
@@ -96,9 +102,30 @@ def _option(entry: Entry) -> Callable[[Command], Command]:
     name = _PREFIX + entry.name
     if not entry.metavar:
         short = ["-v"] if entry.name == "verbose" else []
-        return click.option(f"{entry.flag}/--no-{entry.flag[2:]}", *short, name, cls=_SettingOption)
-    check = _check_properties if entry.name == "kafka" else None
-    return click.option(entry.flag, name, cls=_SettingOption, multiple=entry.repeatable, callback=check)
+        return click.option(
+            f"{entry.flag}/--no-{entry.flag[2:]}", *short, name, cls=_SettingOption, multiple=True, callback=_only_one
+        )
+    check = _check_properties if entry.name == "kafka" else None if entry.repeatable else _only_one
+    return click.option(entry.flag, name, cls=_SettingOption, multiple=True, callback=check)
+
+
+def _only_one(_context: click.Context, option: click.Parameter, given: tuple[Any, ...]) -> Any:
+    """Click would take the last. The values are not shown, since one may be a secret."""
+    if len(set(given)) > 1:
+        flags = " and ".join(option.opts[:1] + option.secondary_opts)
+        raise SettingsError(
+            f"{flags} {'are both given' if option.secondary_opts else 'is given with two values'}. Keep one."
+        )
+    return given[0] if given else None
+
+
+def _refuse_hidden(flags: dict[str, Any], reword: Callable[[Entry], Entry | None]) -> None:
+    """A setting that a command does not list would have no effect on it."""
+    for entries in groups().values():
+        for entry in entries:
+            if entry.name in flags and entry.name not in _FOR_EVERY_COMMAND and reword(entry) is None:
+                command = click.get_current_context().info_name
+                raise SettingsError(f"{entry.flag} has no effect on `firstseen {command}`. Leave it out.")
 
 
 def _check_properties(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ _HELP: dict[str, dict[str, Any]] = {
     "window": {"default": "1h, or forever for files"},
     **{name: {} for name in ("input", "key", "preset", "format", "time", "ignore", "compare", "fold_case")},
     **{name: {} for name in ("time_format", "placeholder", "hash_keys", "mode", "tolerance")},
-    **{name: {} for name in ("grace", "expected_keys", "error_rate")},
+    **{name: {} for name in ("proto", "message", "grace", "expected_keys", "error_rate")},
     **{name: {} for name in ("brokers", "schema_registry", "kafka", "oauth_callback", "log_format", "verbose")},
 }
 

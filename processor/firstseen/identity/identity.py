@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 from firstseen.errors import SettingsError
 from firstseen.identity import keys as encoding
-from firstseen.identity.comparison import Readings, fingerprints_of, fingerprints_of_bytes, select
+from firstseen.identity.comparison import Readings, fingerprints_of, fingerprints_of_bytes, guarded, select
 from firstseen.identity.key_function import KeyFunction, call_key_function
 from firstseen.identity.keys import Column
 from firstseen.identity.oddities import HUGE_VALUE_BYTES
@@ -21,14 +20,21 @@ from firstseen.identity.presets import preset_named
 from firstseen.identity.ranks import ranks_by_time, ranks_by_value
 from firstseen.identity.structs import StructDecoder, Structs
 from firstseen.identity.times import kafka_times, payload_times
+from firstseen.identity.tolerances import Tolerances
+from firstseen.identity.unseen import UnseenFields
 from firstseen.identity.values import MISSING, digest
 from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings.model import Settings
+from firstseen.settings.values import PLACEHOLDERS
 
 KEY_VERSION = 2
 """Version 2 brought placeholders, NaN in JSON, dates that are numbers, and fixes to both presets and to Avro."""
 
 _FUNCTION = "the key function"
+_AMBIGUOUS_TIME = (
+    "--time holds numbers such as 46082.375, which are read as a spreadsheet's dates. If they are, say so with "
+    "--time-format days. If they are seconds, give --time-format epoch."
+)
 _ParseAgain = Callable[[Sequence[int]], list[Any]]
 
 
@@ -57,7 +63,7 @@ class Identity:
         self._function = key_function
         self._raw = settings.format == "raw"
         self._table = table = settings.format in ("csv", "tsv")
-        self._changes = settings.mode == "changes"
+        self._changes = settings.mode.compares_readings
         self._per_topic = bool(settings.input_regex) or "{topic}" in (settings.output or "")
         self._preset = preset = (
             preset_named(settings.preset, key_version=key_version, kafka_keys=kafka_keys) if settings.preset else None
@@ -68,20 +74,47 @@ class Identity:
         self._rank = parse_part(settings.keep_path, "--keep", table=table) if settings.keep_path else None
         self._ignore = _fields(settings.ignore, "--ignore", table)
         self._compare = _fields(settings.compare, "--compare", table)
-        self._refuse_conflicts(own_parts)
+        self._tolerances = Tolerances(settings.tolerance, table=table)
         self._parts = [*(preset.key if preset else ()), *own_parts] or ([] if key_function else [WHOLE_PAYLOAD])
         self._whole = WHOLE_PAYLOAD in self._parts
-        self._tolerance = Decimal(str(settings.tolerance))
-        self._readings = Readings(self._tolerance, numeric_text=table)
+        self._refuse_conflicts(own_parts)
+        self._refuse_unused()
+        self._readings = Readings(self._tolerances, self._compared_paths, numeric_text=table)
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
         self._fingerprints = fingerprints and not self._changes and not self._whole
 
         sources = [*self._parts, *filter(None, [self._time, self._rank])]
         readers = [part for part in sources if part.needs_payload]
-        compares_fields = self._fingerprints and bool(self._ignore or self._compare)
-        self._looks_inside = bool(preset or readers or self._changes or self._ignore or self._compare)
+        compares_fields = self._fingerprints and bool(self._ignore or self._compare or settings.proto)
+        self._looks_inside = bool(preset or readers or self._changes or self._ignore or self._compare or settings.proto)
         self._parses = bool(preset) or (not self._raw and (bool(readers) or self._changes or compares_fields))
         self._parser = self._choose_parser(readers)
+        named = dict.fromkeys(self._tolerances.fields, "--tolerance") | dict.fromkeys(self._compare, "--compare")
+        self._unseen = UnseenFields(named if self._changes or self._fingerprints else {})
+
+    @property
+    def _compared_paths(self) -> Sequence[Path]:
+        return self._compare or (self._preset.compare if self._preset else ())
+
+    def _refuse_unused(self) -> None:
+        if self._compare and self._whole and not self._changes:
+            raise SettingsError(
+                "--compare chooses what records with one key are compared by, but the key is the whole payload. "
+                "To keep one record for each value of those fields, give them with --key."
+            )
+        if (
+            self._parts == [WHOLE_PAYLOAD]
+            and not self._function
+            and self._settings.placeholder not in (PLACEHOLDERS, ())
+        ):
+            raise SettingsError("--placeholder is for key parts, but the key is the whole payload. Add --key.")
+        for flag, paths in (("--compare", self._compare), ("--tolerance", list(self._tolerances.fields))):
+            for path, ignored in product(paths, self._ignore):
+                if path.steps[: len(ignored.steps)] == ignored.steps:
+                    raise SettingsError(f"{flag} names {path}, which --ignore {ignored} leaves out. Keep one of them.")
+        for path in self._tolerances.fields if self._compared_paths else ():
+            if not any(map(path.overlaps, self._compared_paths)):
+                raise SettingsError(f"--tolerance names {path}, which is not compared. Add it with --compare.")
 
     def _refuse_conflicts(self, own_parts: list[Part]) -> None:
         settings = self._settings
@@ -110,7 +143,7 @@ class Identity:
         nan = self._version > 1
         if not (self._fingerprints or self._changes):
             return JsonParser(names, nan=nan)
-        return JsonParser(struct_decoder=None if self._compare or self._tolerance else StructDecoder(), nan=nan)
+        return JsonParser(struct_decoder=None if self._compare or self._tolerances else StructDecoder(), nan=nan)
 
     @cached_property
     def _whole_parser(self) -> Parser:
@@ -124,9 +157,15 @@ class Identity:
             return MsgpackParser()
         if not (self._looks_inside or self._function):  # No schema is fetched for a payload that nothing reads.
             return Parser()
+        if settings.proto and settings.message:
+            try:
+                from firstseen.identity.proto_file import ProtoFileParser
+            except ImportError:
+                raise SettingsError("--proto needs an extra. Run: pip install 'firstseen[protobuf]'") from None
+            return ProtoFileParser(settings.proto, settings.message)
         from firstseen.identity.registry import registry_parser
 
-        return registry_parser(settings.format, settings.schema_registry)
+        return registry_parser(settings.format, settings.schema_registry, self._version)
 
     @property
     def key_names(self) -> str:
@@ -157,16 +196,16 @@ class Identity:
             "time": self._time.name if self._time else None,
             "fold_case": settings.fold_case,
             "hash_keys": settings.hash_keys,
-            "mode": settings.mode,
+            "mode": settings.mode.value,
             "ignore": list(map(str, self._ignore)) if self._changes or self._whole else [],
             "compare": list(map(str, self._compare)) if self._changes else [],
-            "tolerance": f"{self._tolerance.normalize():f}" if self._changes else "0",
+            "tolerance": self._tolerances.stored,
         }
 
     @property
     def differs_from_version_1(self) -> bool:
-        """Whether some record may have another key, time or reading than version 1 gives it under these settings."""
-        if self._time or self._preset or self._function or (self._parses and self._settings.format != "msgpack"):
+        """Whether some record may have another key or time than version 1 gives it under these settings."""
+        if self._time or self._preset or self._function or (self._parses and not self._table):
             return True
         named = [part for part in self._parts if part is not WHOLE_PAYLOAD and part is not TOPIC]
         return bool(named) and (bool(self._placeholders.texts) or (self._table and len(named) > 1))
@@ -232,9 +271,17 @@ class Identity:
         ranks = self._ranks(records, documents, times, time_values, oddities)
         keys = self._keys_then_ignore(records, documents, parse_again, oddities)
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
+        if self._unseen.flags:
+            unseen = self._unseen.look(documents)
+            meanwhile = " Until a record has it, a change in any other field counts too." * self._may_miss_changes
+            found.warnings = {subject: warning + meanwhile for subject, warning in unseen.items()}
+        if "ambiguous_time" in oddities:
+            found.warnings["--time"] = _AMBIGUOUS_TIME
 
         if self._changes:
             readings = self._readings.of(self._compared(documents, oddities), values)
+            if self._may_miss_changes:
+                readings = guarded(readings, self._uncompared(parse_again(range(len(values)))))
             found.readings = [
                 None if key is None or value is None else reading for key, value, reading in zip(keys, values, readings)
             ]
@@ -336,7 +383,36 @@ class Identity:
         return self._settings.fold_case and part is not TOPIC  # `Orders` and `orders` are two topics.
 
     def _compared(self, documents: list[Any], oddities: Counter[str]) -> list[Any]:
-        return select(documents, self._compare or (self._preset.compare if self._preset else ()), oddities)
+        return select(documents, self._compared_paths, oddities)
+
+    @property
+    def _may_miss_changes(self) -> bool:
+        """Whether an unseen field, if its name is a slip, would let a change of the field that was meant be dropped."""
+        tolerances = self._tolerances
+        some_compared = any(path not in self._unseen.flags for path in self._compare)
+        return (
+            self._changes
+            and self._version > 1
+            and any(
+                some_compared if flag == "--compare" else tolerances.fields[path] < tolerances.general
+                for path, flag in self._unseen.flags.items()
+            )
+        )
+
+    def _uncompared(self, documents: list[Any]) -> list[Any]:
+        self._remove_ignored(documents)
+        for path in (*self._compare, *self._tolerances.fields):
+            path.remove_all(documents)
+        return documents
+
+    def why_no_key(self, records: Records, index: int) -> str:
+        """Say why this record has no usable key, and what to do, as sentences without the last full stop."""
+        record = records.take([index])
+        if self._parses and (value := record.values[0]) is not None and self.documents(record)[0] is MISSING:
+            return self._parser.for_topic(record.topics[0]).why_unparsable(value, record.headers[0])
+        if self._preset and len(self._parts) == len(self._preset.key):
+            return self._preset.without_key
+        return f"It has no usable value at {self.key_names}. Check --key"
 
     def unchanged(self, kept: bytes, new: bytes) -> bool:
         """Whether two readings whose bytes differ are still the same within --tolerance."""

@@ -20,7 +20,7 @@ ODDITIES = {
     "ambiguous_time": "The --time field held a number such as 46082.375, which was read as a spreadsheet's date.",
     "placeholder_key": "A key part is a placeholder, such as N/A, so only a record with the same content is a copy.",
     "unranked": "The --keep field was missing, or neither a number nor a time, so any copy that has one is better.",
-    "nothing_to_compare": "The payload lacks the --compare fields, so all of it was compared.",
+    "nothing_to_compare": "The payload has none of the --compare fields, so all of it was compared.",
 }
 
 

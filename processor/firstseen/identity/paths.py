@@ -26,6 +26,10 @@ class Path:
     def __str__(self) -> str:
         return "".join(map(_spell, self.steps)).removeprefix(".")
 
+    def overlaps(self, other: "Path") -> bool:
+        """Whether one path is the other, or lies below it."""
+        return all(mine == theirs for mine, theirs in zip(self.steps, other.steps))
+
     def get(self, document: Any) -> Any:
         """Return the value at this path, or MISSING."""
         for step in self.steps:

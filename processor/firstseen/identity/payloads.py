@@ -13,10 +13,11 @@ import msgpack
 import msgspec
 from msgspec.msgpack import Ext
 
+from firstseen.identity.framing import foreign_framing, is_confluent
 from firstseen.identity.oddities import DEPTH_MAX, HUGE_NUMBER_DIGITS, VALUE_BYTES_MAX, Unparsable
 from firstseen.identity.paths import Path
 from firstseen.identity.structs import StructDecoder
-from firstseen.identity.values import FOREIGN, MISSING, normalise, read_number, read_number_slowly
+from firstseen.identity.values import FOREIGN, MISSING, normal_float, normalise, read_number, read_number_slowly
 from firstseen.model.records import Headers, Records
 
 _decode_json = msgspec.json.Decoder(float_hook=read_number).decode
@@ -52,6 +53,14 @@ class Parser:
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
         """Parse each payload of a batch."""
         return [self.parse(value, headers, oddities) for value, headers in zip(records.values, records.headers)]
+
+    def for_topic(self, topic: str) -> "Parser":
+        """Return the parser of this topic's payloads."""
+        return self
+
+    def why_unparsable(self, value: bytes, headers: Headers | None) -> str:
+        """Say why this payload does not parse, and what to do, as a sentence without its full stop."""
+        return foreign_framing(value, headers) or "Its payload does not parse. Check --format"
 
     def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
         """Return the indexes of the records in which these key fields have a value only because none was set."""
@@ -90,6 +99,14 @@ class JsonParser(Parser):
                     self._struct_decoder.learn(documents)
                 return documents
         return super().parse_all(records, oddities)
+
+    def why_unparsable(self, value: bytes, headers: Headers | None) -> str:
+        if not foreign_framing(value, headers) and is_confluent(value, headers):
+            return (
+                "Its payload is in the Schema Registry's wire format, not JSON. Give --schema-registry, and --format "
+                "avro, protobuf or json-schema"
+            )
+        return super().why_unparsable(value, headers)
 
     def _is_ordinary(self, values: list[bytes], longest: int) -> bool:
         """Make the checks that `parse_json` makes and the decoder does not."""
@@ -133,7 +150,7 @@ def parse_json(value: bytes, oddities: Counter[str], *, nan: bool = True) -> Any
 
 
 def _not_finite(word: str) -> Any:
-    return normalise(float(word))
+    return normal_float(float(word))
 
 
 def _outside_strings(value: bytes) -> bytes:

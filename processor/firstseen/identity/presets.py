@@ -21,6 +21,9 @@ class Preset:
 
     parse_all: Callable[[Parser, Records, Counter[str]], list[Any]]
     key: tuple[Part, ...]
+    without_key: str
+    """What to say of a record that has no key."""
+
     ignore: tuple[Path, ...] = ()
     compare: tuple[Path, ...] = ()
     remove_volatile: Callable[[list[Any]], None] | None = None
@@ -32,7 +35,8 @@ class Preset:
 
 def _cloud_events(parser: Parser, records: Records, oddities: Counter[str]) -> list[Any]:
     """Give each event its structured form, so that a copy sent in the other mode has the same key and data."""
-    return [_cloud_event(parser, value, headers, oddities) for value, headers in zip(records.values, records.headers)]
+    rows = zip(records.topics, records.values, records.headers)
+    return [_cloud_event(parser.for_topic(topic), value, headers, oddities) for topic, value, headers in rows]
 
 
 def _cloud_event(parser: Parser, value: bytes | None, headers: Headers | None, oddities: Counter[str]) -> Any:
@@ -72,12 +76,17 @@ def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) ->
         return Preset(
             _cloud_events,
             key=(source, _event_part("id", changes.of_cloud_event) if current else event_id),
+            without_key="It lacks a source or an id, or is a Debezium row that nothing tells from an identical one",
             compare=(Path(("data",)),),
             keys_null_values=current,
         )
     return Preset(
         _change_events,
         key=(_event_part("Debezium change", changes.of_envelope if current else debezium.change_version_1),),
+        without_key=(
+            "It is no change with a log position of its own. That is usual for heartbeats, for incremental snapshots, "
+            "and for snapshots of a table with no primary key"
+        ),
         ignore=(
             *(Path((field,)) for field in debezium.VOLATILE),
             *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),

@@ -2,57 +2,168 @@
 
 import base64
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from io import BytesIO
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, unknown_fields
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.unknown_fields import UnknownFieldSet
 
+from firstseen.identity.keys import encode_part
 from firstseen.identity.oddities import Unparsable
-from firstseen.identity.values import normalise
+from firstseen.identity.paths import Path
+from firstseen.identity.values import normal_float, normalise, text_or_bytes
 
 # The registry knows these files by heart, so a schema imports them without a reference.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
+_EPOCH = datetime(1970, 1, 1)
+_Convert = Callable[[Any], Any]
 
 
-def reader(texts: dict[str, str]) -> Callable[[bytes], Any]:
-    """Return a decoder for the last of these files, each a descriptor in base 64 that may import those before it."""
-    pool = descriptor_pool.DescriptorPool()
-    for name, text in texts.items():
-        file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text))
-        file.name = name or "firstseen-root.proto"
-        _add(pool, file)
-    classes: dict[tuple[int, ...], Any] = {}
+class Converter(dict[type, _Convert]):
+    """For each class of message, the function that gives its fields by name, as normal values.
 
-    def read(body: bytes) -> Any:
-        stream = BytesIO(body)
-        indexes = tuple(_read_index(stream) for _ in range(_read_index(stream))) or (0,)
-        if indexes not in classes:
-            message = file.message_type[indexes[0]]
-            names = [file.package, message.name]
-            for index in indexes[1:]:
-                message = message.nested_type[index]
-                names.append(message.name)
-            classes[indexes] = message_factory.GetMessageClass(
-                pool.FindMessageTypeByName(".".join(filter(None, names)))
-            )
-        return normalise(_plain(classes[indexes].FromString(stream.read())))
+    The library's JSON form would round floats and turn int64 into text.
+    """
 
-    return read
+    def __init__(self) -> None:
+        self.defaults = {encode_part(0), encode_part(False)}
+        """The key parts that a field which was never set can give."""
+
+    def convert(self, message: Any) -> Any:
+        return self[type(message)](message)
+
+    def __missing__(self, kind: Any) -> _Convert:
+        descriptor = kind.DESCRIPTOR
+        if descriptor.full_name == "google.protobuf.Timestamp":
+            self[kind] = _timestamp
+        elif descriptor.file.name == "google/protobuf/wrappers.proto":
+            self[kind] = lambda wrapper: normalise(wrapper.value)
+        else:
+            self[kind] = self._of_message(descriptor)
+        return self[kind]
+
+    def _of_message(self, descriptor: Any) -> _Convert:
+        always = [(field.name, self._of_field(field)) for field in descriptor.fields if not field.has_presence]
+        optional = [(field.name, self._of_field(field)) for field in descriptor.fields if field.has_presence]
+        extensible = bool(descriptor.extension_ranges)
+
+        def convert(message: Any) -> Any:
+            members = {}
+            for name, change in always:
+                members[name] = change(getattr(message, name)) if change else getattr(message, name)
+            for name, change in optional:
+                if message.HasField(name):
+                    members[name] = change(getattr(message, name)) if change else getattr(message, name)
+            # Whatever the schema does not explain still makes two payloads different.
+            for field, value in message.ListFields() if extensible else ():
+                if field.is_extension:
+                    members[f"[{field.full_name}]"] = (self._of_field(field) or normalise)(value)
+            if unknown := UnknownFieldSet(message):
+                members["[unknown]"] = normalise(_unknown(unknown))
+            return members
+
+        return convert
+
+    def _of_field(self, field: Any) -> _Convert | None:
+        """None stands for a value that is normal as it is."""
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            of_value = self._of_item(field.message_type.fields_by_name["value"])
+            return (lambda pairs: {name: of_value(pairs[name]) for name in pairs}) if of_value else dict
+        of_item = self._of_item(field)
+        if not field.is_repeated:
+            return of_item
+        return (lambda items: list(map(of_item, items[:]))) if of_item else lambda items: items[:]
+
+    def _of_item(self, field: Any) -> _Convert | None:
+        if field.message_type:
+            return self.convert
+        if field.enum_type:
+            names = {number: value.name for number, value in field.enum_type.values_by_number.items()}
+            self.defaults.update(encode_part(names.get(0), fold_case) for fold_case in (False, True))
+            return lambda number: names.get(number, number)
+        if field.type in (FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FLOAT):
+            return normal_float
+        return text_or_bytes if field.type == FieldDescriptor.TYPE_BYTES else None
 
 
-def _add(pool: Any, file: Any) -> None:
+def are_unset(message: Any, paths: Sequence[Path | None]) -> bool:
+    """Whether all these fields hold the zero that proto3 gives a field which was never set.
+
+    What an expression reads is not known, so its zero counts as such.
+    """
+    return all(path is None or _is_unset(message, path) for path in paths)
+
+
+def _is_unset(message: Any, path: Path) -> bool:
+    value, field = message, None
+    for step in path.steps:
+        if hasattr(value, "DESCRIPTOR"):
+            field = value.DESCRIPTOR.fields_by_name.get(step)
+            value = getattr(value, field.name) if field else None
+        elif value and ((isinstance(step, int) and step < len(value)) or step in value):
+            value, field = value[step], None
+        else:
+            return False
+    return field is not None and not field.has_presence and not value
+
+
+class Reader:
+    """Decodes the bodies of one registered schema: descriptors in base 64, of which each may import those before it."""
+
+    def __init__(self, texts: dict[str, str], converter: Converter) -> None:
+        self._converter = converter
+        self._pool = descriptor_pool.DescriptorPool()
+        for name, text in texts.items():
+            if any(character in text for character in ";{"):
+                raise ValueError("the registry gives its .proto text, and not the descriptor that was asked for")
+            self._file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text))
+            self._file.name = name or "firstseen-root.proto"
+            add_file(self._pool, self._file)
+        self._classes: dict[tuple[int, ...], Any] = {}
+
+    def __call__(self, body: bytes) -> Any:
+        message = self.message(body)
+        return self._converter[type(message)](message)
+
+    def message(self, body: bytes) -> Any:
+        indexes: tuple[int, ...] = (0,)
+        if body[0] == 0:  # the short way to name the file's first message
+            rest = body[1:]
+        else:
+            stream = BytesIO(body)
+            indexes = tuple(_read_index(stream) for _ in range(_read_index(stream))) or indexes
+            rest = stream.read()
+        return (self._classes.get(indexes) or self._find_class(indexes)).FromString(rest)
+
+    def _find_class(self, indexes: tuple[int, ...]) -> Any:
+        message = self._file.message_type[indexes[0]]
+        names = [self._file.package, message.name]
+        for index in indexes[1:]:
+            message = message.nested_type[index]
+            names.append(message.name)
+        descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
+        return self._classes.setdefault(indexes, message_factory.GetMessageClass(descriptor))
+
+
+def add_file(pool: Any, file: Any) -> None:
+    """Add a file's descriptor to a pool, after any well-known files that it imports."""
     for name in file.dependency:
         try:
             pool.FindFileByName(name)
         except KeyError:
-            _add(pool, _built_in(name))
+            add_file(pool, _built_in(name))
     pool.Add(file)
 
 
 def _built_in(name: str) -> Any:
     folder, _, rest = name.removesuffix(".proto").partition("/")
-    module = importlib.import_module(_BUILT_IN[folder + "/"] + rest.replace("/", ".") + "_pb2")
+    try:
+        module = importlib.import_module(_BUILT_IN[folder + "/"] + rest.replace("/", ".") + "_pb2")
+    except (KeyError, ImportError):
+        raise ValueError(f"it imports {name}, which is missing") from None
     file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     file.name = name
     return file
@@ -71,22 +182,12 @@ def _read_index(stream: BytesIO) -> int:
     raise Unparsable
 
 
-def _plain(message: Any) -> Any:
-    """Return a message's fields by name. The library's JSON form would round floats and turn int64 into text."""
-    descriptor = message.DESCRIPTOR
-    if descriptor.full_name == "google.protobuf.Timestamp":
+def _timestamp(message: Any) -> Any:
+    seconds, nanos = message.seconds, message.nanos
+    if not (0 <= seconds < 2**37 and 0 <= nanos < 10**9):
         return message.ToJsonString()
-    if descriptor.file.name == "google/protobuf/wrappers.proto":
-        return message.value
-    present = [field for field in descriptor.fields if not field.has_presence or message.HasField(field.name)]
-    members = {field.name: _field(field, getattr(message, field.name)) for field in present}
-    # Whatever the schema does not explain still makes two payloads different.
-    members |= {
-        f"[{field.full_name}]": _field(field, value) for field, value in message.ListFields() if field.is_extension
-    }
-    if unknown := _unknown(unknown_fields.UnknownFieldSet(message)):
-        members["[unknown]"] = unknown
-    return members
+    fraction = f".{nanos:09d}".removesuffix("000").removesuffix("000") if nanos else ""
+    return f"{(_EPOCH + timedelta(0, seconds)).isoformat()}{fraction}Z"
 
 
 def _unknown(fields: Any) -> list[Any]:
@@ -94,16 +195,3 @@ def _unknown(fields: Any) -> list[Any]:
         [field.field_number, field.data if isinstance(field.data, int | bytes) else _unknown(field.data)]
         for field in fields
     ]
-
-
-def _field(field: Any, value: Any) -> Any:
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        return {name: _field(field.message_type.fields_by_name["value"], value[name]) for name in value}
-    return [_item(field, item) for item in value] if field.is_repeated else _item(field, value)
-
-
-def _item(field: Any, value: Any) -> Any:
-    if field.message_type:
-        return _plain(value)
-    named = field.enum_type.values_by_number.get(value) if field.enum_type else None
-    return named.name if named else value

@@ -2,7 +2,9 @@
 
 import importlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -11,70 +13,77 @@ from uuid import UUID
 from pydantic import SecretStr
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
-from firstseen.identity.oddities import Unparsable
+from firstseen.identity.framing import ID_HEADER, foreign_framing, is_confluent, unframe
+from firstseen.identity.oddities import VALUE_BYTES_MAX, Unparsable
+from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser, parse_json
-from firstseen.model.records import Headers
+from firstseen.logs import printable
+from firstseen.model.records import Headers, Records
 
 TIMEOUT_S = 5
 ASK_AGAIN_S = 10  # how long "no such schema" is believed, so that a run of bad records is not a run of requests
 _UNKNOWN_IDS_MAX = 10_000
-_ID_HEADER = "__value_schema_id"
-_ID_BYTES = {b"\x00": 5, b"\x01": 17}  # by magic byte: a 32-bit id, or a GUID
 _NOT_FOUND = (40401, 40402, 40403)  # The registry's own codes. Any web server can say 404.
 _SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
 _READER_MODULES = {"avro": "firstseen.identity.avro", "protobuf": "firstseen.identity.protobuf"}
 
 
-def registry_parser(form: str, url: SecretStr | None) -> Parser:
+def registry_parser(form: str, url: SecretStr | None, key_version: int) -> Parser:
     """Return the parser of one of the registry's formats."""
     if url is not None:
-        return RegistryParser(form, url)
+        return RegistryParser(_Registry(form, url, key_version))
     if form == "json-schema":
-        return FramedJsonParser()
-    raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081.")
-
-
-def _unframe(value: bytes, headers: Headers | None) -> tuple[bytes, bytes]:
-    """Return the schema's id and the body. An id in a header is followed there by what would follow it in the value."""
-    framed = (dict(headers or ()).get(_ID_HEADER) or b"") + value
-    size = _ID_BYTES.get(framed[:1])
-    if size is None or len(framed) < size:
-        raise Unparsable
-    return framed[:size], framed[size:]
+        return FramedJsonParser(key_version)
+    otherwise = ", or --proto FILE and --message NAME" if form == "protobuf" else ""
+    raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081{otherwise}.")
 
 
 class FramedJsonParser(Parser):
     """JSON reads without its schema, so this format also works where no registry is given."""
 
+    def __init__(self, key_version: int) -> None:
+        self._nan = key_version > 1
+
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        return parse_json(_unframe(value, headers)[1], oddities)
+        return parse_json(unframe(value, headers)[1], oddities, nan=self._nan)
 
 
 class RegistryParser(Parser):
-    """Decodes each payload with the schema that wrote it. Each schema is fetched once."""
+    """Decodes each payload with the schema that wrote it.
 
-    def __init__(self, form: str, url: SecretStr) -> None:
-        try:
-            from confluent_kafka.schema_registry import SchemaRegistryClient
+    Each topic has a parser of its own, since an id names a schema only within the context of the topic's subject.
+    """
 
-            self._readers_of = importlib.import_module(_READER_MODULES[form]) if form in _READER_MODULES else None
-        except ImportError:
-            raise SettingsError(f"--format {form} needs an extra. Run: pip install 'firstseen[{form}]'") from None
-        self._schema_type = _SCHEMA_TYPES[form]
-        self._fetch_as = "serialized" if form == "protobuf" else None  # Descriptors need no protoc.
-        options = _client_options(url.get_secret_value())
-        self._address = options["url"]
-        self._client = SchemaRegistryClient(options)
-        self._readers: dict[bytes, Callable[[bytes], Any] | None] = {}
-        self._unknown_until: dict[bytes, float] = {}
+    def __init__(self, registry: "_Registry", topic: str = "") -> None:
+        self._registry = registry
+        self._subject = f"{topic}-value" if topic and registry.key_version > 1 else None
+        self._topics: dict[str, RegistryParser] = {}
+        self._readers: dict[bytes, Any] = {}
+        self._unusable: dict[bytes, tuple[float, str]] = {}  # until when, and why
+
+    def for_topic(self, topic: str) -> "RegistryParser":
+        if topic not in self._topics:
+            self._topics[topic] = RegistryParser(self._registry, topic)
+        return self._topics[topic]
+
+    def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
+        values: list[Any] = records.values
+        topics = set(records.topics)
+        in_headers = any(name == ID_HEADER for name, _ in chain.from_iterable(filter(None, records.headers)))
+        if len(topics) == 1 and not in_headers and records.longest <= VALUE_BYTES_MAX:
+            readers = self.for_topic(*topics)._readers
+            with suppress(Exception):  # A tombstone, a new schema or a bad payload. The loop below tells which.
+                return [readers[value[:5]](value[5:]) for value in values]
+        rows = zip(records.topics, values, records.headers)
+        return [self.for_topic(topic).parse(value, headers, oddities) for topic, value, headers in rows]
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        schema_id, body = _unframe(value, headers)
+        schema_id, body = unframe(value, headers)
         if schema_id not in self._readers:
             self._learn(schema_id)
         read = self._readers[schema_id]
         if read is None:
-            return parse_json(body, oddities)
+            return parse_json(body, oddities, nan=self._registry.key_version > 1)
         try:
             return read(body)
         except Unparsable:
@@ -84,29 +93,108 @@ class RegistryParser(Parser):
         except Exception:  # The decoders raise a dozen kinds of error for damaged bytes, and use no server.
             raise Unparsable from None
 
+    def why_unparsable(self, value: bytes, headers: Headers | None) -> str:
+        if foreign := foreign_framing(value, headers):
+            return foreign
+        if not is_confluent(value, headers):
+            remedy = "Check --format" + ", or give bare Protobuf's schema with --proto" * (
+                self._registry.form == "protobuf"
+            )
+            return f"Its payload does not begin with a schema id, as the Schema Registry's wire format does. {remedy}"
+        schema_id, _ = unframe(value, headers)
+        if schema_id in self._unusable and schema_id not in self._readers:
+            return self._unusable[schema_id][1]
+        return f"Its payload does not fit its schema, {_id_of(schema_id)}. Check its producer and --schema-registry"
+
+    def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
+        converter = self._registry.converter
+        if converter is None or converter.defaults.isdisjoint(first_parts):
+            return []
+        from firstseen.identity.protobuf import are_unset
+
+        found = []
+        for index, part in enumerate(first_parts):
+            if part and part in converter.defaults:
+                schema_id, body = unframe(records.values[index] or b"", records.headers[index])
+                if are_unset(self.for_topic(records.topics[index])._readers[schema_id].message(body), paths):
+                    found.append(index)
+        return found
+
     def _learn(self, schema_id: bytes) -> None:
-        if self._unknown_until.get(schema_id, 0) > monotonic():
+        if schema_id in self._unusable and self._unusable[schema_id][0] > monotonic():
             raise Unparsable("unknown_schema")
         try:
-            if len(schema_id) == 5:
-                schema = self._ask(self._client.get_schema, int.from_bytes(schema_id[1:], signed=True), None)
-            else:
-                schema = self._ask(self._client.get_schema_by_guid, str(UUID(bytes=schema_id[1:])))
-            if (schema.schema_type or "AVRO") != self._schema_type:
-                raise Unparsable("unknown_schema")
+            self._readers[schema_id] = self._registry.reader(_id_of(schema_id), self._subject)
+        except _Unusable as cause:  # Waiting would not cure it.
+            if len(self._unusable) >= _UNKNOWN_IDS_MAX:
+                self._unusable.clear()
+            self._unusable[schema_id] = monotonic() + ASK_AGAIN_S, str(cause)
+            raise Unparsable("unknown_schema") from None
+
+
+def _id_of(schema_id: bytes) -> int | UUID:
+    return int.from_bytes(schema_id[1:], signed=True) if len(schema_id) == 5 else UUID(bytes=schema_id[1:])
+
+
+class _Unusable(Exception):
+    """The registry has no schema with this id that can be read. The argument says why, and what to do."""
+
+
+class _Registry:
+    """Fetches schemas, and makes their decoders."""
+
+    def __init__(self, form: str, url: SecretStr, key_version: int) -> None:
+        try:
+            from confluent_kafka.schema_registry import SchemaRegistryClient
+
+            self._readers_of = importlib.import_module(_READER_MODULES[form]) if form in _READER_MODULES else None
+        except ImportError:
+            raise SettingsError(f"--format {form} needs an extra. Run: pip install 'firstseen[{form}]'") from None
+        self.form, self.key_version = form, key_version
+        self.converter = self._readers_of.Converter() if self._readers_of and form == "protobuf" else None
+        self._fetch_as = "serialized" if form == "protobuf" else None  # Descriptors need no protoc.
+        options = _client_options(url.get_secret_value())
+        self._address = options["url"]
+        self._client = SchemaRegistryClient(options)
+
+    def reader(self, schema_id: int | UUID, subject: str | None) -> Any:
+        """Return a function from a body to its normal value, or None for JSON. Raises _Unusable."""
+        try:
+            schema = self._schema(schema_id, subject)
+        except LookupError:
+            raise _Unusable(
+                f"The Schema Registry at {self._address} has no schema {schema_id}, which its payload names. "
+                "Give --schema-registry the registry that its producer uses"
+            ) from None
+        if (schema_type := schema.schema_type or "AVRO") != _SCHEMA_TYPES[self.form]:
+            form = next((form for form, name in _SCHEMA_TYPES.items() if name == schema_type), "raw")
+            raise _Unusable(f"Its schema, {schema_id}, is not for --format {self.form}. Give --format {form}")
+        if not self._readers_of:
+            return None
+        try:
             texts = self._with_references("", schema, {})
-            self._readers[schema_id] = self._readers_of.reader(texts) if self._readers_of else None
+            if self.converter is not None:
+                return self._readers_of.Reader(texts, self.converter)
+            return self._readers_of.reader(texts, self.key_version)
         except FirstseenError:
             raise
-        except Exception:  # There is no such schema, or our library cannot read it. Waiting would cure neither.
-            if len(self._unknown_until) >= _UNKNOWN_IDS_MAX:
-                self._unknown_until.clear()
-            self._unknown_until[schema_id] = monotonic() + ASK_AGAIN_S
-            raise Unparsable("unknown_schema") from None
+        except Exception as error:  # The libraries raise many kinds of error for a schema that they cannot read.
+            raise _Unusable(
+                f"Its schema, {schema_id}, cannot be read: {printable(str(error)[:200].rstrip('.'))}. Mend the schema "
+                "or the registry, or use --format raw with a key from record:key or header:NAME"
+            ) from None
+
+    def _schema(self, schema_id: int | UUID, subject: str | None) -> Any:
+        if isinstance(schema_id, UUID):
+            return self._ask(self._client.get_schema_by_guid, str(schema_id))
+        if subject:
+            with suppress(LookupError):  # Subjects may be named after records, and not after topics.
+                return self._ask(self._client.get_schema, schema_id, subject)
+        return self._ask(self._client.get_schema, schema_id, None)
 
     def _with_references(self, name: str, schema: Any, texts: dict[str, str]) -> dict[str, str]:
         """Add this schema's text by name, after the texts of all those that it refers to."""
-        for reference in (schema.references or ()) if self._readers_of else ():
+        for reference in schema.references or ():
             if reference.name not in texts:
                 version = self._ask(self._client.get_version, reference.subject, reference.version, True)
                 self._with_references(reference.name, version.schema, texts)
@@ -121,7 +209,7 @@ class RegistryParser(Parser):
             return call(*arguments, self._fetch_as)
         except SchemaRegistryError as error:
             if error.http_status_code == 404 and error.error_code in _NOT_FOUND:
-                raise Unparsable("unknown_schema") from None
+                raise LookupError("a schema that it refers to is missing") from None
             if error.http_status_code in (401, 403):
                 raise FirstseenError(
                     f"{registry} refused access (HTTP {error.http_status_code}). Give --schema-registry a user that "

@@ -92,14 +92,21 @@ def normalise(value: Any, depth: int = 0) -> Any:
     return {name: normalise(item, depth + 1) for name, item in value.items()}
 
 
+def normal_float(number: float) -> Any:
+    """Return the normal form of a double."""
+    if number.is_integer():
+        return int(number)
+    return number if math.isfinite(number) else Ext(NOT_FINITE, repr(number).encode())
+
+
 def _normalise_scalar(value: object) -> Any:
     match value:
-        case float() if math.isfinite(value):
-            return int(value) if value.is_integer() else float(value)
+        case float():
+            return normal_float(float(value))
         case Decimal() if value.is_finite():
             return read_number_slowly(str(value))
-        case float() | Decimal():
-            return Ext(NOT_FINITE, repr(float(value)).encode())
+        case Decimal():
+            return normal_float(float(value))
         case bytes() | bytearray() | memoryview():
             return text_or_bytes(bytes(value))
         case str():

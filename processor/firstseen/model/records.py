@@ -61,6 +61,9 @@ class Identities:
     oddities: Counter[str] = field(default_factory=Counter)
     """How many records were odd in each way, such as `unparsable` or `time_fallback`."""
 
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What the user should be told, once for each subject, such as that no record has a --compare field."""
+
     time_values: Sequence[object] = ()
     """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""
 

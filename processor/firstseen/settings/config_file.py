@@ -1,7 +1,7 @@
 """Reading the YAML file. Every scalar stays text, so `key: on` is a field's name and `0123` is a password."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -65,19 +65,21 @@ class ConfigFile:
 
     def _settings(self, node: yaml.Node, top: bool = False) -> dict[str, Any]:
         settings = {}
-        for name, (key, value) in self._members(node, 0, of_settings=True).items():
+        for name, (key, value) in self._members(node, 0, lambda name: name.lower().replace("-", "_")).items():
             if name == "pipelines" and top:
                 if not isinstance(value, yaml.SequenceNode) or not value.value:
                     self._fail(key, "`pipelines` must be a list, each item starting with a dash.")
                 self.pipelines = [self._settings(item) for item in value.value]
             elif name in Settings.model_fields:
-                if value.tag != _NULL:
-                    settings[name] = self._value(value, 0)
+                if value.tag != _NULL or (name == "placeholder" and value.value):  # NULL is a likely one
+                    settings[name] = self._value(value, 0, str.lower if name == "kafka" else str)
             elif not (top and name.startswith("x_")):  # x-... holds anchors, as in Compose files
                 self._fail(key, _unknown(key.value))
         return settings
 
-    def _members(self, node: yaml.Node, depth: int, of_settings: bool) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _members(
+        self, node: yaml.Node, depth: int, spell: Callable[[str], str]
+    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         self._spend(node, depth)
         if not isinstance(node, yaml.MappingNode):
             self._fail(node, "expected settings, each as `name: value` with a space after the colon.")
@@ -86,24 +88,23 @@ class ConfigFile:
             self._spend(key, depth)
             if key.tag == _MERGE:
                 for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                    merged.update(self._members(source, depth + 1, of_settings))
+                    merged.update(self._members(source, depth + 1, spell))
                 continue
             if not isinstance(key, yaml.ScalarNode):
                 self._fail(key, "expected a name. Put quotes around a value that starts with { or [")
-            name = key.value.strip().lower()
-            name = name.replace("-", "_") if of_settings else name
+            name = spell(key.value.strip())
             if name in own:
                 self._fail(key, f"{_word(key.value)} is set twice. Keep one, or give several values as a list.")
             own[name] = key, value
         return merged | own
 
-    def _value(self, node: yaml.Node, depth: int) -> Any:
+    def _value(self, node: yaml.Node, depth: int, spell: Callable[[str], str]) -> Any:
         self._spend(node, depth)
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, depth + 1) for item in node.value if item.value != ""]
+            return [self._value(item, depth + 1, spell) for item in node.value if item.value != ""]
         if isinstance(node, yaml.MappingNode):
-            members = self._members(node, depth, of_settings=False)
-            return {name: self._value(value, depth + 1) for name, (_, value) in members.items()}
+            members = self._members(node, depth, spell)
+            return {name: self._value(value, depth + 1, spell) for name, (_, value) in members.items()}
         self._values_left -= len(node.value) // 100
         return _VARIABLE.sub(lambda match: self._substitute(match, node), node.value.rstrip("\n"))
 

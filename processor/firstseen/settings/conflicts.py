@@ -16,6 +16,7 @@ def conflicts_in(settings: "Settings") -> Iterator[str]:
     yield from _topics(settings)
     if settings.time_format and not settings.time:
         yield "--time-format says how the --time field is spelled. Add --time, or leave it out."
+    yield from _proto(settings)
     yield from _mode(settings)
     yield from _keep(settings)
     yield from _on_conflict(settings)
@@ -38,8 +39,35 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
         yield "--sliding is for files and streams, with `firstseen pipe`. Leave it out."
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
-    if settings.format in ("avro", "protobuf") and not settings.schema_registry:
-        yield f"--format {settings.format} needs its schemas. Give --schema-registry URL."
+    if settings.format in ("avro", "protobuf") and not (settings.schema_registry or settings.proto):
+        otherwise = ", or --proto FILE and --message NAME" if settings.format == "protobuf" else ""
+        yield f"--format {settings.format} needs its schemas. Give --schema-registry URL{otherwise}."
+    yield from unused(settings).values()
+
+
+def unused(settings: "Settings") -> dict[str, str]:
+    """The settings that would have no effect on a pipeline, each with what to say."""
+    found = {}
+    if settings.store != "bloom":
+        for name in ("expected_keys", "error_rate"):
+            if getattr(settings, name) != type(settings).model_fields[name].default:
+                found[name] = f"--{name.replace('_', '-')} sizes a Bloom filter. Add --store bloom, or leave it out."
+    if settings.schema_registry and (settings.proto or settings.format not in ("avro", "protobuf", "json-schema")):
+        found["schema_registry"] = (
+            "--schema-registry and --proto both give the schema. Keep the one that the producers use."
+            if settings.proto
+            else "--schema-registry is for --format avro, protobuf or json-schema. Add one, or leave it out."
+        )
+    return found
+
+
+def _proto(settings: "Settings") -> Iterator[str]:
+    if settings.proto and not settings.message:
+        yield "--proto needs to know which message the payloads are. Add --message NAME."
+    if settings.message and not settings.proto:
+        yield "--message names a message of a .proto file. Add --proto FILE, or leave it out."
+    if settings.proto and settings.format != "protobuf":
+        yield f"--proto is for Protobuf, not for --format {settings.format}. Leave one out."
 
 
 def _topics(settings: "Settings") -> Iterator[str]:
@@ -67,9 +95,9 @@ def _topics(settings: "Settings") -> Iterator[str]:
 
 
 def _mode(settings: "Settings") -> Iterator[str]:
-    if settings.mode == "first" and settings.tolerance:
+    if settings.mode.claims_keys and settings.tolerance:
         yield "--tolerance compares a reading with the last kept one. Add --mode changes, or leave it out."
-    if settings.mode == "changes":
+    if settings.mode.compares_readings:
         if settings.conflicts:
             yield "--conflicts is for --mode first: in mode changes a different payload is kept. Leave it out."
         if settings.warm_up:
@@ -86,7 +114,7 @@ def _keep(settings: "Settings") -> Iterator[str]:
     if settings.sliding:
         if settings.keep != "first":
             yield "--sliding drops copies for as long as they come, so --keep could never choose. Leave one out."
-        if settings.mode == "changes":
+        if settings.mode.compares_readings:
             yield "--sliding is for --mode first. To stop the heartbeats of mode changes, use --window forever."
         if not STORES[settings.store].knows_originals:
             yield "--sliding notes the time of each copy, which --store bloom cannot hold. Use --store exact."
@@ -102,7 +130,7 @@ def _keep(settings: "Settings") -> Iterator[str]:
 
 
 def _on_conflict(settings: "Settings") -> Iterator[str]:
-    if settings.on_conflict and settings.mode == "changes":
+    if settings.on_conflict and settings.mode.compares_readings:
         yield "--on-conflict is for --mode first: in mode changes a different payload is kept. Leave it out."
     if settings.on_conflict == "set-aside" and not STORES[settings.store].knows_originals:
         yield "--on-conflict set-aside compares content, which --store bloom does not hold. Use --store compact."
@@ -118,6 +146,8 @@ def _on_conflict(settings: "Settings") -> Iterator[str]:
 def _store(settings: "Settings") -> Iterator[str]:
     if not STORES[settings.store].approximate:
         return
+    if settings.compare:
+        yield "--compare finds conflicts, which --store bloom cannot. Leave it out, or use --store compact."
     if settings.expected_keys is None:
         yield "--store bloom must be sized. Add --expected-keys, the number of distinct keys in one window."
     for flag, used in (

@@ -26,7 +26,7 @@ def read_environment(environ: Mapping[str, str], used_in_file: Container[str] = 
         name = variable.removeprefix(PREFIX).lower()
         if name == "kafka":
             properties += [line for line in text.splitlines() if line.strip()]
-        elif name in ("input", "key", "ignore", "compare", "placeholder"):
+        elif name in ("input", "key", "ignore", "compare", "placeholder", "tolerance"):
             settings[name] = _list(variable, text)
         elif name in Settings.model_fields:
             settings[name] = text

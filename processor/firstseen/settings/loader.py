@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from firstseen.errors import SettingsError
+from firstseen.settings.conflicts import unused
 from firstseen.settings.environment import CONFIG_VARIABLE, read_environment
 from firstseen.settings.model import Settings
 from firstseen.settings.properties import read_properties
@@ -45,7 +46,11 @@ def load_pipelines(
         if wanted in (None, name):
             later = [str(each.get("output", "")) for each in merged[index + 1 :] if each.get("input_regex")]
             try:
-                pipelines.append(Settings(**given).followed_by(later if given.get("input_regex") else ()))
+                settings = Settings(**given)
+                # What is set for all pipelines, such as a registry, may be meant for only some of them.
+                if spare := unused(settings).keys() - file.pipelines[index].keys() if len(names) > 1 else None:
+                    settings = Settings(**{setting: given[setting] for setting in given.keys() - spare})
+                pipelines.append(settings.followed_by(later if given.get("input_regex") else ()))
             except SettingsError as error:
                 raise SettingsError(f"{config}, pipeline {shown(name)}: {error}") from None
     if len({settings.pipeline for settings in pipelines}) < len(pipelines):

@@ -11,6 +11,7 @@ from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
 from firstseen.settings import values
 from firstseen.settings.conflicts import conflicts_in, missing_for_kafka
+from firstseen.settings.modes import Mode
 from firstseen.settings.properties import check_properties
 from firstseen.times import check_time_format
 
@@ -79,6 +80,11 @@ class Settings(BaseModel):
     format: Annotated[Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema", "csv", "tsv"], _CHOICE] = (
         _setting("json", IDENTITY, "", "How to read a payload. `csv` and `tsv` are for files.")
     )
+    proto: Annotated[str, BeforeValidator(values.file)] | None = _setting(
+        None, IDENTITY, "FILE",
+        "Read payloads as Protobuf with no Schema Registry, by this `.proto` file or descriptor set.",
+    )  # fmt: skip
+    message: str | None = _setting(None, IDENTITY, "NAME", "With `--proto`: the message type of the payloads.")
     time: Path | None = _setting(
         None, IDENTITY, "PATH",
         "Take the time from this field (ISO 8601, or epoch seconds, ms, µs or ns) instead of the Kafka timestamp.",
@@ -98,7 +104,7 @@ class Settings(BaseModel):
     fold_case: bool = _setting(False, IDENTITY, "", "Trim and case-fold text in keys.")
     hash_keys: bool = _setting(False, IDENTITY, "", "Store only digests of keys, in Redis and in the journal.")
 
-    mode: Annotated[Literal["first", "changes"], _CHOICE] = _setting(
+    mode: Annotated[Mode, _CHOICE] = _setting(
         "first", RULE, "",
         "`first` keeps a key's first record in each window. `changes` keeps a record whose value differs from its "
         "key's last kept one, and one a window as a heartbeat.",
@@ -112,9 +118,10 @@ class Settings(BaseModel):
         "greatest or least value of a field, as `max:PATH` or `min:PATH`.",
     )  # fmt: skip
     sliding: bool = _setting(False, RULE, "", "Keep a key again only after a whole window with no copy of it.")
-    tolerance: float = _setting(
-        0, RULE, "X", "In mode `changes`, a number within X of the last kept one is unchanged.",
-        ge=0, allow_inf_nan=False,
+    tolerance: Annotated[tuple[str, ...], BeforeValidator(values.tolerances), Field(max_length=1000)] = _setting(
+        (), RULE, "[PATH=]X",
+        "In mode `changes`, a number within X of the last kept one is unchanged. With a path, as in `temp=0.5`, it is "
+        "for that field alone.",
     )  # fmt: skip
 
     on_duplicate: Annotated[Literal["drop", "tag", "token"], _CHOICE] = _setting(
@@ -196,6 +203,8 @@ class Settings(BaseModel):
     _later_outputs: tuple[str, ...] = ()
 
     def __init__(self, **given: Any) -> None:
+        if given.get("proto"):
+            given.setdefault("format", "protobuf")
         try:
             super().__init__(**given)
         except ValidationError as error:
@@ -228,7 +237,7 @@ class Settings(BaseModel):
     def can_conflict(self) -> bool:
         """Mode `changes` keeps what differs, a Bloom filter knows no content, and equal payloads cannot differ."""
         return (
-            self.mode == "first"
+            self.mode.claims_keys
             and STORES[self.store].knows_originals
             and not ("record:value" in self.key or self.copies_differ)
         )

@@ -1,5 +1,6 @@
 """The settings as --help and the manual show them. `python -m firstseen.settings.reference` prints the tables."""
 
+from enum import Enum
 from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 
 from firstseen.settings.model import Settings, flag_of
@@ -46,6 +47,8 @@ def markdown() -> str:
 
 
 def _choices(annotation: Any) -> list[str]:
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return [member.value for member in annotation]
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [choice for member in get_args(annotation) for choice in _choices(member)]

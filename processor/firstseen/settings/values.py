@@ -1,9 +1,11 @@
 """How each kind of value is read and checked. A fault is a ValueError whose text completes "--flag: ..."."""
 
 import difflib
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from os import PathLike
 
 from pydantic import SecretStr
 
@@ -91,6 +93,33 @@ def placeholders(value: object) -> object:
     if not all(isinstance(each, str | int | float) and len(str(each)) <= 200 for each in given):
         raise ValueError("must be texts of at most 200 characters")
     return tuple(dict.fromkeys(filter(None, map(str, given))))
+
+
+def tolerances(value: object) -> tuple[str, ...]:
+    """Read X or PATH=X, a list of those, or a mapping from paths to numbers. A general tolerance of zero is none."""
+    items = value if isinstance(value, list | tuple) else [value]
+    texts = []
+    for item in items[:1001]:
+        texts += [f"{name}={number}" for name, number in item.items()] if isinstance(item, Mapping) else [str(item)]
+    found: dict[str, float] = {}
+    for text in texts:
+        field, equals, spelled = text.rpartition("=")
+        try:
+            number = float(spelled)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < math.inf or (equals and not field):
+            raise ValueError(f"must be a finite number of 0 or more, or PATH=NUMBER as in temp=0.5, not {shown(text)}")
+        if found.setdefault(field, number) != number:
+            which = f"for {shown(field)}" if field else "for all fields"
+            raise ValueError(f"has two values {which}. Keep one, or give each field its own, as in temp=0.5")
+    return tuple(f"{field}={number}" if field else str(number) for field, number in found.items() if field or number)
+
+
+def file(value: object) -> str:
+    if not isinstance(value, str | PathLike) or not str(value) or "\0" in str(value):
+        raise ValueError("must be a file's name")
+    return str(value)
 
 
 def path(text: str) -> str:
