@@ -80,7 +80,7 @@ def test_a_token_without_its_original_is_an_error(pipe, expand, damage):
         expand(damage(pipe("first\nsecond\nfirst\n", on_duplicate="token").output))
 
 
-@pytest.mark.parametrize("options", [{"on_duplicate": "token"}, {"window": "1h"}])
+@pytest.mark.parametrize("options", [{"on_duplicate": "token"}, {"mode": "changes"}, {"state": "unused"}])
 def test_what_cannot_go_with_keep_last(pipe, options):
     with pytest.raises(SettingsError, match="--keep last"):
-        pipe("a", keep_last=True, **options)
+        pipe("a", keep="last", **options)

@@ -103,7 +103,7 @@ def test_parquet_comes_out_as_parquet_with_its_types(pipe, tmp_path):
 
 def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
     files = parquet(TYPED.slice(0, 2)), parquet(TYPED.slice(2).select(TYPED.column_names[::-1]))
-    assert read(pipe(*files, key="order_id", keep_last=True).output) == TYPED.take([4, 5])
+    assert read(pipe(*files, key="order_id", keep="last").output) == TYPED.take([4, 5])
     tags = read(pipe(*files, key="order_id", on_duplicate="tag").output)["firstseen_duplicate_of"].to_pylist()
     assert [tag and tag[-2:] for tag in tags] == [None, ":1", ":1", ":1", ":1", None]
     assert read(pipe(parquet(TYPED.slice(0, 0))).output).schema == TYPED.schema

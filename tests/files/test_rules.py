@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firstseen.errors import FirstseenError
-from firstseen.files.digests import SeenLines
+from firstseen.files.seen_lines import SeenLines
 
 
 def rows(names, *values):
@@ -68,8 +68,8 @@ CASES = {
     ),
     "whole documents": (['{"a":1,"b":2}', '{ "b":2.0, "a":1 }', "oops", "oops"], {"format": "json"}, [1, 3, 4]),
     "folded lines": (["Ann", " ann ", "bo"], {"fold_case": True}, [1, 3]),
-    "last": (rows("id n", ("a", 1), ("b", 2), (None, 3), ("a", 4)), {"key": "id", "keep_last": True}, [2, 3, 4]),
-    "newest": (rows("id t n", ("a", 5, 1), ("a", 9, 2), ("a", 9, 3), ("a", 7, 4)), TIMED | {"keep_last": True}, [3]),
+    "last": (rows("id n", ("a", 1), ("b", 2), (None, 3), ("a", 4)), {"key": "id", "keep": "last"}, [2, 3, 4]),
+    "newest": (rows("id t n", ("a", 5, 1), ("a", 9, 2), ("a", 9, 3), ("a", 7, 4)), TIMED | {"keep": "last"}, [3]),
 }
 
 
@@ -119,7 +119,7 @@ def test_the_digest_table_agrees_with_a_set_as_it_grows():
 
 
 def test_lines_that_share_one_of_their_hashes_stay_apart(monkeypatch):
-    monkeypatch.setattr("firstseen.files.digests.hash", lambda line: -1, raising=False)
+    monkeypatch.setattr("firstseen.engine.digests.hash", lambda line: -1, raising=False)
     table, lines = SeenLines(), [b"%d\n" % number for number in range(100)]
     assert table.keep_new(b"".join(lines[:60]))[2] == 60
     assert table.keep_new(b"".join(lines))[0] == b"".join(lines[60:])

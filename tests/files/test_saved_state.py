@@ -23,7 +23,7 @@ def test_only_what_is_new(nightly, redis):
 
 
 def test_only_what_has_changed(nightly):
-    options = {"mode": "changes", "keep_last": True}
+    options = {"mode": "changes", "keep": "last"}
     assert nightly("a,0 a,1 b,1", **options) == "a,1 b,1"
     assert nightly("a,0 a,1 b,2", **options) == "b,2"
     assert nightly("a,1 b,1", **options) == "b,1"

@@ -62,7 +62,7 @@ class Judge:
             lookup = Lookup(self._state, self.settings, records, found, list(rows))
         with self._counting:
             if self._examples:
-                self._examples.keep(lookup, self._documents(records))
+                self._examples.keep(lookup.rows, records, self._documents(records))
         return lookup
 
     def processed(self, lookup: Lookup, outcome: Outcome) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from firstseen.engine.lookup import Lookup, Outcome
+from firstseen.engine.lookup import Outcome
+from firstseen.model.records import Records
 
 Documents = Callable[[int], Any]
 """Parses one record of a batch, by its index."""
@@ -20,11 +21,11 @@ class Examples:
         self._batches: deque[tuple[list[bytes], Documents, int]] = deque()
         self._bytes = 0
 
-    def keep(self, lookup: Lookup, documents: Documents) -> None:
+    def keep(self, rows: list[bytes], records: Records, documents: Documents) -> None:
         while self._bytes > _BYTES_MAX:
             self._bytes -= self._batches.popleft()[2]
-        size = sum(map(len, filter(None, lookup.records.values))) + _RECORD_BYTES * len(lookup.rows)
-        self._batches.append((lookup.rows, documents, size))
+        size = sum(map(len, filter(None, records.values))) + _RECORD_BYTES * len(rows)
+        self._batches.append((rows, documents, size))
         self._bytes += size
 
     def pairs(self, outcome: Outcome, documents: Documents) -> list[tuple[Any, Any]]:

@@ -18,8 +18,12 @@ class RedisStorage:
 
     def __init__(self, settings: Settings, use: str) -> None:
         self.name = settings.pipeline
+        self.path: str | None = None
         self._link = Link(settings.redis.get_secret_value())
         self._space = self.prefix = f"{self.name}:{use}:".encode()
+
+    def check_writable(self) -> None:
+        """Only a write can tell."""
 
     def note(self, proposed: bytes = b"", *, write: bool = False) -> bytes:
         key = self._space + b"settings"

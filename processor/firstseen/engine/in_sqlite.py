@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from firstseen.errors import FirstseenError
+from firstseen.errors import FirstseenError, SettingsError
 
 _APPLICATION_ID = int.from_bytes(b"1see")
 _FORMAT_VERSION = 1
@@ -27,7 +27,10 @@ class SqliteStorage:
     """The file is made when a note is first written, so a run that saves nothing leaves none behind."""
 
     def __init__(self, path: str | Path) -> None:
+        if not path:  # most likely a shell variable that is not set
+            raise SettingsError("--state is empty. Name a file to keep the state in.")
         self.name = str(path)
+        self.path: str | None = self.name
         self._path = Path(os.path.realpath(path))  # so that SQLite takes no name, such as :memory:, for an order
         self._database: sqlite3.Connection | None = None
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from firstseen.engine.digests import DigestTable, Numbers, digests_of
 from firstseen.engine.state import Slot
+from firstseen.model.claims import ROW_BYTES
+from firstseen.settings import Settings
 
 _WIDTH_MAX = 128
 _SPREAD = 0x2545F4914F6CDD1D  # odd, so that a key's buckets have different digests, far apart
@@ -16,14 +18,20 @@ _SPREAD = 0x2545F4914F6CDD1D  # odd, so that a key's buckets have different dige
 class PackedState:
     """Values lie end to end, in the order of their slots' numbers, each behind a byte for its length.
 
-    The longest of the first values sets the room for each. The rare one that needs more goes to a dict.
+    The longest of the first values sets the room for each, which is at least `least_bytes`. The rare one that needs
+    more goes to a dict.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, least_bytes: int = 1) -> None:
+        self._least_bytes = least_bytes
         self._table = DigestTable()
         self._width = 0
         self._cells = bytearray()
         self._long: dict[int, bytes] = {}
+
+    @classmethod
+    def for_claims(cls, settings: Settings) -> "PackedState":
+        return cls(2 * ROW_BYTES if settings.sliding else ROW_BYTES)
 
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
         found: dict[Slot, bytes] = {}
@@ -44,7 +52,7 @@ class PackedState:
         numbers, new = self._table.add(_in_buckets(digests_of(list(map(itemgetter(0), values))), buckets))
         contents = list(values.values())
         lengths = np.fromiter(map(len, contents), np.int64, len(contents))
-        self._width = width = self._width or int(np.clip(lengths.max(), 1, _WIDTH_MAX))
+        self._width = width = self._width or int(np.clip(lengths.max(), self._least_bytes, _WIDTH_MAX))
         self._cells += bytes((width + 1) * int(np.count_nonzero(new)))
         cells = self._view()
         cells["length"][numbers - 1] = np.minimum(lengths, width + 1)

@@ -13,6 +13,12 @@ class Storage(Protocol):
     name: str
     """For messages."""
 
+    path: str | None
+    """Its file, if it is one."""
+
+    def check_writable(self) -> None:
+        """Fail now, if it is plain that `write` would."""
+
     def note(self, proposed: bytes = b"", *, write: bool = False) -> bytes:
         """Return the stored note or, where there is none, the proposed one, which `write` then stores."""
 

@@ -23,7 +23,9 @@ def recognise_old_copies(
     keys = [old.keys[index] or b"" for index in indexes]
     buckets, steps = buckets_of([old.times[index] for index in indexes], settings), steps_for(settings)
     held = state.find(keys, buckets, steps) if indexes else {}
-    content_is_in_key = settings.preset == "debezium" or "record:value" in settings.key
+    content_is_in_key = (
+        settings.preset == "debezium" or "record:value" in settings.key or not (settings.key or settings.preset)
+    )
 
     def is_same(index: int, value: bytes) -> bool:
         if changes:

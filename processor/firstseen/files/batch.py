@@ -37,3 +37,5 @@ class Batch:
     """Tables only: each row's cells, under `FileReader.table.columns`."""
     arrow: Any = None
     """As in `Rows`."""
+    version_1: Identities | None = None
+    """What key version 1 makes of the rows, where saved state began under that."""

@@ -20,6 +20,7 @@ _MAIN = "output"
 
 class Outputs:
     """`output` is an open file or a path, and `side_files` gives a path for each use, such as `duplicates`.
+    `reserved` are the other paths that the run writes to.
 
     What a path held stays until `finish`, except that a stream's side files appear with their first row, since a
     stream may never end. Raises BrokenPipeError when the reader of a pipe has gone.
@@ -31,11 +32,12 @@ class Outputs:
         output: BinaryIO | str | Path,
         side_files: Mapping[str, str],
         place_of: Callable[[int], str],
+        reserved: Sequence[str] = (),
     ) -> None:
         self._reader, self._place_of = reader, place_of
         self._stream = None if isinstance(output, str | Path) else output
         self._paths = {**side_files, _MAIN: str(output)} if self._stream is None else dict(side_files)
-        self._replaces_input = self._check_paths()
+        self._replaces_input = self._check_paths(reserved)
         self._stack = ExitStack()
         self._files: dict[str, OutputFile] = {}
         self._sinks: dict[str, Sink] = {}
@@ -129,7 +131,7 @@ class Outputs:
         sink.as_array = reader.array
         return Tagging(sink, reader.settings.format, self._place_of) if on_duplicate == "tag" else Dropping(sink)
 
-    def _check_paths(self) -> bool:
+    def _check_paths(self, reserved: Sequence[str]) -> bool:
         """Return whether the output is one of the inputs, which only a path may be."""
         reader = self._reader
         taken = [(source.name, source.status) for source in reader.sources if source.size is not None]
@@ -142,17 +144,18 @@ class Outputs:
                     if os.path.samestat(status, other):
                         raise SettingsError(f"{name} is both an input and the output. To replace it, use -o {name}.")
                 taken.append(("the output", status))
-        paths = {use: os.path.realpath(path) for use, path in self._paths.items() if path != os.devnull}
+        named = self._paths | {f"reserved {number}": path for number, path in enumerate(reserved)}
+        paths = {use: os.path.realpath(path) for use, path in named.items() if path != os.devnull}
         if len(set(paths.values())) < len(paths):
-            raise SettingsError("-o, --duplicates, --conflicts and --dead-letters each need a file of their own.")
+            raise SettingsError("-o, --state and the side files, such as --duplicates, each need a file of their own.")
         replaces = False
         for use, path in paths.items():
             if suffix_of(path) == ".parquet" and not reader.parquet:
-                raise SettingsError(f"Rows come out as they went in, so {self._paths[use]} would not be Parquet.")
+                raise SettingsError(f"Rows come out as they went in, so {named[use]} would not be Parquet.")
             for name, other in taken:
                 if os.path.isfile(path) and os.path.samestat(os.stat(path), other):
                     if use != _MAIN:
-                        raise SettingsError(f"Writing rows to {path} would overwrite {name}. Name another file.")
+                        raise SettingsError(f"Writing to {path} would overwrite {name}. Name another file.")
                     if reader.options.get("each"):
                         raise SettingsError(f"--each writes only the array's items, so it cannot replace {name}.")
                     replaces = True

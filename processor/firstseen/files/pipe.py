@@ -1,217 +1,227 @@
 """The work of `firstseen pipe`: read, judge, write, and only then save the state."""
 
-import logging
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from firstseen.engine.lookup import Lookup, Outcome, conflicts_among
+from firstseen.engine.packed import PackedState
+from firstseen.engine.saved import SavedState
+from firstseen.engine.state import RecentState, State
+from firstseen.engine.storage import Storage, check_note
+from firstseen.engine.upgrade import recognise_old_copies
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Batch
-from firstseen.files.newest import with_newest
+from firstseen.files.best import with_best
+from firstseen.files.deleted import Deleted, check_deleted
+from firstseen.files.notices import Notices
 from firstseen.files.outputs import Outputs
+from firstseen.files.positions import Positions, position_in
 from firstseen.files.reader import FileReader
-from firstseen.model.claims import ROW, Candidates, Verdicts
-from firstseen.settings import FOREVER
-from firstseen.stores.memory import MemoryStore
+from firstseen.files.seen_lines import SeenLines
+from firstseen.files.source import Advance, no_advance
+from firstseen.model.counts import Counts
+from firstseen.model.summary import Summary
+from firstseen.settings import FOREVER, Settings
 
-_log = logging.getLogger(__name__)
 _CLOCK_SLACK_MS = 1000
 
 
-@dataclass(slots=True)
-class Summary:
-    """`read` is `kept` + `duplicates` + `dead_letters`."""
+@dataclass(frozen=True)
+class Saving:
+    """How a run uses the state of earlier ones."""
 
-    read: int = 0
-    kept: int = 0
-    duplicates: int = 0
-    dead_letters: int = 0
-    conflicts: int = 0  # among the duplicates
-    keyless: int = 0  # among the kept, or the dead letters
-    untimed: int = 0  # among the kept
-    skipped: int = 0  # not among those read: see FileReader.skipped
+    storage: Storage
+    deleted: str | None = None
+    """A file for the keys that the state has and the input lacks, which are then forgotten."""
+    confirmed: bool = False
+    """Whether that may be over half of them."""
+    dry_run: bool = False
 
 
 class Pipe:
     """One run over the reader's files. `side_files` names a file for `duplicates`, `conflicts` or `dead_letters`."""
 
     def __init__(
-        self,
-        reader: FileReader,
-        *,
-        keep_last: bool = False,
-        use_redis: bool = False,
-        side_files: Mapping[str, str] | None = None,
+        self, reader: FileReader, side_files: Mapping[str, str] | None = None, saving: Saving | None = None
     ) -> None:
-        self.summary = Summary()
         self._reader, self._settings = reader, reader.settings
-        self._keep_last, self._use_redis, self._side_files = keep_last, use_redis, side_files or {}
-        self._bases: list[int] = []  # A row's position is its file's base plus its line. Zero is an earlier run.
-        self._warned: set[str] = set()
-        if self._settings.on_duplicate == "token" and (keep_last or use_redis):
-            flag = "--keep last" if keep_last else "--redis"
-            raise SettingsError(f"A token points to an earlier row of the same output, so it cannot go with {flag}.")
-        if keep_last and self._settings.window != FOREVER and not use_redis:
-            raise SettingsError("--keep last leaves one row a key in the whole input. Set --window forever.")
+        self._side_files, self._saving = side_files or {}, saving
+        _refuse_conflicts(reader.settings, saving)
+        self._counts = Counts()
+        self._gone: list[bytes] = []
+        self._positions = Positions([source.name for source in reader.sources])
+        expected = self._settings.copies_differ or self._settings.on_conflict or "conflicts" in self._side_files
+        self._notices = Notices(reader, self._positions, of_conflicts=not expected)
+        self._deleted: Deleted | None = None
+        self._waits_for_input = self._interrupted = self._saves_if_interrupted = False
 
-    def run(self, output: BinaryIO | str | Path, advance: Callable[[int], None] = lambda count: None) -> None:
-        """Deduplicate into a file or a path, counting in `summary`. Raises BrokenPipeError if its reader leaves."""
-        with ExitStack() as stack:
-            self._outputs = stack.enter_context(Outputs(self._reader, output, self._side_files, self._place_of))
+    @property
+    def summary(self) -> Summary:
+        """A row with no readable time counts as keyless, and among the oddities as `untimed`."""
+        return Summary.of(self._counts)
+
+    def report(self) -> dict[str, int]:
+        """The summary as --json gives it. Here `kept` is all that passed, with or without a key."""
+        summary, untimed = self.summary, self._counts.oddities["untimed"]
+        return {
+            "read": summary.read,
+            "kept": summary.kept + summary.keyless,
+            "duplicates": summary.duplicate,
+            "dead_letters": summary.dead_letter,
+            "conflicts": summary.conflicts,
+            "keyless": summary.keyless + summary.dead_letter - untimed,
+            "untimed": untimed,
+            "skipped": self._reader.skipped,
+            "deleted": len(self._gone),
+        }
+
+    def interrupt(self) -> None:
+        """For a signal handler. Raises KeyboardInterrupt, unless what a stream has written must first be remembered."""
+        self._interrupted = True
+        if self._waits_for_input or not self._saves_if_interrupted:
+            raise KeyboardInterrupt
+
+    def run(self, output: BinaryIO | str | Path, advance: Advance = no_advance) -> None:
+        """Deduplicate into a file or a path. Raises BrokenPipeError if its reader leaves."""
+        saving = self._saving
+        reserved = filter(None, [saving.storage.path, saving.deleted]) if saving else ()
+        with Outputs(self._reader, output, self._side_files, self._positions.describe, list(reserved)) as self._outputs:
+            if saving:
+                self._copy_and_save(saving, advance)
+                return
             if self._only_drops_lines():
                 self._drop_lines(advance)
-                self._outputs.finish()
-                return
-            store = MemoryStore(self._settings, self._reader.identity.unchanged, retain_ms=self._retention())
-            saved = None
-            if self._use_redis:
-                from firstseen.files.saved_state import SavedState
-
-                saved = SavedState(self._settings, self._reader.identity.key_settings, store)
-                stack.callback(saved.close)
-            self._copy((saved or store).judge, advance)
+            else:
+                self._copy(self._own_state(), advance)
             self._outputs.finish()
-            if saved:
+
+    def _copy_and_save(self, saving: Saving, advance: Advance) -> None:
+        reader, storage = self._reader, saving.storage
+        sliding = {"sliding": True} if self._settings.sliding else {}
+        notes = [identity.key_settings | sliding for identity in (reader.identity, reader.identity_version_1)]
+        reader.follow_saved_state(version_1=check_note(storage, *notes, write=False))
+        with ExitStack() as stack:
+            state = stack.enter_context(closing(SavedState(storage, self._settings)))
+            if saving.deleted:
+                deleted = Deleted(reader, state, saving.deleted, confirmed=saving.confirmed or saving.dry_run)
+                self._deleted = stack.enter_context(closing(deleted))
+            needs_all_input = self._outputs.atomic or self._deleted or self._settings.keep != "first"
+            self._saves_if_interrupted = reader.size is None and not needs_all_input
+            with suppress(*[KeyboardInterrupt] * self._saves_if_interrupted):
+                self._copy(state, advance)
+            self._gone = self._deleted.write() if self._deleted else []
+            self._outputs.finish()
+            if not saving.dry_run:
                 self._outputs.settle()
-                saved.save()
+                check_note(storage, *notes, write=True)
+                state.commit(self._gone)
+
+    def _own_state(self) -> State:
+        settings = self._settings
+        if settings.window != FOREVER and not settings.time:  # By the clock, no row is ever late.
+            return RecentState(settings.window + _CLOCK_SLACK_MS, renew=False)
+        if settings.window != FOREVER and self._reader.size is None:
+            return RecentState(settings.window + settings.grace, renew=True)
+        # Files end, so all can be remembered, and the result does not depend on how fast they are read.
+        return PackedState.for_claims(settings)
 
     def _only_drops_lines(self) -> bool:
         settings = self._settings
-        plain = (settings.format, settings.mode, settings.on_duplicate, settings.window) == (
-            "raw",
-            "first",
-            "drop",
-            FOREVER,
-        )
+        rule = (settings.format, settings.mode, settings.keep, settings.on_duplicate, settings.window)
         extras = (settings.key, settings.preset, settings.time, settings.fold_case, self._side_files)
-        return plain and not any((*extras, self._keep_last, self._use_redis))
+        return rule == ("raw", "first", "first", "drop", FOREVER) and not any(extras)
 
-    def _drop_lines(self, advance: Callable[[int], None]) -> None:
-        from firstseen.files.digests import SeenLines
-
-        seen, summary = SeenLines(), self.summary
+    def _drop_lines(self, advance: Advance) -> None:
+        seen = SeenLines()
         for block in self._reader.line_blocks(advance):
             data, read, kept = seen.keep_new(block)
-            summary.read += read
-            summary.kept += kept
-            summary.duplicates += read - kept
+            self._counts.verdicts.update(kept=kept, duplicate=read - kept)
             self._outputs.write_lines(data)
 
-    def _retention(self) -> int | None:
-        if not self._settings.time and not self._use_redis:  # By the clock, no row is ever late.
-            return self._settings.window + _CLOCK_SLACK_MS
-        # Files end, so all can be remembered, and the result does not depend on how fast they are read.
-        return FOREVER if self._use_redis or self._reader.size is not None else None
-
-    def _copy(self, judge: Callable[[Candidates], Verdicts], advance: Callable[[int], None]) -> None:
-        placed = self._placed(advance)
-        staged = with_newest(placed, bool(self._settings.time)) if self._keep_last else ((*p, {}) for p in placed)
-        for batch, base, replaced in staged:
-            keyless = self._keyless(batch)
-            if keyless and self._settings.on_missing_key == "stop":
-                raise FirstseenError(f"{self._no_key(batch, keyless[0])} Mend it, or use --on-missing-key pass.")
-            dead = keyless if self._settings.on_missing_key == "dead-letter" else []
-            claims = replaced | self._judge(judge, batch, base, replaced)
-            originals = {index: ROW.unpack(claim)[1] for index, claim in claims.items()}
-            self._outputs.write(batch, base, originals, set(dead))
-            self._account(batch, claims, keyless, dead)
-            self._outputs.check_conflicts(self.summary.conflicts)
-        self.summary.skipped = self._reader.skipped
-        if self.summary.keyless and self.summary.keyless == self.summary.read:
+    def _copy(self, state: State, advance: Advance) -> None:
+        settings, batches = self._settings, self._batches(state, advance)
+        chooses = settings.keep != "first"
+        for batch, replaced in with_best(batches, self._positions, settings) if chooses else ((b, {}) for b in batches):
+            rows, outcome = self._positions.claims(batch), Outcome()
+            if self._saving or not chooses:
+                lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged)
+                outcome = lookup.judge(
+                    [at for at in range(len(rows)) if at not in replaced] if replaced else range(len(rows))
+                )
+            outcome.originals |= replaced
+            if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
+                outcome.conflicts = conflicts_among(replaced, batch.identities)
+            self._write(batch, rows, outcome)
+            state.save(outcome.to_save)
+        report = self.report()
+        if report["keyless"] and report["keyless"] == report["read"]:
             raise self._reader.no_row_has_a_key()
 
-    def _placed(self, advance: Callable[[int], None]) -> Iterator[tuple[Batch, int]]:
-        end = 0
-        time_matters = self._settings.window != FOREVER or self._keep_last or self._settings.mode == "changes"
-        for batch in self._reader.batches(advance):
-            self._bases += [end] * (batch.records.partitions[0] + 1 - len(self._bases))
-            end = self._bases[-1] + batch.records.offsets[-1]
+    def _batches(self, state: State, advance: Advance) -> Iterator[Batch]:
+        settings, batches = self._settings, self._reader.batches(advance)
+        time_matters = settings.window != FOREVER or settings.keep == "last" or settings.mode == "changes"
+        while batch := self._next(batches):
+            found = batch.identities
+            self._positions.add(batch)
+            if batch.version_1:
+                recognise_old_copies(found, batch.version_1, state, settings, self._reader.identity.unchanged)
+            if self._deleted:
+                self._deleted.meet(batch)
             # The clock says nothing of when a row in a file happened, and doubt never means drop.
-            batch.untimed = [index for index in batch.untimed if time_matters and batch.identities.keys[index]]
+            batch.untimed = [index for index in batch.untimed if time_matters and found.keys[index]]
             for index in batch.untimed:
-                batch.identities.keys[index] = None
-            yield batch, self._bases[-1]
+                found.keys[index] = None
+            yield batch
 
-    def _keyless(self, batch: Batch) -> list[int]:
-        untimed = set(batch.untimed)
-        return [index for index, key in enumerate(batch.identities.keys) if key is None and index not in untimed]
+    def _next(self, batches: Iterator[Batch]) -> Batch | None:
+        self._waits_for_input = True
+        try:
+            return None if self._interrupted else next(batches, None)
+        finally:
+            self._waits_for_input = False
 
-    def _judge(
-        self, judge: Callable[[Candidates], Verdicts], batch: Batch, base: int, replaced: dict[int, bytes]
-    ) -> dict[int, bytes]:
-        """Return the claim that each duplicate met. All rows count as one partition, since files have an order."""
-        found, lines = batch.identities, batch.records.offsets
-        indexes = [index for index, key in enumerate(found.keys) if key is not None and index not in replaced]
-        times = [found.times[index] for index in indexes]
-        candidates = Candidates(
-            keys=[found.keys[index] or b"" for index in indexes],
-            rows=[ROW.pack(0, base + lines[index], found.times[index], found.fingerprints[index]) for index in indexes],
-            times=times,
-            timestamps=times,
-            readings=[found.readings[index] for index in indexes] if found.readings else [],
+    def _write(self, batch: Batch, rows: list[bytes], outcome: Outcome) -> None:
+        keys, untimed, rule = batch.identities.keys, set(batch.untimed), self._settings.on_missing_key
+        keyless = [] if all(keys) else [index for index, key in enumerate(keys) if not key and index not in untimed]
+        if keyless and rule == "stop":
+            raise FirstseenError(f"{self._notices.no_key(batch, keyless[0])} Mend it, or use --on-missing-key pass.")
+        dead = keyless if rule == "dead-letter" else []
+        originals = {index: position_in(claim) for index, claim in outcome.originals.items()}
+        self._outputs.write(batch, self._positions.base(batch), originals, set(dead))
+        apart = outcome.conflicts if "conflicts" in self._side_files else ()
+        self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
+        self._outputs.set_aside("conflicts", batch, outcome.conflicts)
+        self._outputs.set_aside("dead_letters", batch, dead)
+
+        unjudged = len(keyless) + len(untimed)
+        self._counts.verdicts.update(
+            kept=len(keys) - len(originals) - unjudged,
+            duplicate=len(originals),
+            keyless=unjudged - len(dead),
+            dead_letter=len(dead),
         )
-        return {indexes[at]: claim for at, claim in judge(candidates).originals.items()}
-
-    def _account(self, batch: Batch, claims: dict[int, bytes], keyless: list[int], dead: list[int]) -> None:
-        """Count, warn once of each kind of trouble, and write the side files."""
-        fingerprints, summary = batch.identities.fingerprints, self.summary
-        duplicates = sorted(claims)
-        conflicts = [index for index in duplicates if ROW.unpack(claims[index])[3] not in (0, fingerprints[index])]
-        summary.read += len(batch.raw)
-        summary.kept += len(batch.raw) - len(claims) - len(dead)
-        summary.duplicates += len(claims)
-        summary.dead_letters += len(dead)
-        summary.conflicts += len(conflicts)
-        summary.keyless += len(keyless)
-        summary.untimed += len(batch.untimed)
-
-        if keyless and not dead:
-            self._warn("keyless", f"{self._no_key(batch, keyless[0])} Such rows pass.")
-        if batch.untimed:
-            place = _place(batch, batch.untimed[0])
-            self._warn("untimed", f"{place} has no readable {self._settings.time} (see --time-format). Such rows pass.")
-        if batch.identities.oddities["nothing_to_compare"]:
-            self._warn("compare", "Some rows have none of the --compare fields, so all their fields are compared.")
-        if conflicts and not self._keep_last and "conflicts" not in self._side_files:
-            original = self._place_of(ROW.unpack(claims[conflicts[0]])[1])
-            self._warn(
-                "conflict",
-                f"{_place(batch, conflicts[0])} has the key of {original} but other content. If that is unexpected, "
-                "check --key; --conflicts FILE keeps such rows.",
-            )
-
-        if "conflicts" in self._side_files:
-            duplicates = sorted(set(duplicates).difference(conflicts))
-        for use, indexes in (("duplicates", duplicates), ("conflicts", conflicts), ("dead_letters", dead)):
-            self._outputs.set_aside(use, batch, indexes)
-
-    def _no_key(self, batch: Batch, index: int) -> str:
-        problem = f"{_place(batch, index)} has no usable {self._reader.identity.key_names}"
-        oddities, table = batch.identities.oddities, self._reader.table
-        if table:
-            return problem + (
-                ": it has more cells than the header." if len(batch.cells[index]) > len(table.columns) else "."
-            )
-        if oddities["invalid_utf8"]:
-            return f"{problem}, and some lines are not UTF-8 (see --encoding)."
-        if oddities["unparsable"]:
-            return f"{problem}, and some lines are not JSON (a table needs --format csv)."
-        return problem + "."
-
-    def _place_of(self, position: int) -> str:
-        if not position:
-            return "an earlier run"
-        number = bisect_left(self._bases, position) - 1
-        return f"{self._reader.sources[number].name}:{position - self._bases[number]}"
-
-    def _warn(self, kind: str, message: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            _log.warning("%s", message)
+        self._counts.oddities.update(batch.identities.oddities, conflict=len(outcome.conflicts), untimed=len(untimed))
+        self._notices.about(batch, rows, outcome, keyless)
+        self._outputs.check_conflicts(self._counts.oddities["conflict"])
 
 
-def _place(batch: Batch, index: int) -> str:
-    return f"{batch.records.topics[index]}:{batch.records.offsets[index]}"
+def _refuse_conflicts(settings: Settings, saving: Saving | None) -> None:
+    if saving and settings.on_duplicate == "token":
+        raise SettingsError("A token points to an earlier row of the same output, so it cannot go with saved state.")
+    if saving and saving.deleted:
+        check_deleted(settings, saving.deleted)
+    if settings.keep == "first":
+        return
+    if saving and settings.mode == "first":
+        raise SettingsError(
+            f"With state, --keep {settings.keep} cannot hold: an earlier run's row would win over a better one. "
+            "Add --mode changes under a new --name or --state file, or leave --keep out."
+        )
+    if not saving and settings.mode == "changes":
+        raise SettingsError(
+            f"--keep {settings.keep} leaves one row a key, which --mode changes could compare only with an earlier "
+            "run's. Add --state FILE, or leave one of the two out."
+        )

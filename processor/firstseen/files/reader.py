@@ -3,7 +3,8 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,7 +12,7 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.batch import Batch, Rows
 from firstseen.files.dates import DateReader
 from firstseen.files.documents import item_rows, json_rows, starts_document
-from firstseen.files.header import Table
+from firstseen.files.header import Table, plain_names
 from firstseen.files.lines import only_lines, plain_rows
 from firstseen.files.options import ReadOptions, flags_of, table_flags
 from firstseen.files.source import PARQUET_MARK, Advance, Source, no_advance, without_ending
@@ -19,7 +20,8 @@ from firstseen.files.table import TableFile, reordered
 from firstseen.identity import Identity
 from firstseen.identity.parts import parse_part
 from firstseen.identity.payloads import JsonParser
-from firstseen.model.records import Records
+from firstseen.identity.ranks import ranks_by_time
+from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
 from firstseen.times import parse_time
 
@@ -58,6 +60,7 @@ class FileReader:
             | ({"time_format": None} if form != "json" and settings.time_format != "epoch" else {})
         )
         self.identity = Identity(self.settings, kafka_keys=False)
+        self.identity_version_1 = Identity(self.settings, kafka_keys=False, key_version=1)
         self.table: Table | None = None
         """The layout of the first table, once reading has begun."""
         self.first = self.sources[0]
@@ -68,13 +71,18 @@ class FileReader:
         """Its schema, if it is Parquet."""
         self.skipped = 0
         """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
-        self.spell_columns: Callable[[list[str]], list[str]] = list
-        """Names the columns for digests. Saved state sets it, so that a header in other letters changes no row."""
+        self._given = settings
+        self._plain_names = self._version_1 = False
         self._begun = False
         self._labels: list[str] = []
         self._named = [
             name
-            for name in (*settings.key, *settings.ignore, *settings.compare, *filter(None, [settings.time]))
+            for name in (
+                *settings.key,
+                *settings.ignore,
+                *settings.compare,
+                *filter(None, [settings.time, settings.keep_path]),
+            )
             if not name.startswith(("record:", "jmespath:"))
         ]
 
@@ -83,6 +91,29 @@ class FileReader:
         """The bytes to read, or None where an input is a stream."""
         sizes = [source.size for source in self.sources]
         return None if None in sizes else sum(filter(None, sizes))
+
+    def follow_saved_state(self, *, version_1: bool) -> None:
+        """Make digests that a header in other letters does not change. With `version_1`, set `Batch.version_1` too."""
+        parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
+        self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
+        self._version_1 = version_1
+
+    def document(self, batch: Batch, index: int) -> Any:
+        """One row, parsed. A table's cells go by the names that the settings give their columns."""
+        if self.table:
+            return dict(zip(self.table.labels(self._named, self.table.columns), batch.cells[index]))
+        return self.identity.documents(batch.records.take([index]))[0]
+
+    def read_again(self, number: int, line: int) -> Any:
+        """The `document` of an earlier row, by its file's number and its line. None if that was a stream."""
+        source = self.sources[number]
+        if source.rereadable:
+            settings = self._given if self.parquet else self._given.model_copy(update={"format": self.settings.format})
+            again = FileReader([source.name], settings, **self.options)
+            for rows in again._rows(again.first, no_advance):
+                if line in rows.lines:
+                    return again.document(again._identify(rows, source.name, number), rows.lines.index(line))
+        return None
 
     def batches(self, advance: Advance = no_advance) -> Iterator[Batch]:
         """Yield each batch as soon as its rows have arrived, telling `advance` how many bytes were read."""
@@ -158,7 +189,8 @@ class FileReader:
     def _lay_out(self, source: Source, table: Table) -> Table:
         if not self.table:
             self._begin(source)
-            self.table, self._labels = table, table.labels(self._named, self.spell_columns(table.columns))
+            spelled = plain_names(table.columns) if self._plain_names else table.columns
+            self.table, self._labels = table, table.labels(self._named, spelled)
         return self.table
 
     def _identify(self, rows: Rows, name: str, number: int) -> Batch:
@@ -170,19 +202,25 @@ class FileReader:
         )
         if self.settings.fold_case and self.settings.format != "json" and not self.parquet:
             self._refuse_unknown_letters(rows, name)
-        if self.table:
-            found = self.identity.identify_parsed(self._documents(rows, name), records)
-        else:
-            found = self.identity.identify(records)
-            if self.settings.time and found.oddities["time_fallback"] and not self.settings.time_format:
-                self._read_times_again(self.settings.time, records, found.times)
-        if self.settings.format == "raw" and not self.settings.key:
-            found.keys = [key or _EMPTY_LINE for key in found.keys]
+        found, old = self._identities(self.identity, rows, records, self._labels), None
+        if self._version_1:  # It took the header as it was spelled, and no more of a cell than its text.
+            labels = self.table.labels(self._named, self.table.columns) if self.table else []
+            old = self._identities(self.identity_version_1, replace(rows, exact={}), records, labels)
         untimed = [index for index, at in enumerate(found.times) if at == _UNTIMED] if self.settings.time else []
         for index in untimed:
             found.times[index] = now
         records.timestamps = found.times
-        return Batch(rows.raw, records, found, untimed, rows.cells, rows.arrow)
+        return Batch(rows.raw, records, found, untimed, rows.cells, rows.arrow, old)
+
+    def _identities(self, identity: Identity, rows: Rows, records: Records, labels: list[str]) -> Identities:
+        if self.table:
+            return identity.identify_parsed(self._documents(rows, records.topics[0], labels), records)
+        found = identity.identify(records)
+        if self.settings.time and found.oddities["time_fallback"] and not self.settings.time_format:
+            self._read_times_again(self.settings.time, records, found)
+        if self.settings.format == "raw" and not self.settings.key:
+            found.keys = [key or _EMPTY_LINE for key in found.keys]
+        return found
 
     def _refuse_unknown_letters(self, rows: Rows, name: str) -> None:
         """Bytes can be compared whatever they spell, but their letter case depends on the encoding."""
@@ -198,17 +236,20 @@ class FileReader:
                         "Give its --encoding, such as windows-1252."
                     ) from None
 
-    def _read_times_again(self, field: str, records: Records, times: list[int]) -> None:
+    def _read_times_again(self, field: str, records: Records, found: Identities) -> None:
         """Give JSON the spellings of time that tables have."""
+        times = found.times
         values = parse_part(field, "--time", table=False).read(records, JsonParser().parse_all(records, Counter()))
         texts = {at: value for at, value in enumerate(values) if times[at] == _UNTIMED and isinstance(value, str)}
         self._dates.learn(texts.values())
         for index, text in texts.items():
             moment = parse_time(self._dates.normal(text))
             times[index] = _UNTIMED if moment is None else moment
+        if self.settings.keep == "last":
+            found.ranks = ranks_by_time(times, values, None)
 
-    def _documents(self, rows: Rows, name: str) -> list[Document | None]:
-        labels, settings = self._labels, self.settings
+    def _documents(self, rows: Rows, name: str, labels: list[str]) -> list[Document | None]:
+        settings = self.settings
         table: list[list[Any]] = rows.cells
         if rows.exact:
             # Spaces before a key or a time never count, and nor does the way that an empty one is spelled.
@@ -222,7 +263,7 @@ class FileReader:
         if set(map(len, table)) != {len(labels)}:
             for index, cells in enumerate(table):
                 if len(cells) != len(labels):
-                    documents[index] = self._uneven(cells, rows.cells[index][len(labels) :])
+                    documents[index] = self._uneven(labels, cells, rows.cells[index][len(labels) :])
         if settings.time in labels:
             self._rewrite_times(documents, settings.time, rows, name)
         if settings.tolerance and not self.parquet:
@@ -232,8 +273,8 @@ class FileReader:
                         document[label] = cell.replace(",", ".")
         return documents
 
-    def _uneven(self, cells: list[Any], extra: list[str]) -> Document | None:
-        document = dict.fromkeys(self._labels, "") | dict(zip(self._labels, cells))
+    def _uneven(self, labels: list[str], cells: list[Any], extra: list[str]) -> Document | None:
+        document = dict.fromkeys(labels, "") | dict(zip(labels, cells))
         if "".join(extra).strip():
             if self._named:  # An unquoted separator has shifted the cells, so a named column may hold another's text.
                 return None
@@ -297,7 +338,7 @@ def _choose_format(sources: list[Source], settings: Settings, options: ReadOptio
     else:
         fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
         documents = (starts_document(source.head.removeprefix(b"\xef\xbb\xbf")) for source in sources)
-        form = "json" if any(fields) or any(documents) else "raw"
+        form = "json" if any(fields) or settings.keep_path or any(documents) else "raw"
     if flags and form not in ("csv", "tsv"):
         raise SettingsError(f"{flags[0]} is for tables, and this input is read as {form}. Leave it out.")
     return form
