@@ -53,7 +53,7 @@ def test_the_sample_shows_what_would_go_wrong(pipeline, redis):
         return " ".join(findings(*pipeline.args(*flags))[check])
 
     assert found("Key", "--key", "id").startswith("warning 1 of 20,000 sampled records have no usable id")
-    assert "1 are not json" in found("Key", "--key", "id", "--on-missing-key", "stop").removeprefix("failed")
+    assert "is not JSON" in found("Key", "--key", "id", "--on-missing-key", "stop").removeprefix("failed")
     assert "to the key: --key type --key id" in found("Key", "--key", "type")
     assert found("Key", "--key", "id", "--time", "when").startswith("failed")
     redis.call("CONFIG", "SET", "maxmemory", "3mb")

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from os import PathLike
 from typing import Literal, Self, TypeVar
 
 from firstseen.api.arguments import Key, split_arguments
@@ -33,7 +34,7 @@ class Deduplicator:
         redis: str | None = None,
         name: str | None = None,
         preset: Literal["cloudevents", "debezium"] | None = None,
-        format: Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema"] = "json",
+        format: Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema"] | None = None,
         time: str | None = None,
         time_format: str | None = None,
         placeholder: str | Sequence[str] | None = None,
@@ -44,6 +45,8 @@ class Deduplicator:
         hash_keys: bool = False,
         grace: str | timedelta | None = None,
         schema_registry: str | None = None,
+        proto: str | PathLike[str] | None = None,
+        message: str | None = None,
         timeout_s: float | None = None,
     ) -> None:
         rule = {"window": window, "grace": grace, "preset": preset, "format": format, "time": time, "ignore": ignore}
@@ -54,7 +57,8 @@ class Deduplicator:
             "compare": compare,
             "on_conflict": on_conflict,
         }
-        given, function = split_arguments(key, {**rule, **content, **storage, "schema_registry": schema_registry})
+        schemas = {"schema_registry": schema_registry, "proto": proto, "message": message}
+        given, function = split_arguments(key, {**rule, **content, **storage, **schemas})
         settings = Settings(**given)
         if not (function or settings.key or settings.preset):
             raise SettingsError('No key is set. Say what makes two messages the same, as in key="event_id".')

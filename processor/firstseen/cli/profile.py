@@ -71,7 +71,7 @@ def command(
         settings = settings.model_copy(update={"name": _NAME})
     if html:
         _check_page(Path(html), [*files, *filter(None, [config])])
-    has_key = bool(settings.key or settings.preset or settings.mode == "changes")
+    has_key = bool(settings.key or settings.preset or settings.mode.compares_readings)
     most = _read_limit(limit) if limit is not None else _LIMIT if has_key else RECORDS_MAX
     gc.set_threshold(100_000)  # Records make no cycles, and looking for them among a million keys is slow.
     with ExitStack() as stack:
@@ -130,7 +130,7 @@ def _open_files(files: tuple[str, ...], settings: Settings, has_key: bool, readi
 def _open_topics(stack: ExitStack, settings: Settings, limit: int | None) -> Input:
     if not (settings.input or settings.input_regex):
         raise SettingsError("Say what to read: --input TOPIC, --input-regex RE, files, or `-` for standard input.")
-    if settings.mode == "changes" and not (settings.key or settings.preset):
+    if settings.mode.compares_readings and not (settings.key or settings.preset):
         raise SettingsError("--mode changes follows each entity. Name it, as in --key device or --key record:key.")
     if settings.format in ("csv", "tsv"):
         raise SettingsError(f"--format {settings.format} is for files. For topics, use --format raw.")

@@ -141,7 +141,7 @@ def _headlines(profile: Profile) -> list[tuple[str, str, str]]:
     if profile.recommended:
         window = format_duration(profile.recommended.window_ms)
         why = f"would drop {profile.recommended.duplicates:,} records"
-    elif profile.mode == "changes":
+    elif profile.mode.compares_readings:
         window, why = "your choice", "it is the longest that an unchanged entity stays silent"
     else:
         window, why = "none", "no key repeats" if scope.timed else "the rows have no time; name one with --time"
@@ -166,7 +166,7 @@ def _warnings(profile: Profile, settings: Settings) -> Iterator[str]:
         yield f"{share} of the duplicates differ from the record that is kept. {ways_on(settings, profile.differing)}"
     if profile.keyless > records / 100:
         yield f"{_share(profile.keyless, records)} of the records have no usable key, and their copies would pass."
-    if profile.mode == "changes" and profile.cross_partition and profile.scope.kind == "topics":
+    if profile.mode.compares_readings and profile.cross_partition and profile.scope.kind == "topics":
         yield "Entities move between partitions, and a reading that moves is always kept. Partition by the entity."
     span_ms = (profile.end or 0) - (profile.start or 0)
     if profile.recommended and profile.recommended.window_ms > span_ms:
@@ -181,9 +181,9 @@ def _counts(profile: Profile) -> Section:
     place = "partition" if profile.scope.kind == "topics" else "file"
     counts = [("Kept", profile.kept, records), ("Duplicates", duplicates, records)]
     if profile.scope.partitions > 1:
-        what, whole = ("Moved to", records) if profile.mode == "changes" else ("Duplicates from", duplicates)
+        what, whole = ("Moved to", records) if profile.mode.compares_readings else ("Duplicates from", duplicates)
         counts.append((f"{what} another {place}", profile.cross_partition, whole))
-    if profile.mode == "first":
+    if profile.mode.claims_keys:
         counts.append(("Duplicates with another payload", profile.conflicts, duplicates))
     counts.append(("No usable key", profile.keyless, records))
     rare = (("Tombstones", profile.tombstones), ("No readable time", profile.untimed))
@@ -191,12 +191,12 @@ def _counts(profile: Profile) -> Section:
     rows: list[list[object]] = [[what, count, _share(count, whole)] for what, count, whole in counts]
     rows.append(["Distinct keys", profile.keys, ""])
     odd = [f"{count:,} x {ODDITIES.get(name, name)}" for name, count in profile.oddities.items()]
-    notes = ["A kind of duplicate is given as a share of all duplicates."] * (profile.mode == "first")
+    notes = ["A kind of duplicate is given as a share of all duplicates."] * (profile.mode.claims_keys)
     return Section("Records", ["", "Count", "Share"], rows, notes + odd)
 
 
 def _delays(profile: Profile, delays: Delays) -> Section:
-    changes = profile.mode == "changes"
+    changes = profile.mode.compares_readings
     copies = sum(it.same + it.different for it in delays.bins)
     section = Section("Time since the last change" if changes else "Delay between copies")
     section.header = ["Delay", "Copies", *(() if changes else ("Differing",)), "So far"]

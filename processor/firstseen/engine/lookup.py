@@ -62,7 +62,7 @@ class Lookup:
         keys = list(filter(None, identities.keys))
         self._all_have_keys = len(keys) == len(records)
         self._found = state.find(keys, list(compress(self._buckets, identities.keys)), self._steps)
-        if records.keys.count(None) < len(records) and settings.mode == "first":
+        if records.keys.count(None) < len(records) and settings.mode.claims_keys:
             self._found |= self._find_barriers(state)
         self.rewind()
 
@@ -76,7 +76,7 @@ class Lookup:
         outcome = Outcome()
         keys, values = self.identities.keys, self.records.values
         keyless = [] if self._all_have_keys else [index for index in indexes if keys[index] is None]
-        if self._settings.mode == "changes":
+        if self._settings.mode.compares_readings:
             self._judge_changes([index for index in indexes if keys[index]], outcome)
         else:
             self._judge_first(indexes, outcome)

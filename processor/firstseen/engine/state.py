@@ -17,7 +17,7 @@ def buckets_of(times: Sequence[int], settings: Settings) -> list[int]:
 
 def has_buckets(settings: Settings) -> bool:
     """In mode `changes` or the window `forever`, all that is known of a key is in bucket 0."""
-    return settings.mode == "first" and settings.window != FOREVER
+    return settings.mode.claims_keys and settings.window != FOREVER
 
 
 def steps_for(settings: Settings) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ def recognise_old_copies(
 
     An old key alone proves too little: under version 1, all customers whose e-mail was `N/A` had one key.
     """
-    changes = settings.mode == "changes"
+    changes = settings.mode.compares_readings
     new_contents, old_contents = (each.readings if changes else each.fingerprints for each in (found, old))
     pairs = zip(zip(found.keys, found.times, new_contents), zip(old.keys, old.times, old_contents))
     indexes = [index for index, (now, then) in enumerate(pairs) if now != then and now[0] and then[0]]

@@ -412,7 +412,7 @@ class Identity:
             return self._parser.for_topic(record.topics[0]).why_unparsable(value, record.headers[0])
         if self._preset and len(self._parts) == len(self._preset.key):
             return self._preset.without_key
-        return f"It has no usable value at {self.key_names}. Check --key"
+        return "If that is a surprise, check --key"
 
     def unchanged(self, kept: bytes, new: bytes) -> bool:
         """Whether two readings whose bytes differ are still the same within --tolerance."""

@@ -106,7 +106,7 @@ class JsonParser(Parser):
                 "Its payload is in the Schema Registry's wire format, not JSON. Give --schema-registry, and --format "
                 "avro, protobuf or json-schema"
             )
-        return super().why_unparsable(value, headers)
+        return foreign_framing(value, headers) or "Its payload is not JSON. Check --format"
 
     def _is_ordinary(self, values: list[bytes], longest: int) -> bool:
         """Make the checks that `parse_json` makes and the decoder does not."""

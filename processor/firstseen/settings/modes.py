@@ -16,9 +16,3 @@ class Mode(StrEnum):
     def claims_keys(self) -> bool:
         """Whether a kept record claims its key for a window, so that a record with other content is a conflict."""
         return self is Mode.FIRST
-
-    def describe(self, key_names: str) -> str:
-        """Say what is kept, to follow "Keeping"."""
-        return (
-            f"{'each change in the records of' if self.compares_readings else 'the first record for'} each {key_names}"
-        )

@@ -28,7 +28,7 @@ def namespace_of(settings: Settings, catalog: Catalog) -> bytes:
 
 def open_store(settings: Settings, identity: Identity, namespace: bytes, link: Link | None = None) -> RedisStore:
     link = link or Link(settings.redis.get_secret_value(), prefix=namespace)
-    if settings.mode == "changes":
+    if settings.mode.compares_readings:
         return StateStore(link, namespace, settings, identity.unchanged)
     return _STORES[settings.store](link, namespace, settings)
 

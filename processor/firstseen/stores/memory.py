@@ -49,7 +49,7 @@ class MemoryStore:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._window_ms = settings.window
-        self._changes = settings.mode == "changes"
+        self._changes = settings.mode.compares_readings
         self._unchanged = unchanged
         self._retain_s = (settings.window + settings.grace if retain_ms is None else retain_ms) / 1000
         self._clock = clock

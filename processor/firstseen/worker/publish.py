@@ -35,7 +35,7 @@ class Publisher:
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
             dropped = {batch.judged[index]: row for index, row in dropped.items()}
-        compares = settings.mode == "first" and not settings.copies_differ
+        compares = settings.mode.claims_keys and not settings.copies_differ
         conflicts = self._conflicts(assignment, records, fingerprints, dropped) if compares else set()
 
         chosen = [True] * len(records)

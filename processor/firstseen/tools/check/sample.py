@@ -20,13 +20,15 @@ class Sample:
         self._oddities: Counter[str] = Counter()
         self._read = self._in_window = 0
         self._keyless: list[str] = []
+        self._why_no_key = ""
+        self._warnings: dict[str, str] = {}
 
     def window_estimate(self) -> tuple[int, int]:
         """About how many claims the last window would have made, and their keys' total size."""
         if not self._keys:
             return 0, 0
         claims = len(self._keys)
-        if self._settings.mode == "first":  # entities do not multiply with their records
+        if self._settings.mode.claims_keys:  # entities do not multiply with their records
             claims = claims * self._in_window // self._read
         return claims, claims * sum(map(len, self._keys)) // len(self._keys)
 
@@ -43,15 +45,14 @@ class Sample:
             return "warning", f"The input has no records to try {key} on. Check again once it has."
 
         failures: list[str] = []
-        warnings: list[str] = []
+        warnings = list(self._warnings.values())
         of_all = f"of {self._read:,} sampled records"
         if keyless := len(self._keyless):
             outcome = {"pass": "pass unchecked", "dead-letter": "become dead letters", "stop": "stop the worker"}
-            unparsable = self._oddities["unparsable"]
-            cause = f"{unparsable:,} are not {settings.format}: check --format." if unparsable else "Check --key."
             (failures if keyless * 2 > self._read or settings.on_missing_key == "stop" else warnings).append(
                 f"{keyless:,} {of_all} have no usable {key}, such as {self._keyless[0]}, and would "
-                f"{outcome[settings.on_missing_key]}. {cause} `firstseen profile` with no key suggests some."
+                f"{outcome[settings.on_missing_key]}. {self._why_no_key}. "
+                "`firstseen profile` with no key suggests some."
             )
         if count := self._oddities["time_fallback"]:
             (failures if count * 2 > self._read else warnings).append(
@@ -70,12 +71,15 @@ class Sample:
     def _add(self, records: Records) -> None:
         found = self._identity.identify(records)
         self._oddities += found.oddities
+        if found.keys:
+            self._warnings = found.warnings  # A later batch may have the field that an earlier one lacked.
         self._conflicts.add(records, found)
         for index, key in enumerate(found.keys):
             if records.values[index] is None:
                 continue  # a tombstone passes whatever its key
             self._read += 1
             if key is None:
+                self._why_no_key = self._why_no_key or self._identity.why_no_key(records, index)
                 self._keyless.append(records.place(index))
             else:
                 self._keys.add(key)

@@ -10,6 +10,7 @@ from firstseen.identity import describe_key
 from firstseen.identity.differences import differing_fields
 from firstseen.identity.times import TIME_MAX_MS
 from firstseen.settings import FOREVER, parse_duration
+from firstseen.settings.modes import Mode
 from firstseen.tools.profile.copies import Repeats
 from firstseen.tools.profile.fields import BYTES_MAX, RECORDS_MAX, Example, Fields
 from firstseen.tools.profile.history import Column, History, first_of
@@ -71,7 +72,7 @@ class Profile:
 
     scope: Scope
     key: str
-    mode: str
+    mode: Mode
     window_ms: int
     grace_ms: int
     sampled: bool
@@ -104,7 +105,7 @@ class Profile:
 
 
 def measure(source: Input, advance: Advance = lambda count: None, rows_max: int = ROWS_MAX) -> Profile:
-    settings, scope, changes = source.settings, source.scope, source.settings.mode == "changes"
+    settings, scope, changes = source.settings, source.scope, source.settings.mode.compares_readings
     sample = Sample(rows_max)
     passed, oddities, first_chunks = _gather(source, sample, advance)
     history = History(sample, settings, source.identity.unchanged, files=scope.kind == "files")
@@ -154,7 +155,7 @@ def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[st
     first_chunks: list[Chunk] = []
     passed: Counter[str] = Counter()
     oddities: Counter[str] = Counter()
-    time_matters = source.settings.window != FOREVER or source.settings.mode == "changes"
+    time_matters = source.settings.window != FOREVER or source.settings.mode.compares_readings
     for chunk in source.chunks(advance):
         keys, values = chunk.identities.keys, chunk.records.values
         if None in keys:

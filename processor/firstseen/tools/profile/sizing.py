@@ -86,7 +86,7 @@ class _Claims:
 
 
 def size(history: History, originals: Column, window_ms: int, source: Input) -> Sizing:
-    settings, scope, changes = source.settings, source.scope, source.settings.mode == "changes"
+    settings, scope, changes = source.settings, source.scope, source.settings.mode.compares_readings
     claims, ttl_ms, span_ms = (
         _Claims(history, originals, changes),
         window_ms + settings.grace,

@@ -31,7 +31,7 @@ def verify(
             logs, set_aside = copy_topics(settings, identity, cluster, history, tables, advance)
             audit = Audit(settings, history, logs, tables, report)
             match(audit)
-            if settings.mode == "changes":
+            if settings.mode.compares_readings:
                 judge_changes(audit, identity.unchanged)
             else:
                 judge_first(audit, set_aside)

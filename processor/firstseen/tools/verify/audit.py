@@ -131,7 +131,7 @@ class Audit:
 
     def conclude(self) -> None:
         """Report the missing records that no rule could have dropped, and fill in the totals."""
-        passing = "key IS NULL" if self.settings.mode == "first" else "reading IS NULL"
+        passing = "key IS NULL" if self.settings.mode.claims_keys else "reading IS NULL"
         for row, log in self.rows(f"SELECT id, log FROM inputs WHERE {passing} AND {DROPPED}"):
             if row <= self.input_shadows[log]:
                 self.doubt("output_removed")
