@@ -39,7 +39,7 @@ def test_a_file_with_imports(proto):
     found = rule.identify(records)
     assert found.keys == [b"d\xff\xfe0"] * 2 + [None] * 2  # A zero that is one part of several is real.
     assert found.time_values[0] == "1970-01-01T00:00:07.250Z"
-    assert "not a net.Uplink" in rule.why_no_key(records, 2)
+    assert "does not parse as net.Uplink" in rule.why_no_key(records, 2)
     assert "--schema-registry" in rule.why_no_key(records, 3)
 
 

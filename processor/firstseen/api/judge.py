@@ -46,6 +46,7 @@ class Judge:
         self._began_under_version_1: bool | None = None
         self._unsaved: deque[dict[Slot, bytes]] = deque()
         self._examples: Examples | None = None if settings.on_conflict else Examples()
+        self._warned: set[str] = set()
         self._lock = threading.Lock()
         self._counting = threading.Lock()  # apart, since an event loop takes it and must not wait for Redis
 
@@ -53,6 +54,9 @@ class Judge:
         with self._lock:
             self._save()
             found = self._identity.identify(records)
+            for subject in found.warnings.keys() - self._warned:
+                self._warned.add(subject)
+                log.warning("%s", found.warnings[subject])
             # Those claims have no fingerprints, so they prove a copy only where the content is in the key.
             if self._check_note() and self.settings.preset == "debezium":
                 recognise_old_copies(
@@ -71,10 +75,7 @@ class Judge:
             self._unsaved.append(outcome.to_save)
         with self._counting:
             if outcome.counts.verdicts["keyless"] and not self.counts.verdicts["keyless"]:
-                log.warning(
-                    "A message has no usable key at %s. Such messages pass. If that is a surprise, check the key.",
-                    self._identity.key_names,
-                )
+                self._warn_of_no_key(lookup)
             if outcome.conflicts:
                 self._warn_of_conflicts(lookup.records, outcome)
             self.counts.add(outcome.counts)
@@ -107,6 +108,12 @@ class Judge:
 
     def _documents(self, records: Records) -> Callable[[int], object]:
         return lambda index: self._identity.documents(records.take([index]))[0]
+
+    def _warn_of_no_key(self, lookup: Lookup) -> None:
+        pairs = enumerate(zip(lookup.identities.keys, lookup.records.values))
+        index = next(index for index, (key, value) in pairs if key is None and value is not None)
+        why = self._identity.why_no_key(lookup.records, index)
+        log.warning("A message has no usable key at %s. Such messages pass. %s.", self._identity.key_names, why)
 
     def _warn_of_conflicts(self, records: Records, outcome: Outcome) -> None:
         """Warn at the first conflict. If its original is no longer at hand, warn again when one can be compared."""

@@ -28,6 +28,8 @@ class Notices:
         if batch.untimed:
             place = _place(batch, batch.untimed[0])
             self._once("untimed", f"{place} has no readable {settings.time} (see --time-format). Such rows pass.")
+        for subject, warning in batch.identities.warnings.items():
+            self._once(subject, warning)
         if oddities["nothing_to_compare"]:
             self._once("compare", "Some rows have none of the --compare fields, so all their fields are compared.")
         if oddities["unranked"]:

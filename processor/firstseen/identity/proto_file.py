@@ -46,7 +46,7 @@ class ProtoFileParser(Parser):
             return foreign
         if value.startswith(b"\x00"):  # No field has the number 0.
             return "Its payload is in the Schema Registry's wire format. Give --schema-registry in place of --proto"
-        return f"Its payload is not a {self._name}. Check --proto and --message"
+        return f"Its payload does not parse as {self._name}. Check --proto and --message"
 
     def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
         defaults = self._converter.defaults

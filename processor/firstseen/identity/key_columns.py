@@ -1,0 +1,102 @@
+"""The keys of a batch, built a column at a time.
+
+A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's, and
+the content's digest where one of those is a placeholder.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from firstseen.identity import keys as encoding
+from firstseen.identity.key_function import call_key_function
+from firstseen.identity.keys import Column
+from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
+from firstseen.identity.payloads import Parser
+from firstseen.identity.placeholders import fill_empty_cells
+from firstseen.identity.rules import Rules
+from firstseen.identity.values import MISSING, digest
+from firstseen.model.records import Records
+
+ParseAgain = Callable[[Sequence[int]], list[Any]]
+"""Gives the whole documents of the records at these indexes, which the caller may change."""
+
+
+def keys_then_ignore(
+    rules: Rules,
+    parser: Parser,
+    records: Records,
+    documents: list[Any],
+    parse_again: ParseAgain,
+    oddities: Counter[str],
+) -> Column:
+    """Return the keys, and leave the documents without their ignored fields, which a key part may still name."""
+    settings = rules.settings
+    named = [part for part in rules.parts if part is not WHOLE_PAYLOAD]
+    values = [part.read(records, documents) for part in named]
+    columns = [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in zip(named, values)]
+    vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.version > 1 else set()
+    rules.remove_ignored(documents)
+    if rules.whole:
+        if rules.raw:
+            whole = encoding.encode_raw_values(records.values, settings.fold_case)
+        else:
+            whole = encoding.encode_documents(documents, settings.fold_case)
+        rest = iter(columns)
+        columns = [whole if part is WHOLE_PAYLOAD else next(rest) for part in rules.parts]
+    if rules.function:
+        returned = call_key_function(
+            rules.function,
+            records,
+            lambda index: parse_again([index])[0],
+            fold_case=settings.fold_case,
+            tombstones=rules.changes,
+        )
+        if rules.version > 1:
+            vague.update(rules.placeholders.find_in_joined(returned))
+        columns.append(returned)
+    if rules.per_topic:
+        columns.insert(0, encoding.encode_parts(records.topics, False, oddities))
+    if vague and not rules.whole:
+        columns[-1] = _with_content(rules, columns, vague, records, parse_again, oddities)
+    return encoding.join_parts(columns, settings.hash_keys, oddities)
+
+
+def _with_placeholders(
+    rules: Rules, parser: Parser, records: Records, parts: list[Part], values: list[list[Any]], columns: list[Column]
+) -> set[int]:
+    """Return the indexes of the records whose key parts do not prove them the same as any other."""
+    vague = set(fill_empty_cells(columns, values) if rules.table else ())
+    for part, each, column in zip(parts, values, columns):
+        if part is not TOPIC:
+            vague.update(rules.placeholders.find(column))
+        if part.gathers:
+            vague.update(rules.placeholders.find_within(each, rules.settings.fold_case))
+    if parts and not (rules.preset or rules.function) and all(part.needs_payload for part in parts):
+        vague.update(parser.unset(records, [part.path for part in parts], columns[0]))
+    return vague
+
+
+def _with_content(
+    rules: Rules,
+    columns: list[Column],
+    vague: set[int],
+    records: Records,
+    parse_again: ParseAgain,
+    oddities: Counter[str],
+) -> Column:
+    """Return the last column, with the content's digest added as one more part of these records' keys."""
+    last, fold_case = list(columns[-1]), rules.settings.fold_case
+    indexes = [at for at in vague if records.values[at] is not None and all(column[at] for column in columns)]
+    if not indexes:
+        return last
+    counted = oddities.copy()
+    documents = parse_again(indexes)
+    oddities &= counted  # A payload is not odd for having been parsed on this account.
+    rules.remove_ignored(documents)
+    for index, document, content in zip(indexes, documents, encoding.encode_documents(documents, fold_case)):
+        if document is MISSING or content is None:
+            content = encoding.DIGEST + digest(b"r" + (records.values[index] or b""))
+        last[index] = encoding.SEPARATOR.join((last[index] or b"", content))
+    oddities["placeholder_key"] += len(indexes)
+    return last
