@@ -116,9 +116,10 @@ def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
         ([parquet(TYPED)], {"delimiter": ";"}, "Leave out --delimiter"),
         ([parquet(TYPED)[:-9]], {}, "as Parquet"),
         ([parquet(TYPED), parquet(TYPED.drop(["at"]))], {}, "other columns"),
+        ([parquet(TYPED)], {"side_files": {"duplicates": "absent/d.csv"}}, "comes out as Parquet"),
         (["a\n", parquet(TYPED)], {}, "is Parquet"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_parquet_that_cannot_be_read(pipe, contents, options, says):
     with pytest.raises(FirstseenError, match=says):

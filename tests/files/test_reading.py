@@ -156,6 +156,7 @@ def test_each_item_of_a_document(pipe):
         (['{\n"id":1\n}\n{\n"id" 1\n}'], {"key": "id"}, "line 5: this is not JSON"),
         (['{\n"id":' + "[" * 5000], {"key": "id"}, "nested too deeply"),
         (["// note\n[\n 1,\n 1,\n 1\n]\n"], {}, "line 1: this is not JSON"),
+        (['{"a":1,"t":9}\n{"a":1,"t":46082}'], {"key": "a", "time": "t"}, "line 2: .*--time-format days"),
         (['{"a":1}'], {"each": "a"}, "no array at a"),
         (["[" * 100_000], {"each": "."}, "not one JSON document"),
         (["a"], {"format": "msgpack"}, "raw, json, csv or tsv"),

@@ -12,6 +12,9 @@ from xopen import xopen
 
 from firstseen.errors import FirstseenError
 
+# These may lead to a file that the shell has open, and which must be neither replaced nor written at another offset.
+_INHERITED = {"/dev/stdout": 1, "/dev/stderr": 2} | {f"/dev/fd/{number}": number for number in range(1, 10)}
+
 
 class OutputFile:
     """Written beside its place, and moved there by `publish`. Closing it before that leaves the place as it was.
@@ -33,9 +36,11 @@ class OutputFile:
 
     def _open(self, path: str | Path) -> None:
         old = os.stat(path) if os.path.exists(path) else None
-        if old and (not stat.S_ISREG(old.st_mode) or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))):
+        inherited = _INHERITED.get(os.path.abspath(path))
+        if inherited or (old and not stat.S_ISREG(old.st_mode)):
             self._published = True
-            self._plain: BinaryIO = self._stack.enter_context(open(path, "ab"))  # noqa: SIM115
+            direct = open(inherited or path, "wb", closefd=not inherited)  # noqa: SIM115
+            self._plain: BinaryIO = self._stack.enter_context(direct)
             self.file: BinaryIO = self._plain
             return
         if old:

@@ -12,7 +12,6 @@ _DATE_AND_CLOCK = re.compile(
     r"(.*?)(?:[ ,T]++(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[AP]M)?)(?: ?(?:Z|UTC|GMT))?)?", re.I
 )
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
-_DAY_NUMBER = re.compile(r"\s*[2-7][0-9]{4}([.,][0-9]+)?\s*")  # as a spreadsheet's date, from 1954 to 2119
 _DIGIT = re.compile(r"\d")
 _LONGEST = 64
 
@@ -24,7 +23,6 @@ class DateReader:
         self._stated = stated
         self.day_first: bool | None = None
         """The order of dates such as 01/02/2026, once one such as 13/02/2026 has shown it."""
-        self._first = True
 
     def normal(self, cell: str) -> str | None:
         """Return None for a time that is unreadable or ambiguous. Text with no digit, such as `n/a`, is no time."""
@@ -32,9 +30,6 @@ class DateReader:
             return cell
         if self._stated:
             return _as_stated(cell, self._stated)
-        first, self._first = self._first, False
-        if first and _DAY_NUMBER.fullmatch(cell):  # Read as seconds, years of rows would fall in one window.
-            return None
         if parse_time(cell) is not None:
             return cell
         day_first, month_first, clock = _readings(cell)

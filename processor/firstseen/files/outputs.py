@@ -16,6 +16,7 @@ from firstseen.files.source import UTF8, suffix_of
 from firstseen.files.writers import Dropping, Tagging, Tokenising
 
 _MAIN = "output"
+_TEXT = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt")
 
 
 class Outputs:
@@ -152,6 +153,8 @@ class Outputs:
         for use, path in paths.items():
             if suffix_of(path) == ".parquet" and not reader.parquet:
                 raise SettingsError(f"Rows come out as they went in, so {named[use]} would not be Parquet.")
+            if reader.parquet and use in self._paths and suffix_of(path) in _TEXT:
+                raise SettingsError(f"Parquet comes out as Parquet. Give {named[use]} the extension .parquet.")
             for name, other in taken:
                 if os.path.isfile(path) and os.path.samestat(os.stat(path), other):
                     if use != _MAIN:

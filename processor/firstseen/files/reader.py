@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,7 +16,7 @@ from firstseen.files.documents import item_rows, json_rows, starts_document
 from firstseen.files.header import Table, plain_names
 from firstseen.files.lines import only_lines, plain_rows
 from firstseen.files.options import ReadOptions, flags_of, table_flags
-from firstseen.files.source import PARQUET_MARK, Advance, Source, no_advance, without_ending
+from firstseen.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
 from firstseen.files.table import TableFile, reordered
 from firstseen.identity import Identity
 from firstseen.identity.parts import parse_part
@@ -23,7 +24,7 @@ from firstseen.identity.payloads import JsonParser
 from firstseen.identity.ranks import ranks_by_time
 from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
-from firstseen.times import parse_time
+from firstseen.times import may_be_days, parse_time
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}
 _UNTIMED = -(2**52)
@@ -195,7 +196,7 @@ class FileReader:
 
     def _identify(self, rows: Rows, name: str, number: int) -> Batch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
-        values: list[bytes | None] = list(map(without_ending, rows.raw))
+        values: list[bytes | None] = list(without_endings(rows.raw))
         stamps = [_UNTIMED if self.settings.time else now] * count
         records = Records(
             values, [self._record_key] * count, [None] * count, stamps, [name] * count, [number] * count, rows.lines
@@ -203,6 +204,12 @@ class FileReader:
         if self.settings.fold_case and self.settings.format != "json" and not self.parquet:
             self._refuse_unknown_letters(rows, name)
         found, old = self._identities(self.identity, rows, records, self._labels), None
+        if found.oddities["ambiguous_time"]:
+            index = next(at for at, value in enumerate(found.time_values) if may_be_days(value))
+            raise FirstseenError(
+                f"{name}, line {rows.lines[index]}: the time {found.time_values[index]} can be read in two ways. Add "
+                "--time-format days for a spreadsheet's day numbers, or --time-format epoch for seconds."
+            )
         if self._version_1:  # It took the header as it was spelled, and no more of a cell than its text.
             labels = self.table.labels(self._named, self.table.columns) if self.table else []
             old = self._identities(self.identity_version_1, replace(rows, exact={}), records, labels)
@@ -259,7 +266,7 @@ class FileReader:
                 for at in loose:
                     exact[at : at + 1] = table[index][at : at + 1]
                 table[index] = exact
-        documents: list[Document | None] = [dict(zip(labels, cells)) for cells in table]
+        documents: list[Document | None] = list(map(dict, map(zip, repeat(labels), table)))
         if set(map(len, table)) != {len(labels)}:
             for index, cells in enumerate(table):
                 if len(cells) != len(labels):

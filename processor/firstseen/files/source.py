@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from io import BufferedReader
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -153,6 +153,11 @@ def whole_lines(chunks: Iterator[bytes], name: str, *, lone_cr: bool) -> Iterato
 
 def without_ending(row: bytes) -> bytes:
     return row.removesuffix(b"\n").removesuffix(b"\r")
+
+
+def without_endings(rows: list[bytes]) -> Iterator[bytes]:
+    """The same for a batch, with no Python call for each row."""
+    return map(bytes.removesuffix, map(bytes.removesuffix, rows, repeat(b"\n")), repeat(b"\r"))
 
 
 def _codec(name: str) -> str:
