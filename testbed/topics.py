@@ -19,7 +19,15 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from testbed.kafka import QUIET
 from testbed.waiting import wait_until
@@ -67,6 +75,18 @@ class Topics:
         settings = {"retention.ms": "-1"} | {name: str(value) for name, value in (config or {}).items()}
         results(self.admin.create_topics([NewTopic(topic, partitions, config=settings)]))
         self._wait_for(topic, partitions)
+
+    def alter(self, topic: str, config: Mapping[str, object]) -> None:
+        """Change some settings of a topic, and wait until the broker has them."""
+        wanted = {name: str(value) for name, value in config.items()}
+        changes = [ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in wanted.items()]
+        results(self.admin.incremental_alter_configs([ConfigResource("topic", topic, incremental_configs=changes)]))
+
+        def applied() -> bool:
+            (found,) = results(self.admin.describe_configs([ConfigResource("topic", topic)])).values()
+            return all(found[name].value == value for name, value in wanted.items())
+
+        wait_until(applied, TIMEOUT_S, f"the settings of {topic}")
 
     def grow(self, topic: str, partitions: int) -> None:
         """Add partitions, up to this many in all."""

@@ -75,16 +75,16 @@ class Cluster(Protocol):
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
         """Yield the committed records from `start` up to `end`, and empty batches while a transaction is in the way."""
 
-    def append(self, topic: str, value: bytes, timestamp: int) -> int:
+    def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         """Write to partition 0 outside any transaction, and return the offset."""
 
     def trim(self, topic: str, offset: int) -> None:
         """Delete partition 0's records below the offset."""
 
-    def members(self) -> int:
-        """How many members the pipeline's consumer group has."""
+    def members(self, group: str | None = None) -> int:
+        """How many members a consumer group has: by default the pipeline's own."""
 
-    def group_offsets(self) -> dict[Partition, int]: ...
+    def group_offsets(self, group: str | None = None) -> dict[Partition, int]: ...
 
 
 class Membership(NamedTuple):

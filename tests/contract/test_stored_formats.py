@@ -8,6 +8,7 @@ import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from firstseen.errors import FirstseenError
 from firstseen.model.changes import judge_changes
@@ -53,11 +54,35 @@ def as_known_to(old, new):
 
 
 @pytest.mark.parametrize("name", RECORDS)
-def test_version_1_is_read_and_written(name):
-    old = msgpack.unpackb(GOLDEN[name])
-    assert decode(name, GOLDEN[name]) == RECORDS[name]
-    assert as_known_to(old, msgpack.unpackb(formats.encode(RECORDS[name]))) == old
-    assert decode(name, msgpack.packb(old | {"added later": [1]})) == RECORDS[name]
+def test_version_1_is_read_and_version_2_keeps_its_fields(name):
+    old, record = msgpack.unpackb(GOLDEN[name]), RECORDS[name]
+    assert decode(name, GOLDEN[name]) == decode(name, msgpack.packb(old | {"added later": [1]})) == in_version_1(record)
+    assert as_known_to(old, msgpack.unpackb(formats.encode(in_version_1(record)))) == old
+    assert msgpack.unpackb(formats.encode(record))["v"] == 2
+
+
+def in_version_1(record):
+    if isinstance(record, Epoch):
+        record = replace(record, creation=replace(record.creation, starts=[in_version_1(MARK)]))
+    return replace(record, v=1)
+
+
+@pytest.mark.parametrize(
+    ("decoder", "fields"),
+    [
+        (formats.MARKS, {"kind": "options", "attempt": "a1", "settings": {"dead_letters": "dlq"}}),
+        (formats.MARKS, {"kind": "recovered", "topic": "in", "partition": 3, "offsets": [4], "timestamps": [AT]}),
+        (
+            formats.EPOCHS,
+            {"reason": "rekey", "at": AT, "server": "r", "evicted": 0, "meaning": {}, "shape": {}, "origin": None}
+            | {"rebuilt": {"attempt": "a2", "fence": 3, "journal_offset": 9, "since": AT, "adds": False}},
+        ),
+    ],
+)
+def test_what_version_2_added_is_read_and_written(decoder, fields):
+    stored = {"v": 2, **fields}
+    record = formats.decode(decoder, msgpack.packb(stored), "internal", 17)
+    assert as_known_to(stored, msgpack.unpackb(formats.encode(record))) == stored
 
 
 def test_rows_states_and_key_names():
@@ -80,8 +105,8 @@ def test_a_record_that_is_cut_short_or_newer_is_refused(name):
     for value in (None, GOLDEN[name] + b"\0", *(GOLDEN[name][:size] for size in range(len(GOLDEN[name])))):
         with pytest.raises(FirstseenError, match="internal:0:17 is damaged"):
             decode(name, value)
-    with pytest.raises(FirstseenError, match=r"internal:0:17 has format version 2.*upgrade"):
-        decode(name, msgpack.packb({"v": 2, "kind": "unheard of"}))
+    with pytest.raises(FirstseenError, match=r"internal:0:17 has format version 3.*upgrade"):
+        decode(name, msgpack.packb({"v": 3, "kind": "unheard of"}))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +128,7 @@ def check_read_or_refused(name, value):
     """Any other exception would reach the user as a traceback."""
     with suppress(FirstseenError):
         record = decode(name, value)
-        assert type(record) in DECODERS
+        assert isinstance(record, formats.Stored)
         if isinstance(record, Entry) and record.kind != "forget":
             assert len([row and Claim.of(row) for row in record.rows]) == len(record.keys)
 

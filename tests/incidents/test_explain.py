@@ -48,7 +48,8 @@ def test_every_fate_is_told_while_redis_is_down(pipeline, operator, redis):
         {("kept", 8), ("duplicate", 8)},
         {("kept", 0), ("duplicate", 0)},
     )
-    assert operator.fate(7) == ("not_kept",)
+    assert operator.fate(7) == ("dead_lettered",)
+    assert operator.fate(7, "--dead-letters", f"{dead}.other") == ("not_kept",)
     text = operator("explain", "--at", f"{pipeline.input}:0:4").stdout
     assert f"dropped as a duplicate of {pipeline.input}:0:3" in text
     assert "payload differs" in text
@@ -57,7 +58,8 @@ def test_every_fate_is_told_while_redis_is_down(pipeline, operator, redis):
         "Copies are dropped until 2023-11-14T22:15:20Z."
     )
     assert operator("explain", "new").stdout == (
-        "No record with the key new has been kept.\n1 input offset(s) are not yet processed.\n"
+        "No record with the key new has been kept.\nThis pipeline's key is id.\n"
+        "1 input offset(s) are not yet processed.\n"
     )
     assert "has no offset 10 yet" in operator("explain", "--at", f"{pipeline.input}:0:10", status=1).stderr
     assert "pipeline's input" in operator("explain", "--at", f"{pipeline.output}:0:0", status=2).stderr

@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from firstseen.state.formats import Entry
+from firstseen.state.formats import VERSION, Entry
 from firstseen.state.ledger import Ledger
 from tests.simulation.broker import Message
 from tests.simulation.clients import FakeCluster
@@ -23,7 +23,7 @@ def append(value):
     [
         (append(b"not msgpack"), "{place} is damaged"),
         (append(None), "{place} is damaged"),
-        (append(msgpack.packb({"v": 2})), "A newer release wrote it: upgrade this worker."),
+        (append(msgpack.packb({"v": VERSION + 1})), "A newer release wrote it: upgrade this worker."),
         (lambda journal, _: setattr(journal, "start", 2), "Nothing else may delete from that topic."),
     ],
 )

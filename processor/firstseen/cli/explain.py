@@ -17,6 +17,8 @@ _VERDICTS = {
     "before_start": "lies before the pipeline's start, so the pipeline did not publish it.",
     "skipped": "was never read: its offset was skipped.",
     "dead_lettered": "was dead-lettered.",
+    "set_aside": "was set aside as a conflict. `firstseen recover` judges it again.",
+    "recovered": "was set aside, and then published by `firstseen recover`.",
     "keyless": "passed without a key: it has no usable one, and such a record is never dropped.",
     "tombstone": "passed: it is a tombstone, and those are never dropped.",
     "late": "passed: it is older than its entity's last kept record.",
@@ -61,6 +63,8 @@ def _story(settings: Settings, typed: str, story: KeyStory) -> str:
     elif story.outcome == "too_old" and story.known_since is not None:
         lines.append(f"No record with the key {typed} has been kept since {format_time(story.known_since)}.")
         lines.append("Anything earlier is too old to tell.")
+    if not story.kept:
+        lines.append(f"This pipeline's key is {safe(story.key_parts)}.")
     if story.unprocessed and story.outcome != "kept":
         lines.append(f"{story.unprocessed:,} input offset(s) are not yet processed.")
     return "\n".join(lines)

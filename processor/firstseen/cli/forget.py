@@ -24,11 +24,20 @@ def command(keys: tuple[str, ...], parts: bool, as_json: bool, settings: Setting
     typed = [keys] if parts else [(key,) for key in keys]
     with open_pipeline(settings) as pipeline:
         done = forget(pipeline, typed)
+    key_parts = pipeline.identity.key_names
     results = list(zip(map("|".join, typed), done.was_live))
     if as_json:
-        print_json({"keys": [{"key": key, "was_live": live} for key, live in results], "restores": done.restores})
+        print_json(
+            {
+                "keys": [{"key": key, "was_live": live} for key, live in results],
+                "restores": done.restores,
+                "key_parts": key_parts,
+            }
+        )
         return
     for key, live in results:
         say(f"Forgot {safe(key)}." if live else f"{safe(key)} was not live, so its next record is kept anyway.")
+    if not all(done.was_live):
+        say(f"This pipeline's key is {safe(key_parts)}.")
     if done.restores:
         say(RESTORES)

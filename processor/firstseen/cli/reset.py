@@ -14,6 +14,8 @@ from firstseen.settings import Settings
 from firstseen.tools.pipeline import require_name
 from firstseen.tools.reset import internal_topics, reset
 
+_FORGETS = "The pipeline will forget its place in the input, and every key that it has seen."
+
 
 @click.command()
 @settings_options
@@ -22,7 +24,8 @@ from firstseen.tools.reset import internal_topics, reset
 def command(settings: Settings, yes: bool, as_json: bool) -> None:
     """Clear the state of a stopped pipeline: its offsets, its claims and its internal topics.
 
-    The input, the output and the side topics stay as they are. The next run needs --start.
+    The input, the output and the side topics stay as they are. Use it to retire a pipeline, or to replay on purpose.
+    To change the key, use `firstseen rekey`, which keeps the pipeline's place.
     """
     require_name(settings)
     with closing(KafkaCluster(Clients(settings))) as cluster:
@@ -30,7 +33,7 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
         topics = internal_topics(settings, cluster)
         what = f"the consumer group {settings.pipeline}, its Redis keys, and the topics {', '.join(topics)}"
         if not yes:
-            say(f"This deletes {what}.\nThe pipeline will forget every key that it has seen.", err=True)
+            say(f"This deletes {what}.\n{_FORGETS} To change its key, use `firstseen rekey` instead.", err=True)
             try:
                 yes = click.confirm("Go on?", err=True)
             except click.Abort:
@@ -44,4 +47,5 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
     if as_json:
         print_json({"pipeline": settings.pipeline, "topics": topics, "redis_keys": keys})
     else:
-        say(f"Deleted {what}.\nStart it again with --start earliest, --start latest or --start TIME.")
+        say(f"Deleted {what}.")
+        say("A new run needs --start. It leaves out what lies before that, and publishes again what lies after.")

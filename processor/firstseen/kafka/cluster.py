@@ -216,14 +216,16 @@ class KafkaCluster:
             reader.seek({})
             self._idle_readers.append(reader)
 
-    def append(self, topic: str, value: bytes, timestamp: int) -> int:
+    def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         reports: list[tuple[KafkaError | None, Any]] = []
         with self.clients.explaining(f"write to {topic}"):
             producer, self._producer = self._producer, None  # one that fails is not used again
             if producer is None:
                 producer = self.clients.producer({}, {"message.timeout.ms": TIMEOUT_S * 1000, "linger.ms": 0})
                 producer.list_topics(topic, TIMEOUT_S)
-            producer.produce(topic, value, partition=0, timestamp=timestamp, on_delivery=lambda *r: reports.append(r))
+            producer.produce(
+                topic, value, key, partition=0, timestamp=timestamp, on_delivery=lambda *r: reports.append(r)
+            )
             producer.flush(TIMEOUT_S + 5)
             error, offset = (reports[0][0], reports[0][1].offset()) if reports else (None, None)
             if error or offset is None or offset < 0:  # a write that was retried may not learn its offset
@@ -235,16 +237,18 @@ class KafkaCluster:
         with self.clients.explaining(f"delete old records from {topic}"):
             results(self.admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_S))
 
-    def describe_group(self) -> Any | None:
-        return self._ask_coordinator("describe", self.admin.describe_consumer_groups, self._group)
+    def describe_group(self, group: str | None = None) -> Any | None:
+        group = group or self._group
+        return self._ask_coordinator("describe", self.admin.describe_consumer_groups, group, group)
 
-    def members(self) -> int:
-        group = self.describe_group()
-        return len(group.members) if group else 0
+    def members(self, group: str | None = None) -> int:
+        described = self.describe_group(group)
+        return len(described.members) if described else 0
 
-    def group_offsets(self) -> dict[Partition, int]:
-        request = ConsumerGroupTopicPartitions(self._group)
-        answer = self._ask_coordinator("read the offsets of", self.admin.list_consumer_group_offsets, request)
+    def group_offsets(self, group: str | None = None) -> dict[Partition, int]:
+        group = group or self._group
+        request = ConsumerGroupTopicPartitions(group)
+        answer = self._ask_coordinator("read the offsets of", self.admin.list_consumer_group_offsets, request, group)
         offsets = answer.topic_partitions if answer else ()
         return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
 
@@ -264,22 +268,22 @@ class KafkaCluster:
 
     def delete(self, topics: Collection[str]) -> None:
         """Delete the pipeline's group and these topics. Kafka refuses if the group has members."""
-        self._ask_coordinator("delete", self.admin.delete_consumer_groups, self._group)
+        self._ask_coordinator("delete", self.admin.delete_consumer_groups, self._group, self._group)
         for topic in topics:
             with self.clients.explaining(f"delete {topic}"):
                 futures = self.admin.delete_topics([topic], request_timeout=3 * TIMEOUT_S)
                 results(futures, [KafkaError.UNKNOWN_TOPIC_OR_PART])
 
-    def _ask_coordinator(self, verb: str, call: Callable[..., Any], request: object) -> Any | None:
+    def _ask_coordinator(self, verb: str, call: Callable[..., Any], request: object, group: str) -> Any | None:
         """Return the answer, or None if there is no such group. On a new cluster, asking creates the coordinator."""
         deadline = time.monotonic() + 3 * TIMEOUT_S
-        with self.clients.explaining(f"{verb} the group {self._group}"):
+        with self.clients.explaining(f"{verb} the group {group}"):
             if not self._coordinated:
                 self._wait_for_coordinator(deadline)
             while True:
                 try:
                     futures = call([request], request_timeout=3 * TIMEOUT_S)
-                    return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(self._group)
+                    return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(group)
                 except KafkaException as failure:
                     if failure.args[0].code() not in _NO_COORDINATOR or time.monotonic() > deadline:
                         raise

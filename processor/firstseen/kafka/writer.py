@@ -127,7 +127,8 @@ class KafkaWriter:
     def commit(self, offsets: Mapping[Partition, int], metadata: object) -> None:
         positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
         with self._transacting() as producer:
-            _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
+            if positions:
+                _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
             _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
         self._open, self._failures = False, 0
 

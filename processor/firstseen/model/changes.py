@@ -38,5 +38,10 @@ def judge_changes(
                 if time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
                     verdicts.originals[index] = state[:ROW_BYTES]
                     continue
-        states[key] = verdicts.states[key] = row + _TIMESTAMP.pack(timestamp) + reading
+        states[key] = verdicts.states[key] = state_of(row, timestamp, reading)
     return verdicts
+
+
+def state_of(row: bytes, timestamp: int, reading: bytes | None) -> bytes:
+    """An entity's state after a kept record. A tombstone, which has no reading, leaves none."""
+    return b"" if reading is None else row + _TIMESTAMP.pack(timestamp) + reading

@@ -21,6 +21,9 @@ ROW_BYTES = ROW.size
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
+UNKNOWN_PARTITION = (1 << PARTITION_BITS) - 1
+"""Stands in the claim of a record that was found only in the output. The offset is then its offset there."""
+
 POSITION_BYTES = 12  # a row's first bytes, which name the record
 
 # In Redis, a stamp in front of the row says which restore the claim belongs to.

@@ -12,8 +12,10 @@ from firstseen.kafka.layout import conflicts_shortfall
 from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
+from firstseen.state.agreement import options_of
 from firstseen.state.catalog import Catalog
 from firstseen.state.creation import Setup
+from firstseen.state.ledger import Ledger
 from firstseen.stores.choice import namespace_of, open_store
 
 log = logging.getLogger("firstseen")
@@ -42,6 +44,8 @@ def prepare(settings: Settings, identity: Identity) -> Prepared:
             lambda found: open_store(settings, identity, namespace_of(settings, found)),
             time,
         ).prepare()
+        ledger = Ledger(cluster, settings.pipeline)
+        ledger.write_options(options_of(settings), ledger.generation().attempts[0], status.now)
         _announce(settings, identity, catalog, status)
         for spec in cluster.specs(catalog.outputs.keys() & {settings.conflicts, settings.default_conflicts_topic}):
             if risk := conflicts_shortfall(spec):

@@ -100,14 +100,10 @@ def _mode(settings: "Settings") -> Iterator[str]:
     if settings.mode.compares_readings:
         if settings.conflicts:
             yield "--conflicts is for --mode first: in mode changes a different payload is kept. Leave it out."
-        if settings.warm_up:
-            yield "--warm-up is for --mode first: in mode changes each first reading must come out. Leave it out."
         if not STORES[settings.store].holds_records:
             yield f"--store {settings.store} holds no values, which --mode changes compares. Use --store exact."
     if settings.warm_up and settings.start in (None, "earliest"):
-        yield "--warm-up reads the window before the start. Add --start latest, or --start with a time."
-    if settings.warm_up and settings.window == FOREVER:
-        yield "--warm-up reads one window back, which forever is not. Set a finite --window, or --start earliest."
+        yield "--warm-up reads the window before the start. Add --start latest, --start TIME or --start group:NAME."
 
 
 def _keep(settings: "Settings") -> Iterator[str]:

@@ -22,6 +22,11 @@ def load_pipelines(
     environ: Mapping[str, str] = os.environ,
 ) -> list[Settings]:
     """Return every pipeline that the file lists, or the one that `name` picks. Raises SettingsError."""
+    pipelines = _load(config, flags, environ)
+    return pipelines if "start" in (flags or {}) else [settings.with_saved_start() for settings in pipelines]
+
+
+def _load(config: str | Path | None, flags: Mapping[str, Any] | None, environ: Mapping[str, str]) -> list[Settings]:
     config = config or environ.get(CONFIG_VARIABLE)
     if not config:
         return [Settings(**_merge(read_environment(environ), flags or {}))]

@@ -146,10 +146,10 @@ class Settings(BaseModel):
         "Keep here the records that the output would refuse. Without it, one stops the worker.",
     )
 
-    start: Annotated[Literal["earliest", "latest"] | int | None, BeforeValidator(values.start)] = _setting(
+    start: Annotated[int | str | None, BeforeValidator(values.start)] = _setting(
         None, RUNNING, "WHEN",
-        "Where a new pipeline begins: `earliest`, `latest` or a time. Needed when the output already holds records; "
-        "otherwise `earliest`.",
+        "Where a new pipeline begins: `earliest`, `latest`, a time, or `group:NAME` for where that consumer group "
+        "stands. Needed when the output already holds records; otherwise `earliest`.",
     )  # fmt: skip
     warm_up: bool = _setting(False, RUNNING, "", "First claim the window before the start, without publishing it.")
     until_caught_up: bool = _setting(False, RUNNING, "", "Stop at the ends that the inputs had at the start.")
@@ -201,6 +201,7 @@ class Settings(BaseModel):
     verbose: bool = _setting(False, OUTPUT, "", "Log details too.")
 
     _later_outputs: tuple[str, ...] = ()
+    _start_is_saved: bool = False
 
     def __init__(self, **given: Any) -> None:
         if given.get("proto"):
@@ -255,6 +256,16 @@ class Settings(BaseModel):
     def expects_conflicts(self) -> bool:
         """Whether a setting says what becomes of conflicts, which is consent to having many."""
         return bool(self.on_conflict or self.conflicts or self.duplicates or self.on_duplicate == "tag")
+
+    @property
+    def start_is_saved(self) -> bool:
+        """Whether `start` comes from a file or a variable, where it may have outlived its purpose."""
+        return self._start_is_saved
+
+    def with_saved_start(self) -> "Settings":
+        copy = self.model_copy()
+        copy._start_is_saved = self.start is not None
+        return copy
 
     def output_for(self, topic: str) -> str:
         """The topic that records of this input topic are published to."""

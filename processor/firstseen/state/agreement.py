@@ -11,6 +11,21 @@ from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.settings import Settings, format_duration
 from firstseen.state.formats import Creation, Epoch
+from firstseen.state.generations import same_settings
+
+_SINCE_KEY_VERSION_2 = ("key_version", "placeholders", "time_format")
+_OPTIONS = (
+    "ignore", "compare", "on_duplicate", "on_conflict", "on_missing_key", "duplicates", "conflicts", "dead_letters",
+)  # fmt: skip
+
+
+def options_of(settings: Settings) -> dict[str, Any]:
+    """What `recover` and `explain` need to know, besides the settings that workers must share."""
+    return {name: getattr(settings, name) for name in _OPTIONS}
+
+
+def awaits_upgrade(epoch: Epoch) -> bool:
+    return "key_version" not in epoch.key_settings
 
 
 @dataclass(frozen=True)
@@ -44,16 +59,23 @@ class Agreement:
         )
 
     def check_key_settings(self, epoch: Epoch) -> None:
-        if changes := _differences(epoch.key_settings, self.key_settings):
+        """Settings that only an upgrade can bring are no difference until then."""
+        unknown = _SINCE_KEY_VERSION_2 if awaits_upgrade(epoch) else ()
+        given = {name: value for name, value in self.key_settings.items() if name not in unknown}
+        if changes := "; ".join(_differences(epoch.key_settings, given)):
             raise SettingsError(
-                f"Pipeline {self.pipeline} was started with other settings for its keys ({changes}), so its claims "
-                "would mean nothing. Put the settings back; or, to change them, stop it, run `firstseen reset`, and "
-                "start again with --start set to the time it stopped and --warm-up."
+                f"Pipeline {self.pipeline} makes its keys with other settings ({changes}), so copies of what it has "
+                "published would pass. Put the settings back. To change them, stop the pipeline and run "
+                "`firstseen rekey` with the new ones; it keeps its place."
             )
+
+    def changes_from(self, epoch: Epoch) -> list[str]:
+        old, new = epoch.key_settings | epoch.shared_settings, self.key_settings | self.shared_settings
+        return _differences(old, new, "{}: from {} to {}")
 
     def shared_changes(self, epoch: Epoch) -> str:
         """Say how this worker's changeable settings differ from the epoch's. Empty if they do not."""
-        return _differences(epoch.shared_settings, self.shared_settings)
+        return "; ".join(_differences(epoch.shared_settings, self.shared_settings))
 
     def check(self, epoch: Epoch) -> None:
         self.check_key_settings(epoch)
@@ -70,13 +92,12 @@ def _as_stored(settings: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _differences(stored: dict[str, Any], given: dict[str, Any]) -> str:
-    # A setting that one release lacks counts as unset, so that adding a setting keeps old pipelines running.
-    return "; ".join(
-        f"{name.replace('_', '-')} is {_spell(name, stored.get(name))} there and {_spell(name, given.get(name))} here"
+def _differences(stored: dict[str, Any], given: dict[str, Any], form: str = "{} is {} there and {} here") -> list[str]:
+    return [
+        form.format(name.replace("_", "-"), _spell(name, stored.get(name)), _spell(name, given.get(name)))
         for name in sorted(stored.keys() | given.keys())
-        if (stored.get(name) or None) != (given.get(name) or None)
-    )
+        if not same_settings({name: stored.get(name)}, {name: given.get(name)})
+    ]
 
 
 def _spell(name: str, value: Any) -> str:

@@ -3,19 +3,23 @@
 import difflib
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import compress
+
+import msgspec
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
-from firstseen.model.claims import pack_rows
-from firstseen.ports import Clock, Cluster, Partition, Status, Store
-from firstseen.settings import Settings
-from firstseen.state.agreement import Agreement
+from firstseen.ports import Clock, Cluster, Partition, Status, Store, Topic, now_ms
+from firstseen.settings import FOREVER, Settings, format_duration
+from firstseen.state.agreement import Agreement, awaits_upgrade
 from firstseen.state.catalog import Catalog
-from firstseen.state.formats import START_OVER, Creation, Entry, Mark
+from firstseen.state.claiming import Claimer
+from firstseen.state.formats import START_OVER, Creation, Mark
 from firstseen.state.ledger import Ledger
+from firstseen.state.reading import read_remaining
+from firstseen.state.starting import obstacle_to_starting, start_group, start_offsets, warm_up_offsets
+from firstseen.state.upgrade import upgrade
 
 log = logging.getLogger("firstseen")
 
@@ -39,7 +43,7 @@ class Setup:
         catalog = Catalog.fetch(self.settings, self.cluster)
         require_inputs(self.settings, self.cluster, catalog)
         if self._ledger.names.epochs in catalog.internal and self._ledger.newest_epoch() >= 0:
-            check_intact(self._ledger, catalog)
+            check_intact(self._ledger, catalog.internal)
         if not catalog.complete:
             self.cluster.provide(catalog.inputs)
             catalog = Catalog.fetch(self.settings, self.cluster)
@@ -60,11 +64,7 @@ class Setup:
             return  # another machine has just created it, and the obstacle is its work
         if obstacle:
             raise SettingsError(obstacle)
-        start, partitions = self.settings.start, catalog.sources.keys()
-        if isinstance(start, int):
-            offsets = self.cluster.offsets_at(partitions, start)
-        else:
-            offsets = self.cluster.ends(partitions) if start == "latest" else self.cluster.starts(partitions)
+        offsets = start_offsets(self.settings, self.cluster, catalog)
         ends = self.cluster.ends([(it.name, n) for it in catalog.outputs.values() for n in range(it.partitions)])
         creation = Creation(
             starts=[
@@ -84,57 +84,70 @@ class Setup:
 
     def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], creation: Creation) -> None:
         """Journal the window before the start as if it had been published. The first restore loads it."""
-        start = self.settings.start if isinstance(self.settings.start, int) else int(self.clock.time() * 1000)
-        claimed = 0
-        for partition, first in self.cluster.offsets_at(starts, max(start - self.settings.window, 0)).items():
-            for records in self.cluster.read(partition, first, starts[partition]):
-                found = self.identity.identify(records)
-                rows = list(compress(pack_rows(records, found, catalog.checksums), found.keys))
-                if keys := [key for key in found.keys if key]:
-                    entry = Entry(
-                        kind="warm-up", epoch=0, at=creation.horizon, keys=keys, rows=rows, attempt=creation.attempt
-                    )
-                    self._ledger.append_entry(entry)
-                    claimed += len(keys)
-        log.info("Warmed up on %s records from the window before the start.", f"{claimed:,}")
+        claimer, read = Claimer(self.settings, self.cluster, catalog), 0
+        for partition, first in warm_up_offsets(self.settings, self.cluster, starts, now_ms(self.clock)).items():
+            for records in read_remaining(self.cluster, partition, first, starts[partition]):
+                read += len(records)
+                for entry in claimer.entries(records, self.identity.identify(records), [True] * len(records)):
+                    kind = "warm-up" if entry.kind == "claims" else entry.kind
+                    own = msgspec.structs.replace(entry, kind=kind, at=creation.horizon, attempt=creation.attempt)
+                    self._ledger.append_entry(own)
+        log.info("Warmed up on %s records from the window before the start.", f"{read:,}")
 
     def _agree(self, status: Status) -> None:
-        self._agreement.check_key_settings(self._ledger.epochs(0, 0)[0])
         deadline = self.clock.monotonic() + _LEAVE_PATIENCE_S
         while True:
-            newest = self._ledger.newest_epoch()
-            epoch = self._ledger.epochs(newest, newest)[0]
+            epoch = self._ledger.current()
+            self._agreement.check_key_settings(epoch)
             changes = self._agreement.shared_changes(epoch)
-            if not changes:
+            if not (changes or awaits_upgrade(epoch)):
                 return
-            if not self.cluster.members():
-                log.info("Taking on new settings: %s.", changes.replace(" there and ", ", now ").replace(" here", ""))
-                self._ledger.append_epoch(self._agreement.epoch("new-settings", status))
+            if not (changes and self.cluster.members()):
+                if changes:
+                    self._announce(changes, epoch.shared_settings["window"])
+                if awaits_upgrade(epoch):
+                    upgrade(self.settings, self.identity, self.cluster, self._ledger, status.now)
+                else:
+                    self._ledger.append_epoch(self._agreement.epoch("new-settings", status))
             elif self.clock.monotonic() > deadline:
                 self._agreement.check(epoch)
             else:
                 self.clock.sleep(0.5)
 
+    def _announce(self, changes: str, window_before: int) -> None:
+        log.info("Taking on new settings: %s.", changes.replace(" there and ", ", now ").replace(" here", ""))
+        if self.settings.window > window_before:
+            log.warning(
+                "The wider window %s: the pipeline remembers only the last %s, so copies of earlier records still "
+                "pass. To fill it now from the output, stop the pipeline and run `firstseen rekey --name %s --yes`.",
+                "starts now" if self.settings.window == FOREVER else "takes a window to fill",
+                format_duration(window_before),
+                self.settings.pipeline,
+            )
+
 
 def obstacle_to_creating(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
     """Why a new pipeline may not start with these settings, or nothing."""
     name = settings.pipeline
-    if cluster.members() or cluster.group_offsets():
+    if start_group(settings) != name and (cluster.members() or cluster.group_offsets()):
         return (
             f"The consumer group {name} is in use by something else, and the pipeline would take it over. "
-            "Choose another --name, or delete that group."
+            f"Choose another --name or, to go on from where that group stands, add --start group:{name}."
         )
-    if settings.start is not None:
-        return ""
-    outputs = {settings.output_for(topic) for topic in catalog.inputs} & catalog.outputs.keys()
-    partitions = [(topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)]
-    starts, ends = cluster.starts(partitions), cluster.ends(partitions)
-    for partition in partitions:
-        if starts[partition] < ends[partition]:
-            return (
-                f"Pipeline {name} is new, but {partition[0]} already holds records, which it might publish again. "
-                "Say where to begin with --start earliest, --start latest or --start TIME."
-            )
+    return obstacle_to_keys(settings, cluster, catalog) or obstacle_to_starting(settings, cluster, catalog)
+
+
+def obstacle_to_keys(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
+    """Why these key settings do not suit the input, or nothing."""
+    by_kafka_key = set(settings.key) - {"record:topic"} == {"record:key"} and not settings.preset
+    if by_kafka_key and settings.mode == "first" and not settings.expects_conflicts:
+        for name, limits in cluster.limits(catalog.inputs).items():
+            if limits.compacted:
+                return (
+                    f"{name} is compacted, so its records update their Kafka keys, and --key record:key would hold "
+                    "back every update within a window. Add --mode changes to drop only unchanged values. If the "
+                    "Kafka key does name one event, add --on-conflict set-aside."
+                )
     return ""
 
 
@@ -146,11 +159,11 @@ def require_inputs(settings: Settings, cluster: Cluster, catalog: Catalog) -> No
             raise SettingsError(f"The input topic {name} does not exist. {hint}")
 
 
-def check_intact(ledger: Ledger, catalog: Catalog) -> None:
+def check_intact(ledger: Ledger, internal: Mapping[str, Topic]) -> None:
     """Refuse a pipeline whose journal or marks were deleted under it."""
     creation = ledger.creation()
     for name, topic_id in ((ledger.names.journal, creation.journal_id), (ledger.names.marks, creation.marks_id)):
-        if name not in catalog.internal or catalog.internal[name].id != topic_id:
+        if name not in internal or internal[name].id != topic_id:
             raise FirstseenError(f"{name} was deleted, and the pipeline's state with it. {START_OVER}")
 
 

@@ -13,8 +13,13 @@ from firstseen.errors import FirstseenError
 from firstseen.model.changes import READING_AT
 from firstseen.model.claims import ROW
 
-VERSION = 1
-START_OVER = "To go on, run `firstseen reset` and start again with --start."
+VERSION = 2
+"""Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
+
+START_OVER = (
+    "To go on from where the pipeline stands, stop it and run it under a new --name, with "
+    "`--start group:OLD_NAME --warm-up`."
+)
 SKIPS_REMEMBERED = 16
 _ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
 
@@ -39,7 +44,7 @@ class Entry(Stored, kw_only=True):
     """These claims were not made by the batch: it dropped records against them, and they may not be committed yet."""
 
     attempt: str = ""
-    """For a `warm-up`: the attempt to create the pipeline that wrote it."""
+    """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
 
     def __post_init__(self) -> None:
         if len(self.rows) != (0 if self.kind == "forget" else len(self.keys)):
@@ -90,6 +95,38 @@ class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     offset: int
 
 
+class Options(Stored, tag="options", tag_field="kind", kw_only=True):
+    """Settings that workers need not share, as the last one to start had them. A record of the marks topic."""
+
+    attempt: str
+    """The creation or rebuild that they belong to."""
+
+    settings: dict[str, Any]
+
+
+class Recovered(Stored, tag="recovered", tag_field="kind", kw_only=True):
+    """Input records that `recover` has published. A record of the marks topic."""
+
+    topic: str
+    partition: int
+    offsets: list[int]
+    timestamps: list[int]
+    """These tell the records from others at the same offsets of a recreated topic."""
+
+
+class Rebuilt(msgspec.Struct, kw_only=True):
+    """What an epoch says that puts new key settings in force."""
+
+    attempt: str
+    fence: int
+    """The epoch that stopped all work before the rebuild read anything."""
+
+    journal_offset: int
+    since: int
+    adds: bool
+    """Whether the earlier entries still count, as after an upgrade."""
+
+
 class Creation(msgspec.Struct, kw_only=True):
     """What the first epoch fixes for the life of the pipeline."""
 
@@ -113,18 +150,19 @@ class Epoch(Stored, kw_only=True):
     """How many keys the server had evicted when the epoch began."""
 
     key_settings: dict[str, Any] = msgspec.field(name="meaning")
-    """The settings that give keys their meaning. They never change."""
+    """The settings that keys depend on. Only an epoch with `rebuilt` changes them."""
 
     shared_settings: dict[str, Any] = msgspec.field(name="shape")
     """The settings that all workers must share, and that a stopped pipeline may change."""
 
     creation: Creation | None = msgspec.field(default=None, name="origin")
+    rebuilt: Rebuilt | None = None
 
 
 encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)
 ENTRIES = msgspec.msgpack.Decoder(Entry)
-MARKS = msgspec.msgpack.Decoder(Mark | Trim)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim | Options | Recovered)
 EPOCHS = msgspec.msgpack.Decoder(Epoch)
 
 _Record = TypeVar("_Record")

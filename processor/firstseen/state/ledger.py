@@ -1,14 +1,17 @@
 """The three internal topics, which hold a pipeline's truth: the journal, the marks and the epochs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from firstseen.errors import FirstseenError
+import msgspec
+
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.model.claims import source_of
 from firstseen.model.records import Records
 from firstseen.ports import Cluster, Writer, topic_checksum
 from firstseen.state import formats
-from firstseen.state.formats import START_OVER, Creation, Entry, Epoch, Mark, Trim
+from firstseen.state.formats import START_OVER, Creation, Entry, Epoch, Mark, Options, Recovered, Trim
+from firstseen.state.generations import EpochLog, Generation, same_settings
 
 PREFIX = "firstseen."
 
@@ -44,29 +47,55 @@ class Ledger:
         self.trimmed = 0
         self._cluster = cluster
         self._marks_read_to = 0
-        self._creation: Creation | None = None
+        self._options: dict[str, dict[str, Any]] = {}
+        self._log = EpochLog()
 
     def newest_epoch(self) -> int:
         """The current epoch's number, or -1 for a pipeline that has never started."""
         return self._end(self.names.epochs) - 1
 
     def epochs(self, first: int, last: int) -> list[Epoch]:
-        """The epochs with these numbers and those between."""
-        first = max(first, 0)
-        if self._start(self.names.epochs) > 0:
-            raise FirstseenError(f"Records of {self.names.epochs} were deleted, and all are needed. {START_OVER}")
-        found = self._values(self.names.epochs, first, last + 1)
-        return [formats.decode(formats.EPOCHS, value, self.names.epochs, offset) for offset, value in found]
+        """The epochs with these numbers and those between, each with the settings that were in force after it."""
+        topic, log = self.names.epochs, self._log
+        if last >= len(log.epochs):
+            if self._start(topic) > 0:
+                raise FirstseenError(f"Records of {topic} were deleted, and all are needed. {START_OVER}")
+            for offset, value in self._values(topic, len(log.epochs), last + 1):
+                if offset != len(log.epochs):
+                    raise FirstseenError(f"{topic} lacks offset {len(log.epochs)}, and all are needed. {START_OVER}")
+                log.add(formats.decode(formats.EPOCHS, value, topic, offset))
+        return log.epochs[max(first, 0) : last + 1]
+
+    def current(self) -> Epoch:
+        return self.epochs(0, self.newest_epoch())[-1]
+
+    def generation(self) -> Generation:
+        self.current()
+        return self._log.generation
 
     def creation(self) -> Creation:
-        if self._creation is None:
-            self._creation = next((epoch.creation for epoch in self.epochs(0, 0)), None)
-        if self._creation is None:
+        creation = next((epoch.creation for epoch in self.epochs(0, 0)), None)
+        if creation is None:
             raise FirstseenError(f"{self.names.epochs} has lost the record of the pipeline's start. {START_OVER}")
-        return self._creation
+        return creation
+
+    def began_at(self, source: int) -> int:
+        """The first offset of an input partition that the pipeline read."""
+        return next((mark.offset for mark in self.creation().starts if mark_source(mark) == source), 0)
 
     def append_epoch(self, epoch: Epoch) -> int:
-        return self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
+        number = self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
+        if not (epoch.rebuilt or same_settings(self.epochs(number, number)[0].key_settings, epoch.key_settings)):
+            raise SettingsError("The pipeline's key settings have just changed. Start again with the new ones.")
+        return number
+
+    def fence(self, reason: str, now_ms: int) -> tuple[int, int]:
+        """Begin an epoch that no worker works in, and return its number and time. No later transaction of an earlier
+        epoch can commit, and `read_marks` waits for those under way. The time is no earlier than the marks read."""
+        last = self.current()
+        at = max(now_ms, last.at, self.latest_time())
+        epoch = msgspec.structs.replace(last, v=formats.VERSION, reason=reason, at=at, creation=None, rebuilt=None)
+        return self.append_epoch(epoch), at
 
     def append_entry(self, entry: Entry) -> None:
         """Write to the journal outside any transaction."""
@@ -77,24 +106,57 @@ class Ledger:
         values = list(entry.encode_split())
         writer.write(_internal(self.names.journal, [None] * len(values), values, entry.at))
 
-    def write_marks(self, writer: Writer, marks: Sequence[Mark | Trim], now_ms: int) -> None:
-        keys = [b"trim" if isinstance(mark, Trim) else f"{mark.topic_id}:{mark.partition}".encode() for mark in marks]
+    def write_marks(self, writer: Writer, marks: Sequence[Mark | Trim | Recovered], now_ms: int) -> None:
+        keys = list(map(_key_of, marks))
         writer.write(_internal(self.names.marks, keys, list(map(formats.encode, marks)), now_ms))
 
-    def read_marks(self, waiting: Waiting = idle) -> dict[int, Mark]:
-        """Catch up with the marks topic, waiting for every transaction that is open in it now."""
+    def write_options(self, settings: dict[str, Any], attempt: str, now_ms: int) -> None:
+        options = Options(attempt=attempt, settings=settings)
+        self._cluster.append(self.names.marks, formats.encode(options), now_ms, _key_of(options))
+
+    def read_marks(self, waiting: Waiting = idle, end: int | None = None) -> dict[int, Mark]:
+        """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
         if not self.marks:
             self.marks = {mark_source(mark): mark for mark in self.creation().starts}
-        topic = self.names.marks
-        end = self._end(topic)
-        for offset, value in self._values(topic, max(self._marks_read_to, self._start(topic)), end, waiting):
-            record = formats.decode(formats.MARKS, value, topic, offset)
+        end = self._end(self.names.marks) if end is None else end
+        for record in self.mark_records(self._marks_read_to, end, waiting):
             if isinstance(record, Trim):
                 self.trimmed = max(self.trimmed, record.offset)
-            else:
+            elif isinstance(record, Mark):
                 self.marks[mark_source(record)] = record
+            elif isinstance(record, Options):
+                self._options[record.attempt] = record.settings
         self._marks_read_to = end
         return self.marks
+
+    def mark_records(
+        self, start: int = 0, end: int | None = None, waiting: Waiting = idle
+    ) -> Iterator[Mark | Trim | Options | Recovered]:
+        topic = self.names.marks
+        end = self._end(topic) if end is None else end
+        for offset, value in self._values(topic, max(start, self._start(topic)), end, waiting):
+            yield formats.decode(formats.MARKS, value, topic, offset)
+
+    def options(self) -> dict[str, Any]:
+        """The settings that workers need not share, as the last to start had them, by the marks as last read."""
+        return self._options.get(self.generation().attempts[0], {})
+
+    def recovered(self) -> set[tuple[str, int, int, int]]:
+        """The topic, partition, offset and timestamp of each input record that `recover` has published."""
+        return {
+            (record.topic, record.partition, offset, timestamp)
+            for record in self.mark_records()
+            if isinstance(record, Recovered)
+            for offset, timestamp in zip(record.offsets, record.timestamps)
+        }
+
+    def horizon(self, sources: Collection[int]) -> int:
+        """The time before which all input of these sources is decided, by the marks as last read."""
+        times = [mark.caught_up for source, mark in self.marks.items() if source in sources]
+        return min(times, default=self.creation().horizon)
+
+    def latest_time(self) -> int:
+        return max((mark.caught_up for mark in self.marks.values()), default=self.creation().horizon)
 
     def trim(self, committed: Trim) -> None:
         self.trimmed = committed.offset
@@ -103,29 +165,32 @@ class Ledger:
     def journal_start(self) -> int:
         return self._start(self.names.journal)
 
+    def journal_end(self) -> int:
+        return self._end(self.names.journal)
+
     def journal_offset(self, time_ms: int) -> int:
         """The offset of the first entry made at or after this time."""
         return self._cluster.offsets_at([(self.names.journal, 0)], max(time_ms, 0))[self.names.journal, 0]
 
     def entries(self, since_ms: int, waiting: Waiting = idle) -> Iterator[Entry]:
-        """Yield the committed entries made since then, up to the journal's present end."""
-        topic = self.names.journal
+        """Yield the committed entries that count and were made since then, up to the journal's present end."""
+        topic, generation = self.names.journal, self.generation()
         # Rule *wait-for-open*: this end is past the open transactions, and reading gets there only when they are
         # decided. Any transaction that passed its confirmation in an older epoch is among them.
         end, start, first = self._end(topic), self._start(topic), self.journal_offset(since_ms)
-        if first <= start and start > self.trimmed:
+        first = max(first, generation.journal_offset)
+        if first <= start and start > max(self.trimmed, generation.journal_offset):
             self.read_marks(waiting)
             if start > self.trimmed:
                 raise FirstseenError(
                     f"{topic} now starts at offset {start}, and firstseen trimmed it only to {self.trimmed}. Without "
                     f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
                 )
-        attempt = self.creation().attempt
         for offset, value in self._values(topic, max(first, start), end, waiting):
             entry = formats.decode(formats.ENTRIES, value, topic, offset)
             # Clocks differ, so a later entry may seem older. One that overrides those before it must not be left out.
             recent = entry.at >= since_ms or entry.kind in ("states", "forget")
-            if recent and (entry.kind != "warm-up" or entry.attempt == attempt):
+            if recent and generation.holds(entry):
                 yield entry
 
     def _start(self, topic: str) -> int:
@@ -138,6 +203,15 @@ class Ledger:
         for records in self._cluster.read((topic, 0), start, end):
             yield from zip(records.offsets, records.values)
             waiting()
+
+
+def _key_of(record: Mark | Trim | Options | Recovered) -> bytes:
+    """Compaction leaves the last record with each key."""
+    if isinstance(record, Mark):
+        return f"{record.topic_id}:{record.partition}".encode()
+    if isinstance(record, Recovered):
+        return f"recovered:{record.topic}:{record.partition}:{record.offsets[0]}:{record.timestamps[0]}".encode()
+    return f"options:{record.attempt}".encode() if isinstance(record, Options) else b"trim"
 
 
 def _internal(topic: str, keys: Sequence[bytes | None], values: Sequence[bytes], timestamp: int) -> Records:

@@ -1,10 +1,12 @@
 """Reading a range of a partition while Kafka may be deleting from its start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from firstseen.errors import Unavailable
 from firstseen.model.records import Records
 from firstseen.ports import Cluster, Partition
+
+_READ_THROUGH = 2000  # offsets between two wanted records; past that, a new fetch is quicker
 
 
 def scan(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records | None]:
@@ -25,3 +27,12 @@ def scan(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterat
 def read_remaining(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:
     """Yield what is left of the committed records between two offsets."""
     return filter(None, scan(cluster, partition, start, end))
+
+
+def runs(offsets: Sequence[int]) -> list[tuple[int, int]]:
+    """The start and end of each stretch of sorted offsets that is best read in one go."""
+    found: list[tuple[int, int]] = []
+    for offset in offsets:
+        start = found.pop()[0] if found and offset - found[-1][1] < _READ_THROUGH else offset
+        found.append((start, offset + 1))
+    return found

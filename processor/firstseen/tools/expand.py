@@ -15,9 +15,9 @@ from firstseen.model.records import Headers, Records
 from firstseen.model.tokens import Token
 from firstseen.ports import Topic
 from firstseen.settings import Settings
+from firstseen.state.reading import runs
 
 _TOKEN = msgspec.json.Decoder(Token)
-_READ_THROUGH = 2000  # offsets between two originals; past that, a new fetch is quicker
 
 
 class NoOriginal(FirstseenError):
@@ -128,8 +128,8 @@ class Expander:
         offsets = [token.offset for token in group if start <= token.offset < end]
         needed = set(offsets)
         values: dict[int, bytes | None] = {}
-        for first, last in _runs(offsets):
-            for records in self._cluster.read(partition, first, last + 1):
+        for first, after in runs(offsets):
+            for records in self._cluster.read(partition, first, after):
                 values.update(pair for pair in zip(records.offsets, records.values) if pair[0] in needed)
         for token in group:
             if token.offset in values:
@@ -143,14 +143,3 @@ class Expander:
 
 def _gone(token: Token, cause: str) -> NoOriginal:
     return NoOriginal(f"The original at {token.topic}:{token.partition}:{token.offset} is gone: {cause}.")
-
-
-def _runs(offsets: Sequence[int]) -> list[list[int]]:
-    """The first and last of each stretch of sorted offsets that is best read in one go."""
-    runs: list[list[int]] = []
-    for offset in offsets:
-        if runs and offset - runs[-1][1] <= _READ_THROUGH:
-            runs[-1][1] = offset
-        else:
-            runs.append([offset, offset])
-    return runs

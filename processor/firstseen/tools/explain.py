@@ -39,6 +39,8 @@ class KeyStory:
     """The input offsets that are yet to be decided."""
 
     kept: list[Keeping] = field(default_factory=list)
+    key_parts: str = ""
+    """What the pipeline's key is made of."""
 
 
 def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
@@ -72,7 +74,7 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
         outcome = "never_kept" if complete_since is None else "too_old"
     else:
         outcome = "forgotten" if "forgotten" in states else "expired"
-    return KeyStory(outcome, complete_since, unprocessed, kept)
+    return KeyStory(outcome, complete_since, unprocessed, kept, pipeline.identity.key_names)
 
 
 def _ends_in_tombstone(events: list[Event]) -> bool:
@@ -82,10 +84,14 @@ def _ends_in_tombstone(events: list[Event]) -> bool:
 def journal_reach(pipeline: StoredPipeline) -> int | None:
     """The time since which no entry has been trimmed, or None if none ever was. Ask after reading the journal."""
     ledger = pipeline.ledger
+    rebuilt_since = ledger.generation().since
+    if rebuilt_since is not None and rebuilt_since <= ledger.creation().horizon:
+        rebuilt_since = None
     if not ledger.journal_start():
-        return None
+        return rebuilt_since
     ledger.read_marks()
     shared = [epoch.shared_settings for epoch in ledger.epochs(0, ledger.newest_epoch())]
-    return pipeline.horizon() - min(
+    trimmed_to = pipeline.horizon() - min(
         int(shared_settings["window"] + shared_settings["grace"]) for shared_settings in shared
     )
+    return max(trimmed_to, rebuilt_since or trimmed_to)

@@ -89,7 +89,7 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
     """Forget keys within the epoch that the workers trust. False if that may not have been enough."""
     store = pipeline.store
     assert isinstance(store, _Deletes)
-    pipeline.ledger.append_entry(Entry(kind="forget", epoch=epoch, at=now, keys=keys))
+    pipeline.ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=epoch, at=now, keys=keys))
     try:
         # The entry voids the claims of its own millisecond, so a key must not become free to claim before the next.
         time.sleep(0.001)
@@ -111,5 +111,8 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     """
     ledger = pipeline.ledger
     last = ledger.epochs(newest, newest)[0]
-    ledger.append_entry(Entry(kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
-    return ledger.append_epoch(msgspec.structs.replace(last, reason="forget", at=now, creation=None)) == newest + 1
+    ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
+    return (
+        ledger.append_epoch(msgspec.structs.replace(last, reason="forget", at=now, creation=None, rebuilt=None))
+        == newest + 1
+    )

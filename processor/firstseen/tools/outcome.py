@@ -16,16 +16,16 @@ from firstseen.model.claims import Candidates, Claim, pack_rows, split_source
 from firstseen.model.records import Records
 from firstseen.model.stores import STORES
 from firstseen.ports import Partition
-from firstseen.state import formats
 from firstseen.state.formats import SKIPS_REMEMBERED, Entry, Mark
 from firstseen.state.journal import Event, key_histories
 from firstseen.state.ledger import mark_source
+from firstseen.state.reading import read_remaining
 from firstseen.tools.explain import journal_reach
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
 Outcome = Literal[
     "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",
-    "skipped", "not_kept", "too_old", "unknown",
+    "skipped", "set_aside", "recovered", "not_kept", "too_old", "unknown",
 ]  # fmt: skip
 
 _BATCH_OFFSETS = 20_000  # ten times the records of a worker's largest batch, which leaves room for transaction markers
@@ -71,8 +71,7 @@ class _Inquiry:
         self._position = Claim(*split_source(self._source), offset, 0, 0).position
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
-        starts = {mark_source(mark): mark.offset for mark in pipeline.ledger.creation().starts}
-        self._pipeline_start = starts.get(self._source, 0)
+        self._pipeline_start = pipeline.ledger.began_at(self._source)
         self._log_start = pipeline.cluster.starts([partition])[partition]
 
     def run(self) -> Explanation:
@@ -98,6 +97,8 @@ class _Inquiry:
             events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key)).get(key, [])
         if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
             return self._answer("kept", events=own[-1:])
+        if (*self._partition, self._offset, record.timestamps[0]) in pipeline.ledger.recovered():
+            return self._answer("recovered")
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {pipeline.settings.dead_letters}, because {reason}.")
         if record.values[0] is None:
@@ -105,6 +106,8 @@ class _Inquiry:
         if key is None:
             return self._answer("keyless", self._caveats(mark))
         if not self._journal_reaches():
+            if self._is_conflict():
+                return self._answer("set_aside")
             return self._answer("too_old", "The journal no longer reaches back to it.")
         if pipeline.settings.mode == "changes":
             return self._among_states(key, events, mark)
@@ -207,7 +210,11 @@ class _Inquiry:
         return self._answer("kept", self._caveats(mark), [Event("kept", (0, 0), states[key])])
 
     def _not_kept(self, mark: Mark) -> Explanation:
+        if self._is_conflict():
+            return self._answer("set_aside")
         causes = ["was dead-lettered"]
+        if self._pipeline.ledger.generation().since is not None:
+            causes.append("was dropped under the key that the pipeline had before `rekey`")
         if self._skips(mark):
             causes.append("lay among offsets that were skipped")
         if journal_reach(self._pipeline) is not None:
@@ -221,7 +228,7 @@ class _Inquiry:
         settings, cluster = self._pipeline.settings, self._pipeline.cluster
         if not settings.dead_letters:
             caveat = "If the workers have --dead-letters, give it here too, to look for the record there."
-        elif any(cluster.starts(self._dead_letter_partitions()).values()):
+        elif any(cluster.starts(self._partitions(settings.dead_letters)).values()):
             caveat = f"It is not in {settings.dead_letters}, whose oldest records have been deleted."
         else:
             caveat = ""
@@ -232,25 +239,28 @@ class _Inquiry:
         unsure = len(mark.skipped) >= SKIPS_REMEMBERED and self._offset < mark.skipped[0][0]
         return "Many offsets of its partition were skipped, and it may be among them." if unsure else ""
 
-    def _dead_letter_partitions(self) -> list[Partition]:
-        name = self._pipeline.settings.dead_letters
-        topics = self._pipeline.cluster.topics([name] if name else []).values()
-        return [(topic.name, number) for topic in topics for number in range(topic.partitions)]
+    def _partitions(self, side_topic: str | None) -> list[Partition]:
+        topic = self._pipeline.catalog.outputs.get(side_topic or "")
+        return [(topic.name, number) for number in range(topic.partitions)] if topic else []
+
+    def _set_aside_with(self, side_topic: str | None) -> dict[str, bytes | None]:
+        """The record's headers in a side topic. Empty if it is not there."""
+        pipeline, place = self._pipeline, (*self._partition, self._offset)
+        for partition, end in pipeline.cluster.ends(self._partitions(side_topic)).items():
+            # What lies below the first one is from before a reset.
+            for records in read_remaining(pipeline.cluster, partition, pipeline.first_written(partition), end):
+                for own in filter(None, records.headers):
+                    if headers.named_place(own) == place:
+                        return dict(own)
+        return {}
 
     def _dead_letter(self) -> str:
         """Why the record is in the dead-letter topic. Empty if it is not."""
-        cluster, partitions = self._pipeline.cluster, self._dead_letter_partitions()
-        place = headers.place(*self._partition, self._offset)
-        starts, ends = cluster.starts(partitions), cluster.ends(partitions)
-        for name, topic in cluster.topics({name for name, _ in partitions}).items():
-            for number, end in enumerate(self._pipeline.ledger.creation().outputs.get(topic.id, ())):
-                starts[name, number] = max(starts[name, number], end)  # what lies below is from before a reset
-        for partition in partitions:
-            for records in cluster.read(partition, starts[partition], ends[partition]):
-                for pairs in filter(None, records.headers):
-                    if pairs[-len(place) :] == place:
-                        return (dict(pairs).get(headers.REASON) or b"of a reason not given").decode(errors="replace")
-        return ""
+        found = self._set_aside_with(self._pipeline.settings.dead_letters)
+        return (found.get(headers.REASON) or b"of a reason not given").decode(errors="replace") if found else ""
+
+    def _is_conflict(self) -> bool:
+        return self._set_aside_with(self._pipeline.settings.conflicts_topic).get(headers.DUPLICATE) == b"conflict"
 
     def _journal_reaches(self) -> bool:
         """Whether the record's own entry would still be in the journal, had it been kept."""
@@ -260,13 +270,10 @@ class _Inquiry:
         if reach is None:
             return True
         # An old mark that was caught up short of the record shows that the record arrived later.
-        cluster, marks = self._pipeline.cluster, (self._pipeline.ledger.names.marks, 0)
-        for records in cluster.read(marks, cluster.starts([marks])[marks], cluster.ends([marks])[marks]):
-            for offset, value in zip(records.offsets, records.values):
-                mark = formats.decode(formats.MARKS, value, marks[0], offset)
-                if isinstance(mark, Mark) and mark_source(mark) == self._source:
-                    if mark.offset > self._offset:
-                        return False
-                    if mark.caught_up >= reach:
-                        return True
+        for mark in self._pipeline.ledger.mark_records():
+            if isinstance(mark, Mark) and mark_source(mark) == self._source:
+                if mark.offset > self._offset:
+                    return False
+                if mark.caught_up >= reach:
+                    return True
         return False

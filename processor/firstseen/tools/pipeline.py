@@ -10,11 +10,13 @@ from typing import Any
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
+from firstseen.identity.identity import settings_of
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
-from firstseen.model.claims import Claim
+from firstseen.model.claims import UNKNOWN_PARTITION, Claim
+from firstseen.ports import Cluster, Partition
 from firstseen.settings import FOREVER, Settings, format_duration
-from firstseen.state.agreement import Agreement
+from firstseen.state.agreement import Agreement, awaits_upgrade
 from firstseen.state.catalog import Catalog
 from firstseen.state.creation import check_intact
 from firstseen.state.formats import Epoch
@@ -24,6 +26,7 @@ from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import namespace_of, open_store
 
 _KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
+_LOCATING = ("brokers", "redis", "kafka", "oauth_callback", "schema_registry")
 _ESCAPE = re.compile(r"\\(?:[tnr]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
 
 
@@ -39,7 +42,7 @@ class Kept:
 
 @dataclass
 class StoredPipeline:
-    """`settings` are the given ones, completed from the newest epoch and checked against it."""
+    """`settings` are the given ones, completed from what the pipeline has stored and checked against that."""
 
     settings: Settings
     identity: Identity
@@ -55,9 +58,17 @@ class StoredPipeline:
         return open_store(self.settings, self.identity, namespace_of(self.settings, self.catalog))
 
     @property
+    def has_key_function(self) -> bool:
+        return _KEY_FUNCTION in self.epoch.key_settings["key"]
+
+    @property
+    def awaits_upgrade(self) -> bool:
+        return awaits_upgrade(self.epoch)
+
+    @property
     def cannot_identify(self) -> str:
         """Why a record's key cannot be found here. Empty if it can."""
-        if _KEY_FUNCTION in self.epoch.key_settings["key"]:
+        if self.has_key_function:
             return "its key comes from a Python function"
         return "decoding it needs --schema-registry" if _lacks_registry(self.settings) else ""
 
@@ -70,14 +81,28 @@ class StoredPipeline:
 
     def horizon(self) -> int:
         """The time before which all input is decided, by the marks as last read."""
-        times = [mark.caught_up for source, mark in self.ledger.marks.items() if source in self.catalog.partitions]
-        return min(times, default=self.ledger.creation().horizon)
+        return self.ledger.horizon(self.catalog.partitions)
+
+    def first_written(self, partition: Partition) -> int:
+        """Where a partition of an output or side topic ended when the pipeline was created."""
+        topic = self.catalog.outputs.get(partition[0])
+        ends = self.ledger.creation().outputs.get(topic.id if topic else "", [])
+        return ends[partition[1]] if partition[1] < len(ends) else 0
+
+    def is_changelog(self, topic: str) -> bool:
+        """Whether a record of this input replaces the earlier ones with its Kafka key."""
+        limits = self.cluster.limits([topic, self.settings.output_for(topic)]).values()
+        return (
+            self.settings.preset == "debezium" or self.settings.mode == "changes" or any(it.compacted for it in limits)
+        )
 
     def describe(self, claim: Claim) -> Kept:
         """Needs the marks to have been read, since they name the topics that are gone."""
         mark, window = self.ledger.marks.get(claim.source), self.settings.window
         topic = mark.topic if mark else self.catalog.partitions.get(claim.source, ("?",))[0]
         until = None if window == FOREVER else claim.time + window
+        if claim.partition == UNKNOWN_PARTITION:
+            return Kept("a place that the input has deleted", claim.time, until)
         return Kept(f"{topic}:{claim.partition}:{claim.offset}", claim.time, until)
 
     def close(self) -> None:
@@ -95,11 +120,28 @@ def open_pipeline(given: Settings) -> Iterator[StoredPipeline]:
         if not cluster.topics([ledger.names.epochs]) or (newest := ledger.newest_epoch()) < 0:
             raise unknown_pipeline(given, cluster)
         epoch = ledger.epochs(newest, newest)[0]
-        settings, identity = _adopt(given, epoch)
+        check_intact(ledger, cluster.topics(ledger.names))
+        (committed_end,) = cluster.stable_ends([(ledger.names.marks, 0)]).values()
+        ledger.read_marks(end=committed_end)  # so that no command waits for a transaction unless it has to
+        settings, identity = _adopt(given, epoch, ledger.options())
         catalog = Catalog.fetch(settings, cluster)
-        check_intact(ledger, catalog)
         with closing(StoredPipeline(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
             yield pipeline
+
+
+def only_locating(given: Settings) -> Settings:
+    """Just the settings that find a pipeline, for a command whose other ones may differ from the pipeline's."""
+    require_name(given)
+    own = {name: getattr(given, name) for name in _LOCATING if name in given.model_fields_set}
+    return Settings(name=given.pipeline, **own)
+
+
+def require_stopped(settings: Settings, cluster: Cluster) -> None:
+    if members := cluster.members():
+        raise FirstseenError(
+            f"Pipeline {settings.pipeline} has {members} running worker(s). Stop them first. "
+            "One that was killed counts for 10 s more."
+        )
 
 
 def require_name(settings: Settings) -> None:
@@ -116,20 +158,20 @@ def require_redis(settings: Settings, epoch: Epoch) -> None:
         )
 
 
-def _adopt(given: Settings, epoch: Epoch) -> tuple[Settings, Identity]:
-    stored: dict[str, Any] = {
-        name: value
-        for name, value in (epoch.key_settings | epoch.shared_settings).items()
-        if name in Settings.model_fields and value
+def _adopt(given: Settings, epoch: Epoch, options: dict[str, Any]) -> tuple[Settings, Identity]:
+    fields = Settings.model_fields
+    stored = {
+        name: value for name, value in options.items() if name in fields and value and value != fields[name].default
     }
-    stored["key"] = [part for part in epoch.key_settings["key"] if part != _KEY_FUNCTION]
+    stored |= {name: value for name, value in epoch.shared_settings.items() if name in fields and value}
+    stored |= settings_of(epoch.key_settings)
     stored["window"] = format_duration(epoch.shared_settings["window"])
     function = (lambda record: None) if _KEY_FUNCTION in epoch.key_settings["key"] else None
     try:
         settings = Settings(**stored | {name: getattr(given, name) for name in given.model_fields_set})
         # Typed keys are encoded alike in every parsed format, so only decoding a record needs the registry.
         readable = settings.model_copy(update={"format": "json"}) if _lacks_registry(settings) else settings
-        identity = Identity(readable, function)
+        identity = Identity(readable, function, key_version=epoch.key_settings.get("key_version", 1))
         Agreement.of(settings, identity.key_settings | {"format": settings.format}).check(epoch)
     except SettingsError as error:
         raise SettingsError(f"{error}\nThis command can read the pipeline's own settings: give just --name.") from None

@@ -15,6 +15,7 @@ from firstseen.settings import FOREVER, Settings
 from firstseen.state.catalog import Catalog, input_names, side_topics
 from firstseen.state.creation import require_inputs
 from firstseen.state.ledger import PREFIX, InternalTopics
+from firstseen.state.starting import start_group
 from firstseen.stores.address import parse_address
 from firstseen.stores.scripts import script_commands
 
@@ -143,6 +144,7 @@ def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
         Acl("topic", names.marks, False, both, "the marks"),
         Acl("topic", names.epochs, False, both, "the epochs"),
         Acl("group", settings.pipeline, False, ("Read",), "the consumer group"),
+        *(Acl("group", name, False, ("Describe",), "where to start") for name in filter(None, [start_group(settings)])),
         Acl("transactional_id", f"{PREFIX}{settings.pipeline}.", True, ("Write",), "each worker's transactions"),
     ]
 
@@ -166,7 +168,7 @@ def _operator_acls(settings: Settings, acls: list[Acl]) -> list[Acl]:
     undeletable = [acl for acl in acls if acl.name in names and "Delete" not in acl.operations]
     return [
         *(
-            Acl("topic", acl.name, acl.prefixed, ("Read",), "for verify, explain, expand and recover")
+            Acl("topic", acl.name, acl.prefixed, ("Read",), "for verify, explain, expand, rekey and recover")
             for acl in written
         ),
         *(Acl("topic", acl.name, False, ("Delete",), "for reset") for acl in undeletable),

@@ -2,13 +2,12 @@
 
 from contextlib import closing
 
-from firstseen.errors import FirstseenError
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
 from firstseen.state.ledger import InternalTopics, Ledger
 from firstseen.stores.link import Link
 from firstseen.stores.shards import namespace
-from firstseen.tools.pipeline import require_redis, unknown_pipeline
+from firstseen.tools.pipeline import require_redis, require_stopped, unknown_pipeline
 
 
 def internal_topics(settings: Settings, cluster: KafkaCluster) -> list[str]:
@@ -17,11 +16,7 @@ def internal_topics(settings: Settings, cluster: KafkaCluster) -> list[str]:
     existing = cluster.topics(ledger.names)
     if not existing:
         raise unknown_pipeline(settings, cluster)
-    if members := cluster.members():
-        raise FirstseenError(
-            f"Pipeline {settings.pipeline} has {members} running worker(s). Stop them first. "
-            "One that was killed counts for 10 s more."
-        )
+    require_stopped(settings, cluster)
     # With --redis no epoch is read, so that a pipeline whose epochs are damaged can still be reset.
     may_be_elsewhere = "redis" not in settings.model_fields_set and ledger.names.epochs in existing
     if may_be_elsewhere and (newest := ledger.newest_epoch()) >= 0:

@@ -6,7 +6,7 @@ from itertools import islice
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.identity.differences import differing_fields, ways_on
-from firstseen.model.claims import Claim
+from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.model.records import Records
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
@@ -27,7 +27,7 @@ class ConflictWarnings:
         (topic, topic_id), fields = assignment.topic_of(original), []
         still_there = topic in assignment.catalog.inputs and assignment.catalog.inputs[topic].id == topic_id
         with suppress(Unavailable):  # retention may have taken the original, and the warning can do without it
-            if still_there and (kept := self._read(topic, original)):
+            if still_there and original.partition != UNKNOWN_PARTITION and (kept := self._read(topic, original)):
                 one, other = (self._identity.documents(each)[0] for each in (kept, records.take([index])))
                 fields = differing_fields(self._settings, [(one, other)])
         self._warnings.once(

@@ -28,9 +28,12 @@ REASONS = {
     "orphaned": "it may hold claims of records that will not be published",
     "behind": "it missed the states of a committed batch",
     "forgotten": "keys were forgotten that could not be deleted in place",
+    "rekeyed": "`rekey` has run, or the pipeline was upgraded",
+    "recovered": "`recover` has run",
 }
 # These epochs are appended to Kafka alone. A worker then starts the next one.
-_DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten"}
+_DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten", "recover": "recovered"}
+_DECLARED |= dict.fromkeys(("rebuilding", "rekey", "upgrade"), "rekeyed")
 _BEGIN_PATIENCE_MS = 1500
 _EVICTION_PATIENCE_MS = 30_000
 _TUG_OF_WAR = 4

@@ -28,7 +28,7 @@ class Pipeline:
         catalog = self.catalog()
         if self.ledger.names.epochs not in catalog.internal:
             raise FirstseenError(f"{self.ledger.names.epochs} is gone: the pipeline was reset. Start it again.")
-        check_intact(self.ledger, catalog)
+        check_intact(self.ledger, catalog.internal)
         check_internal(self.ledger, self.cluster, catalog)
         for name in set(self.settings.input) - catalog.inputs.keys():
             warnings.once(

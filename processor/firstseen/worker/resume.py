@@ -8,7 +8,7 @@ from firstseen.errors import FirstseenError
 from firstseen.ports import Partition, Status, topic_checksum
 from firstseen.signals import Redo, Void
 from firstseen.state.catalog import Catalog
-from firstseen.state.formats import SKIPS_REMEMBERED, Mark
+from firstseen.state.formats import SKIPS_REMEMBERED, START_OVER, Mark
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.epochs import Epochs
 from firstseen.worker.member import Member
@@ -104,6 +104,6 @@ def _warn_of_rewind(mark: Mark, committed: int | None) -> None:
 def _truncated(mark: Mark, end: int) -> FirstseenError:
     return FirstseenError(
         f"{mark.topic}:{mark.partition} ends at offset {end}, but was read up to {mark.offset}. Kafka has lost "
-        "records, as in an unclean leader election, and will reuse their offsets. Run `firstseen reset`, and start "
-        "again with --start set to a time before the loss and --warm-up."
+        "records, as in an unclean leader election, and will reuse their offsets. Move the group's offset back to "
+        f"where the broker cut the log, which it logs as 'Truncating to offset'. {START_OVER}"
     )

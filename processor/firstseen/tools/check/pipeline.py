@@ -3,7 +3,7 @@
 from firstseen.identity import Identity
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
-from firstseen.state.agreement import Agreement
+from firstseen.state.agreement import Agreement, awaits_upgrade
 from firstseen.state.catalog import Catalog
 from firstseen.state.creation import check_intact, obstacle_to_creating
 from firstseen.state.ledger import Ledger
@@ -23,9 +23,11 @@ def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, lin
         )
         return ("failed", obstacle) if obstacle else ("ok", f"{name} is new.")
 
-    check_intact(ledger, catalog)
+    check_intact(ledger, catalog.internal)
     agreement, epoch = Agreement.of(settings, identity.key_settings), ledger.epochs(newest, newest)[0]
     agreement.check_key_settings(epoch)
+    if awaits_upgrade(epoch):
+        return "warning", f"A run would upgrade {name}. Workers of release 0.1.0 then stop, and cannot run it again."
     members = cluster.members()
     if not members:
         if changes := agreement.shared_changes(epoch):

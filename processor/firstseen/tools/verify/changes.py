@@ -22,6 +22,7 @@ class Row(NamedTuple):
     arrival: int
     reading: bytes | None
     outcome: str | None
+    scope: str
     wanders: bool
 
 
@@ -36,9 +37,10 @@ State = Row | Unknown | None
 
 def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
     rows = audit.rows("""
-        SELECT key, log, id, time, timestamp, arrival, reading, outcome,
+        SELECT key, log, id, time, timestamp, arrival, reading, outcome, scope,
             key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
-        FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND outcome IS NOT 'dead-letter' ORDER BY key, id""")
+        FROM inputs WHERE key IS NOT NULL AND scope IN ('before', 'decided') AND outcome IS NOT 'dead-letter'
+        ORDER BY key, id""")
     replay = _Replay(audit, unchanged)
     for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
         replay.judge(entity)
@@ -53,6 +55,9 @@ class _Replay:
         audit = self._audit
         states: set[State] = {Unknown(audit.input_edge) if audit.input_edge > -math.inf else None}
         for row in entity:
+            if row.scope == "before":  # a warm-up took it as published, if it lay within a window of the start
+                states = {None, row if row.reading is not None else None}
+                continue
             if row.outcome is None and row.id <= audit.input_shadows[row.log]:
                 if row.reading is not None:
                     audit.doubt("output_removed")

@@ -11,8 +11,4 @@ def body_of(value: bytes | None) -> int:
 
 
 def named_place(own: Headers) -> tuple[str, int, int] | tuple[None, None, None]:
-    last = dict(own)
-    topic, partition, offset = (last.get(name) or b"" for name, _ in headers.place("", 0, 0))
-    if not all(number.isdigit() and len(number) < 19 for number in (partition, offset)):
-        return None, None, None
-    return topic.decode(errors="replace"), int(partition), int(offset)
+    return headers.named_place(own) or (None, None, None)

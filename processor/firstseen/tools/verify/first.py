@@ -52,7 +52,9 @@ def _report_losses(audit: Audit, set_aside: SetAside) -> None:
         source, log, offset, body, key, time, timestamp, outcome, has_original, is_copy = row
         place = audit.inputs[log].topic, audit.inputs[log].partition, offset
         is_conflict = has_original and not is_copy
-        if is_conflict and (not settings.conflicts_topic or set_aside.holds(*place, body)):
+        # One that an earlier key set aside may have no original now, and waits there for `recover`.
+        awaits_recovery = audit.history.rekeyed and not has_original and set_aside.holds(*place, body)
+        if awaits_recovery or (is_conflict and (not settings.conflicts_topic or set_aside.holds(*place, body))):
             audit.report.conflicts += 1
             audit.check_dropped(source, log, outcome)
         elif is_copy or (audit.history.warmed_up and absent.near("before", key, time)):

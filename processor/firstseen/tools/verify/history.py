@@ -36,6 +36,10 @@ class History:
     last_read_ms: dict[tuple[str, str], int] = field(default_factory=dict)
     """By the name and id of every topic that it has read from, gone ones too: when it was last caught up."""
 
+    recovered: set[tuple[str, int, int, int]] = field(default_factory=set)
+    """The topic, partition, offset and timestamp of the input records that `recover` published, out of their order."""
+
+    rekeyed: bool = False
     warmed_up: bool = False
     young: bool = False
     """Whether it began less than a window ago, so that no claim can have expired."""
@@ -52,7 +56,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
         return _from_group(settings, cluster, catalog)
     epochs = ledger.epochs(0, ledger.newest_epoch())
     agreement = Agreement.of(settings, identity.key_settings)
-    agreement.check_key_settings(epochs[0])
+    agreement.check_key_settings(epochs[-1])
     if changes := agreement.shared_changes(epochs[-1]):
         raise SettingsError(
             f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
@@ -64,6 +68,8 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
         min(windows),
         max(windows) * (2 if bloom else 1),
         firsts={(mark.topic_id, mark.partition): mark.offset for mark in creation.starts},
+        recovered=ledger.recovered(),
+        rekeyed=ledger.generation().since is not None,
         warmed_up=creation.warmed_up,
         young=time.time() * 1000 - creation.horizon < min(windows),
         forgotten=partial(forgotten_keys, ledger),
@@ -79,6 +85,8 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
             f"The pipeline skipped the offsets from {first} to {end} of {mark.topic}:{mark.partition}."
             for first, end in mark.skipped
         ]
+    if history.rekeyed:
+        history.notes.append("`rekey` has run. The records from before it are judged by the present settings too.")
     if len(windows) > 1:
         history.notes.append(
             f"The window has changed, so repeats are judged by {format_duration(min(windows))} "

@@ -9,6 +9,7 @@ _CANDIDATES = "scope IN ('decided', 'unread') AND outcome IS NULL"
 
 
 def match(audit: Audit) -> None:
+    _match_recovered(audit)
     _match_named(audit)
     _match_unique(audit)
     audit.lengthen_input_shadows()
@@ -36,13 +37,32 @@ def _named(audit: Audit, *forms: str) -> str:
         LEFT JOIN inputs i ON i.log = logs.log AND i.offset = named_offset WHERE {chosen}"""
 
 
+def _match_recovered(audit: Audit) -> None:
+    """These came out long after their neighbours, so they take no part in judging the order."""
+    if not audit.history.recovered:
+        return
+    audit.rows("CREATE INDEX IF NOT EXISTS input_places ON inputs (log, offset)")
+    audit.rows("CREATE INDEX unmatched ON outputs (envelope, body) WHERE form = 'kept' AND input_id IS NULL")
+    logs = {(log.topic.name, log.partition): number for number, log in audit.inputs.items()}
+    query = """SELECT i.id, o.id, i.key FROM inputs i JOIN outputs o USING (envelope, body)
+        WHERE (i.log, i.offset, i.timestamp) = (?, ?, ?) AND form = 'kept' AND input_id IS NULL
+        ORDER BY o.id DESC LIMIT 1"""
+    for topic, partition, offset, timestamp in audit.history.recovered:
+        for source, sink, key in audit.rows(query, logs.get((topic, partition)), offset, timestamp).fetchall():
+            audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", source, sink)
+            audit.rows("UPDATE inputs SET outcome = 'kept' WHERE id = ?", source)
+            if key and audit.settings.mode == "changes":  # its entity's states did not follow the input's order
+                audit.rows("INSERT OR IGNORE INTO indistinct VALUES (?)", key)
+    audit.rows("DROP INDEX unmatched")
+
+
 def _match_named(audit: Audit) -> None:
     """Tagged duplicates and dead letters name their own place in the input."""
     query = "SELECT o.id, o.log, form, i.id, o.body = i.body, o.envelope = i.envelope FROM "
     for sink, log, form, source, same_body, same_envelope in audit.rows(query + _named(audit, "tag", "dead-letter")):
         if form == "dead-letter":
             if same_body:
-                audit.rows("UPDATE inputs SET outcome = 'dead-letter' WHERE id = ?", source)
+                audit.rows("UPDATE inputs SET outcome = 'dead-letter' WHERE id = ? AND outcome IS NULL", source)
         elif not (same_body and same_envelope) and sink <= audit.output_shadows[log]:
             audit.doubt("input_removed")
         elif source is None:
@@ -66,7 +86,7 @@ def _match_unique(audit: Audit) -> None:
         UPDATE outputs SET (input_id, sure) = (
             SELECT iif(copies = 1, first, NULL), copies = 1 FROM contents c
             WHERE c.envelope = outputs.envelope AND c.body = outputs.body
-        ) WHERE form = 'kept';
+        ) WHERE form = 'kept' AND input_id IS NULL;
     """)
 
 
@@ -158,7 +178,7 @@ def _report_strays(audit: Audit) -> None:
         elif twin is not None:
             audit.rows("UPDATE outputs SET form = 'extra' WHERE id = ?", sink)
             audit.find("repeated", twin, sink, "one input record was published twice")
-        elif (source := _likely_origin(audit, sink)) is not None:
+        elif (source := _likely_input(audit, sink)) is not None:
             audit.rows("UPDATE inputs SET outcome = 'kept' WHERE id = ?", source)
             audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", source, sink)
             audit.find("altered", source, sink, _difference(audit, source, sink))
@@ -166,7 +186,7 @@ def _report_strays(audit: Audit) -> None:
             audit.find("altered", None, sink, "no input record is like it")
 
 
-def _likely_origin(audit: Audit, sink: int) -> int | None:
+def _likely_input(audit: Audit, sink: int) -> int | None:
     """An input record that nothing else accounts for, and that has the most in common with this one."""
     for columns in (("key", "envelope"), ("key", "body"), ("key",), ("body",), ("envelope",)):
         name, same = "_".join(columns), " AND ".join(f"i.{column} = o.{column}" for column in columns)

@@ -1,0 +1,40 @@
+"""`firstseen rekey`."""
+
+import click
+
+from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.printing import print_json, progress, safe, say
+from firstseen.settings import Settings
+from firstseen.tools.pipeline import only_locating, open_pipeline
+from firstseen.tools.rekey import rekey
+
+
+@click.command("rekey")
+@settings_options
+@click.option("--yes", is_flag=True, help="Make the change. Without it, only show what would be done.")
+@json_option
+def command(settings: Settings, yes: bool, as_json: bool) -> None:
+    """Give a stopped pipeline new key settings. It keeps its place in the input, and repeats nothing.
+
+    Give the settings that `run` will have, or just --name and those that change. The window is rebuilt from what was
+    published. Afterwards, `firstseen recover` publishes the records that the old key set aside.
+
+    \b
+    firstseen rekey --name orders-dedup --key event_id --yes
+    """
+    with open_pipeline(only_locating(settings)) as pipeline, progress("Reading", None, enabled=not as_json) as advance:
+        result = rekey(pipeline, settings, really=yes, advance=advance)
+    if as_json:
+        print_json(result)
+        return
+    say(f"{'Changed' if yes else 'Would change'} {result.pipeline}:" if result.changes else "The key stays as it is.")
+    for change in result.changes:
+        say(f"  {safe(change)}")
+    say(f"{'Rebuilt' if yes else 'Would rebuild'} the window from {result.published:,} published records.")
+    if result.keyless:
+        say(f"{result.keyless:,} of them have no usable key at {safe(result.key)}, so their copies would pass.")
+    if yes:
+        say(f"To publish what was set aside, run `firstseen recover --name {result.pipeline}`.")
+        say("Then start the pipeline with the new settings.")
+    else:
+        say("Nothing was changed. To go ahead, add --yes.")

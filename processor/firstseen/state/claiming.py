@@ -1,0 +1,31 @@
+"""The journal entries for records that are published already: in a warm-up, a rebuild, an upgrade or a recovery."""
+
+from collections.abc import Iterator, Sequence
+
+from firstseen.model.changes import state_of
+from firstseen.model.claims import pack_rows
+from firstseen.model.records import Identities, Records
+from firstseen.ports import Cluster
+from firstseen.settings import Settings
+from firstseen.state.catalog import Catalog
+from firstseen.state.formats import Entry
+
+
+class Claimer:
+    """Give it each partition's records in order. Whoever writes the entries sets their epoch and time."""
+
+    def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog) -> None:
+        self._changes, self._catalog = settings.mode == "changes", catalog
+
+    def entries(self, records: Records, found: Identities, published: Sequence[bool]) -> Iterator[Entry]:
+        rows = pack_rows(records, found, self._catalog.checksums)
+        claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]
+        if not claims:
+            return
+        if self._changes:  # an entity's state is what its readers saw last
+            states = {key: state_of(rows[i], records.timestamps[i], found.readings[i]) for i, key in claims}
+            yield Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values()))
+        else:
+            yield Entry(
+                kind="claims", epoch=0, at=0, keys=[key for _, key in claims], rows=[rows[i] for i, _ in claims]
+            )
