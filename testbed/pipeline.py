@@ -42,9 +42,10 @@ class Pipeline(Resource):
         return self.topics.read(topic or self.output)
 
     def args(self, *flags: object) -> list[str]:
-        """The flags that name this pipeline and its servers, then the given ones."""
-        servers = ["--brokers", self.brokers, "--redis", self.redis_url]
-        return ["--name", self.name, *servers, "--input", self.input, "--output", self.output, *map(str, flags)]
+        """The flags that name this pipeline and its servers, unless they are among the given ones, then those."""
+        own = {"--name": self.name, "--brokers": self.brokers, "--redis": self.redis_url, "--output": self.output}
+        named = [word for pair in own.items() if pair[0] not in flags for word in pair]
+        return [*named, "--input", self.input, *map(str, flags)]
 
     def run(
         self, *flags: object, check: bool = True, env: Mapping[str, str] | None = None, timeout: float = TIMEOUT_S

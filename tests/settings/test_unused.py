@@ -34,6 +34,7 @@ def test_refused(given, message):
         ("run --window 1h --window 2h", "--window is given with two values"),
         ("run --redis redis://:s3cret@localhost --redis redis://localhost", "--redis is given with two values"),
         ("run --fold-case --no-fold-case", "--fold-case and --no-fold-case are both given"),
+        ("pipe --delimiter , --delimiter=; absent.csv", "--delimiter is given with two values"),
         ("run --window 1h --window 1h", "No input is set"),
         ("pipe --store compact absent.csv", "--store has no effect on `firstseen pipe`"),
     ],

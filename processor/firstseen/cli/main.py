@@ -11,6 +11,7 @@ import click
 
 from firstseen import logs
 from firstseen.cli.printing import print_json, say
+from firstseen.cli.repeats import refuse_repeated_flags
 from firstseen.errors import FirstseenError, SettingsError
 
 COMMANDS = {
@@ -63,7 +64,11 @@ class _Commands(click.Group):
         formats = [os.environ.get("FIRSTSEEN_LOG_FORMAT", ""), *re.findall(r"--log-format[= ](\S+)", " ".join(args))]
         if formats[-1].lower() == "json":
             logs.configure("json")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            ctx.invoked_subcommand = name  # for the report of an error
+            refuse_repeated_flags(command, rest)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, commands in COMMANDS.items():

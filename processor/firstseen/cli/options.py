@@ -76,9 +76,7 @@ def flag_options(reword: Callable[[Entry], Entry | None] = lambda entry: entry) 
             return command(*args, flags=flags, **parameters)
 
         options = [
-            click.option(
-                "--config", metavar="FILE", multiple=True, callback=_only_one, help="Read settings from this YAML file."
-            ),
+            click.option("--config", metavar="FILE", help="Read settings from this YAML file."),
             *(_option(entry) for entries in groups().values() for entry in entries),
         ]
         decorated: Command = click.option(
@@ -102,21 +100,9 @@ def _option(entry: Entry) -> Callable[[Command], Command]:
     name = _PREFIX + entry.name
     if not entry.metavar:
         short = ["-v"] if entry.name == "verbose" else []
-        return click.option(
-            f"{entry.flag}/--no-{entry.flag[2:]}", *short, name, cls=_SettingOption, multiple=True, callback=_only_one
-        )
-    check = _check_properties if entry.name == "kafka" else None if entry.repeatable else _only_one
-    return click.option(entry.flag, name, cls=_SettingOption, multiple=True, callback=check)
-
-
-def _only_one(_context: click.Context, option: click.Parameter, given: tuple[Any, ...]) -> Any:
-    """Click would take the last. The values are not shown, since one may be a secret."""
-    if len(set(given)) > 1:
-        flags = " and ".join(option.opts[:1] + option.secondary_opts)
-        raise SettingsError(
-            f"{flags} {'are both given' if option.secondary_opts else 'is given with two values'}. Keep one."
-        )
-    return given[0] if given else None
+        return click.option(f"{entry.flag}/--no-{entry.flag[2:]}", *short, name, cls=_SettingOption)
+    check = _check_properties if entry.name == "kafka" else None
+    return click.option(entry.flag, name, cls=_SettingOption, multiple=entry.repeatable, callback=check)
 
 
 def _refuse_hidden(flags: dict[str, Any], reword: Callable[[Entry], Entry | None]) -> None:

@@ -26,7 +26,7 @@ from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import namespace_of, open_store
 
 _KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
-_LOCATING = ("brokers", "redis", "kafka", "oauth_callback", "schema_registry")
+_LOCATING = ("brokers", "redis", "kafka", "oauth_callback", "schema_registry", "proto", "message")
 _ESCAPE = re.compile(r"\\(?:[tnr]|x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[1-9a-f][0-9a-f]{4})")
 
 
@@ -70,7 +70,8 @@ class StoredPipeline:
         """Why a record's key cannot be found here. Empty if it can."""
         if self.has_key_function:
             return "its key comes from a Python function"
-        return "decoding it needs --schema-registry" if _lacks_registry(self.settings) else ""
+        otherwise = ", or --proto and --message" if self.settings.format == "protobuf" else ""
+        return f"decoding it needs --schema-registry{otherwise}" if _lacks_registry(self.settings) else ""
 
     def keys_for(self, parts: Sequence[str]) -> list[bytes]:
         """The stored keys that one typed key may mean. An invisible character may be spelled as `keys` shows it."""
@@ -184,7 +185,7 @@ def _invisible(escape: re.Match[str]) -> str:
 
 
 def _lacks_registry(settings: Settings) -> bool:
-    return settings.format in ("avro", "protobuf") and not settings.schema_registry
+    return settings.format in ("avro", "protobuf") and not (settings.schema_registry or settings.proto)
 
 
 def unknown_pipeline(settings: Settings, cluster: KafkaCluster) -> FirstseenError:
