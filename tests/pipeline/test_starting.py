@@ -57,10 +57,11 @@ def test_the_remedy_for_a_deleted_journal_loses_and_repeats_nothing(pipeline, fl
     pipeline.topics.delete(f"firstseen.{pipeline.name}.journal")
     pipeline.send({"id": "c"}, {"id": "a"})
     assert "--start group:OLD_NAME --warm-up" in pipeline.run("--key", "id", *flags, check=False).stderr
-    renamed = ("--key", "id", *flags, "--name", f"{pipeline.name}-2")
-    pipeline.run(*renamed, "--start", f"group:{pipeline.name}", "--warm-up")
+    old_name, pipeline.name = pipeline.name, f"{pipeline.name}-2"
+    pipeline.run("--key", "id", *flags, "--start", f"group:{old_name}", "--warm-up")
+    verified = firstseen("verify", *pipeline.args("--key", "id", *flags))
+    pipeline.name = old_name
     assert ids(pipeline) == ["a", "b", "c"]
-    verified = firstseen("verify", *pipeline.args(*renamed))
     assert verified.returncode == 0, verified.output
 
 

@@ -1,7 +1,7 @@
 """A pipeline that release 0.1.0 ran goes on under this code, with nothing lost or repeated.
 
 The release is taken from git. `released.json` has what it stored for the same records, so that a clone without that
-commit runs the same cases. To write that file again, delete it.
+commit runs the same cases.
 """
 
 import json
@@ -128,10 +128,7 @@ def test_after_the_release_itself(pipeline, release, case):
     pipeline.send(*old)
     pipeline.run(*flags, env=release)
     assert {epoch["v"] for epoch in stored(pipeline, "epochs")} == {1}
-    golden = json.loads(GOLDEN.read_text()) if GOLDEN.exists() else {}
-    if case not in golden:
-        GOLDEN.write_text(json.dumps(golden | {case: summary(pipeline)}, indent=1) + "\n")
-    assert summary(pipeline) == golden[case]
+    assert summary(pipeline) == json.loads(GOLDEN.read_text())[case]
     goes_on(pipeline, flags, old, new)
 
 
