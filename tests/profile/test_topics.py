@@ -104,7 +104,8 @@ def test_the_memory_is_within_a_fifth_of_what_a_run_then_uses(pipeline, profile,
         flags = ("--name", f"{pipeline.name}-{number}", "--key", "id", "--mode", mode, "--start", "earliest")
         sizing = profile(*pipeline.args(*flags))["sizing"]
         predicted = next(it["backlog"] for it in sizing["stores"] if it["store"] == store)
-        pipeline.run(*flags, "--store", store, "--expected-keys", sizing["expected_keys"])
+        size = ("--expected-keys", sizing["expected_keys"]) if store == "bloom" else ()
+        pipeline.run(*flags, "--store", store, *size)
         full = used()
         client.flushall()
         ratios[store, mode] = round(predicted / (full - used()), 3)

@@ -36,7 +36,7 @@ def test_refused(given, message):
         ("run --fold-case --no-fold-case", "--fold-case and --no-fold-case are both given"),
         ("pipe --delimiter , --delimiter=; absent.csv", "--delimiter is given with two values"),
         ("run --window 1h --window 1h", "No input is set"),
-        ("pipe --store compact absent.csv", "--store has no effect on `firstseen pipe`"),
+        ("pipe --store compact absent.csv", "--store is for topics"),
     ],
 )
 def test_flags(arguments, message):

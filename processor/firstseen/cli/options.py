@@ -17,9 +17,6 @@ Command = Callable[..., Any]
 
 _PREFIX = "setting_"  # keeps a setting apart from a command's own parameter, such as explain's KEY
 
-# Logs are set up for every command, and those that take no topics say themselves what to give instead.
-_FOR_EVERY_COMMAND = ("verbose", "log_format", "input", "input_regex", "output")
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
 
 
@@ -72,7 +69,6 @@ def flag_options(reword: Callable[[Entry], Entry | None] = lambda entry: entry) 
             source = click.get_current_context().get_parameter_source
             given = {name: parameters.pop(_PREFIX + name) for name in Settings.model_fields}
             flags = {name: given[name] for name in given if source(_PREFIX + name) is ParameterSource.COMMANDLINE}
-            _refuse_hidden(flags, reword)
             return command(*args, flags=flags, **parameters)
 
         options = [
@@ -103,15 +99,6 @@ def _option(entry: Entry) -> Callable[[Command], Command]:
         return click.option(f"{entry.flag}/--no-{entry.flag[2:]}", *short, name, cls=_SettingOption)
     check = _check_properties if entry.name == "kafka" else None
     return click.option(entry.flag, name, cls=_SettingOption, multiple=entry.repeatable, callback=check)
-
-
-def _refuse_hidden(flags: dict[str, Any], reword: Callable[[Entry], Entry | None]) -> None:
-    """A setting that a command does not list would have no effect on it."""
-    for entries in groups().values():
-        for entry in entries:
-            if entry.name in flags and entry.name not in _FOR_EVERY_COMMAND and reword(entry) is None:
-                command = click.get_current_context().info_name
-                raise SettingsError(f"{entry.flag} has no effect on `firstseen {command}`. Leave it out.")
 
 
 def _check_properties(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
