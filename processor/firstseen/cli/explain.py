@@ -83,7 +83,7 @@ def _reach(settings: Settings, record: Kept, forgotten_at: int | None) -> str:
     if forgotten_at is not None:
         return f"It was forgotten at {format_time(forgotten_at)}."
     until = "for ever" if record.until is None else f"until {format_time(record.until)}"
-    if settings.mode == "changes":
+    if settings.mode.compares_readings:
         return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
     return f"Copies are {_treated(settings, many=True)} {'at least ' * STORES[settings.store].approximate}{until}."
 

@@ -18,7 +18,7 @@ class Notices:
     def __init__(self, reader: FileReader, positions: Positions, *, of_conflicts: bool) -> None:
         self._reader, self._positions, self._settings = reader, positions, reader.settings
         self._warned: set[str] = set()
-        can_conflict = self._settings.mode == "first" and (self._settings.key or self._settings.preset)
+        can_conflict = self._settings.mode.claims_keys and (self._settings.key or self._settings.preset)
         self._examples = Examples() if of_conflicts and can_conflict else None
 
     def about(self, batch: Batch, rows: list[bytes], outcome: Outcome, keyless: list[int]) -> None:

@@ -15,7 +15,7 @@ class Claimer:
     """Give it each partition's records in order. Whoever writes the entries sets their epoch and time."""
 
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog) -> None:
-        self._changes, self._catalog = settings.mode == "changes", catalog
+        self._changes, self._catalog = settings.mode.compares_readings, catalog
 
     def entries(self, records: Records, found: Identities, published: Sequence[bool]) -> Iterator[Entry]:
         rows = pack_rows(records, found, self._catalog.checksums)

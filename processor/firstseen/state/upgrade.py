@@ -55,7 +55,7 @@ class _Upgrade:
         self._claimer = Claimer(settings, cluster, catalog)
         # A changelog needs its tombstones remembered too, and the journal has none of those.
         compacted = any(limits.compacted for limits in cluster.limits(catalog.inputs).values())
-        self._reads_all = bool(settings.preset or settings.time_format or (compacted and settings.mode == "first"))
+        self._reads_all = bool(settings.preset or settings.time_format or (compacted and settings.mode.claims_keys))
 
     def entries(self, since: int) -> Iterator[Entry]:
         found, cluster = kept_offsets(self._ledger, since, self._suspects), self._cluster
@@ -88,7 +88,7 @@ class _Upgrade:
     def _suspects(self, entry: Entry) -> list[bytes]:
         """The rows whose record may have another key or time now. Nearly always the old ones show that it has not."""
         settings, keys = self._settings, entry.keys
-        if self._reads_all or (settings.format == "avro" and settings.mode == "changes"):
+        if self._reads_all or (settings.format == "avro" and settings.mode.compares_readings):
             return entry.rows
         parts = set(SEPARATOR.join(keys).split(SEPARATOR))
         odd = set(filter(self._is_odd, parts)) if self._may_be_odd(keys) else set()

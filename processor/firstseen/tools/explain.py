@@ -50,7 +50,7 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)))
     kept = []
     for key, events in history.items():
-        live = set(map(id, standing(events, pipeline.settings.mode == "changes")))
+        live = set(map(id, standing(events, pipeline.settings.mode.compares_readings)))
         for event in events:
             if event.kind in ("kept", "warm-up"):
                 state: State = "live" if event.made[1] >= since else "expired"

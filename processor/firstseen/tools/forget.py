@@ -62,7 +62,7 @@ def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
         status, newest = _outside_restore(pipeline)
         some = list(keys[done : done + _KEYS_AT_ONCE])
         # In mode `changes` a worker writes states after their commit, and so could put back one that was deleted.
-        in_place = pipeline.settings.mode == "first" and status.epoch == newest and status.ready
+        in_place = pipeline.settings.mode.claims_keys and status.epoch == newest and status.ready
         if in_place and _delete(pipeline, newest, status.now, some):
             done += len(some)
         elif pipeline.ledger.newest_epoch() == newest and _supersede(pipeline, newest, status.now, keys[done:]):

@@ -109,7 +109,7 @@ class _Inquiry:
             if self._is_conflict():
                 return self._answer("set_aside")
             return self._answer("too_old", "The journal no longer reaches back to it.")
-        if pipeline.settings.mode == "changes":
+        if pipeline.settings.mode.compares_readings:
             return self._among_states(key, events, mark)
         return self._among_claims(events, found.times[0], found.fingerprints[0], mark)
 

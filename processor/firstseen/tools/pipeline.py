@@ -94,7 +94,9 @@ class StoredPipeline:
         """Whether a record of this input replaces the earlier ones with its Kafka key."""
         limits = self.cluster.limits([topic, self.settings.output_for(topic)]).values()
         return (
-            self.settings.preset == "debezium" or self.settings.mode == "changes" or any(it.compacted for it in limits)
+            self.settings.preset == "debezium"
+            or self.settings.mode.compares_readings
+            or any(it.compacted for it in limits)
         )
 
     def describe(self, claim: Claim) -> Kept:

@@ -85,7 +85,7 @@ class _Held:
                 self.add(key, found.times[index], found.fingerprints[index], reading, kafka_key)
 
     def add(self, key: bytes | None, time: int, fingerprint: int, reading: bytes | None, row: bytes | None) -> None:
-        if key and self._settings.mode == "changes":
+        if key and self._settings.mode.compares_readings:
             self._readings[key] = time, reading
         elif key:
             insort(self._claims[key], (time, fingerprint))
@@ -96,7 +96,7 @@ class _Held:
         window = self._settings.window
         if each.key is None:
             return None
-        if self._settings.mode == "changes":
+        if self._settings.mode.compares_readings:
             time, kept = self._readings.get(each.key, (0, None))
             same = kept and each.reading and (kept == each.reading or self._identity.unchanged(kept, each.reading))
             return "duplicate" if same and abs(each.time - time) < window else None

@@ -51,7 +51,7 @@ def _match_recovered(audit: Audit) -> None:
         for source, sink, key in audit.rows(query, logs.get((topic, partition)), offset, timestamp).fetchall():
             audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", source, sink)
             audit.rows("UPDATE inputs SET outcome = 'kept' WHERE id = ?", source)
-            if key and audit.settings.mode == "changes":  # its entity's states did not follow the input's order
+            if key and audit.settings.mode.compares_readings:  # its entity's states did not follow the input's order
                 audit.rows("INSERT OR IGNORE INTO indistinct VALUES (?)", key)
     audit.rows("DROP INDEX unmatched")
 
@@ -117,7 +117,7 @@ def _match_twins(audit: Audit) -> None:
             audit.rows(
                 "UPDATE outputs SET input_id = ?, sure = ? WHERE id = ?", source, only_source and not restamped, sink
             )
-            if restamped or (guessed and audit.settings.mode == "changes"):
+            if restamped or (guessed and audit.settings.mode.compares_readings):
                 audit.rows("INSERT OR IGNORE INTO indistinct SELECT key FROM inputs WHERE id = ?", source)
         if sink > audit.output_shadows[log] and not guessed:
             previous[source_log, log] = source
