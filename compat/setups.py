@@ -13,7 +13,7 @@ from typing import Any
 from testbed.errors import SetupError
 from testbed.install import conda_package
 from testbed.kafka import Kafka
-from testbed.other_kafkas import ZooKeeperKafka
+from testbed.other_kafkas import OLDEST_SUPPORTED, ZooKeeperKafka
 from testbed.redis import Redis, Valkey
 
 ROOT = Path(__file__).parents[1]
@@ -58,7 +58,7 @@ class Setup:
 
 SETUPS = {
     "usual": Setup(),
-    "kafka-2.8": Setup(kafka=partial(ZooKeeperKafka, "2.8.2")),
+    "kafka-2.8": Setup(kafka=partial(ZooKeeperKafka, OLDEST_SUPPORTED)),
     "kafka-3.9": Setup(kafka=partial(Kafka, version="3.9.1")),
     "redis-8": Setup(redis=Redis8),
     "valkey": Setup(redis=Valkey),

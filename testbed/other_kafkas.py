@@ -12,7 +12,7 @@ from testbed.ports import HOST, free_port
 from testbed.process import Process, Server, scratch_directory
 from testbed.programs import locate
 
-WITHOUT_TOPIC_IDS = "2.7.2"
+OLDEST_SUPPORTED, WITHOUT_TOPIC_IDS = "2.8.2", "2.7.2"
 
 
 class ZooKeeperKafka(Server):

@@ -70,3 +70,8 @@ def test_the_size_limit_of_the_client_can_be_raised(pipeline):
     pipeline.send(record, record)
     pipeline.run("--key", "id", "-X", "message.max.bytes=10000000")
     assert [each.json for each in pipeline.read()] == [record]
+
+
+def test_kerberos_is_refused_with_the_reason(pipeline):
+    result = invoke("plan", *pipeline.args("-X", "security.protocol=SASL_PLAINTEXT"))
+    assert (result.exit_code, "wheel has no Kerberos" in result.stderr) == (2, True)

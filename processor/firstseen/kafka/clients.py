@@ -28,6 +28,10 @@ DENIED = (
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
 SEE_PLAN = "`firstseen plan` lists the ACLs needed."
+_NO_KERBEROS = (
+    "The confluent-kafka wheel has no Kerberos, which is the default mechanism. Set another with -X sasl.mechanism, "
+    "or build confluent-kafka against a librdkafka that has it."
+)
 _SECRET = re.compile("password|secret|jaas|token|passphrase|key.pem|oauthbearer.config")
 
 _CONSUMER_FIXED = {
@@ -85,7 +89,10 @@ class Clients:
         try:
             return kind(common | defaults | given | self._common | fixed)
         except KafkaException as error:
-            remedy = "Check --oauth-callback." if "token" in error.args[0].str().lower() else "Check the -X properties."
+            said = error.args[0].str()
+            remedy = "Check --oauth-callback." if "token" in said.lower() else "Check the -X properties."
+            if "No provider for SASL mechanism GSSAPI" in said:
+                remedy = _NO_KERBEROS
             raise SettingsError(f"Kafka's client refused its settings: {self.words(error.args[0])}. {remedy}") from None
         except (TypeError, ValueError):  # the names of callbacks, which take no text
             raise SettingsError("One of the -X properties cannot be set from text. Leave it out.") from None

@@ -21,7 +21,8 @@ _BATCH_BYTES = 1_000_000
 _FRAMING_BYTES = 256
 _SQUEEZE_LEVEL = 12  # librdkafka's highest for zstd
 _SQUEEZE_FOR_S = 60
-_MOST_REJECTIONS = 3
+_MOST_FAILURES = 3
+_REMEMBER_S = 120
 _REJECTED = (
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE,
@@ -45,8 +46,7 @@ class KafkaWriter:
         self._topics: set[str] = set()
         self._open = False
         self._squeeze_until = float("-inf")
-        self._rejections: list[float] = []
-        self._failures = 0  # of transactions, in a row, for no known reason
+        self._failures: list[tuple[float, int]] = []
 
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         tuning: dict[str, Any] = {"batch.size": max(min(_BATCH_BYTES, max_bytes - _FRAMING_BYTES), 1)}
@@ -130,7 +130,7 @@ class KafkaWriter:
             if positions:
                 _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
             _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
-        self._open, self._failures = False, 0
+        self._open = False
 
     def abort(self) -> None:
         if self._producer is not None and self._open:
@@ -163,21 +163,20 @@ class KafkaWriter:
         words = self._clients.words(error)
         if error.code() in DENIED:
             return self._clients.explain(error, "write in a transaction")
-        if error.code() in _REJECTED:
+        # Not failures in a row: an idle transaction may well commit between two that hold the record at fault.
+        now = time.monotonic()
+        self._failures = [*(each for each in self._failures if now - each[0] < _REMEMBER_S), (now, error.code())]
+        recurs = sum(code == error.code() for _, code in self._failures) >= _MOST_FAILURES
+        if recurs and error.code() in _REJECTED:
             # Resuming reads the topics' limits again. If that does not help, the same record would fail for ever.
-            now = time.monotonic()
-            self._rejections = [*(then for then in self._rejections if now - then < 120), now]
-            if len(self._rejections) >= _MOST_REJECTIONS:
-                return FirstseenError(
-                    f"Kafka keeps refusing a record ({words}). Compare the output's settings with the input's, "
-                    "look for a -X property that lowers a limit, and check the clocks. Nothing is lost."
-                )
+            return FirstseenError(
+                f"Kafka keeps refusing a record ({words}). Compare the output's settings with the input's, "
+                "look for a -X property that lowers a limit, and check the clocks. Nothing is lost."
+            )
         if error.code() in (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT) or error.retriable():
             return Unavailable(f"Kafka at {self._clients.settings.brokers} did not finish a transaction ({words}).")
-        if error.code() not in _REBALANCED:
-            self._failures += 1
-            if self._failures >= _MOST_REJECTIONS:
-                return Unavailable(f"Kafka keeps failing this worker's transactions ({words}). See the brokers' logs.")
+        if recurs and error.code() not in _REBALANCED:
+            return Unavailable(f"Kafka keeps failing this worker's transactions ({words}). See the brokers' logs.")
         return Redo(f"the transaction failed ({words})")
 
 

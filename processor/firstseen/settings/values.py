@@ -124,7 +124,7 @@ def file(value: object) -> str:
 
 def path(text: str) -> str:
     if not text.strip():
-        raise ValueError("is empty. Name a field, such as order_id")
+        raise ValueError("is empty. Name a field, such as event_id")
     return text
 
 

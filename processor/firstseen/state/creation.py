@@ -18,6 +18,7 @@ from firstseen.state.claiming import Claimer
 from firstseen.state.formats import START_OVER, Creation, Mark
 from firstseen.state.ledger import Ledger
 from firstseen.state.reading import read_remaining
+from firstseen.state.sampling import objection_to_key
 from firstseen.state.starting import obstacle_to_starting, start_group, start_offsets, warm_up_offsets
 from firstseen.state.upgrade import upgrade
 
@@ -44,6 +45,8 @@ class Setup:
         require_inputs(self.settings, self.cluster, catalog)
         if self._ledger.names.epochs in catalog.internal and self._ledger.newest_epoch() >= 0:
             check_intact(self._ledger, catalog.internal)
+        elif objection := objection_to_key(self.settings, self.identity, self.cluster, catalog.sources):
+            raise SettingsError(objection)
         if not catalog.complete:
             self.cluster.provide(catalog.inputs)
             catalog = Catalog.fetch(self.settings, self.cluster)

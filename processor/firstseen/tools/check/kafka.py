@@ -144,6 +144,8 @@ class KafkaChecks:
                 )
             if spec.name in existing and existing[spec.name].replicas < spec.replicas:
                 warnings.append(f"{spec.name} has fewer replicas than the input. Give it {spec.replicas}.")
+        if (own := existing.get(settings.default_conflicts_topic)) and limits_of(own.config).compacted:
+            failures.append(f"{own.name} is compacted, which `run` refuses.")
         if existing.keys() >= set(self._internal):
             try:
                 check_internal(Ledger(cluster, settings.pipeline), cluster, Catalog.fetch(settings, cluster))
