@@ -58,13 +58,17 @@ def _compare(title, url, query, rows, runs):
             results.add(query(_MOVED)[0])
     assert len(results) == 1, f"they moved different rows: {results}"
     ours, by_hand = map(median, times)
-    return report.target(f"{title}, {rows:,} rows: {ours:.1f} s against {by_hand:.1f} s", ours / by_hand, 2, at_most=True)
+    return report.target(
+        f"{title}, {rows:,} rows: {ours:.1f} s against {by_hand:.1f} s", ours / by_hand, 2, at_most=True
+    )
 
 
 def table(rows, runs):
     install(["postgres"])
     with scratch_directory("table") as folder, closing(sqlite3.connect(folder / "shop.db")) as file:
-        found = [_compare("SQLite", f"sqlite:///{folder}/shop.db", lambda sql: file.execute(sql).fetchall(), rows, runs)]
+        found = [
+            _compare("SQLite", f"sqlite:///{folder}/shop.db", lambda sql: file.execute(sql).fetchall(), rows, runs)
+        ]
     with Postgres({"fsync": "on"}) as server:
         found.append(_compare("PostgreSQL", server.url, server.call, rows, runs))
     report.targets(found)

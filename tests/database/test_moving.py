@@ -131,7 +131,8 @@ def test_a_trigger_that_deletes_more_undoes_it_all(sqlite):
 
 def test_sqlite_without_row_ids_moves_values_unchanged(sqlite):
     sqlite.run(
-        "CREATE TABLE people (id TEXT PRIMARY KEY, email TEXT, note ANY, twice TEXT AS (id || id)) STRICT, WITHOUT ROWID",
+        "CREATE TABLE people (id TEXT PRIMARY KEY, email TEXT, note ANY, twice TEXT AS (id || id)) "
+        "STRICT, WITHOUT ROWID",
         "INSERT INTO people VALUES ('1', 'a', 1), ('2', 'a', '007')",
         "CREATE TABLE orders (person REFERENCES PEOPLE ON DELETE CASCADE)",
         "INSERT INTO orders VALUES (2)",

@@ -80,10 +80,8 @@ def command(
 
 
 def _say(report: "Report") -> None:
-    kept = report.rows - report.duplicates
-    say(
-        f"{safe(report.table)} {'had' if report.moved else 'has'} {_rows(report.rows)}: {kept:,} to keep and {_rows(report.duplicates, 'duplicate')}."
-    )
+    counts = f"{report.rows - report.duplicates:,} to keep and {_rows(report.duplicates, 'duplicate')}"
+    say(f"{safe(report.table)} {'had' if report.moved else 'has'} {_rows(report.rows)}: {counts}.")
     if report.no_key:
         say(f"{_rows(report.no_key)} with no key, all kept.")
     if report.placeholder_key:

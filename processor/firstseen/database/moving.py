@@ -146,7 +146,8 @@ class _Job:
 
     def repointing(self, reference: Reference) -> str:
         changes = ", ".join(f"{quote(own)} = k.{quote(to)}" for own, to in zip(reference.columns, reference.targets))
-        return f"{self._database.update} {reference.sql} AS c SET {changes}\nFROM {self._pairs}\nWHERE {self._refers(reference)}"
+        rows = f"FROM {self._pairs}\nWHERE {self._refers(reference)}"
+        return f"{self._database.update} {reference.sql} AS c SET {changes}\n{rows}"
 
     def move(self, repointing: list[str], report: Report) -> None:
         """A trigger or a rule can make any statement do more or less than it says, so the result is counted."""
@@ -155,7 +156,8 @@ class _Job:
             self._database.execute(statement)
         if repointing and any(map(self.referring, self._table.references)):
             raise FirstseenError(
-                "Rows still referred to duplicates after --repoint, so nothing was changed. Look for a trigger or a rule on them."
+                "Rows still referred to duplicates after --repoint, so nothing was changed. Look for a trigger "
+                "or a rule on them."
             )
         self._database.execute(self.deleting)
         if not copied == report.duplicates == report.rows - self.rows():

@@ -77,7 +77,8 @@ class Postgres(Database):
     def _describe(self, schema: str, name: str) -> Table:
         oid = _oid(schema, name)
         ((partitioned, inherited),) = self.rows(
-            f"SELECT relkind = 'p', EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid) FROM pg_class WHERE oid = {oid}"
+            f"SELECT relkind = 'p', EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid) "
+            f"FROM pg_class WHERE oid = {oid}"
         )
         if inherited and not partitioned:
             raise FirstseenError(f"Other tables inherit from {name}, and may have more columns. Name one of those.")
@@ -91,7 +92,8 @@ class Postgres(Database):
             f"SELECT nspname, relname, relkind, confrelid = {oid} AS direct, {_names('conrelid', 'conkey')} AS own, "
             f"{_names('confrelid', 'confkey')} AS targets FROM pg_constraint c JOIN pg_class r ON r.oid = conrelid "
             f"JOIN pg_namespace n ON n.oid = relnamespace WHERE contype = 'f' AND confrelid IN {family} AND NOT EXISTS "
-            f"(SELECT FROM pg_constraint p WHERE p.oid = c.conparentid AND p.confrelid IN {family}) ORDER BY 1, 2, conname"
+            f"(SELECT FROM pg_constraint p WHERE p.oid = c.conparentid AND p.confrelid IN {family}) "
+            "ORDER BY 1, 2, conname"
         )
         if indirect := [link.relname for link in links if not link.direct]:
             raise FirstseenError(f"{indirect[0]} refers to one partition of {name}. Name each partition in turn.")
