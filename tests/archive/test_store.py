@@ -217,3 +217,17 @@ def test_get_checks_signatures_as_well_as_the_packs_checksums(archive):
         store.packs.write(1, [b"the wrong bytes\n"])
     with pytest.raises(Damage):
         archive.get("a")
+
+
+def test_whichever_byte_is_damaged_check_and_get_agree_and_adding_again_heals(archive, days):
+    archive.add("a", data := days[0][:300])
+    for path in archive.parts("files") + archive.parts("packs"):
+        for place in range(0, path.stat().st_size, 7):
+            harmed = bytearray(path.read_bytes())
+            harmed[place] ^= 1 << place % 8
+            path.write_bytes(harmed)
+            if archive.damaged():
+                with pytest.raises(Damage):
+                    archive.get("a")
+                assert archive.add("a", data).outcome == "healed"
+            assert archive.get("a") == data

@@ -246,3 +246,12 @@ def test_kill_9_half_way_changes_nothing(postgres):
     postgres.run("BEGIN", "LOCK TABLE people", "COMMIT")
     assert (postgres.column("people"), postgres.column("orders", "person")) == ([1, 2, 3, 4], [4])
     assert postgres.rows("SELECT to_regclass('people_duplicates')") == [(None,)]
+
+
+def test_run_and_pipe_import_no_library_of_the_extras():
+    program = "import sys, firstseen.cli.run, firstseen.cli.pipe, firstseen.running.child; print(*sys.modules)"
+    imported = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "confluent_kafka" in imported
+    assert not {"sqlalchemy", "psycopg", "fastcdc"} & set(imported)

@@ -5,13 +5,13 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from firstseen.archive.disk import Damage, replacing
+from firstseen.archive.disk import UNFINISHED, Damage, replacing
 from firstseen.archive.getting import check, content
 from firstseen.archive.manifests import read_header
 from firstseen.archive.removing import remove
@@ -40,7 +40,8 @@ def add_command(store: Path, file: BinaryIO, name: str | None, as_json: bool) ->
 
     Adding a file again under the same name heals it.
     """
-    with needing_extra("archive", "Adding to an archive"):
+    # Without its compiled part, fastcdc prints a notice, which would spoil the JSON.
+    with needing_extra("archive", "Adding to an archive"), redirect_stdout(sys.stderr):
         from firstseen.archive.adding import add
 
     found = os.fstat(file.fileno())
@@ -151,7 +152,8 @@ def _opened(path: Path, use: Use) -> Iterator[Store]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        where = f" ({error.filename})" if error.filename else ""
+        place = str(error.filename or "")
+        where = place and f" ({os.path.dirname(place) if place.endswith(UNFINISHED) else place})"
         remedy = "Make room" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Put that right"
         raise FirstseenError(
             f"{error.strerror}{where}. No archived file was harmed. {remedy}, and run the command again."
