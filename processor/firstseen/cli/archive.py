@@ -165,8 +165,9 @@ def _output(path: Path | None) -> AbstractContextManager[BinaryIO]:
         return open(1, "wb", closefd=False)
     if not path.exists():
         return replacing(path.resolve())
-    # A device or a pipe cannot be replaced, and a private file must stay private.
-    return replacing(path.resolve(), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else path.open("wb")
+    if not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")):  # Neither can be replaced.
+        return path.open("ab")
+    return replacing(path.resolve(), stat.S_IMODE(path.stat().st_mode))  # A private file stays private.
 
 
 def _files(count: int) -> str:
