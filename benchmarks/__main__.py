@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import growth, latency, lines, soak, throughput, upkeep
+from benchmarks import archives, growth, latency, lines, soak, tables, throughput, upkeep
 from benchmarks.contenders import CONTENDERS
 
 records = click.option("--records", default=2_000_000, show_default=True)
@@ -48,6 +48,15 @@ suite(
     click.option("--records", default=10_000_000),
     click.option("--large-records", default=3000),
     click.option("--outage-s", default=600),
+)  # fmt: skip
+suite(
+    archives.archive, "archive", "firstseen archive beside restic and borg.",
+    click.option("--megabytes", default=300, show_default=True, help="Needs five times this on disk."),
+    click.option("--days", type=click.IntRange(2), default=3, show_default=True),
+)  # fmt: skip
+suite(
+    tables.table, "table", "firstseen table beside hand-written SQL.",
+    click.option("--rows", default=1_000_000, show_default=True), runs,
 )  # fmt: skip
 
 main()

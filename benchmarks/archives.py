@@ -13,7 +13,7 @@ from testbed.install import install
 from testbed.process import scratch_directory
 from testbed.programs import locate
 
-_ROW_BYTES = 116
+_ROW_BYTES = 106
 
 
 def _tools(folder):

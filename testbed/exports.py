@@ -10,7 +10,7 @@ _STATES = ("new", "paid", "packed", "shipped", "returned")
 
 
 def _row(number: int, bits: int) -> bytes:
-    """About 120 bytes, of which a third are a random id."""
+    """About 105 bytes, of which a third are a random id."""
     name, token, bits = _NAMES[bits % 12], f"{bits >> 128:032x}", bits % 2**128 >> 4
     return (
         f"{number},{token},{name},{name.lower()}{bits % 9973}@example.com,{_TOWNS[bits % 11]},{_STATES[bits % 5]},"

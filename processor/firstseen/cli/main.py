@@ -21,6 +21,7 @@ COMMANDS = {
         "expand": "Turn tokens back into the records that they stand for.",
     },
     "Batch jobs": {
+        "table": "Move the duplicate rows out of a table in SQLite or PostgreSQL.",
         "archive": "Keep many versions of a file in little more space than one.",
     },
     "Before a rollout": {
