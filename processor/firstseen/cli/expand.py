@@ -6,14 +6,18 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from firstseen.cli.options import json_option, settings_options
-from firstseen.cli.printing import print_json, say
+from firstseen.cli.printing import print_json, progress, say
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import expand_file
+from firstseen.files.source import Source
+from firstseen.normalize.manifest import load
+from firstseen.normalize.tables import expand
 from firstseen.settings import Settings
 
 
@@ -25,12 +29,13 @@ class _Summary:
 
 
 @click.command("expand")
-@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.argument("files", metavar="[FILE... | DIR]", nargs=-1)
 @click.option("--topic", metavar="TOPIC", help="Read this topic in place of the pipeline's output.")
 @json_option
 @settings_options
 def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: Settings) -> None:
-    """Print what `--on-duplicate token` wrote, with each token turned back into its record.
+    """Print what `--on-duplicate token` wrote, with each token turned back into its record, or the table
+    that `normalize` split into DIR.
 
     Files, or standard input, need no server. With --name, --output or --topic and no FILE, it reads Kafka up to the
     present end and prints one value a line, or with --json whole records.
@@ -39,7 +44,9 @@ def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: 
         raise SettingsError("Give either files or --topic.")
     summary, output = _Summary(), sys.stdout.buffer
     try:
-        if files or not (topic or settings.name or settings.output):
+        if len(files) == 1 and os.path.isdir(files[0]):
+            summary.expanded = _expand_folder(Path(files[0]), output)
+        elif files or not (topic or settings.name or settings.output):
             for path in files or ["-"]:
                 summary.expanded += expand_file(path, output)
         else:
@@ -55,6 +62,13 @@ def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: 
     elif summary.unexpanded:
         say(f"Error: {summary.unexpanded:,} token(s) were printed as they are. {summary.first_fault}", err=True)
     sys.exit(1 if summary.unexpanded else 0)
+
+
+def _expand_folder(folder: Path, output: BinaryIO) -> int:
+    manifest = load(folder)
+    size = Source(manifest.path(folder, "rows")).size
+    with progress("Expanding", size, in_bytes=True, enabled=not output.isatty()) as advance:
+        return expand(folder, manifest, output, advance)
 
 
 def _expand_topics(settings: Settings, topic: str | None, as_json: bool, output: BinaryIO, summary: _Summary) -> None:

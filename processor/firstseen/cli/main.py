@@ -18,10 +18,11 @@ COMMANDS = {
     "Deduplicate": {
         "run": "Publish the unique records of Kafka topics, exactly once.",
         "pipe": "Deduplicate files or standard input, with no server.",
-        "expand": "Turn tokens back into the records that they stand for.",
+        "expand": "Turn tokens, or a normalized table, back into records.",
     },
     "Batch jobs": {
         "table": "Move the duplicate rows out of a table in SQLite or PostgreSQL.",
+        "normalize": "Move the repeated cells of a table to a lookup table.",
         "archive": "Keep many versions of a file in little more space than one.",
     },
     "Before a rollout": {
@@ -74,7 +75,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, commands in COMMANDS.items():
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(7), summary) for name, summary in commands.items()])
+                formatter.write_dl([(name.ljust(9), summary) for name, summary in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
