@@ -17,6 +17,7 @@ MAY_IMPORT = {
     "worker": BASE | {"model", "settings", "identity", "ports", "state"},
     "kafka": BASE | {"model", "settings", "ports", "state"},
     "stores": BASE | {"model", "settings", "identity", "ports", "state"},
+    "engine": BASE | {"model", "settings", "identity", "stores"},
 }
 CLIENTS = ("confluent_kafka", "redis")
 

@@ -93,6 +93,17 @@ def test_a_kafka_pipelines_file_leaves_its_redis_alone(redis, tmp_path):
         (["f", "--duplicates", "./f"], "would overwrite f"),
         (["f", "--output", "g"], "reads no topics"),
         (["f", "--redis", "redis://localhost"], "--name"),
+        (["f", "--store", "compact"], "--store has no effect"),
+        (["f", "--hash-keys"], "none without --state"),
+        (["f", "--grace", "1h"], "has no effect"),
+        (["f", "--sliding"], "--window 10m"),
+        (["f", "--dry-run"], "Add --state"),
+        (["f", "--key", "a", "--on-conflict", "set-aside"], "needs --conflicts FILE"),
+        (["f", "--mode", "changes", "--conflicts", "g"], "--conflicts is for --mode first"),
+        (["f", "--state", "f"], "would overwrite f"),
+        (["f", "--state", "g", "--duplicates", "g"], "a file of their own"),
+        (["f", "--state", "absent/g"], "folder is missing"),
+        (["f", "--state", "g", "--key", "a", "--deleted", "h", "--window", "1d"], "--window forever"),
     ],
 )
 def test_mistakes(tmp_path, args, says):
@@ -101,6 +112,13 @@ def test_mistakes(tmp_path, args, says):
     assert result.returncode
     assert says in result.stderr
     assert (result.stdout, (tmp_path / "f").read_text()) == ("", "a\na\n")
+
+
+def test_a_setting_for_topics_is_refused_unless_run_shares_it(tmp_path):
+    (tmp_path / "c").write_text("store: compact")
+    assert "--store is for topics" in firstseen("pipe", "--config", "c", cwd=tmp_path).stderr
+    result = firstseen("pipe", env={"FIRSTSEEN_STORE": "compact"}, stdin="a\na\n")
+    assert (result.stdout, "no use for these settings: store." in result.stderr) == ("a\n", True)
 
 
 def test_a_large_file_shows_a_bar_on_a_terminal(tmp_path, monkeypatch):

@@ -39,6 +39,27 @@ def test_side_files(pipe, tmp_path):
     assert (summary.read, summary.kept, summary.duplicates, summary.conflicts, summary.dead_letters) == (4, 1, 2, 1, 1)
 
 
+@pytest.mark.parametrize("form", ["json", "csv"])
+@pytest.mark.parametrize("between", [0, 20_000])
+def test_the_warning_names_the_fields_that_differ_however_far_the_original_is(pipe, caplog, form, between):
+    table = [(0, "made", "x"), *((number, "made", "y") for number in range(1, between + 1)), (0, "paid", "x")]
+    row = '{"id":%d,"Type":"%s","by":"%s"}\n' if form == "json" else "%d,%s,%s\n"
+    text = "id,Type,by\n" * (form == "csv") + "".join(row % each for each in table)
+    assert pipe(text, key="id", format=form).summary.conflicts == 1
+    [warning] = caplog.messages
+    assert "They differ in Type." in warning
+    assert "--ignore Type" in warning
+    assert "--key id --key Type" in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "count"), [({"keep": "last"}, 1), ({"keep": "max:v"}, 0), ({"sliding": True, "window": "1h"}, 0)]
+)
+def test_copies_that_are_expected_to_differ_cause_no_warning(pipe, caplog, options, count):
+    summary = pipe("id,v\na,1\na,2\na,2\n", format="csv", key="id", **options).summary
+    assert (summary.duplicates, summary.conflicts, caplog.messages) == (2, count, [])
+
+
 def test_tags_name_the_original(pipe):
     output, _ = pipe('{"id":0}\n\n{"id":1}\n', '{"id":2}\n{"id":1} \r\n{"id":2}', key="id", on_duplicate="tag")
     places = [json.loads(line).get("firstseen_duplicate_of") for line in output.splitlines()]

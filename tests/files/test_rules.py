@@ -69,6 +69,38 @@ CASES = {
     "whole documents": (['{"a":1,"b":2}', '{ "b":2.0, "a":1 }', "oops", "oops"], {"format": "json"}, [1, 3, 4]),
     "folded lines": (["Ann", " ann ", "bo"], {"fold_case": True}, [1, 3]),
     "last": (rows("id n", ("a", 1), ("b", 2), (None, 3), ("a", 4)), {"key": "id", "keep": "last"}, [2, 3, 4]),
+    "microseconds": (
+        rows("id t", ("a", "2026-03-01T12:00:00.061789"), ("a", "2026-03-01T12:00:00.061200")),
+        TIMED | {"keep": "last"},
+        [1],
+    ),
+    "microseconds in a table": (
+        ["id,t", "a,2026-03-01 12:00:00.061789", "a,2026-03-01 12:00:00.061200"],
+        TIMED | {"keep": "last", "format": "csv"},
+        [1, 2],
+    ),
+    "newest by a spelled time": (rows("id t", ("a", "2 Mar 2026"), ("a", "1 Mar 2026")), TIMED | {"keep": "last"}, [1]),
+    "nanoseconds": (rows("id t", ("a", 2**60 + 2), ("a", 2**60 + 1)), TIMED | {"keep": "last"}, [1]),
+    "strongest": (
+        rows("id rssi", ("a", None), ("a", -99), ("b", None), ("a", -7.5), ("a", "-7.5"), ("a", -80), ("b", None)),
+        {"key": "id", "keep": "max:rssi"},
+        [3, 4],
+    ),
+    "cheapest": (
+        ["id,Price", "a,10", "a,9.5", "a,", "a,100"],
+        {"key": "id", "keep": "min:price", "format": "csv"},
+        [1, 3],
+    ),
+    "best of each window": (
+        rows("id t v", ("a", 0, 1), ("a", 1, 5), ("a", 60, 9), ("a", 2, 3), ("a", 61, 2)),
+        TIMED | {"keep": "max:v", "window": "10s"},
+        [2, 3],
+    ),
+    "an alert each minute": (
+        rows("id t", *(("a", 60 * minute) for minute in (*range(120), 129))),
+        TIMED | {"window": "10m", "sliding": True},
+        [1, 121],
+    ),
     "newest": (rows("id t n", ("a", 5, 1), ("a", 9, 2), ("a", 9, 3), ("a", 7, 4)), TIMED | {"keep": "last"}, [3]),
 }
 
@@ -79,7 +111,9 @@ def test_case(pipe, case):
     lines, options, kept = CASES[case]
     output, summary = pipe("\n".join(lines) + "\n", **options)
     assert output.decode().splitlines() == [lines[number - 1] for number in kept]
-    assert (summary.read, summary.kept, summary.duplicates) == (len(lines), len(kept), len(lines) - len(kept))
+    header = options.get("format") == "csv"
+    assert (summary.read + header, summary.kept + header) == (len(lines), len(kept))
+    assert summary.duplicates == len(lines) - len(kept)
 
 
 @pytest.mark.usefixtures("any_blocks")

@@ -4,6 +4,7 @@ import click
 
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
+from firstseen.cli.saved_state import find_saved, forget_keys, state_option
 from firstseen.settings import Settings
 from firstseen.tools.forget import forget
 from firstseen.tools.pipeline import open_pipeline
@@ -14,14 +15,18 @@ RESTORES = "The workers restore Redis from the journal before they publish anyth
 @click.command("forget")
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
 @click.option("--parts", is_flag=True, help="The arguments are the parts of one key, for a part that holds a |.")
+@state_option
 @json_option
 @settings_options
-def command(keys: tuple[str, ...], parts: bool, as_json: bool, settings: Settings) -> None:
+def command(keys: tuple[str, ...], parts: bool, state: str | None, as_json: bool, settings: Settings) -> None:
     """Let the next record of each key through again. Records that were already dropped stay dropped.
 
     Join the parts of a key with |, as `keys` shows them.
     """
     typed = [keys] if parts else [(key,) for key in keys]
+    if saved := find_saved(settings, state):
+        forget_keys(saved, typed, as_json)
+        return
     with open_pipeline(settings) as pipeline:
         done = forget(pipeline, typed)
     key_parts = pipeline.identity.key_names

@@ -4,6 +4,7 @@ import click
 
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, say, table
+from firstseen.cli.saved_state import find_saved, show_keys, state_option
 from firstseen.settings import Settings
 from firstseen.tools.keys import list_keys
 from firstseen.tools.pipeline import open_pipeline
@@ -18,10 +19,14 @@ from firstseen.tools.pipeline import open_pipeline
     default=1000,
     help="Stop at N keys. 0 lists all. [default: 1000]",
 )
+@state_option
 @json_option
 @settings_options
-def command(pattern: str, limit: int, as_json: bool, settings: Settings) -> None:
+def command(pattern: str, limit: int, state: str | None, as_json: bool, settings: Settings) -> None:
     """List the live keys that match a glob, such as 'order-*', each with its latest kept record."""
+    if saved := find_saved(settings, state):
+        show_keys(saved, pattern, limit, as_json)
+        return
     with open_pipeline(settings) as pipeline:
         listing = list_keys(pipeline, pattern, limit or None)
     if as_json:

@@ -44,8 +44,6 @@ def load(config: str | None, flags: dict[str, Any], state: str | None) -> tuple[
     """Return the settings, and the storage of the state if one is named."""
     if flags.keys() & {"input", "input_regex", "output"}:
         raise SettingsError("pipe reads no topics. Name files after the command, and the output with -o FILE.")
-    if unused := sorted(flags.keys() - HELP.keys()):
-        raise SettingsError(f"{flag_of(unused[0])} is for topics, and pipe has no use for it. Leave it out.")
     # A side file's path need not be a valid topic's name, so its use stands in for it.
     settings = start_logs(load_settings(config, flags | {use: f"file.{use}" for use in SIDE_FILES if use in flags}))
     if "window" not in settings.model_fields_set:

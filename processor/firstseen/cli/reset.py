@@ -1,13 +1,12 @@
 """`firstseen reset`."""
 
-import sys
 from contextlib import closing
 
 import click
 
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, say
-from firstseen.errors import SettingsError
+from firstseen.cli.saved_state import confirm, find_saved, reset_state, state_option
 from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
@@ -20,29 +19,23 @@ _FORGETS = "The pipeline will forget its place in the input, and every key that 
 @click.command()
 @settings_options
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@state_option
 @json_option
-def command(settings: Settings, yes: bool, as_json: bool) -> None:
+def command(settings: Settings, yes: bool, state: str | None, as_json: bool) -> None:
     """Clear the state of a stopped pipeline: its offsets, its claims and its internal topics.
 
     The input, the output and the side topics stay as they are. Use it to retire a pipeline, or to replay on purpose.
     To change the key, use `firstseen rekey`, which keeps the pipeline's place.
     """
+    if saved := find_saved(settings, state):
+        reset_state(saved, yes, as_json)
+        return
     require_name(settings)
     with closing(KafkaCluster(Clients(settings))) as cluster:
         cluster.connect()
         topics = internal_topics(settings, cluster)
         what = f"the consumer group {settings.pipeline}, its Redis keys, and the topics {', '.join(topics)}"
-        if not yes:
-            say(f"This deletes {what}.\n{_FORGETS} To change its key, use `firstseen rekey` instead.", err=True)
-            try:
-                yes = click.confirm("Go on?", err=True)
-            except click.Abort:
-                say(
-                    "" if sys.stdin.isatty() else "\nThere is no one to ask. To reset from a script, add --yes.",
-                    err=True,
-                )
-        if not yes:
-            raise SettingsError("Nothing was deleted.")
+        confirm(f"This deletes {what}.\n{_FORGETS} To change its key, use `firstseen rekey` instead.", yes)
         keys = reset(settings, cluster)
     if as_json:
         print_json({"pipeline": settings.pipeline, "topics": topics, "redis_keys": keys})

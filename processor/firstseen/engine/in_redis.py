@@ -49,10 +49,9 @@ class RedisStorage:
         self._link.close()  # It may have idled for too long, and a scan is not tried again.
         return scan(self._link, self.prefix + b"*", lambda names: [name[len(self.prefix) :] for name in names])
 
-    def clear(self) -> int:
-        count = sum(sum(self.call([("DEL", self.prefix + key) for key in page])) for page in self.pages())
+    def clear(self) -> None:
+        self.write(dict.fromkeys(page, b"") for page in self.pages())
         self.call([("DEL", self._space + b"settings")])
-        return count
 
     def close(self) -> None:
         self._link.close()

@@ -74,10 +74,10 @@ class SqliteStorage:
             yield page
             last = page[-1]
 
-    def clear(self) -> int:
+    def clear(self) -> None:
         with self._transaction() as database:
             database.execute("DELETE FROM note")
-            return database.execute("DELETE FROM claims").rowcount
+            database.execute("DELETE FROM claims")
 
     def close(self) -> None:
         if self._database:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
+from typing import Any
 
 from firstseen.engine.state import Slot, State, buckets_of, steps_for
 from firstseen.identity.keys import SEPARATOR
@@ -44,6 +45,7 @@ class Lookup:
     """A batch, and what a state held for its keys at one moment. Judging it needs no server and changes no state.
 
     `rows` are the claims that the records would make. `unchanged` compares two readings, for mode `changes`.
+    `among` are the only records that will be judged, if that is known.
     """
 
     def __init__(
@@ -54,33 +56,40 @@ class Lookup:
         identities: Identities,
         rows: list[bytes],
         unchanged: Callable[[bytes, bytes], bool] = bytes.__eq__,
+        among: Sequence[int] | None = None,
     ) -> None:
         self.records, self.identities, self.rows = records, identities, rows
         self._settings, self._unchanged = settings, unchanged
         self._steps = steps_for(settings)
         self._buckets = buckets_of(identities.times, settings)
-        keys = list(filter(None, identities.keys))
-        self._all_have_keys = len(keys) == len(records)
-        self._found = state.find(keys, list(compress(self._buckets, identities.keys)), self._steps)
-        if records.keys.count(None) < len(records) and settings.mode.claims_keys:
+        keys, buckets = identities.keys, self._buckets
+        if among is not None:
+            keys, buckets = list(map(keys.__getitem__, among)), list(map(buckets.__getitem__, among))
+        self._all_have_keys = all(keys)
+        self._found = state.find(list(filter(None, keys)), list(compress(buckets, keys)), self._steps)
+        self._has_barriers = records.keys.count(None) < len(records) and settings.mode.claims_keys
+        if self._has_barriers:
             self._found |= self._find_barriers(state)
         self.rewind()
 
     def rewind(self) -> None:
         """Forget what has been judged."""
         self._held = dict(self._found)
+        self._judged: list[dict[Slot, bytes]] = []
         self._known = {key for key, _ in self._found}
 
     def judge(self, indexes: Sequence[int]) -> Outcome:
         """Judge these records in order. One that passes suppresses its copies in later calls too."""
+        while self._judged:  # Only now, since most batches are judged in one call.
+            self._held |= self._judged.pop()
         outcome = Outcome()
         keys, values = self.identities.keys, self.records.values
         keyless = [] if self._all_have_keys else [index for index in indexes if keys[index] is None]
         if self._settings.mode.compares_readings:
-            self._judge_changes([index for index in indexes if keys[index]], outcome)
+            self._judge_changes([index for index in indexes if keys[index]] if keyless else indexes, outcome)
         else:
             self._judge_first(indexes, outcome)
-        self._held |= outcome.to_save
+        self._judged.append(outcome.to_save)
         if not self._settings.copies_differ:
             outcome.conflicts = conflicts_among(outcome.originals, self.identities)
         counts, duplicates = outcome.counts, len(outcome.originals)
@@ -89,10 +98,12 @@ class Lookup:
         counts.oddities["conflict"] = len(outcome.conflicts)
         return outcome
 
-    def _judge_changes(self, indexes: list[int], outcome: Outcome) -> None:
+    def _judge_changes(self, indexes: Sequence[int], outcome: Outcome) -> None:
         found = self.identities
         columns = (found.keys, self.rows, found.times, self.records.timestamps, found.readings)
-        candidates = Candidates(*(list(map(column.__getitem__, indexes)) for column in columns))  # type: ignore[arg-type]
+        whole = len(indexes) == len(self.rows)
+        picked: list[Any] = [column if whole else list(map(column.__getitem__, indexes)) for column in columns]
+        candidates = Candidates(*picked)
         states = {key: state for (key, _), state in self._held.items()}
         verdicts = judge_changes(candidates, states, self._settings.window, self._unchanged)
         outcome.originals = {indexes[at]: claim for at, claim in verdicts.originals.items()}
@@ -122,12 +133,13 @@ class Lookup:
         """The claim that a record is dropped against, if any."""
         row, at, held = self.rows[index], self.identities.times[index], self._held
         barrier = None
-        if barrier_key := self._barrier_key(index):
+        if self._has_barriers and (barrier_key := self._barrier_key(index)):
             barrier = newer.get((barrier_key, 0)) or held.get((barrier_key, 0))
         original = None
         for step in self._steps:
             slot = key, self._buckets[index] + step
-            for claim in rows_in(newer.get(slot) or held.get(slot, b"")):
+            claims = newer.get(slot) or held.get(slot)
+            for claim in rows_in(claims) if claims else ():
                 # A record that meets its own claim was delivered again, so what was made of it may have died with it.
                 if position_of(claim) == position_of(row):
                     return None

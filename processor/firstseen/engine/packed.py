@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
+from typing import cast
 
 import numpy as np
 
@@ -37,7 +38,10 @@ class PackedState:
         found: dict[Slot, bytes] = {}
         if not self._width:
             return found
-        digests, own = digests_of(keys), np.array(buckets, np.int64)
+        digests, own = (
+            digests_of(keys),
+            np.fromiter(buckets, np.int64, len(buckets)) if any(buckets) else np.zeros(len(keys), np.int64),
+        )
         for step in steps:
             numbers = self._table.find(_in_buckets(digests, own + step))
             held = numbers != 0
@@ -50,10 +54,28 @@ class PackedState:
             return
         buckets = np.fromiter(map(itemgetter(1), values), np.int64, len(values))
         numbers, new = self._table.add(_in_buckets(digests_of(list(map(itemgetter(0), values))), buckets))
-        contents = list(values.values())
+        self._write(numbers, list(values.values()), int(np.count_nonzero(new)))
+
+    def claim_new(self, keys: Sequence[bytes | None], rows: Sequence[bytes]) -> list[int]:
+        """Save in bucket 0 the first row of each key that has none. Return the indexes of all the other rows.
+
+        In the window `forever` that settles most of a batch with no loop of Python's.
+        """
+        firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
+        firsts.pop(None, None)
+        numbers, new = self._table.add(digests_of(cast("dict[bytes, int]", firsts)))
+        claiming = list(compress(firsts.values(), new.tobytes()))
+        if claiming:
+            self._write(numbers[new], list(map(rows.__getitem__, claiming)), len(claiming))
+        others = np.ones(len(keys), np.bool_)
+        others[claiming] = False
+        indexes: list[int] = np.flatnonzero(others).tolist()
+        return indexes
+
+    def _write(self, numbers: Numbers, contents: list[bytes], new: int) -> None:
         lengths = np.fromiter(map(len, contents), np.int64, len(contents))
         self._width = width = self._width or int(np.clip(lengths.max(), self._least_bytes, _WIDTH_MAX))
-        self._cells += bytes((width + 1) * int(np.count_nonzero(new)))
+        self._cells += bytes((width + 1) * new)
         cells = self._view()
         cells["length"][numbers - 1] = np.minimum(lengths, width + 1)
         cells["value"][numbers - 1] = np.array(contents, f"S{width}").view(f"V{width}")

@@ -30,8 +30,8 @@ class Storage(Protocol):
     def pages(self) -> Iterator[list[bytes]]:
         """Yield every key. One may come twice."""
 
-    def clear(self) -> int:
-        """Delete every key and the note. Return how many keys there were."""
+    def clear(self) -> None:
+        """Delete every key, and then the note."""
 
     def close(self) -> None: ...
 

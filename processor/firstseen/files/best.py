@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import compress
 from tempfile import TemporaryFile
+from typing import Any, cast
 
 from firstseen.engine.lookup import Lookup
 from firstseen.engine.packed import PackedState
@@ -36,6 +37,7 @@ def with_best(
             groups = _groups(batch, rows, firsts, settings)
             _choose(batch, rows, groups, best, settings)
             batch.identities.ranks = batch.identities.time_values = ()
+            batch.records.values = cast(Any, batch.raw)  # They differ only in line endings, so spool them once.
             pickle.dump((batch, groups), spool, pickle.HIGHEST_PROTOCOL)
             count += 1
         spool.seek(0)

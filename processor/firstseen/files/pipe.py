@@ -145,12 +145,8 @@ class Pipe:
         settings, batches = self._settings, self._batches(state, advance)
         chooses = settings.keep != "first"
         for batch, replaced in with_best(batches, self._positions, settings) if chooses else ((b, {}) for b in batches):
-            rows, outcome = self._positions.claims(batch), Outcome()
-            if self._saving or not chooses:
-                lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged)
-                outcome = lookup.judge(
-                    [at for at in range(len(rows)) if at not in replaced] if replaced else range(len(rows))
-                )
+            rows = self._positions.claims(batch)
+            outcome = self._judge(state, batch, rows, replaced) if self._saving or not chooses else Outcome()
             outcome.originals |= replaced
             if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
                 outcome.conflicts = conflicts_among(replaced, batch.identities)
@@ -159,6 +155,15 @@ class Pipe:
         report = self.report()
         if report["keyless"] and report["keyless"] == report["read"]:
             raise self._reader.no_row_has_a_key()
+
+    def _judge(self, state: State, batch: Batch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
+        settings, among = self._settings, None
+        if replaced:
+            among = [index for index in range(len(rows)) if index not in replaced]
+        elif isinstance(state, PackedState) and settings.mode.claims_keys and settings.window == FOREVER:
+            among = state.claim_new(batch.identities.keys, rows)
+        lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged, among)
+        return lookup.judge(range(len(rows)) if among is None else among)
 
     def _batches(self, state: State, advance: Advance) -> Iterator[Batch]:
         settings, batches = self._settings, self._reader.batches(advance)

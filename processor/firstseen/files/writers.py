@@ -28,8 +28,10 @@ class Dropping:
 
     def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
-        gone = left_out.union(originals)
-        self._sink.write(b"".join([row for index, row in enumerate(batch.raw) if index not in gone]))
+        rows = batch.raw.copy()
+        for index in (*left_out, *originals):
+            rows[index] = b""
+        self._sink.write(b"".join(rows))
 
     def copy(self, batch: Batch, indexes: Sequence[int]) -> None:
         """Write just these rows."""

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from firstseen.engine.lookup import Lookup
+from firstseen.engine.packed import PackedState
 from firstseen.identity.times import TIME_MAX_MS
-from firstseen.model.claims import Candidates, Claim, source_and_offset
-from firstseen.settings import FOREVER, Settings
-from firstseen.stores.memory import MemoryStore
+from firstseen.model.claims import Claim, source_and_offset
+from firstseen.model.records import Identities, Records
+from firstseen.settings import Settings
 from firstseen.tools.profile.sample import Sample
 
 Column = NDArray[Any]
@@ -55,7 +57,8 @@ class History:
 
     def originals(self, window_ms: int) -> Column:
         """The kept row that each row is dropped against, or its own index where it is kept."""
-        store = MemoryStore(self._settings.model_copy(update={"window": window_ms}), self._unchanged, retain_ms=FOREVER)
+        settings = self._settings.model_copy(update={"window": window_ms})
+        state = PackedState.for_claims(settings)
         originals = self.indexes.copy()
         repeated = np.flatnonzero(np.bincount(self.firsts)[self.firsts] > 1)
         for start in range(0, len(repeated), _BATCH):
@@ -64,10 +67,11 @@ class History:
             times = rows["time"].tolist()
             tags = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
             packed = [Claim(tag, 0, index, time, 0).row for tag, index, time in zip(tags, indexes.tolist(), times)]
-            candidates = Candidates(
-                rows["key"].tolist(), packed, times, rows["timestamp"].tolist(), rows["reading"].tolist()
-            )
-            met = store.judge(candidates).originals
+            records = Records([b""] * len(rows), [None] * len(rows), timestamps=rows["timestamp"].tolist())
+            found = Identities(rows["key"].tolist(), times, [0] * len(rows), rows["reading"].tolist())
+            outcome = Lookup(state, settings, records, found, packed, self._unchanged).judge(range(len(rows)))
+            state.save(outcome.to_save)
+            met = outcome.originals
             originals[indexes[list(met)]] = [source_and_offset(row)[1] for row in met.values()]
         return originals
 
