@@ -203,6 +203,12 @@ def test_keys_forget_and_reset_need_no_kafka(nightly, flags):
     assert nightly("Ann,1 Bo,2", key="v") == "Ann,1 Bo,2"
 
 
+def test_a_plain_line_is_forgotten_by_its_text(pipe, where, flags):
+    pipe("a\nb\n", **where)
+    assert firstseen("forget", "a", *flags).stdout == "Forgot a.\n"
+    assert pipe("a\nb\n", **where).output == b"a\n"
+
+
 def test_on_a_cluster(pipe, tmp_path):
     lines = [f'{{"id":{number}}}\n' for number in range(2500)]
     with Cluster() as cluster:

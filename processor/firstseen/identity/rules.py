@@ -112,7 +112,12 @@ class Rules:
                 "--compare chooses what records with one key are compared by, but the key is the whole payload. "
                 "To keep one record for each value of those fields, give them with --key."
             )
-        if self.parts == [WHOLE_PAYLOAD] and not self.function and self.settings.placeholder not in (PLACEHOLDERS, ()):
+        # Stored key settings hold the default list folded and sorted.
+        own_placeholders = set(map(str.casefold, self.settings.placeholder)) not in (
+            set(map(str.casefold, PLACEHOLDERS)),
+            set(),
+        )
+        if self.parts == [WHOLE_PAYLOAD] and not self.function and own_placeholders:
             raise SettingsError("--placeholder is for key parts, but the key is the whole payload. Add --key.")
         for flag, paths in (("--compare", self.compare), ("--tolerance", list(self.tolerances.fields))):
             for path, ignored in product(paths, self.ignore):
