@@ -15,13 +15,14 @@ from firstseen.errors import FirstseenError
 from firstseen.kafka.layout import TopicSpec
 from firstseen.settings import Settings
 from firstseen.tools.plan import make_plan
-from testbed.command import Command
+from testbed.command import Command, firstseen
 from testbed.pipeline import Pipeline
 from testbed.redis import Redis, TlsRedis
 from testbed.secure_kafka import SecureKafka
 from testbed.topics import Record, Topics, results
 from testbed.waiting import wait_until
 from tests.deployments.helpers import findings, having, invoke, settings_of, worker_here
+from tests.pipeline.test_upgrade import CASES, released_code
 
 pytestmark = pytest.mark.xdist_group("secure-kafka")
 
@@ -89,6 +90,28 @@ def test_scram_with_only_what_plan_lists(secure, pipeline, redis):
     assert len(pipeline.read(f"{name}.copies")) == 2
 
 
+def test_an_upgrade_and_a_recovery_need_only_the_rights_that_plan_lists(secure, pipeline, tmp_path):
+    release = released_code(tmp_path) or pytest.skip("this clone lacks the released commit")
+    name, (flags, old, new) = pipeline.name, CASES["cloudevents"]
+    pipeline.send(*old, new[0])  # the release takes the second for a copy
+    flags = [*flags, "--conflicts", f"{name}.conflicts"]
+    plan = json.loads(firstseen("plan", "--json", *pipeline.args(*flags), env=release).stdout)
+    create(pipeline, plan)
+    grant(secure, name, plan["acls"])
+    operator_acls = planned(*pipeline.args(*flags))["operator_acls"]
+    login = secure.add_user(name)
+    pipeline.brokers = login.brokers
+    flags += login.flags
+    pipeline.run(*flags, env=release)
+    pipeline.send(*old, new[1])
+    pipeline.run(*flags)
+    assert [record.json for record in pipeline.read()] == [old[0].value, new[1].value]
+
+    assert "`firstseen plan`" in invoke("recover", *pipeline.args(*flags)).output
+    grant(secure, name, operator_acls)
+    assert "Published 1 of the 1" in invoke("recover", "--yes", *pipeline.args(*flags)).output
+
+
 def test_the_operators_rights_are_enough_for_every_command(secure, pipeline, redis):
     name, flags = pipeline.name, ["--key", "id", "--dead-letters", f"{pipeline.name}.dead"]
     pipeline.send({"id": 1}, {"id": 2}, {"id": 1})
@@ -106,7 +129,7 @@ def test_the_operators_rights_are_enough_for_every_command(secure, pipeline, red
     redis.call("ACL", "SETUSER", "operator", *plan["operator_redis_rules"])
     assert "error" not in json.loads(invoke("status", "--json", "--interval", "100ms", *args).stdout)
     reading = ("profile", "verify", "expand", "keys", "explain 1", f"explain --at {pipeline.input}:0:2")
-    for command in (*reading, "forget 1", "purge --match 2 --yes", "reset --yes"):
+    for command in (*reading, "forget 1", "purge --match 2 --yes", "rekey --fold-case --yes", "reset --yes"):
         result = invoke(*command.split(), *args)
         assert result.exit_code == 0, (command, result.output)
     wait_until(lambda: f"firstseen.{name}.epochs" not in pipeline.topics.names())

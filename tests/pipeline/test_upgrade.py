@@ -133,7 +133,9 @@ def test_after_the_release_itself(pipeline, release, case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_after_what_the_release_stored(pipeline, case):
+def test_after_what_the_release_stored(pipeline, case, tmp_path):
+    if case != "debezium" and released_code(tmp_path):
+        pytest.skip("the release itself runs this case")
     flags, old, new = CASES[case]
     pipeline.send(*old)
     store_as_released(pipeline, json.loads(GOLDEN.read_text())[case])

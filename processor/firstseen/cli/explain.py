@@ -100,8 +100,6 @@ def _explanation(settings: Settings, explanation: Explanation) -> str:
         lines = [f"{explanation.place} was {_treated(settings)} as a duplicate of {originals}."]
         lines += ["Its payload differs from the kept one's."] * explanation.conflict
         lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), explanation.forgotten_at))
-        if "on_duplicate" not in settings.model_fields_set:  # the pipeline does not store it
-            lines.append("If the workers run with --on-duplicate tag or token, it came out in that form.")
     else:
         lines = [f"{explanation.place} {_VERDICTS[explanation.outcome]}"]
     if explanation.key is not None and explanation.time is not None:

@@ -56,6 +56,6 @@ def _say(done: Purge) -> None:
     if done.spared:
         say(
             f"Error: {done.spared:,} matching key(s) are left alone, because a pipeline relies on them and would let "
-            "duplicates through unnoticed. Use purge with --name and without --raw, or `firstseen reset`.",
+            "duplicates through unnoticed. Use purge with --name and without --raw.",
             err=True,
         )

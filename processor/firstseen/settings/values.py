@@ -57,10 +57,15 @@ def start(value: object) -> object:
         value = round(value.replace(tzinfo=value.tzinfo or UTC).timestamp() * 1000)
     if value is None or (word := str(value).strip().lower()) in ("earliest", "latest"):
         return value and word
+    if word.startswith("group:"):
+        group = str(value).strip()[len("group:") :]
+        if not (0 < len(group) < 256 and group.isprintable()):
+            raise ValueError("needs a consumer group's name after `group:`, as in group:billing")
+        return f"group:{group}"
 
     time = value if type(value) is int else parse_time(str(value))
     if time is None or time < 0:
-        raise ValueError(f"{shown(value)} is not earliest, latest or a time since 1970, such as 2026-03-01T09:00:00Z")
+        raise ValueError(f"{shown(value)} is not earliest, latest, group:NAME or a time, such as 2026-03-01T09:00:00Z")
     # Kafka answers a future time with the present end, and records from before that time would come out.
     if time > datetime.now(UTC).timestamp() * 1000 + 60_000:
         raise ValueError("is in the future. A time is UTC unless it has an offset. To begin from now, give latest")

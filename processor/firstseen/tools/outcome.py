@@ -226,9 +226,7 @@ class _Inquiry:
     def _caveats(self, mark: Mark) -> str:
         """What could have kept a record that is never dropped out of the output."""
         settings, cluster = self._pipeline.settings, self._pipeline.cluster
-        if not settings.dead_letters:
-            caveat = "If the workers have --dead-letters, give it here too, to look for the record there."
-        elif any(cluster.starts(self._partitions(settings.dead_letters)).values()):
+        if any(cluster.starts(self._partitions(settings.dead_letters)).values()):
             caveat = f"It is not in {settings.dead_letters}, whose oldest records have been deleted."
         else:
             caveat = ""

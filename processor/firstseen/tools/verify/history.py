@@ -15,6 +15,7 @@ from firstseen.state.catalog import Catalog
 from firstseen.state.creation import require_inputs
 from firstseen.state.journal import forgotten_keys
 from firstseen.state.ledger import Ledger
+from firstseen.state.starting import start_group
 
 Place = tuple[str, int]
 """A topic's id and a partition. A recreated topic has the old name and another id."""
@@ -108,7 +109,7 @@ def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> Histo
             f"There is no pipeline named {settings.pipeline} in this Kafka, and no group of that name has read the "
             "input. Check --name."
         )
-    if settings.start == "latest":
+    if settings.start == "latest" or start_group(settings):
         raise SettingsError(f"Nothing records where the group {settings.pipeline} began. Give --start as a time.")
     firsts = cluster.offsets_at(offsets, settings.start) if isinstance(settings.start, int) else {}
     return History(
