@@ -60,6 +60,8 @@ def command(
     reader = FileReader(files, settings, **reading)
     if "grace" in flags and not storage and reader.size is not None:
         raise SettingsError("--grace is for streams and saved state. Of a file, every key is remembered. Leave it out.")
+    if dry_run and path and os.path.realpath(path) in map(os.path.realpath, files):
+        raise SettingsError(f"--dry-run still writes the output, which would replace {path}. Leave -o out.")
     pipe = Pipe(reader, {use: flags[use] for use in SIDE_FILES if use in flags}, saving)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")
