@@ -85,6 +85,18 @@ class Changes:
         return [*change, numbers.setdefault(str(position), len(numbers))]
 
 
+def times_and_deletes(events: list[Any], fallbacks: list[int]) -> tuple[list[int], set[int]]:
+    """When the database made each change, and the indexes of the deletes."""
+    times, deletes = list(fallbacks), set()
+    for index, event in enumerate(events):
+        if type(event) is dict and type(source := event.get("source")) is dict:
+            if type(source.get("ts_ms")) is int and 0 < source["ts_ms"] < 2**63:
+                times[index] = source["ts_ms"]
+            if event.get("op") == "d":
+                deletes.add(index)
+    return times, deletes
+
+
 def remove_server_positions(events: list[Any]) -> None:
     """Leave out of the comparison what a failover changes, so that such a copy is no conflict."""
     for event in filter(_has_gtid, events):

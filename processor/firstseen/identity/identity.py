@@ -176,8 +176,11 @@ class Identity:
         else:
             times = kafka_times(records.timestamps)
         ranks = self._ranks(records, documents, times, time_values, oddities)
+        describe = self._rules.preset.describe_changes if self._rules.preset else None
+        changes = describe(documents, times) if describe else ((), ())
         keys = keys_then_ignore(self._rules, self._parser, records, documents, parse_again, oddities)
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
+        found.event_times, found.deletes = changes
         if self._unseen.flags:
             unseen = self._unseen.look(documents)
             meanwhile = " Until a record has it, a change in any other field counts too." * self._may_miss_changes

@@ -29,6 +29,9 @@ class Preset:
     remove_volatile: Callable[[list[Any]], None] | None = None
     """Takes out of the documents, as `ignore` does, the fields that only some kinds of copy differ in."""
 
+    describe_changes: Callable[[list[Any], list[int]], tuple[list[int], set[int]]] | None = None
+    """Given documents and their times, returns when each change was made, and which are deletes."""
+
     keys_null_values: bool = False
     """Whether a record with a null value and a key is an event that has no data, and not a tombstone."""
 
@@ -91,5 +94,6 @@ def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) ->
             *(Path((field,)) for field in debezium.VOLATILE),
             *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),
         ),
+        describe_changes=debezium.times_and_deletes,
         remove_volatile=debezium.remove_server_positions if current else None,
     )

@@ -3,11 +3,12 @@
 import struct
 from collections.abc import Callable, MutableMapping
 
-from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source, time_of
+from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source, source_and_offset, time_of
 
 # A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")
 READING_AT = ROW_BYTES + _TIMESTAMP.size
+_LIKE_NO_READING = b"\0"
 
 
 def judge_changes(
@@ -33,8 +34,11 @@ def judge_changes(
             # Kafka's time comes first, so that one reading dated 2099 holds the state for a window and no longer.
             elif timestamp - kept_timestamp < window_ms:
                 if time < kept_time:
+                    # It is published, so the next reading is news even if it equals the last kept one.
+                    states[key] = verdicts.states[key] = state[:READING_AT] + _LIKE_NO_READING
                     continue
-                kept = state[READING_AT:]
+                deleted = candidates.barriers and source_and_offset(state)[1] < candidates.barriers[index]
+                kept = _LIKE_NO_READING if deleted else state[READING_AT:]
                 if time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
                     verdicts.originals[index] = state[:ROW_BYTES]
                     continue

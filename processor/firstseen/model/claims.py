@@ -37,6 +37,7 @@ LUA_LAYOUT: dict[str, int | str] = {
     "STAMP_BYTES": STAMP_BYTES,
     "STAMPED_BYTES": STAMPED_BYTES,
     "POSITION_AND_TIME": "<c12i8",
+    "CHECKSUM_AND_OFFSET": "<I4I6",
     "POSITION_WORDS": "<I4I4I4",
     # Topic checksum, low offset, high offset with partition, low time, high time, fingerprint.
     "ROW_PARTS": "c4c4c4c6c2c4",
@@ -110,6 +111,8 @@ class Candidates:
     times: list[int]
     timestamps: list[int] = field(default_factory=list)  # mode `changes` only: Kafka's times
     readings: list[bytes | None] = field(default_factory=list)  # mode `changes` only
+    barriers: list[int] = field(default_factory=list)
+    """Mode `changes` only, and only if any has one: the offset of the last barrier of each one's Kafka key, or -1."""
 
 
 @dataclass(slots=True)

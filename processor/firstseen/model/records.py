@@ -1,7 +1,7 @@
 """A batch of records, and what identity makes of it. Both are held as columns, so that loops over them run in C."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from functools import cached_property
@@ -63,6 +63,12 @@ class Identities:
 
     warnings: dict[str, str] = field(default_factory=dict)
     """What the user should be told, once for each subject, such as that no record has a --compare field."""
+
+    event_times: Sequence[int] = ()
+    """Under --preset debezium: when each change was made, which stays the same when it is sent again."""
+
+    deletes: Collection[int] = ()
+    """Under --preset debezium: the indexes of the delete events."""
 
     time_values: Sequence[object] = ()
     """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""

@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from firstseen.errors import FirstseenError
+from firstseen.model.barriers import BARRIER_BYTES
 from firstseen.model.changes import READING_AT
-from firstseen.model.claims import ROW
+from firstseen.model.claims import ROW_BYTES
 
 VERSION = 2
 """Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
@@ -31,14 +32,14 @@ class Stored(msgspec.Struct, kw_only=True):
 class Entry(Stored, kw_only=True):
     """A record of the journal."""
 
-    kind: Literal["claims", "states", "forget", "warm-up"]
+    kind: Literal["claims", "states", "forget", "warm-up", "barriers"]
     epoch: int
     at: int
     """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
 
     keys: list[bytes]
     rows: list[bytes] = []
-    """A claim's row or an entity's state for each key. A `forget` has none."""
+    """A claim's row, an entity's state or a barrier for each key. A `forget` has none."""
 
     borrowed: bool = False
     """These claims were not made by the batch: it dropped records against them, and they may not be committed yet."""
@@ -52,7 +53,8 @@ class Entry(Stored, kw_only=True):
 
     def check_rows(self) -> None:
         sizes = set(map(len, self.rows))
-        if any(0 < size <= READING_AT if self.kind == "states" else size != ROW.size for size in sizes):
+        exact = BARRIER_BYTES if self.kind == "barriers" else ROW_BYTES
+        if any(0 < size <= READING_AT if self.kind == "states" else size != exact for size in sizes):
             raise ValueError("a row has the wrong size")
 
     def only(self, indexes: list[int]) -> "Entry":
@@ -70,6 +72,32 @@ class Entry(Stored, kw_only=True):
             yield from msgspec.structs.replace(self, keys=self.keys[part], rows=self.rows[part]).encode_split()
 
 
+class Delete(msgspec.Struct, frozen=True):
+    """A Debezium delete event, whose tombstone comes next."""
+
+    row: bytes
+    """Its Kafka key's barrier name."""
+
+    key: bytes
+    event_time: int
+
+
+class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the next records of a partition need to know of those before. Only a changelog has any."""
+
+    barrier: int = -1
+    """The offset of the last barrier of any Kafka key."""
+
+    barrier_at: int = 0
+    latest: int = 0
+    """The latest Kafka timestamp."""
+
+    after_copy: bool = False
+    """Whether the last record had the key of an earlier one."""
+
+    delete: Delete | None = None
+
+
 class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """How far an input partition is decided. A record of the marks topic."""
 
@@ -83,10 +111,12 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """Every record that reached the partition before this time, by Redis's clock, is below `offset`."""
 
     voids: int = -1
-    """The epoch in which offsets were last skipped. Their records' claims must not outlive it."""
+    """The epoch in which records were last skipped, or could not be published. Their claims must not outlive it."""
 
     skipped: list[tuple[int, int]] = []
     """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
+
+    lookback: Lookback | None = None
 
 
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):

@@ -66,6 +66,8 @@ def key_histories(
         histories: dict[bytes, list[Event]] = {}
         try:
             for entry, forgotten_at in replay(ledger.entries(since_ms)):
+                if entry.kind == "barriers":
+                    continue
                 if chosen := set(select(entry)):
                     _add_events(histories, entry, chosen, forgotten_at)
             return histories
