@@ -116,6 +116,9 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     skipped: list[tuple[int, int]] = []
     """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
 
+    totals: dict[str, int] = {}
+    """How many records were read, and were duplicates or conflicts, for `status`. Nothing else depends on them."""
+
     lookback: Lookback | None = None
 
 
