@@ -62,7 +62,7 @@ def show_keys(saved: Saved, pattern: str, limit: int, as_json: bool) -> None:
                 break
         keys = sorted(found)[: limit or None]
         times = {
-            key: time_of(value) if settings.mode == "changes" else max(map(time_of, rows_in(value)))
+            key: time_of(value) if settings.mode.compares_readings else max(map(time_of, rows_in(value)))
             for key, value in zip(keys, storage.get(keys))
             if value
         }

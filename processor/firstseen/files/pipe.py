@@ -167,7 +167,7 @@ class Pipe:
 
     def _batches(self, state: State, advance: Advance) -> Iterator[Batch]:
         settings, batches = self._settings, self._reader.batches(advance)
-        time_matters = settings.window != FOREVER or settings.keep == "last" or settings.mode == "changes"
+        time_matters = settings.window != FOREVER or settings.keep == "last" or settings.mode.compares_readings
         while batch := self._next(batches):
             found = batch.identities
             self._positions.add(batch)
@@ -220,12 +220,12 @@ def _refuse_conflicts(settings: Settings, saving: Saving | None) -> None:
         check_deleted(settings, saving.deleted)
     if settings.keep == "first":
         return
-    if saving and settings.mode == "first":
+    if saving and settings.mode.claims_keys:
         raise SettingsError(
             f"With state, --keep {settings.keep} cannot hold: an earlier run's row would win over a better one. "
             "Add --mode changes under a new --name or --state file, or leave --keep out."
         )
-    if not saving and settings.mode == "changes":
+    if not saving and settings.mode.compares_readings:
         raise SettingsError(
             f"--keep {settings.keep} leaves one row a key, which --mode changes could compare only with an earlier "
             "run's. Add --state FILE, or leave one of the two out."

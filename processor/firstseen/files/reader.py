@@ -52,7 +52,7 @@ class FileReader:
         self._dates = DateReader(settings.time_format)
         self._format_stated = "format" in settings.model_fields_set
         # With no key, mode `changes` follows one entity, as `uniq` does.
-        one_entity = settings.mode == "changes" and not settings.key and not settings.preset
+        one_entity = settings.mode.compares_readings and not settings.key and not settings.preset
         self._record_key = b"all" if one_entity else None
         self.settings = settings.model_copy(
             update={"format": form, "key": ("record:key",) if one_entity else settings.key}
@@ -183,7 +183,7 @@ class FileReader:
                 * (not self._named and bool(table.header))
             )
         # In mode `first` a repeat of the first line goes either way, but here it may be a change.
-        unsure = self.settings.mode == "changes" and not self._named and not self.options.get("header")
+        unsure = self.settings.mode.compares_readings and not self._named and not self.options.get("header")
         for rows in file.records(refuse_repeats=unsure):
             yield rows if places == sorted(places) else reordered(rows, table.dialect, places)
 

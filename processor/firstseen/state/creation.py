@@ -143,7 +143,7 @@ def obstacle_to_creating(settings: Settings, cluster: Cluster, catalog: Catalog)
 def obstacle_to_keys(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
     """Why these key settings do not suit the input, or nothing."""
     by_kafka_key = set(settings.key) - {"record:topic"} == {"record:key"} and not settings.preset
-    if by_kafka_key and settings.mode == "first" and not settings.expects_conflicts:
+    if by_kafka_key and settings.mode.claims_keys and not settings.expects_conflicts:
         for name, limits in cluster.limits(catalog.inputs).items():
             if limits.compacted:
                 return (

@@ -47,11 +47,13 @@ class Batcher:
     def make(self, assignment: Assignment, fetched: Fetched) -> Batch:
         records, catalog = fetched.records, assignment.catalog
         found = self._identity.identify(records)
+        for subject, warning in found.warnings.items():
+            self._warnings.once(subject, warning)
         refused = assignment.outputs.refusals(records)
         keyless = []
         if not all(found.keys):
             keyless = [at for at, key in enumerate(found.keys) if key is None and records.values[at] is not None]
-        if stops := self._stops(keyless, refused):
+        if stops := self._stops(records, keyless, refused):
             index = min(stops)
             error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
             return replace(self.make(assignment, before(fetched, index)), error=error)
@@ -75,13 +77,14 @@ class Batcher:
         positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
         return Batch(records, positions, candidates, judged, found.fingerprints, dead_letters, counts)
 
-    def _stops(self, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:
+    def _stops(self, records: Records, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:
         """Why the worker must stop at a record, by its index."""
         stops = {}
         if self._settings.on_missing_key == "stop" and keyless:
             stops[keyless[0]] = (
-                f"it has no usable key at {self._identity.key_names}. Check --key, or let such records through with "
-                "--on-missing-key pass or dead-letter"
+                f"it has no usable key at {self._identity.key_names}. "
+                f"{self._identity.why_no_key(records, keyless[0])}. "
+                "To let such records through, give --on-missing-key pass or dead-letter"
             )
         if refused and not self._settings.dead_letters:
             stops[min(refused)] = f"{refused[min(refused)]}. Change that topic setting, or add --dead-letters TOPIC"
@@ -95,7 +98,7 @@ class Batcher:
             "keyless",
             f"The record at {records.place(keyless[0])} {problem}. "
             f"Such records {'pass without being deduplicated' if passes else 'are dead-lettered'}. "
-            "If that is a surprise, check --key.",
+            f"{self._identity.why_no_key(records, keyless[0])}.",
         )
         return {} if passes else dict.fromkeys(keyless, f"it {problem}")
 
