@@ -4,6 +4,7 @@ import base64
 import importlib
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from importlib.util import find_spec
 from io import BytesIO
 from typing import Any
 
@@ -160,6 +161,8 @@ def add_file(pool: Any, file: Any) -> None:
 
 def _built_in(name: str) -> Any:
     folder, _, rest = name.removesuffix(".proto").partition("/")
+    if folder == "confluent" and not find_spec(_BUILT_IN["confluent/"] + "type"):
+        rest = rest.replace("type/", "types/")  # as older releases of the client spell it
     try:
         module = importlib.import_module(_BUILT_IN[folder + "/"] + rest.replace("/", ".") + "_pb2")
     except (KeyError, ImportError):
