@@ -38,4 +38,4 @@ def test_a_cloudevent_with_a_null_value(pipeline):
     pipeline.send(event, event)
     summary = json.loads(pipeline.run("--preset", "cloudevents", "--json").stdout)
     assert values_of(pipeline) == [None]
-    assert (summary["read"], summary["duplicate"]) == (2, 1)
+    assert [summary[name] for name in ("read", "kept", "duplicate", "tombstone")] == [2, 1, 1, 0]

@@ -67,8 +67,10 @@ class Batcher:
         counts = Counts(oddities=fetched.oddities + found.oddities)
         counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
         if not all(records.values):
-            tombstones = (value is None and index not in dead_letters for index, value in enumerate(records.values))
-            counts.verdicts["tombstone"] = sum(tombstones)
+            nulls = [at for at, value in enumerate(records.values) if value is None and at not in dead_letters]
+            # A null value that claims a key is an event with no data, and is counted as kept or as a duplicate.
+            claims_keys = self._settings.mode.claims_keys
+            counts.verdicts["tombstone"] = sum(not (claims_keys and found.keys[at]) for at in nulls)
         if records.timestamps and min(records.timestamps) <= 0:
             counts.oddities += Counter(
                 no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
