@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import archives, growth, latency, lines, soak, tables, throughput, upkeep
+from benchmarks import archives, failover, growth, latency, lines, soak, tables, throughput, upkeep
 from benchmarks.contenders import CONTENDERS
 
 records = click.option("--records", default=2_000_000, show_default=True)
@@ -41,6 +41,11 @@ suite(
 )  # fmt: skip
 suite(latency.latency, "latency", "From input to reader at 5,000 records a second.", runs)
 suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
+suite(
+    failover.failover, "failover", "The pause after Redis restarts from disk or is flushed.",
+    click.option("--records", default=[100_000, 1_000_000], multiple=True, show_default=True),
+    click.option("--only", type=click.Choice(list(failover.KINDS)), multiple=True, default=["exact"]),
+)  # fmt: skip
 suite(upkeep.backlog, "backlog", "What twenty windows of backlog cost in Redis.", records)
 suite(lines.lines, "pipe", "firstseen pipe beside awk.", click.option("--count", default=2_000_000), runs)
 suite(

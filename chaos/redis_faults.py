@@ -1,17 +1,22 @@
 """A Redis that dies, forgets, fills up, fails over or cannot be heard."""
 
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from chaos.fault import fault
 from chaos.stage import Stage
 from testbed.cluster import Cluster
+from testbed.managed import Managed
+from testbed.programs import locate
 from testbed.redis import Redis
 from testbed.sentinel import Sentinel
 
 _RESTORING = "Restoring Redis from the journal"
+_KEEPING = "Redis has kept its claims"
 _UNREACHABLE = "Cannot reach Redis"
 _SHORT_WINDOW_S = _SHORT_GRACE_S = 5
 _TIMES = 5
@@ -53,7 +58,7 @@ def old_snapshot(stage: Stage) -> str:
     stage.mid_batch()
     stage.flow()
     forgotten = stage.redis.call("INFO", "persistence")["rdb_changes_since_last_save"]
-    with stage.recovering(), stage.noticed(_RESTORING):
+    with stage.recovering(), stage.noticed(_KEEPING):
         stage.redis.restart()
     loaded = stage.redis.call("INFO", "persistence")["rdb_last_load_keys_loaded"]
     stage.require(loaded and forgotten, "the snapshot was empty, or not old")
@@ -127,10 +132,40 @@ def cut_connections(stage: Stage) -> str:
     return f"workers reported each of {_TIMES} cuts, and a timeout"
 
 
+@fault("A backup with `redis-cli --rdb`")
+def backup(stage: Stage) -> str:
+    redis, before = stage.redis, stage.redis.call("INFO", "replication")["master_replid"]
+    command = [Path(locate("redis")).with_name("redis-cli"), "-p", str(redis.port), "--rdb", redis.directory / "copy"]
+    stage.mid_batch()
+    with stage.recovering(), stage.noticed(_KEEPING):
+        subprocess.run(command, check=True, capture_output=True)
+    stage.require(redis.call("INFO", "replication")["master_replid"] != before, "the replication id stayed")
+    return "the server took a new replication id"
+
+
+def _proxied_failover(stage: Stage, notice: str) -> str:
+    stage.redis.lag()
+    stage.flow()
+    stage.mid_batch()
+    with stage.recovering(), stage.noticed(notice):
+        stage.redis.failover()
+    return "open connections went to a replica that had missed whole transactions"
+
+
+@fault("Failover behind a proxy", redis=partial(Managed, hidden=False))
+def proxied_failover(stage: Stage) -> str:
+    return _proxied_failover(stage, _KEEPING)
+
+
+@fault("Failover behind a proxy that gives `run_id:0`", redis=Managed)
+def hidden_failover(stage: Stage) -> str:
+    return _proxied_failover(stage, "has lost writes")
+
+
 @fault("Sentinel failover", redis=Sentinel)
 def sentinel_failover(stage: Stage) -> str:
     stage.mid_batch(stage.redis.primary)
-    with stage.recovering(), stage.noticed(_RESTORING):
+    with stage.recovering(), stage.noticed(_KEEPING):
         dead = stage.redis.failover()
     stage.require(not dead.running and _keys(stage, stage.redis.primary), "the replica did not take over")
     return "the primary was killed, and its replica promoted"
@@ -160,9 +195,19 @@ def cluster_failover(stage: Stage) -> str:
     victim = stage.redis.primaries[0]
     keys = _keys(stage, victim)
     stage.mid_batch(victim)
-    with stage.recovering(), stage.noticed(_RESTORING):
+    with stage.recovering(), stage.noticed(_KEEPING):
         stage.redis.failover(victim)
     return f"a primary with {keys:,} keys was killed, and its replica promoted"
+
+
+@fault("One node of a Cluster is flushed", redis=Cluster)
+def flush_node(stage: Stage) -> str:
+    victim = stage.redis.primaries[0]
+    keys = _keys(stage, victim)
+    stage.mid_batch(victim)
+    with stage.recovering(), stage.noticed(f"{_KEEPING} in 32 of 48 shards"):
+        victim.call("FLUSHALL")
+    return f"{keys:,} keys were flushed, and the other nodes kept theirs"
 
 
 @fault("Cluster resharding", redis=Cluster)

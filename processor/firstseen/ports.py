@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.model.records import Records
-from firstseen.state.formats import Entry
+from firstseen.state.formats import Entry, Receipt
 
 Partition = tuple[str, int]
 
@@ -74,6 +74,9 @@ class Cluster(Protocol):
 
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
         """Yield the committed records from `start` up to `end`, and empty batches while a transaction is in the way."""
+
+    def read_uncommitted(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
+        """Like `read`, with the records of open and aborted transactions too."""
 
     def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         """Write to partition 0 outside any transaction, and return the offset."""
@@ -176,9 +179,16 @@ class Status:
     epoch: int | None = None
     """The epoch that it holds in full, or None with the cause in `loss`."""
 
+    oldest_epoch: int = -1
+    """The earliest epoch whose claims still count, since later ones kept them."""
+
     loss: str = ""
+    identified: bool = True
+    """Whether the server says who it is. If not, only the workers can tell whether it has lost writes."""
+
     ready: bool = False
     restorer_alive: bool = False
+    restored_percent: int = 0
     expires: int | None = None
     """When the epoch's lease ends, if it does."""
 
@@ -201,11 +211,30 @@ class Span(NamedTuple):
     end: int
 
 
+class Checkpoint(NamedTuple):
+    """How much of the journal a shard is sure to hold."""
+
+    journal: int
+    """It has applied every `forget` below this offset, and the claims of sources that it has no mark of."""
+
+    offsets: Mapping[int, int]
+    """By source, the offset of its copy of the mark. It holds the claims of the records below."""
+
+    journal_by_source: Mapping[int, int]
+    """By source, a journal offset below the claims of all other records."""
+
+
 class Begun(NamedTuple):
     """What a new epoch found in Redis."""
 
     sweep_owed: bool
     """Whether claims of an earlier window of `forever` may be left."""
+
+    lost: Sequence[int]
+    """The shards that start empty."""
+
+    kept: Mapping[int, Checkpoint]
+    """The shards that keep their claims."""
 
 
 class Judging(Protocol):
@@ -222,8 +251,19 @@ class Judging(Protocol):
     def discard(self) -> None:
         """The batches judged since the last `settle` will not be committed."""
 
-    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
-        """The batches judged since then are committed. Copy the marks, and let the epoch live until `lease`."""
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int
+    ) -> None:
+        """The batches judged since then are committed. Copy the marks, and let the epoch live until `lease`.
+
+        `journal_end` must have been read before the commit.
+        """
+
+    def receipt(self, epoch: int) -> Receipt | None:
+        """This worker's answered calls. None where the server says who it is."""
+
+    def require_calls(self, epoch: int, receipts: Iterable[Receipt]) -> None:
+        """Raise `Redo` unless Redis holds this worker's calls, and those that these receipts of the epoch name."""
 
 
 class Restoring(Protocol):
@@ -237,19 +277,22 @@ class Restoring(Protocol):
     def check_writable(self) -> None:
         """Raise `Unavailable` if writes would be refused."""
 
-    def begin(self, epoch: int, until: int) -> Begun:
-        """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw."""
+    def begin(self, epoch: int, until: int, void: int) -> Begun:
+        """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw.
+
+        It keeps the shards that it safely can, but none with claims from epoch `void` or earlier.
+        """
 
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
         """Delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
 
-    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
-        """Apply journal entries to an epoch that is being restored. Borrowed claims come after all others."""
+    def load(self, epoch: int, entries: Iterable[Entry], into: Collection[int]) -> int:
+        """Apply journal entries to these shards, and count the claims. Borrowed claims come after all others."""
 
-    def keep_restoring(self, epoch: int) -> None:
-        """Tell the waiting workers that the restorer lives."""
+    def keep_restoring(self, epoch: int, percent: int) -> None:
+        """Tell the waiting workers that the restorer lives, and how far it has come."""
 
-    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
+    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int, journal_end: int) -> None:
         """Declare the epoch ready."""
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:

@@ -107,7 +107,7 @@ class FakeRedis(Side):
         self._server.read_only = True
 
     def deny_info(self):
-        self._server.answers_info = False
+        self._server.identity = "denied"
 
     def evict(self):
         self._server.evicted += 1

@@ -6,10 +6,10 @@ from redis.exceptions import ResponseError
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim, source_of
-from firstseen.ports import Progress, Span
+from firstseen.ports import Checkpoint, Progress, Span
 from firstseen.settings import Settings
 from firstseen.signals import Redo, StoreFull, Void
-from firstseen.state.formats import Entry
+from firstseen.state.formats import Entry, Receipt
 from firstseen.stores.choice import open_store
 
 TAG, WINDOW, HOUR = 0xFFFFFFF0, 60_000, 3_600_000
@@ -124,12 +124,36 @@ def test_a_server_that_takes_no_writes_refuses_a_whole_script(any_redis, fault, 
     assert (store.status().epoch, store.status().judged) == (1, {})
 
 
-def test_without_info_only_the_restorers_connection_is_trusted(any_redis):
+def test_without_info_a_reconnect_is_no_loss_and_a_missing_call_is(any_redis):
     any_redis.deny_info()
     store = restored(any_redis)
-    assert (store.status().epoch, store.status().policy) == (1, None)
     store.reconnect()
-    assert store.status().loss == "unidentified"
+    status = store.status()
+    assert (status.epoch, status.identified, status.policy) == (1, False, None)
+
+    own = store.receipt(1)
+    store.require_calls(1, [own, Receipt(epoch=0, worker="of an earlier epoch", calls=(1,))])
+    with pytest.raises(Redo):
+        store.require_calls(1, [Receipt(epoch=1, worker="another", calls=(1,))])
+    assert store.status().loss == "rolled_back"
+
+
+def test_a_restarted_shard_is_kept_with_a_checkpoint_that_waits_for_a_forget(any_redis):
+    store = restored(any_redis)
+    judged(store, row(0))
+    with store.forgetting(1, 3):
+        store.settle(1, [], {SOURCE: Progress(1, TIME)}, 0, 5)
+    with pytest.raises(KeyboardInterrupt), store.forgetting(1, 7):
+        raise KeyboardInterrupt
+    store.settle(1, [], {}, 0, 9)
+    any_redis.restart_from_snapshot()
+    store.reconnect()
+
+    assert store.begin(2, store.status().now + HOUR, -1).kept == {0: Checkpoint(7, {SOURCE: 1}, {SOURCE: 5})}
+    store.finish(2, {}, 0, 11)
+    assert judged(store, row(1), epoch=2, start=1).originals == {0: row(0)}
+    assert store.begin(3, store.status().now + HOUR, 0).kept[0].journal == 11
+    assert store.begin(4, store.status().now + HOUR, 1).lost == [0]
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,6 @@ from testbed.topics import Record
 from testbed.waiting import wait_until
 from tests.deployments.helpers import findings, having, invoke, shared_by
 
-RESTORED = r"Restored [1-9][\d,]* claims"
-
 
 def least_user(server, pipeline, *flags, without=()):
     """Add a user with just the permissions that `plan` lists, and give it to the pipeline."""
@@ -37,7 +35,7 @@ def test_sentinel_failover(pipeline, traffic):
         traffic.flows(run)
         sentinel.sentinels[0].kill()  # the first that the URL names
         sentinel.failover()
-        run.wait_for(RESTORED)
+        run.wait_for("Redis has kept its claims")
         traffic.verify(run)
         assert sentinel.primary.call("DBSIZE") == traffic.sent + 1
 
@@ -159,22 +157,15 @@ def test_a_unix_socket():
         assert server.call("GET", "key") == "value"
 
 
-def test_without_info_a_reconnect_counts_as_a_loss_and_epochs_settle(pipeline, redis, traffic):
+def test_without_info_a_reconnect_costs_no_restore(pipeline, redis, traffic):
     least_user(redis, pipeline, without=["+info"])
     run = pipeline.start("--key", "id", "--workers", 2)
     shared_by(pipeline, 2)
     traffic.flows(run)
     settled = epochs(pipeline)
-    assert settled <= 5  # the origin, one for each worker's first connection, and room for a race
-
-    # Nothing that this user can see shows that claims are gone.
-    client = redis.client()
-    with client.pipeline(transaction=True) as at_once:
-        at_once.unlink(*client.keys("*:*:k*")).client_kill_filter(user="worker").execute()
-    run.wait_until(lambda: epochs(pipeline) > settled)
+    assert redis.client().client_kill_filter(user="worker") >= 2
     traffic.verify(run)
-    assert epochs(pipeline) <= settled + 4
-    assert "a new connection may lead to another server" in run.output
+    assert epochs(pipeline) == settled
     assert "grant +info" in run.output
 
 

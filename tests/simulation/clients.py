@@ -98,6 +98,10 @@ class FakeCluster(_Client):
             yield records
             start = reach
 
+    def read_uncommitted(self, partition, start, end):
+        [(_, log)] = self._logs("read", [partition])
+        yield _add(Records(), partition, [(at, log.slots[at][0]) for at in range(start, end) if log.slots[at]])
+
     def append(self, topic, value, timestamp):
         self._request("append")
         offset = self._broker.log((topic, 0)).append(Message(value, timestamp=timestamp))

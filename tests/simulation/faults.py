@@ -14,6 +14,9 @@ REDIS = (
     "redis_outage",
     "lose_redis_replies",
     "reshard",
+    "backup",
+    "failback",
+    "botched_move",
 )
 KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks")
 INPUT = ("skip", "delete_records", "compact_input", "recreate_input", "change_window")
@@ -79,7 +82,7 @@ class Faults:
 
     def _replace(self, node, data):
         old = self._redis.primaries[node]
-        self._redis.primaries[node] = self._redis.new_server(data)
+        self._redis.primaries[node] = self._redis.new_server(data, parent=old.replid)
         return old
 
     def flush(self, _):
@@ -92,6 +95,46 @@ class Faults:
     def failover(self, _):
         node = self._node()
         self._replace(node, self._rng.choice(self._redis.primaries[node].recent)).running = False
+
+    def backup(self, _):
+        """`redis-cli --rdb` gives a server without replicas a new replication id."""
+        self._redis.primaries[self._node()].replid = f"{self._rng.getrandbits(160):040x}"
+
+    def failback(self, _):
+        """A failover, and a while later the old primary is back with all that it had."""
+        node = self._node()
+        old = self._replace(node, self._rng.choice(self._redis.primaries[node].recent))
+        old.running = False
+
+        def come_back():
+            self._replace(node, old.data).running = False
+
+        self._scheduler.after(self._lasting(0.5, 4), come_back)
+
+    def botched_move(self, _):
+        self._rng.choice((self.source_fails_in_a_move, self.target_fails_after_a_move))(_)
+
+    def source_fails_in_a_move(self, _):
+        """Some of a slot's keys have left, and the replica that takes over knows nothing of the move."""
+        redis, moving = self._redis, self._rng.randrange(SHARDS)
+        if redis.clustered and redis.identity == "shown":  # or its new address, which a node here lacks, would tell
+            node = redis.owners[moving]
+            data = dict(redis.primaries[node].data)
+            redis.primaries[3 - node].data |= {key: data.pop(key) for key in self._some_claims(data, moving)}
+            self._replace(node, data).running = False
+
+    def target_fails_after_a_move(self, _):
+        """The replica that takes over has only some of the keys that came."""
+        redis, moved = self._redis, self._rng.randrange(SHARDS)
+        if redis.clustered and self._is_at_rest(moved):
+            self._move(moved)
+            data = dict(redis.primaries[redis.owners[moved]].data)
+            for key in self._some_claims(data, moved):
+                del data[key]
+            self._replace(redis.owners[moved], data).running = False
+
+    def _some_claims(self, data, slots):
+        return [key for key in data if range_of(key) == slots and not key.endswith(b"}e") and self._rng.random() < 0.5]
 
     def split_brain(self, _):
         """The old primary goes on taking writes, until it is told that it is a replica."""
@@ -106,11 +149,12 @@ class Faults:
         self._scheduler.after(self._lasting(0.5, 8), heal)
 
     def evict(self, _):
-        if self._redis.answers_info:  # without INFO, the promise needs maxmemory-policy noeviction
+        if self._redis.evicts and self._redis.identity != "denied":  # without INFO, the promise needs noeviction
             server = self._redis.primaries[self._node()]
             for key in [key for key in server.data if self._rng.random() < 0.4]:
                 del server.data[key]
                 server.evicted += 1
+            server.recent.append(dict(server.data))
 
     def fill(self, _):
         server = self._redis.primaries[self._node()]
@@ -124,13 +168,23 @@ class Faults:
         self._redis.replies_to_lose += self._rng.randint(1, 2)
 
     def reshard(self, _):
-        redis, moved = self._redis, self._rng.randrange(SHARDS)
-        if redis.clustered:
-            source = redis.primaries[redis.owners[moved]]
-            redis.owners[moved] = 3 - redis.owners[moved]
-            target = redis.primaries[redis.owners[moved]]
-            target.data = {key: held for key, held in target.data.items() if range_of(key) != moved}
-            target.data |= {key: source.data.pop(key) for key in list(source.data) if range_of(key) == moved}
+        if self._redis.clustered and self._is_at_rest(moved := self._rng.randrange(SHARDS)):
+            self._move(moved)
+
+    def _is_at_rest(self, slots):
+        """A slot that leaves and comes back before any epoch begins leaves no trace, and is outside the promise."""
+        node = self._redis.owners[slots]
+        held = self._redis.primaries[node].data.items()
+        keys = [value for key, (value, _) in held if key.endswith(b"}e") and range_of(key) == slots]
+        return all(fields[b"address"] == b"fake:%d" % node for fields in keys)
+
+    def _move(self, slots):
+        redis = self._redis
+        source = redis.primaries[redis.owners[slots]]
+        redis.owners[slots] = 3 - redis.owners[slots]
+        target = redis.primaries[redis.owners[slots]]
+        target.data = {key: held for key, held in target.data.items() if range_of(key) != slots}
+        target.data |= {key: source.data.pop(key) for key in list(source.data) if range_of(key) == slots}
 
     def lag(self, _):
         """An upstream transaction holds up one partition until its records' claims would have expired."""

@@ -12,7 +12,8 @@ _COMPILE = _LUA.eval(
     """
     function(text, call, pack, unpack_struct)
       local provided = {
-        redis = {call = call}, struct = {pack = pack, unpack = unpack_struct},
+        redis = {call = call, pcall = function(...) return select(2, pcall(call, ...)) end},
+        struct = {pack = pack, unpack = unpack_struct},
         string = string, table = table, math = math, unpack = unpack, select = select, type = type, next = next,
         pairs = pairs, ipairs = ipairs, tonumber = tonumber, tostring = tostring, error = error, assert = assert,
       }

@@ -16,7 +16,10 @@ ONE, OTHER = ("in0", 0), ("in0", 1)
 
 def stage(race, store="exact", seed=0):
     scheduler = Scheduler(seed)
-    with running(scheduler, Shape(store=store, window_ms=WINDOW_MS)) as (world, traffic):
+    with running(scheduler, Shape(**{"store": store, "window_ms": WINDOW_MS} | SHAPES.get(race, {}))) as (
+        world,
+        traffic,
+    ):
         scheduler.run(3)
         RACES[race](world, traffic, scheduler)
         assert not scheduler.watchers, "a worker was not caught where this race needs it"
@@ -130,7 +133,46 @@ def topic_swapped(world, traffic, scheduler):
     scheduler.run(1)
 
 
+def skip_then_failover(world, traffic, scheduler):
+    """A record with a claim is skipped, and before its worker can end the epoch, another keeps Redis's claims."""
+    hold(world, ["fetched", "redis", "redis"], scheduler.now + 0.2)
+    traffic.send(ONE, "k", scheduler.now_ms).withdrawn = True
+    scheduler.run(0.1)
+    [owner] = [slot for slot in world.slots if slot.process.frozen_until > scheduler.now]
+    world.broker.log(ONE).start = 1
+
+    def watch(process, call):
+        if process is owner.process and world.decided(ONE):
+            scheduler.watchers.remove(watch)
+            world.freeze(process, SESSION_TIMEOUT_S - 0.1)
+            world.redis.primaries[1].replid = "f" * 40
+
+    scheduler.watchers.append(watch)
+    world.kill(owner, 0.01)
+    scheduler.run(2 * SESSION_TIMEOUT_S + 1)
+
+
+def old_primary_returns(world, traffic, scheduler):
+    """A failover loses a claim that is not committed, a copy takes the key, and then the old primary is back.
+
+    A third record is near the first and not near the copy, so it is lost if the old primary's claims are kept.
+    """
+    time, redis = scheduler.now_ms, world.redis
+    old, before = redis.primaries[1], dict(redis.primaries[1].data)
+    hold(world, ["fetched", "redis", "redis"], scheduler.now + 1.4)
+    traffic.send(ONE, "k", time)
+    scheduler.run(0.1)
+    old.running, redis.primaries[1] = False, redis.new_server(before)
+    traffic.send(OTHER, "k", time + WINDOW_MS - 1)
+    scheduler.run(1.8)
+    redis.primaries[1].running, redis.primaries[1] = False, redis.new_server(old.data)
+    traffic.send(OTHER, "k", time - WINDOW_MS + 1)
+
+
+SHAPES = {"skip_then_failover": {"window_ms": None}}
 RACES = {
+    "old_primary_returns": old_primary_returns,
+    "skip_then_failover": skip_then_failover,
     "topic_swapped": topic_swapped,
     "batch_refused": batch_refused,
     "zombie_before_commit": partial(zombie_judges_late, successor_commits_first=False),

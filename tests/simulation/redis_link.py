@@ -41,8 +41,10 @@ def _slots(owners):
 class Deployment:
     """One primary, or a Cluster of two. A node's number is its port."""
 
-    def __init__(self, scheduler, *, clustered=False, answers_info=True, most_skew_ms=0):
-        self.scheduler, self.clustered, self.answers_info = scheduler, clustered, answers_info
+    def __init__(self, scheduler, *, clustered=False, identity="shown", evicts=False, proxied=False, most_skew_ms=0):
+        self.scheduler, self.clustered, self.identity, self.evicts = scheduler, clustered, identity, evicts
+        self.proxied = proxied
+        """Whether connections outlive a failover."""
         self._most_skew_ms = most_skew_ms
         self.primaries = {node: self.new_server() for node in ((1, 2) if clustered else (1,))}
         self.deposed = {}  # by node: an old primary that some new connections still reach
@@ -50,9 +52,9 @@ class Deployment:
         self.down_until = 0.0
         self.replies_to_lose = 0
 
-    def new_server(self, data=()):
+    def new_server(self, data=(), **more):
         skew_ms = self.scheduler.rng.randint(0, self._most_skew_ms)
-        return Server(self.scheduler, data, skew_ms=skew_ms, answers_info=self.answers_info)
+        return Server(self.scheduler, data, skew_ms=skew_ms, identity=self.identity, evicts=self.evicts, **more)
 
     def link(self, process):
         link = Link("redis://fake:1")
@@ -68,6 +70,8 @@ class Deployment:
         return Topology([("fake", owner) for owner in sorted(set(self.owners))], _slots(tuple(self.owners)))
 
     def answer(self, node, server, command):
+        if command[:2] == [b"CLUSTER", b"COUNTKEYSINSLOT"]:
+            return sum(key_slot(key) == int(command[2]) for key in server.data)
         if self.clustered and command[0] == b"EVAL":
             [held] = set(map(range_of, command[3 : 3 + int(command[2])]))
             if self.owners[held] != node:
@@ -107,6 +111,8 @@ class _Connection:
             self.connect()
         for command in commands:
             self._process.call("redis")
+            if self._deployment.proxied and not self._server.running:
+                self._server = self._deployment.primaries[self._node]
             if not self._server.running or self._scheduler.now < self._deployment.down_until:
                 self._replies.append(exceptions.ConnectionError("Connection closed by server"))
                 return

@@ -7,15 +7,18 @@ from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError,
 from tests.simulation import lua
 
 _INFO = (
-    "# Server\r\nrun_id:{0.run_id}\r\nmaster_replid:{0.replid}\r\nevicted_keys:{0.evicted}\r\n"
-    "used_memory:1000000\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\n"
+    "# Server\r\nrun_id:{run_id}\r\nmaster_replid:{0.replid}\r\nmaster_replid2:{0.parent}\r\n"
+    "evicted_keys:{0.evicted}\r\nused_memory:1000000\r\nmaxmemory:{maxmemory}\r\nmaxmemory_policy:{policy}\r\n"
 )
 
 
 class Server:
-    def __init__(self, scheduler, data=(), *, skew_ms=0, answers_info=True):
-        self._scheduler, self._skew_ms, self.answers_info = scheduler, skew_ms, answers_info
+    """`identity` is "shown", "zero" as behind some proxies, or "denied" where INFO is."""
+
+    def __init__(self, scheduler, data=(), *, skew_ms=0, identity="shown", evicts=False, parent="0" * 40):
+        self._scheduler, self._skew_ms, self.identity, self.evicts = scheduler, skew_ms, identity, evicts
         self.run_id, self.replid = (f"{scheduler.rng.getrandbits(160):040x}" for _ in range(2))
+        self.parent = parent
         self.data = dict(data)
         """Each key's value and expiry. A value is never changed in place, so a shallow copy is a snapshot."""
         self.recent = deque([dict(data)], 12)
@@ -42,7 +45,9 @@ class Server:
             raise OutOfMemoryError("command not allowed when used memory > 'maxmemory'.")
 
         def declared_only(name, *arguments):
-            assert not arguments or arguments[0] in keys, f"{name!r} uses the undeclared key {arguments[0]!r}"
+            assert name in (b"INFO", b"TIME") or arguments[0] in keys, (
+                f"{name!r} uses the undeclared key {arguments[0]!r}"
+            )
             return self.execute(name, *arguments)
 
         reply = lua.evaluate(text, keys, rest[int(count) :], declared_only)
@@ -51,9 +56,11 @@ class Server:
         return reply
 
     def _info(self, *_):
-        if not self.answers_info:
+        if self.identity == "denied":
             raise NoPermissionError("this user has no permissions to run the 'info' command")
-        return _INFO.format(self).encode()
+        run_id = self.run_id if self.identity == "shown" else 0
+        maxmemory, policy = (2**30, "volatile-lru") if self.evicts else (0, "noeviction")
+        return _INFO.format(self, run_id=run_id, maxmemory=maxmemory, policy=policy).encode()
 
     def _time(self):
         return [b"%d" % (self.now // 1000), b"%d" % (self.now % 1000 * 1000)]

@@ -68,7 +68,9 @@ def _draw_shape(rng):
         inputs=rng.choice(((2,), (3,), (2, 1))),
         compacted=rng.random() < 0.1,
         clustered=rng.random() < 0.2,
-        answers_info=rng.random() < 0.85,
+        identity=rng.choices(("shown", "zero", "denied"), (7, 1.5, 1.5))[0],
+        evicts=rng.random() < 0.25,
+        proxied=rng.random() < 0.4,
         most_skew_ms=rng.choice((0, 0, 300)),
         transaction_timeout_s=rng.choice((1.5, 5)),
     )
@@ -135,6 +137,7 @@ def conclude(world, traffic):
     injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]
     counts.update(injected, faults=len(injected))
     counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
+    counts.update(adoptions=sum("Redis has kept" in line for line in world.scheduler.trace))
     counts.update(trims=world.broker.topics[INTERNAL.journal].logs[0].start > 0)
     return Outcome(breaches, world.scheduler.trace, counts)
 

@@ -22,7 +22,12 @@ def test_the_promise_holds_and_the_pipeline_catches_up(variant):
         outcome = simulate(seed, variant)
         assert not outcome.breaches, report(seed, variant, outcome)
         totals += outcome.counts
-    exercised = ("restores", "trims", *(faults.ALL if variant == "exact" else ()))  # fewer seeds may miss a fault
+    exercised = (
+        "restores",
+        "adoptions",
+        "trims",
+        *(faults.ALL if variant == "exact" else ()),
+    )  # fewer seeds may miss a fault
     assert [kind for kind in exercised if not totals[kind]] == []
     assert 0.1 < totals["published"] / totals["sent"] < 0.9
 

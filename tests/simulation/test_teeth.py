@@ -6,17 +6,19 @@ to draw from; the others have a race in `races.py`.
 
 import pytest
 
-from firstseen.stores import base, exact
-from firstseen.worker import epochs, journal, resume
+from firstseen.stores import adoption, exact
+from firstseen.stores.epoch_keys import Shard
+from firstseen.worker import epochs, journal, resume, tail
 from firstseen.worker.member import Member
 from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.receipts import Receipts
 from firstseen.worker.transaction import Transactor
 from tests.simulation import races
 from tests.simulation.run import simulate
 from tests.simulation.sabotage import Saboteur
 
 MOST_SEEDS = 500
-PLAIN = {"compacted": False, "clustered": False, "answers_info": True}
+PLAIN = {"compacted": False, "clustered": False, "identity": "shown", "evicts": False, "proxied": False}
 
 
 def owner(cut):
@@ -88,8 +90,51 @@ def same_topic(cut):
 
 
 def identity(cut):
-    cut.replace(base, "_identity", lambda _: b"any server")
-    return {"kinds": ["failover", "evict"]}
+    cut.replace(Shard, "is_unchanged", lambda _: True)
+    return {"kinds": ["evict"], "evicts": True}
+
+
+def chain(cut):
+    cut.lua("shard.check_chain")
+    return {"kinds": ["failover"], "identity": "zero", "proxied": True, "workers": 1}
+
+
+def cover(cut):
+    cut.replace(Receipts, "require_held", lambda *_: None)
+    return {"kinds": ["failover", "split_brain", "freeze"], "identity": "denied", "proxied": True, "workers": 3}
+
+
+def own_server(cut):
+    cut.lua("shard.check_server")
+    return {"kinds": ["failover"], "proxied": True}
+
+
+def successor(cut):
+    cut.lua("shard.precedes", "function() return true end")
+
+
+def replay_tail(cut):
+    cut.replace(tail, "start_of", lambda *_: 2**62)
+    return {"kinds": ["failover"]}
+
+
+def no_eviction(cut):
+    cut.replace(adoption, "evicted_nothing", lambda _: True)
+    return {"kinds": ["evict", "failover"], "evicts": True}
+
+
+def lineage(cut):
+    cut.replace(adoption, "descends", lambda _: True)
+    return {"kinds": ["target_fails_after_a_move"], "clustered": True}
+
+
+def no_strays(cut):
+    cut.replace(adoption, "has_strays", lambda *_: False)
+    return {"kinds": ["source_fails_in_a_move"], "clustered": True}
+
+
+def void_stays(cut):
+    cut.replace(epochs, "holds_void_claims", lambda status, void: status.epoch <= void)
 
 
 def stamp(cut):
@@ -138,7 +183,26 @@ def broken(outcome):
 
 
 @pytest.mark.parametrize(
-    "rule", [owner, neighbours, confirm, identity, stamp, guarded_load, lease, level, orphans, skip_voids]
+    "rule",
+    [
+        owner,
+        neighbours,
+        confirm,
+        identity,
+        stamp,
+        guarded_load,
+        lease,
+        level,
+        orphans,
+        skip_voids,
+        chain,
+        cover,
+        own_server,
+        replay_tail,
+        no_eviction,
+        lineage,
+        no_strays,
+    ],
 )
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     cut = Saboteur(monkeypatch)
@@ -154,6 +218,8 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     [
         (in_order, "batch_refused", "overtaken"),
         (same_topic, "topic_swapped", "repeated"),
+        (void_stays, "skip_then_failover", "lost"),
+        (successor, "old_primary_returns", "lost"),
         (touch, "zombie_before_commit", "lost"),
         (floor, "zombie_after_commit", "lost"),
         (fence, "zombie_rejoins", "repeated"),

@@ -37,7 +37,9 @@ class Shape:
     inputs: tuple[int, ...] = (2,)  # each topic's partitions
     compacted: bool = False
     clustered: bool = False
-    answers_info: bool = True
+    identity: str = "shown"
+    evicts: bool = False
+    proxied: bool = False
     most_skew_ms: int = 0
     transaction_timeout_s: float = 2.5
 
@@ -66,7 +68,12 @@ class World:
         self.scheduler, self.shape, self.rng = scheduler, shape, scheduler.rng
         self.broker = Broker(scheduler, shape.transaction_timeout_s, SESSION_TIMEOUT_S)
         self.redis = Deployment(
-            scheduler, clustered=shape.clustered, answers_info=shape.answers_info, most_skew_ms=shape.most_skew_ms
+            scheduler,
+            clustered=shape.clustered,
+            identity=shape.identity,
+            evicts=shape.evicts,
+            proxied=shape.proxied,
+            most_skew_ms=shape.most_skew_ms,
         )
         self.inputs = tuple(f"in{number}" for number in range(len(shape.inputs)))
         for name, partitions in zip(self.inputs, shape.inputs):

@@ -69,7 +69,7 @@ class KafkaCluster:
         self._producer: Producer | None = None
         self._onlooker: Consumer | None = None
         self._coordinated = False
-        self._idle_readers: list[KafkaReader] = []
+        self._idle_readers: dict[bool, list[KafkaReader]] = {True: [], False: []}  # by whether they read committed
 
     def connect(self) -> None:
         """Raise `Unavailable`, with the client's own reason, unless a broker answers within seconds."""
@@ -90,8 +90,9 @@ class KafkaCluster:
         raise Unavailable(f"Cannot reach Kafka at {brokers} ({said}). Check --brokers and -X security.protocol.")
 
     def close(self) -> None:
-        while self._idle_readers:
-            self._idle_readers.pop().close()
+        for idle in self._idle_readers.values():
+            while idle:
+                idle.pop().close()
         if self._onlooker is not None:
             self._onlooker.close()
         self._producer = self._onlooker = None
@@ -189,11 +190,16 @@ class KafkaCluster:
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
+        return self._read(partition, start, end, committed=True)
+
+    def read_uncommitted(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
+        return self._read(partition, start, end, committed=False)
+
+    def _read(self, partition: Partition, start: int, end: int, *, committed: bool) -> Iterator[Records]:
         if start >= end:
             return
-        reader = (
-            self._idle_readers.pop() if self._idle_readers else KafkaReader(self.clients, fetch_wait_ms=10, reuse=True)
-        )
+        idle = self._idle_readers[committed]
+        reader = idle.pop() if idle else KafkaReader(self.clients, fetch_wait_ms=10, reuse=True, committed=committed)
         try:
             reader.seek({partition: start})
             position, moved = start, time.monotonic()
@@ -214,7 +220,7 @@ class KafkaCluster:
             raise Unavailable(f"Records were deleted while they were being read: {moved_on}.") from None
         finally:
             reader.seek({})
-            self._idle_readers.append(reader)
+            idle.append(reader)
 
     def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         reports: list[tuple[KafkaError | None, Any]] = []

@@ -28,9 +28,12 @@ class KafkaReader:
     Its consumer is in no group, so no rebalance can move it or take records back from a batch.
     """
 
-    def __init__(self, clients: Clients, *, fetch_wait_ms: int = 200, reuse: bool = False) -> None:
+    def __init__(
+        self, clients: Clients, *, fetch_wait_ms: int = 200, reuse: bool = False, committed: bool = True
+    ) -> None:
         """Without `reuse`, each `seek` starts a new consumer, which remembers nothing of a topic that was recreated."""
         self._clients, self._fetch_wait_ms, self._reuse = clients, fetch_wait_ms, reuse
+        self._isolation = "read_committed" if committed else "read_uncommitted"
         self._consumer: Consumer | None = None
         self._topics: set[str] = set()  # that a reused consumer has looked up
         self._only_topic: str | None = None  # if so, no message need be asked for its topic
@@ -51,7 +54,9 @@ class KafkaReader:
                 "queued.max.messages.kbytes": 16 * 1024,  # of values: keys and headers are bounded only by the count
                 "queued.min.messages": 5000,
             }
-            self._consumer = self._clients.consumer(prefetch, {"enable.partition.eof": True})
+            self._consumer = self._clients.consumer(
+                prefetch, {"enable.partition.eof": True, "isolation.level": self._isolation}
+            )
         if self._consumer is not None:
             with self._clients.explaining("start reading"):
                 for topic in topics - self._topics if self._reuse else ():

@@ -59,7 +59,7 @@ class Entry(Stored, kw_only=True):
 
     def only(self, indexes: list[int]) -> "Entry":
         """Return the entry with just these claims."""
-        keys, rows = [self.keys[index] for index in indexes], [self.rows[index] for index in indexes]
+        keys, rows = [self.keys[index] for index in indexes], self.rows and [self.rows[index] for index in indexes]
         return msgspec.structs.replace(self, keys=keys, rows=rows)
 
     def encode_split(self) -> Iterator[bytes]:
@@ -98,6 +98,15 @@ class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
     delete: Delete | None = None
 
 
+class Receipt(msgspec.Struct, kw_only=True, frozen=True, array_like=True):
+    """The calls to Redis that a transaction rests on."""
+
+    epoch: int
+    worker: str
+    calls: tuple[int, ...]
+    """For each shard, the number of the worker's last call."""
+
+
 class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """How far an input partition is decided. A record of the marks topic."""
 
@@ -115,6 +124,9 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
 
     skipped: list[tuple[int, int]] = []
     """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
+
+    receipt: Receipt | msgspec.UnsetType = msgspec.UNSET
+    """Only where Redis hides its identity."""
 
     totals: dict[str, int] = {}
     """How many records were read, and were duplicates or conflicts, for `status`. Nothing else depends on them."""

@@ -45,8 +45,10 @@ class Ledger:
         self.marks: dict[int, Mark] = {}
         """By source, as of the last `read_marks`. Retired topics keep theirs, which give old claims a topic name."""
         self.trimmed = 0
+        self.entries_read: float = 0
+        """The share of its range that the latest call of `entries` has read."""
         self._cluster = cluster
-        self._marks_read_to = 0
+        self.marks_read_to = 0
         self._options: dict[str, dict[str, Any]] = {}
         self._log = EpochLog()
 
@@ -119,14 +121,14 @@ class Ledger:
         if not self.marks:
             self.marks = {mark_source(mark): mark for mark in self.creation().starts}
         end = self._end(self.names.marks) if end is None else end
-        for record in self.mark_records(self._marks_read_to, end, waiting):
+        for record in self.mark_records(self.marks_read_to, end, waiting):
             if isinstance(record, Trim):
                 self.trimmed = max(self.trimmed, record.offset)
             elif isinstance(record, Mark):
                 self.marks[mark_source(record)] = record
             elif isinstance(record, Options):
                 self._options[record.attempt] = record.settings
-        self._marks_read_to = end
+        self.marks_read_to = end
         return self.marks
 
     def mark_records(
@@ -158,6 +160,17 @@ class Ledger:
     def latest_time(self) -> int:
         return max((mark.caught_up for mark in self.marks.values()), default=self.creation().horizon)
 
+    def marks_in_flight(self, start: int) -> tuple[list[Mark], int]:
+        """The marks from this offset on, whether committed or not, and the offset after them."""
+        topic = self.names.marks
+        end = self._end(topic)
+        found = [
+            formats.decode(formats.MARKS, value, topic, offset)
+            for records in self._cluster.read_uncommitted((topic, 0), start, end)
+            for offset, value in zip(records.offsets, records.values)
+        ]
+        return [record for record in found if isinstance(record, Mark)], end
+
     def trim(self, committed: Trim) -> None:
         self.trimmed = committed.offset
         self._cluster.trim(self.names.journal, committed.offset)
@@ -172,8 +185,8 @@ class Ledger:
         """The offset of the first entry made at or after this time."""
         return self._cluster.offsets_at([(self.names.journal, 0)], max(time_ms, 0))[self.names.journal, 0]
 
-    def entries(self, since_ms: int, waiting: Waiting = idle) -> Iterator[Entry]:
-        """Yield the committed entries that count and were made since then, up to the journal's present end."""
+    def entries(self, since_ms: int, waiting: Waiting = idle, lowest: int = 0) -> Iterator[Entry]:
+        """Yield the committed entries that count and were made since then, from offset `lowest` to the present end."""
         topic, generation = self.names.journal, self.generation()
         # Rule *wait-for-open*: this end is past the open transactions, and reading gets there only when they are
         # decided. Any transaction that passed its confirmation in an older epoch is among them.
@@ -186,7 +199,10 @@ class Ledger:
                     f"{topic} now starts at offset {start}, and firstseen trimmed it only to {self.trimmed}. Without "
                     f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
                 )
-        for offset, value in self._values(topic, max(first, start), end, waiting):
+        first = max(first, start, lowest)
+        self.entries_read = 0
+        for offset, value in self._values(topic, first, end, waiting):
+            self.entries_read = (offset - first) / (end - first)
             entry = formats.decode(formats.ENTRIES, value, topic, offset)
             # Clocks differ, so a later entry may seem older. One that overrides those before it must not be left out.
             recent = entry.at >= since_ms or entry.kind in ("states", "forget")

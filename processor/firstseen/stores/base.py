@@ -1,27 +1,31 @@
-"""What every Redis store shares: the epoch key, the check of the server's identity, and calls that span shards."""
+"""What every Redis store shares: its epoch, the checks that Redis still holds it, and calls that span shards."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from redis.exceptions import NoPermissionError, ResponseError
+from redis.exceptions import NoPermissionError
 
 from firstseen.model.claims import Candidates, Verdicts, stamp_of
 from firstseen.ports import Begun, Progress, Span, Status
 from firstseen.settings import FOREVER, Settings
 from firstseen.signals import Redo, Void
-from firstseen.state.formats import Entry
+from firstseen.state.formats import Entry, Receipt
 from firstseen.stores import shards
 from firstseen.stores.address import Node
+from firstseen.stores.adoption import adoptable
+from firstseen.stores.chain import Chain, is_crowded
+from firstseen.stores.epoch_keys import READY as READY
+from firstseen.stores.epoch_keys import RESTORING as RESTORING
+from firstseen.stores.epoch_keys import Shard, loss_in, read_epoch
 from firstseen.stores.link import Command, Link
 from firstseen.stores.packing import Names
 from firstseen.stores.scripts import Script, text_of
+from firstseen.stores.servers import INFO, Info, describe
 
-READY, RESTORING = b"ready", b"restoring"
 MOST_KEYS = 3900  # in one call; ElastiCache Serverless takes 3,999 arguments
-_RESTORER_LEASE_MS = 5000
 _MOST_LOADING = 3  # entries that Redis works on while the next are read
 
 _WRITABLE = Script("writable")
@@ -30,9 +34,9 @@ _BEGIN = Script("begin")
 _SETTLE = Script("settle")
 _SWEEP = Script("sweep", "allow-oom")
 _ALIVE = Script("alive")
+_CALL_NUMBERS = Script("call_numbers")
+_FORGETTING = Script("forgetting", "allow-oom")
 _SWEEP_OWED = b"w"
-_INFO = ("INFO", "server", "replication", "stats", "memory")
-_INFO_FIELDS = re.compile(rb"\n(run_id|master_replid|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
 
 _Item = TypeVar("_Item")
 
@@ -73,8 +77,10 @@ class RedisStore(ABC):
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         self.link, self.namespace, self.window_ms = link, namespace, settings.window
         self._ttl_ms = 0 if settings.window == FOREVER else settings.window + settings.grace
-        self._identities: dict[Node, bytes] = {}  # as `status` last saw them; empty where a server does not tell
-        self._status_generation = self._begun_generation = -1
+        self._shards: list[Shard] = []  # as `status` last saw them
+        self._infos: dict[Node, Info] = {}  # as of the last reply
+        self._status_generation = -1
+        self._chain: Chain | None = None
         self._unanswered: deque[tuple[set[int], bytes]] = deque()  # the shards and spans of each batch being judged
 
     @abstractmethod
@@ -95,35 +101,40 @@ class RedisStore(ABC):
 
     def status(self) -> Status:
         self._unanswered.clear()
-        epoch_keys = [prefix + b"e" for prefix in self.prefixes]
-        nodes = [self.link.node_for(key) for key in epoch_keys]
-        replies, infos = self._exchange(
-            [(node, ("EVAL", text_of(_STATUS), 1, key)) for node, key in zip(nodes, epoch_keys)]
-        )()
-        self._identities = {node: _identity(info) for node, info in infos.items()}
+        self._shards = self._read_shards()
         self._status_generation = self.link.generation
-
-        clocks = [now for now, _, _ in replies]
-        held = [dict(zip(fields[::2], fields[1::2])) for _, _, fields in replies]
-        status = _describe_servers(min(clocks), infos, str(self.link.address))
-        status.loss = self._loss(held, nodes)
+        status = describe(min(shard.now for shard in self._shards), self._infos.values(), str(self.link.address))
+        status.identified = self._identified
+        status.loss = (
+            loss_in(self._shards, by_slot=self.link.clustered and not self.link.proxied) or self._loss_of_calls()
+        )
         if not status.loss:
-            status.epoch = int(held[0][b"epoch"])
-            status.ready = all(fields[b"state"] == READY for fields in held)
-            status.restorer_alive = any(now - int(f[b"alive"]) < _RESTORER_LEASE_MS for now, f in zip(clocks, held))
-            status.expires = min((expires for _, expires, _ in replies if expires > 0), default=None)
-            _read_marks(held, status)
+            read_epoch(self._shards, status)
         return status
 
-    def _loss(self, held: list[dict[bytes, bytes]], nodes: list[Node]) -> str:
-        """Rule *identity*: after a restart, a promotion or an eviction, the epoch key may outlast claims."""
-        if not all(held) or len({fields[b"epoch"] for fields in held}) > 1:
-            return "missing"
-        if not all(self._identities.values()):
-            return "" if self._begun_generation == self.link.generation else "unidentified"
-        return (
-            "" if all(fields[b"server"] == self._identities[node] for fields, node in zip(held, nodes)) else "replaced"
-        )
+    def _read_shards(self) -> list[Shard]:
+        names = [prefix + b"e" for prefix in self.prefixes]
+        nodes = [self.link.node_for(name) for name in names]
+        commands = [(node, ("EVAL", text_of(_STATUS), 1, name)) for node, name in zip(nodes, names)]
+        replies, self._infos = self._exchange(commands)()
+        # A proxy in front of several shards speaks for them all in INFO, and may move keys between them unseen.
+        identified = not self.link.proxied and all(info.run_id for info in self._infos.values())
+        identified = identified and all(server for *_, server, _ in replies)
+        return [
+            Shard(name, node, self._infos[node], now, expires, _paired(held), server if identified else b"", parent)
+            for name, node, (now, expires, held, server, parent) in zip(names, nodes, replies)
+        ]
+
+    @property
+    def _identified(self) -> bool:
+        return bool(self._shards[0].server)
+
+    def _loss_of_calls(self) -> str:
+        if self._chain and self._chain.epoch == self._shards[0].epoch:
+            self._chain.drop_unanswered()
+            if self._chain.is_broken_in(self._shards):
+                return "rolled_back"
+        return "unidentified" if is_crowded(self._shards) else ""
 
     def reconnect(self) -> None:
         self.link.close()
@@ -137,17 +148,21 @@ class RedisStore(ABC):
             self.link.send([(node, ("EVAL", text_of(_WRITABLE), 1, key)) for node, key in keys.items()])()
         )
 
-    def begin(self, epoch: int, until: int) -> Begun:
+    def begin(self, epoch: int, until: int, void: int | None = None) -> Begun:
         self._require_same_connection()
-        # Whichever epoch wins, it was appended after this connection was made, so the connection vouches for it.
-        self._begun_generation = self.link.generation
         commands = []
-        for prefix in self.prefixes:
-            node = self.link.node_for(prefix + b"e")
-            arguments = (epoch, self._identities[node], until if self._ttl_ms else 0)
+        kept = adoptable(self.link, self._shards, epoch if void is None else void)
+        for prefix, shard, keep in zip(self.prefixes, self._shards, kept):
             keys = [prefix + kind for kind in (b"e", _SWEEP_OWED, shards.TABLE, *shards.GENERATION)]
-            commands.append((node, ("EVAL", text_of(_BEGIN), len(keys), *keys, *arguments)))
-        return Begun(sweep_owed=any(owed for (owed,) in self._trusting(epoch, commands)()))
+            server = (shard.server, shard.address, shard.info.evicted, int(shard.info.may_evict))
+            arguments = (epoch, until if self._ttl_ms else 0, *server, shard.fields[b"server"] if keep else b"")
+            commands.append((shard.node, ("EVAL", text_of(_BEGIN), len(keys), *keys, *arguments)))
+        sweep_owed = any(owed for (owed,) in self._trusting(epoch, commands)())
+        if self.status().epoch != epoch:
+            raise Redo("Redis has lost the epoch")
+        numbered = list(enumerate(self._shards))
+        lost = [number for number, shard in numbered if shard.stamp == epoch]
+        return Begun(sweep_owed, lost, {number: shard.checkpoint() for number, shard in numbered if number not in lost})
 
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
         prefixes = self.prefixes
@@ -165,15 +180,16 @@ class RedisStore(ABC):
         self.start(epoch, RESTORING, [Call(shard, _SWEEP, [name]) for shard, name in enumerate(owed)])()
         return True
 
-    def load(self, epoch: int, entries: Iterable[Entry]) -> None:
-        loader = self.loader(epoch)
+    def load(self, epoch: int, entries: Iterable[Entry], into: Collection[int] | None = None) -> int:
+        loader, loaded = self.loader(epoch), 0
         started: deque[Callable[[], object]] = deque()
 
         def drain(left: int) -> None:
             while len(started) > left:
                 started.popleft()()
 
-        for entry in entries:
+        for entry in entries if into is None else self._within(into, entries):
+            loaded += len(entry.rows)
             if entry.kind == "forget":
                 drain(0)
                 loader.forget(entry.keys)
@@ -181,23 +197,76 @@ class RedisStore(ABC):
                 started.append(loader.start(entry))
                 drain(_MOST_LOADING)
         drain(0)
+        return loaded
 
-    def keep_restoring(self, epoch: int) -> None:
-        self.start(epoch, RESTORING, [Call(shard, _ALIVE) for shard in range(len(self.prefixes))])()
+    def _within(self, chosen: Collection[int], entries: Iterable[Entry]) -> Iterator[Entry]:
+        """The parts of the entries that belong to these shards."""
+        count = len(self.prefixes)
+        for entry in entries:
+            if len(chosen) < count:
+                spread = shards.spread(entry.keys, count)
+                entry = entry.only([index for shard in chosen for index in spread[shard]])
+            if entry.keys:
+                yield entry
 
-    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int) -> None:
-        self.start(epoch, RESTORING, self.settling(progress, lease))()
+    def keep_restoring(self, epoch: int, percent: int = 0) -> None:
+        self.start(epoch, RESTORING, self._on_every_shard(_ALIVE, percent))()
 
-    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
-        self.start(epoch, READY, self.settling(progress, lease))()
+    def finish(self, epoch: int, progress: Mapping[int, Progress], lease: int, journal_end: int = 0) -> None:
+        self.start(epoch, RESTORING, self.settling(progress, lease, journal_end))()
 
-    def settling(self, progress: Mapping[int, Progress], lease: int, level_spans: bytes = b"") -> list[Call]:
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+    ) -> None:
+        self.start(epoch, READY, self.settling(progress, lease, journal_end))()
+
+    def settling(
+        self, progress: Mapping[int, Progress], lease: int, journal_end: int, level_spans: bytes = b""
+    ) -> list[Call]:
         packed = pack_spans((source, *mark) for source, mark in progress.items())
-        return [Call(shard, _SETTLE, (), (packed, lease, level_spans)) for shard in range(len(self.prefixes))]
+        evictable = [int(self._infos[shard.node].may_evict) for shard in self._shards]
+        return [
+            Call(shard, _SETTLE, (), (packed, lease, journal_end, may_evict, level_spans))
+            for shard, may_evict in enumerate(evictable)
+        ]
+
+    def receipt(self, epoch: int) -> Receipt | None:
+        chain = self._chain_of(epoch)
+        return chain.receipt() if chain else None
+
+    def require_calls(self, epoch: int, receipts: Iterable[Receipt]) -> None:
+        if chain := self._chain_of(epoch):
+            fields = chain.expect(receipts)
+            replies = self.start(epoch, READY, self._on_every_shard(_CALL_NUMBERS, *fields))()
+            if not chain.is_held_by([dict(zip(fields, numbers)) for numbers in replies]):
+                raise Redo("Redis has lost another worker's claims")
+            chain.note_found()
+
+    @contextmanager
+    def forgetting(self, epoch: int, journal_end: int) -> Iterator[None]:
+        """Rule *forget-first*: around a `forget`'s entry and its deletions, hold every checkpoint below that entry."""
+        self.start(epoch, READY, self._on_every_shard(_FORGETTING, 1, journal_end))()
+        yield
+        self.start(epoch, READY, self._on_every_shard(_FORGETTING, -1, journal_end))()
 
     def stamp(self, epoch: int, shard: int) -> bytes:
         """What the shard's claims begin with, if they count in this epoch."""
-        return stamp_of(epoch)
+        return stamp_of(self._stamp_epoch(epoch, shard))
+
+    def _stamp_epoch(self, epoch: int, shard: int) -> int:
+        """Where `status` did not see this epoch, a wrong guess only has Redis refuse the call."""
+        seen = self._shards[shard : shard + 1]
+        return seen[0].stamp if seen and seen[0].epoch == epoch else epoch
+
+    def _chain_of(self, epoch: int) -> Chain | None:
+        if self._identified:
+            return None
+        if self._chain is None or self._chain.epoch != epoch:
+            self._chain = Chain(epoch, len(self._shards))
+        return self._chain
+
+    def _on_every_shard(self, script: Script, *arguments: bytes | int) -> list[Call]:
+        return [Call(shard, script, (), arguments) for shard in range(len(self.prefixes))]
 
     def pieces(self, keys: Sequence[bytes], most: int = MOST_KEYS) -> Iterator[tuple[int, bytes, Sequence[int]]]:
         """Split keys into calls. Yields each one's shard, key prefix and indexes, which keep their order."""
@@ -212,13 +281,26 @@ class RedisStore(ABC):
     def start(self, epoch: int, state: bytes, calls: Sequence[Call]) -> Callable[[], list[Any]]:
         """Send calls to all their nodes at once, and return a function that waits for the replies."""
         self._require_same_connection()
-        prefixes, commands, header = self.prefixes, [], b"%d %b %d" % (epoch, state, self._ttl_ms)
+        chain, commands, numbers = self._chain_of(epoch), [], []
         for shard, script, keys, arguments, prefix in calls:
-            epoch_key = prefixes[shard] + b"e"
-            names = (epoch_key, Names(prefix, keys))
+            header = b"%d %b %d %d" % (epoch, state, self._stamp_epoch(epoch, shard), self._ttl_ms)
+            if chain:
+                number, numbering = chain.next_call(shard)
+                numbers.append((shard, number))
+                header += numbering
+            names = (self._shards[shard].name, Names(prefix, keys))
             command = ("EVAL", text_of(script), len(keys) + 1, *names, header, *arguments)
-            commands.append((self.link.node_for(epoch_key), command))
-        return self._trusting(epoch, commands)
+            commands.append((self._shards[shard].node, command))
+        receive = self._trusting(epoch, commands)
+
+        def replies() -> list[Any]:
+            answers = receive()
+            if chain:
+                for shard, number in numbers:
+                    chain.note_answer(shard, number)
+            return answers
+
+        return replies
 
     def start_judging(self, epoch: int, calls: Sequence[Call], spans: bytes) -> Callable[[], list[Any]]:
         """Like `start`, for scripts whose next arguments are the batch's spans and those of the batches ahead."""
@@ -240,13 +322,15 @@ class RedisStore(ABC):
             raise Redo("the connection to Redis is new")
 
     def _trusting(self, epoch: int, commands: Sequence[tuple[Node, Command]]) -> Callable[[], list[Any]]:
-        receive = self._exchange(commands, [node for node, identity in self._identities.items() if not identity])
+        receive = self._exchange(commands, [node for node, info in self._infos.items() if not info.fields])
+        evicted = {shard.node: shard.info.evicted for shard in self._shards}
 
         def replies() -> list[Any]:
             answers, infos = receive()
+            self._infos |= infos
             # INFO ran after the scripts, so nothing was evicted before them either.
-            if any(_identity(info) != self._identities[node] for node, info in infos.items()):
-                raise Redo("Redis has evicted keys, or changed its role")
+            if any(info.evicted != evicted[node] for node, info in infos.items()):
+                raise Redo("Redis has evicted keys")
             for refusal in (answer for answer in answers if isinstance(answer, bytes)):
                 raise Void(epoch, "behind") if refusal == b"behind" else Redo(f"Redis said {refusal.decode()!r}")
             return answers
@@ -255,50 +339,18 @@ class RedisStore(ABC):
 
     def _exchange(
         self, commands: Sequence[tuple[Node, Command]], silent: Sequence[Node] = ()
-    ) -> Callable[[], tuple[list[Any], dict[Node, dict[bytes, bytes]]]]:
+    ) -> Callable[[], tuple[list[Any], dict[Node, Info]]]:
         """Send commands, and then INFO to each of their nodes but the silent ones."""
         nodes = [node for node in dict.fromkeys(node for node, _ in commands) if node not in silent]
-        receive = self.link.send([*commands, *((node, _INFO) for node in nodes)])
+        receive = self.link.send([*commands, *((node, INFO) for node in nodes)])
 
-        def replies() -> tuple[list[Any], dict[Node, dict[bytes, bytes]]]:
+        def replies() -> tuple[list[Any], dict[Node, Info]]:
             answers = receive()
-            infos = (b"" if isinstance(text, ResponseError) else text for text in answers[len(commands) :])
-            return self.link.checked(answers[: len(commands)]), {
-                node: dict(_INFO_FIELDS.findall(text)) for node, text in zip(nodes, infos)
-            }
+            infos = dict(zip(nodes, map(Info.of, answers[len(commands) :])))
+            return self.link.checked(answers[: len(commands)]), infos
 
         return replies
 
 
-def _identity(info: dict[bytes, bytes]) -> bytes:
-    if b"run_id" not in info:
-        return b""
-    return b" ".join(info.get(field, b"") for field in (b"run_id", b"master_replid", b"evicted_keys"))
-
-
-def _describe_servers(now: int, infos: dict[Node, dict[bytes, bytes]], address: str) -> Status:
-    def total(field: bytes) -> int:
-        return sum(int(info.get(field, 0)) for info in infos.values())
-
-    run_ids = "+".join(sorted(info.get(b"run_id", b"")[:8].decode() for info in infos.values())).strip("+")
-    status = Status(now, f"{address} ({run_ids})" if run_ids else address)
-    status.evicted, status.used_bytes, status.max_bytes = map(total, (b"evicted_keys", b"used_memory", b"maxmemory"))
-    policies = [info.get(b"maxmemory_policy") for info in infos.values()]
-    if all(policies):
-        status.policy = next(
-            (policy.decode() for policy in policies if policy and policy != b"noeviction"), "noeviction"
-        )
-    return status
-
-
-def _read_marks(held: list[dict[bytes, bytes]], status: Status) -> None:
-    highest: dict[bytes, int] = {}
-    for fields in held:
-        for name, value in fields.items():
-            if name[1:].isdigit():
-                highest[name] = max(int(value), highest.get(name, 0))
-    for name, number in highest.items():
-        if name.startswith(b"o"):
-            status.progress[int(name[1:])] = Progress(number, highest[b"t" + name[1:]])
-        elif name.startswith(b"j"):
-            status.judged[int(name[1:])] = number
+def _paired(words: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(words[::2], words[1::2]))

@@ -52,12 +52,14 @@ class BloomStore(RedisStore):
     def discard(self) -> None:
         self._kept = Candidates([], [], [])
 
-    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+    ) -> None:
         """If this never runs, the exact claims stay and go on suppressing their copies."""
         kept = self._kept
         self.discard()
         calls = [call for call, _ in self._calls(_WRITE, kept.keys, self._generations(kept.times), kept.rows)]
-        self.start(epoch, READY, self.settling(progress, lease) + calls)()
+        self.start(epoch, READY, self.settling(progress, lease, journal_end) + calls)()
 
     def loader(self, epoch: int) -> Loader:
         loaded: set[int] = set()  # the generations so far

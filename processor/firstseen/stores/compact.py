@@ -32,8 +32,10 @@ class CompactStore(RedisStore):
         receive = self.start_judging(epoch, calls, pack_spans(spans))
         return lambda: verdicts_of(groups, receive())
 
-    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
-        calls = self.settling(progress, lease)
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+    ) -> None:
+        calls = self.settling(progress, lease, journal_end)
         # Judging sweeps too. This is for shards that get no records, and the lease moves only every few seconds.
         if self._ttl_ms and lease != self._swept_at_lease:
             self._swept_at_lease = lease

@@ -1,4 +1,4 @@
-"""Finding the primaries behind `--redis`, with redis-py's own discovery."""
+"""Finding the primaries behind `--redis`, with redis-py's own clients."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from redis import ConnectionPool, Redis, exceptions
 from redis.cluster import ClusterNode, NodesManager
-from redis.sentinel import MasterNotFoundError, Sentinel
 
 from firstseen.stores.address import Address, Node
 
@@ -54,24 +53,24 @@ class Discovery:
         self._seeds = self._seeds[1:] + self._seeds[:1]
 
     def _ask_sentinels(self, service: str) -> Node:
-        options = self._address.options_for(self._timeout_s, sentinel=True)
-        sentinels = Sentinel([])
-        sentinels.sentinels = [_client(seed, options) for seed in self._seeds]  # its own cannot take a URL's options
-        try:
-            host, port = sentinels.discover_master(service)
-        except MasterNotFoundError as missing:  # its text lists every client's options, so it is not passed on
-            said = str(missing)
-            if "AuthenticationError" in said:
-                raise SentinelError("the user name or password was refused") from None
-            if "ResponseError" in said or "NoPermissionError" in said:
-                raise SentinelError("SENTINEL MASTERS was refused") from None
-            if "Error" in said:
-                raise exceptions.ConnectionError(f"no Sentinel that answers knows a primary {service!r}") from None
-            raise exceptions.ConnectionError(f"the Sentinels see no primary named {service!r}") from None
-        finally:
-            for client in sentinels.sentinels:
-                client.close()
-        return host, port
+        """`redis.Sentinel` would run SENTINEL MASTERS, which a user with the documented permission may not."""
+        failure = exceptions.RedisError()
+        for seed in self._seeds:
+            try:
+                with _client(seed, self._address.options_for(self._timeout_s, sentinel=True)) as client:
+                    primary = client.sentinel_get_master_addr_by_name(service, return_responses=True)
+            except exceptions.AuthenticationError:
+                failure = SentinelError("the user name or password was refused")
+            except exceptions.ResponseError as refusal:
+                failure = SentinelError(f"{seed[0]}:{seed[1]} gave no primary: {refusal}")
+            except exceptions.RedisError as error:
+                failure = error
+            else:
+                if primary:
+                    self._seeds = list(dict.fromkeys([seed, *self._seeds]))
+                    return primary[0].decode(), primary[1]
+                failure = exceptions.ConnectionError(f"the Sentinels watch no primary named {service!r}")
+        raise failure
 
     def _ask_cluster(self) -> Topology:
         # The stock cluster client would also run COMMAND, which a user with the planned permissions may not.

@@ -59,13 +59,15 @@ class StateStore(RedisStore):
     def discard(self) -> None:
         self._states, self._changed = {}, {}
 
-    def settle(self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int) -> None:
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+    ) -> None:
         changed, packed_spans = self._changed, pack_spans(spans)
         self.discard()
         # The marks move only once every state is written, so a write that fails leaves them behind, and that shows.
         if changed:
             self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()
-        self.start(epoch, READY, self.settling(progress, lease, packed_spans))()
+        self.start(epoch, READY, self.settling(progress, lease, journal_end, packed_spans))()
 
     def loader(self, epoch: int) -> Loader:
         return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))

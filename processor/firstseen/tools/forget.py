@@ -63,7 +63,8 @@ def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
         some = list(keys[done : done + _KEYS_AT_ONCE])
         # In mode `changes` a worker writes states after their commit, and so could put back one that was deleted.
         in_place = pipeline.settings.mode.claims_keys and status.epoch == newest and status.ready
-        if in_place and _delete(pipeline, newest, status.now, some):
+        # A server that hides its identity could lose the deletion, and no worker would know.
+        if in_place and status.identified and _delete(pipeline, newest, status.now, some):
             done += len(some)
         elif pipeline.ledger.newest_epoch() == newest and _supersede(pipeline, newest, status.now, keys[done:]):
             return True
@@ -89,14 +90,15 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
     """Forget keys within the epoch that the workers trust. False if that may not have been enough."""
     store = pipeline.store
     assert isinstance(store, _Deletes)
-    pipeline.ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=epoch, at=now, keys=keys))
     try:
-        # The entry voids the claims of its own millisecond, so a key must not become free to claim before the next.
-        time.sleep(0.001)
-        if pipeline.store.status().now <= now:
-            return False  # its clock was set back
-        for page in pages(keys):
-            store.delete(epoch, READY, page)
+        with store.forgetting(epoch, pipeline.ledger.journal_end()):
+            pipeline.ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=epoch, at=now, keys=keys))
+            # The entry voids the claims of its own millisecond, so a key must not become free to claim before the next.
+            time.sleep(0.001)
+            if pipeline.store.status().now <= now:
+                return False  # its clock was set back
+            for page in pages(keys):
+                store.delete(epoch, READY, page)
     except (Redo, Unavailable):
         return False
     # A restore that began before the entry was written may have loaded the keys elsewhere.

@@ -96,8 +96,8 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     if not STORES[pipeline.settings.store].lists_keys:
         return -1, f"--store {pipeline.settings.store} holds no readable keys"
     status, newest = pipeline.store.status(), pipeline.ledger.newest_epoch()
-    if status.loss == "unidentified":
-        return newest, "Redis does not answer INFO, so it may not be the one that the workers trust"
+    if not status.identified:
+        return newest, "Redis hides its identity, so it may have lost writes"
     if status.epoch != newest or not status.ready:
         return newest, "Redis is yet to be restored"
     if pipeline.settings.mode == "changes" and any(

@@ -21,7 +21,8 @@ REASONS = {
     "lapsed": "the pipeline was down, or behind, for longer than the grace period",
     "replaced": "the server has restarted or failed over, or slots have moved",
     "evicted": "it has evicted keys",
-    "unidentified": "it does not answer INFO, so a new connection may lead to another server",
+    "unidentified": "it hides its identity, and over 1,000 workers have started since the last restore",
+    "rolled_back": "it has lost writes, as in a failover that it does not report",
     "superseded": "the newest epoch was started elsewhere",
     "abandoned": "the last restore did not finish",
     "skipped": "input offsets were skipped",
@@ -39,6 +40,11 @@ _EVICTION_PATIENCE_MS = 30_000
 _TUG_OF_WAR = 4
 
 
+def holds_void_claims(status: Status, void: int) -> bool:
+    """Rule *void-stays*: claims that one worker knows to be void are so even if another's epoch has kept them."""
+    return status.oldest_epoch <= void
+
+
 class Epochs:
     def __init__(
         self, pipeline: Pipeline, agreement: Agreement, store: Restoring, member: Member, clock: Clock, stats: Stats
@@ -47,17 +53,20 @@ class Epochs:
         self._member, self._clock, self._stats = member, clock, stats
         self._started = clock.monotonic()
         self._void, self._void_reason = -1, ""
+        self._behind = -1
         self._checked = -1
         self._need: tuple[float, int] | None = None
 
     def void(self, epoch: int, reason: str) -> None:
-        """Accept no epoch up to this one."""
-        if epoch > self._void:
+        """Accept no epoch up to this one. Unless Redis is merely behind, accept none of their claims either."""
+        if reason == "behind":
+            self._behind = max(epoch, self._behind)
+        elif epoch > self._void:
             self._void, self._void_reason = epoch, reason
 
     def trusted(self, sources: Collection[int]) -> tuple[int, Status]:
         """Return once Redis holds Kafka's newest epoch, ready. Restores it, or waits for whoever does."""
-        suspected = ""  # the objection before the primary was looked up afresh
+        looked_up = False
         while True:
             try:
                 self._store.check_writable()
@@ -79,21 +88,22 @@ class Epochs:
             self._agreement.check(recent[-1])
             if status.epoch != newest and self._may_be_beginning(recent[-1], status):
                 self._member.wait(0.2)
-            elif suspected:
-                reason = suspected if reason == "unidentified" else reason
-                self._start_epoch(self._true_reason(reason, recent, status, sources), status, sources)
-                suspected = ""
+            elif looked_up:
+                self._start_epoch(self._true_reason(reason, recent, status, sources), status, newest, sources)
+                looked_up = False
             else:
                 self._store.reconnect()  # this may be an old primary that still takes writes
-                suspected = reason
+                looked_up = True
 
     def _objection(self, status: Status, newest: int) -> str:
         if status.epoch is None:
             return status.loss
         if status.epoch != newest:
             return "superseded"
-        if status.epoch <= self._void:
+        if holds_void_claims(status, self._void):
             return self._void_reason
+        if status.epoch <= self._behind:
+            return "behind"
         return "" if status.ready or status.restorer_alive else "abandoned"
 
     @staticmethod
@@ -122,14 +132,17 @@ class Epochs:
         lapsed = status.now > max(self._pipeline.lease(sources), last.at + settings.window + settings.grace)
         return "lapsed" if reason == "missing" and lapsed else reason
 
-    def _start_epoch(self, reason: str, status: Status, sources: Collection[int]) -> None:
+    def _start_epoch(self, reason: str, status: Status, newest: int, sources: Collection[int]) -> None:
         settings = self._pipeline.settings
         began = self._clock.monotonic()
         epoch = self._pipeline.ledger.append_epoch(self._agreement.epoch(reason, status))
+        if epoch > newest + 1:
+            self._let_begin(epoch - 1)
         # Any `until` is safe. A late one spares a lagging pipeline more restores, and keeps every claim until then.
         # Capped by the uptime, it doubles with each restore while a backlog lasts, and long downtime costs no memory.
         behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
-        begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind))
+        void = epoch if reason == "lapsed" else self._void  # the shards that are left would lapse one by one
+        begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind), void)
         say = log.debug if reason == "created" else log.warning
         say("Restoring Redis from the journal, because %s.", REASONS[reason])
         loaded = restore(self._pipeline, self._store, self._member, self._clock, epoch, begun)
@@ -137,6 +150,12 @@ class Epochs:
         self._stats.note_restore(reason, loaded, took)
         say = log.debug if reason == "created" else log.info
         say("Restored %s claims in %.1f s, as epoch %d.", f"{loaded:,}", took, epoch)
+
+    def _let_begin(self, rival: int) -> None:
+        """Another worker has started an epoch at the same moment. Ours can keep Redis's claims only from that one."""
+        deadline = self._clock.monotonic() + _BEGIN_PATIENCE_MS / 1000
+        while (self._store.status().epoch or 0) < rival and self._clock.monotonic() < deadline:
+            self._member.wait(0.02)
 
     def _memory_advice(self, sources: Collection[int]) -> str:
         if self._need is None or self._clock.monotonic() - self._need[0] > 60:

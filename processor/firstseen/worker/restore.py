@@ -9,39 +9,50 @@ from firstseen.state.formats import Entry, Mark
 from firstseen.state.horizon import progress_of
 from firstseen.state.journal import standing_entries
 from firstseen.state.ledger import Waiting
+from firstseen.worker import tail
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.pipeline import Pipeline
 
 _SIGN_OF_LIFE_S = 1.0
+_REPORT_S = 5
 
 
 def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, epoch: int, begun: Begun) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
-    last_sign, loaded = clock.monotonic(), 0
-
-    def counted(entry: Entry) -> Entry:
-        nonlocal loaded
-        loaded += len(entry.rows)
-        return entry
+    ledger, loaded = pipeline.ledger, 0
+    last_sign = last_report = clock.monotonic()
+    loading = False
 
     def waiting() -> None:
-        nonlocal last_sign
+        nonlocal last_sign, last_report
         member.keep_alive()
+        percent = int(100 * ledger.entries_read) if loading else 0
         if clock.monotonic() - last_sign > _SIGN_OF_LIFE_S:
             last_sign = clock.monotonic()
-            store.keep_restoring(epoch)
+            store.keep_restoring(epoch, percent)
+        if clock.monotonic() - last_report > _REPORT_S:
+            last_report = clock.monotonic()
+            log.info("The restore is %d%% through the journal.", percent)
 
     if begun.sweep_owed and not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
     marks = pipeline.read_marks(waiting)
-    catalog = pipeline.catalog()
+    catalog, journal_end = pipeline.catalog(), ledger.journal_end()
     live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
     since, lease = pipeline.needed_since(catalog.partitions), pipeline.lease(catalog.partitions)
-    journal = standing_entries(pipeline.ledger.entries(since, waiting))
-    store.load(epoch, map(counted, _to_load(pipeline.cluster, journal, marks, catalog, waiting)))
-    store.finish(epoch, live, lease)
+    loading = True
+    if kept := begun.kept:
+        share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
+        log.info("Redis has kept its claims%s, so only what it lacks is loaded.", share)
+        recent = standing_entries(ledger.entries(since, waiting, tail.start_of(kept.values(), marks)))
+        missed = tail.missed(recent, kept.values())
+        loaded += store.load(epoch, _to_load(pipeline.cluster, missed, marks, catalog, waiting), kept)
+    if begun.lost:
+        journal = standing_entries(ledger.entries(since, waiting))
+        loaded += store.load(epoch, _to_load(pipeline.cluster, journal, marks, catalog, waiting), begun.lost)
+    store.finish(epoch, live, lease, journal_end)
     return loaded
 
 

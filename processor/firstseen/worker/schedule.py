@@ -9,11 +9,13 @@ from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Trim
 from firstseen.state.horizon import Horizon
+from firstseen.state.ledger import Ledger
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.pipeline import Pipeline
 
 _LONGEST_PROBE_INTERVAL_S = 5
 _LONGEST_TRIM_INTERVAL_S = 60
+_CHECKPOINT_INTERVAL_S = 0.5
 
 
 def probe_interval_s(settings: Settings) -> float:
@@ -66,6 +68,19 @@ class Trims:
             return None
         offset = ledger.journal_offset(self._pipeline.needed_since(sources))
         return Trim(offset=offset) if offset > ledger.trimmed else None
+
+
+class JournalEnd:
+    """For Redis's checkpoints. An old reading is safe, and only makes the tail that a failover loads longer."""
+
+    def __init__(self, ledger: Ledger, clock: Clock) -> None:
+        self._ledger, self._clock = ledger, clock
+        self._offset, self._next = 0, float("-inf")
+
+    def recent(self) -> int:
+        if self._clock.monotonic() >= self._next:
+            self._offset, self._next = self._ledger.journal_end(), self._clock.monotonic() + _CHECKPOINT_INTERVAL_S
+        return self._offset
 
 
 class Goal:

@@ -9,7 +9,7 @@ from firstseen.errors import FirstseenError
 from firstseen.model.claims import Verdicts
 from firstseen.model.counts import Counts
 from firstseen.ports import Clock, Judging, Writer, now_ms
-from firstseen.state.formats import Mark
+from firstseen.state.formats import Mark, Receipt
 from firstseen.state.horizon import Horizon, progress_of
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
@@ -18,7 +18,8 @@ from firstseen.worker.judge import judged
 from firstseen.worker.member import Member
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.publish import Publisher
-from firstseen.worker.schedule import Trims
+from firstseen.worker.receipts import Receipts
+from firstseen.worker.schedule import JournalEnd, Trims
 
 
 class Transaction:
@@ -40,13 +41,16 @@ class Transaction:
         self.timestamps.fromlist(batch.records.timestamps)
         self.error = batch.error
 
-    def close(self, horizon: Horizon) -> dict[int, Mark]:
+    def close(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
         """Return the marks that have moved. With none, there is nothing to commit."""
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
             moved = msgspec.structs.replace(mark, offset=offset, caught_up=horizon.caught_up(source, offset))
             if moved != mark:
                 self.marks.setdefault(source, moved)
+        self.marks = {
+            at: msgspec.structs.replace(mark, receipt=receipt or msgspec.UNSET) for at, mark in self.marks.items()
+        }
         self.closed = True
         return self.marks
 
@@ -61,7 +65,8 @@ class Transactor:
     ) -> None:
         self._pipeline, self._store, self._writer = pipeline, store, writer
         self._publisher, self._member, self._clock = publisher, member, clock
-        self._trims = Trims(pipeline, clock)
+        self._trims, self._journal_end = Trims(pipeline, clock), JournalEnd(pipeline.ledger, clock)
+        self._receipts = Receipts(pipeline.ledger, store)
 
     def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         """Decide these batches, all or none. The records, their claims and the marks become true in one commit.
@@ -70,22 +75,24 @@ class Transactor:
         meets its own claim in Redis, which keeps it. A crash at a later line only leaves Redis behind Kafka.
         """
         assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
+        self._receipts.take_over(assignment)
 
         for batch, verdicts in judged(self._store, assignment, batches):  # 1. judge: claim each key in Redis
             transaction.add(batch, self._publisher.publish(assignment, batch, verdicts))  # 2. publish
             self._journal(transaction, batch, verdicts)  # 3. journal the claims, to rebuild Redis from
-        if not (marks := transaction.close(pipeline.horizon)):
+        if not (marks := transaction.close(pipeline.horizon, self._store.receipt(assignment.epoch))):
             return
-        trim = self._trims.take(assignment)
+        trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
 
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
+        self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
         pipeline.require_same_topics(assignment.catalog, marks)
         writer.commit({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)  # 7. commit
 
-        self._settle(assignment, marks)
+        self._settle(assignment, marks, journal_end)
         if trim:
             pipeline.ledger.trim(trim)
 
@@ -98,11 +105,11 @@ class Transactor:
         for entry in entries_for(transaction.assignment.epoch, batch.candidates, verdicts, decided):
             self._pipeline.ledger.write_entry(self._writer, entry)
 
-    def _settle(self, assignment: Assignment, marks: Mapping[int, Mark]) -> None:
+    def _settle(self, assignment: Assignment, marks: Mapping[int, Mark], journal_end: int) -> None:
         """Copy committed marks to Redis, and extend the epoch's lease."""
         spans, progress = assignment.spans({source: mark.offset for source, mark in marks.items()}), progress_of(marks)
         assignment.advance(marks)
         self._pipeline.horizon.learn(progress)
         self._pipeline.horizon.prune(assignment.marks)
         lease = self._pipeline.lease(assignment.catalog.partitions)
-        self._store.settle(assignment.epoch, spans, progress, lease)
+        self._store.settle(assignment.epoch, spans, progress, lease, journal_end)

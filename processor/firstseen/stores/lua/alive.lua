@@ -1,4 +1,7 @@
--- Do nothing but open the shard, which tells waiting workers that its restorer lives.
-local epoch_key, header = KEYS[1], ARGV[1]
+-- Tell waiting workers that the shard's restorer lives, which opening it does, and how far it has come.
+local epoch_key, header, percent = KEYS[1], ARGV[1], ARGV[2]
 
-return require('shard').open(epoch_key, header) or {}
+local refusal = require('shard').open(epoch_key, header)
+if refusal then return refusal end
+redis.call('HSET', epoch_key, 'percent', percent)
+return {}

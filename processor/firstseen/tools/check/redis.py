@@ -65,8 +65,8 @@ class RedisChecks:
         assert self.status
         if self.status.policy is None:
             return "warning", (
-                "Redis does not answer INFO in full, so evicted claims would go unnoticed, and every new connection "
-                "costs a restore. Grant +info, or make sure that maxmemory-policy is noeviction."
+                "Redis does not answer INFO in full, so evicted claims would go unnoticed, and a failover "
+                "costs a full restore. Grant +info, or make sure that maxmemory-policy is noeviction."
             )
         if self.status.policy != "noeviction":
             return "failed", (

@@ -1,9 +1,18 @@
 -- One shard's epoch key, and the rules that every script within an epoch obeys. A refusal is a word for the worker.
--- Spans are "source start end" for some input partitions. Fields of the key that end in a source are o, its mark's
--- offset; t, its caught-up time; and j, how far it is judged.
+-- Spans are "source start end" for some input partitions. The key's fields:
+--   epoch, state, until      the epoch, `restoring` or `ready`, and the time before which none of its claims expires
+--   stamp                    the epoch in which the shard was last loaded whole
+--   alive, percent           when its restorer last called, and how far it had come
+--   server, address, evicted who held it when the epoch began, and how many keys that server had evicted
+--   evictable                set once the server has been seen with a policy that evicts
+--   oSOURCE, tSOURCE         a mark's offset and caught-up time
+--   jSOURCE                  how far the partition is judged
+--   rSOURCE, journal         a journal offset below the entries that follow the mark, and the highest of these
+--   forgets, forget          how many `forget`s are under way, and a journal offset below their entries
+--   w:WORKER                 the number of a worker's last call, where the server hides its identity
 local call, format = redis.call, string.format
 
--- `open` sets: key, stamp, now, ttl_ms, until_ms, and expiry, which is false in the window `forever`.
+-- `open` sets: key, state, stamp, now, ttl_ms, until_ms, and expiry, which is false in the window `forever`.
 local shard = {}
 
 function shard.clock()
@@ -16,12 +25,45 @@ function shard.holds(held_epoch, held_state, epoch, state)
   return held_epoch == epoch and held_state == state
 end
 
--- Call this first. Refuses unless the shard holds the header's epoch in the header's state.
+-- The server's run id and replication id, and the replication id that it had before. Empty where they are hidden.
+function shard.server()
+  local info = redis.pcall('INFO', 'server', 'replication')
+  if type(info) ~= 'string' then return '', '' end
+  local function field(name)
+    local _, last = string.find(info, '\n' .. name .. ':', 1, true)
+    return last and string.match(info, '^%x*', last + 1) or ''
+  end
+  local run_id = field('run_id')
+  return string.find(run_id, '[^0]') and run_id .. ' ' .. field('master_replid') or '', field('master_replid2')
+end
+
+-- Rule *own-server*: a connection may outlive a failover. A write after the gap would make the shard no prefix of its
+-- history, and the next epoch would keep it all the same.
+function shard.check_server(server)
+  if server ~= '' and server ~= shard.server() then return 'replaced' end
+end
+
+-- Rule *chain*: where the server hides its identity, a call must find its worker's previous call.
+function shard.check_chain(held_number, previous)
+  if held_number < tonumber(previous) then return 'gap' end
+end
+
+-- Call this first. The header is "epoch state stamp ttl_ms", and then "field previous number" if calls are numbered.
+-- A TTL of 0 means for ever.
 function shard.open(key, header)
-  local epoch, state, ttl_ms = string.match(header, '(%d+) (%a+) (%d+)') -- a TTL of 0 means for ever
-  local held_epoch, held_state, until_ms = unpack(call('HMGET', key, 'epoch', 'state', 'until'))
-  if not shard.holds(held_epoch, held_state, epoch, state) then return 'lost' end
-  shard.key, shard.stamp, shard.now = key, epoch, shard.clock()
+  local epoch, state, stamp, ttl_ms, numbering = string.match(header, '(%d+) (%a+) (%d+) (%d+)(.*)')
+  local held_epoch, held_state, held_stamp, server, until_ms =
+    unpack(call('HMGET', key, 'epoch', 'state', 'stamp', 'server', 'until'))
+  if not shard.holds(held_epoch, held_state, epoch, state) or (held_epoch == epoch and held_stamp ~= stamp) then
+    return 'lost'
+  end
+  local worker, previous, number = string.match(numbering, '(%S+) (%d+) (%d+)')
+  local held_number = worker and tonumber(call('HGET', key, worker) or 0)
+  local refusal = shard.check_server(server or '') or (worker and shard.check_chain(held_number, previous))
+  if refusal then return refusal end
+  if worker and held_number < tonumber(number) then call('HSET', key, worker, number) end
+
+  shard.key, shard.state, shard.stamp, shard.now = key, state, stamp, shard.clock()
   shard.ttl_ms, shard.until_ms = tonumber(ttl_ms), tonumber(until_ms or 0)
   shard.expiry = shard.ttl_ms > 0 and format('%.0f', math.max(shard.now + shard.ttl_ms, shard.until_ms))
   if state == 'restoring' then call('HSET', key, 'alive', format('%.0f', shard.now)) end
@@ -76,6 +118,11 @@ function shard.accept_batch(spans, spans_ahead)
   local refusal = shard.check_floor(spans) or shard.check_order(spans_ahead)
   if refusal then return refusal end
   for source, last in string.gmatch(spans, '(%d+) %d+ (%d+)') do shard.raise('j' .. source, last) end
+end
+
+-- Rule *successor*: an old primary that comes back may hold claims that another history has since decided against.
+function shard.precedes(held_epoch, epoch)
+  return tonumber(held_epoch) == tonumber(epoch) - 1
 end
 
 return shard

@@ -1,0 +1,61 @@
+"""How long output pauses after Redis restarts from disk or is flushed, by the number of keys that it holds."""
+
+import time
+
+from benchmarks import inputs, report
+from benchmarks.bench import Bench
+from benchmarks.contenders import firstseen
+from testbed.topics import Record
+from testbed.waiting import wait_until
+
+_PATIENCE_S = 3600
+_LOST = 5000
+KINDS = {
+    "exact": (),
+    "compact": ("--store", "compact"),
+    "bloom": ("--store", "bloom", "--expected-keys", "10000000"),
+    "changes": ("--mode", "changes"),
+}
+
+
+def failover(records, only):
+    rows = []
+    with Bench() as bench:
+        for count in records:
+            for kind in only:
+                source = bench.fill(inputs.orders(count))
+                with bench.start(firstseen("--key", "id", "--window", "1d", *KINDS[kind]), source) as running:
+                    rows.append([kind, f"{source.kept:,}", *(f"{s:.1f}" for s in _pauses(bench, running, source))])
+    report.table(["Store", "Keys", "Seconds after a restart from disk", "After a flush"], rows)
+
+
+def _pauses(bench, running, source):
+    """From Redis answering until new records are committed."""
+    redis, sent = running.redis, 0
+
+    def send(count):
+        nonlocal sent
+        fresh = (Record({"id": f"fresh-{number}"}, key=str(number)) for number in range(sent, sent + count))
+        bench.topics.send(source.topic, fresh)
+        sent += count
+
+    def catch_up():
+        began = time.monotonic()
+        wait_until(lambda: bench.decided(running) >= source.records + sent, _PATIENCE_S, "the pipeline to catch up")
+        return time.monotonic() - began
+
+    catch_up()
+    redis.call("BGSAVE")
+    wait_until(lambda: not redis.call("INFO", "persistence")["rdb_bgsave_in_progress"], _PATIENCE_S, "the snapshot")
+    send(_LOST)
+    catch_up()
+    redis.kill()
+    send(100)
+    redis.start()
+    yield catch_up()
+
+    began = time.monotonic()
+    redis.call("FLUSHALL", "ASYNC")
+    send(100)
+    catch_up()
+    yield time.monotonic() - began
