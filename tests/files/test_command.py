@@ -93,7 +93,7 @@ def test_a_kafka_pipelines_file_leaves_its_redis_alone(redis, tmp_path):
         (["f", "--duplicates", "./f"], "would overwrite f"),
         (["f", "--output", "g"], "reads no topics"),
         (["f", "--redis", "redis://localhost"], "--name"),
-        (["f", "--store", "compact"], "--store has no effect"),
+        (["f", "--store", "compact"], "--store is for topics"),
         (["f", "--hash-keys"], "none without --state"),
         (["f", "--grace", "1h"], "has no effect"),
         (["f", "--sliding"], "--window 10m"),

@@ -50,7 +50,7 @@ def test_only_what_has_changed(nightly):
     assert nightly("a,1 b,1", **options) == "b,1"
 
 
-@pytest.mark.parametrize("options", [{}])
+@pytest.mark.parametrize("options", [{}, {"time": "t"}, {"time": "t", "keep": "last", "compare": "v"}])
 def test_after_an_older_export_the_newer_one_is_written_again(nightly, options):
     newer, older = "a,new,2026-03-02", "a,old,2026-03-01"
     written = [nightly(rows, "id,v,t", mode="changes", **options) for rows in (newer, older, newer, newer)]
