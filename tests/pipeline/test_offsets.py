@@ -99,7 +99,7 @@ def test_a_stopped_pipeline_changes_its_window_but_not_its_key(pipeline):
     refused = pipeline.run("--key", "other", "--window", "100s", check=False)
     assert refused.returncode == 2
     assert "key is id there and other here" in refused.stderr
-    assert "firstseen reset" in refused.stderr
+    assert "firstseen rekey" in refused.stderr
 
 
 def test_aborted_input_claims_nothing_and_the_end_is_reached_over_markers(pipeline, kafka):
