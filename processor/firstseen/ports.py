@@ -194,6 +194,9 @@ class Status:
 
     progress: dict[int, Progress] = field(default_factory=dict)  # by source
     judged: dict[int, int] = field(default_factory=dict)  # by source: the offset after the last one judged
+    owed: dict[int, set[int]] = field(default_factory=dict)
+    """By source, the offsets of the records that were undecided when a restore loaded their borrowed claims."""
+
     evicted: int = 0
     used_bytes: int = 0
     max_bytes: int = 0
@@ -247,6 +250,12 @@ class Judging(Protocol):
 
         Several batches may be started. Call their functions in that order, and before any other use of the store.
         """
+
+    def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
+        """For each name that has any, its last barrier below the start of its source's span."""
+
+    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span]) -> int:
+        """Keep these barriers, by name, for as long as a claim. Returns Redis's time."""
 
     def discard(self) -> None:
         """The batches judged since the last `settle` will not be committed."""

@@ -42,14 +42,15 @@ class Shape:
     proxied: bool = False
     most_skew_ms: int = 0
     transaction_timeout_s: float = 2.5
+    settings: tuple[tuple[str, object], ...] = ()  # any others, or in place of the usual ones
 
 
 @cache
-def _configured(mode, store, window_ms, inputs):
+def _configured(mode, store, window_ms, inputs, others):
     sizing = {"expected_keys": 200, "error_rate": 1e-9} if store == "bloom" else {}
     settings = Settings(
-        name="sim", input=inputs, output=OUTPUT, key="header:id", mode=mode, store=store, start="earliest",
-        window=window_ms or "forever", grace=GRACE_S * 1000, **sizing,
+        name="sim", input=inputs, output=OUTPUT, mode=mode, store=store, start="earliest",
+        window=window_ms or "forever", grace=GRACE_S * 1000, **{"key": "header:id"} | sizing | dict(others),
     )  # fmt: skip
     return settings, Identity(settings)
 
@@ -134,7 +135,9 @@ class World:
         self.scheduler.run(0)
 
     def _prepare(self, process):
-        settings, identity = _configured(self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs)
+        settings, identity = _configured(
+            self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs, self.shape.settings
+        )
         cluster = FakeCluster(self.broker, process, settings)
 
         def store_for(catalog):

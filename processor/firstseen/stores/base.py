@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from redis.exceptions import NoPermissionError
 
-from firstseen.model.claims import Candidates, Verdicts, stamp_of
+from firstseen.model.barriers import latest_below
+from firstseen.model.claims import Candidates, Verdicts, source_and_offset, stamp_of
 from firstseen.ports import Begun, Progress, Span, Status
 from firstseen.settings import FOREVER, Settings
 from firstseen.signals import Redo, Void
@@ -36,6 +37,10 @@ _SWEEP = Script("sweep", "allow-oom")
 _ALIVE = Script("alive")
 _CALL_NUMBERS = Script("call_numbers")
 _FORGETTING = Script("forgetting", "allow-oom")
+_OWE = Script("owe")
+_ADD_BARRIERS = Script("barriers_add")
+_READ_BARRIERS = Script("barriers_read")
+_BARRIERS = b"x"
 _SWEEP_OWED = b"w"
 
 _Item = TypeVar("_Item")
@@ -193,7 +198,16 @@ class RedisStore(ABC):
             if entry.kind == "forget":
                 drain(0)
                 loader.forget(entry.keys)
+            elif entry.kind == "barriers":
+                started.append(self._adding(epoch, RESTORING, dict(zip(entry.keys, entry.rows)), {}))
+                drain(_MOST_LOADING)
             else:
+                if entry.borrowed:
+                    owing = [
+                        Call(at, _OWE, (), [b"".join(pick(entry.rows, some))])
+                        for at, _, some in self.pieces(entry.keys)
+                    ]
+                    started.append(self.start(epoch, RESTORING, owing))
                 started.append(loader.start(entry))
                 drain(_MOST_LOADING)
         drain(0)
@@ -208,6 +222,35 @@ class RedisStore(ABC):
                 entry = entry.only([index for shard in chosen for index in spread[shard]])
             if entry.keys:
                 yield entry
+
+    def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
+        pieces, starts = list(self.pieces(names)), {span.source: span.start for span in spans}
+        calls = [
+            Call(shard, _READ_BARRIERS, pick(names, some), (), prefix + _BARRIERS) for shard, prefix, some in pieces
+        ]
+        return {
+            names[index]: barrier
+            for (_, _, some), lists in zip(pieces, self.start(epoch, READY, calls)())
+            for index, stored in zip(some, lists)
+            if stored and (barrier := latest_below(stored, starts))
+        }
+
+    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span]) -> int:
+        replies = self._adding(epoch, READY, barriers, {span.source: span.start for span in spans})()
+        return min(int(now) for (now,) in replies)
+
+    def _adding(
+        self, epoch: int, state: bytes, barriers: Mapping[bytes, bytes], floors: Mapping[int, int]
+    ) -> Callable[[], list[Any]]:
+        """A barrier whose source has no floor here is committed, and so is all before it."""
+        names, calls = list(barriers), []
+        for shard, prefix, indexes in self.pieces(names):
+            additions: list[bytes] = []
+            for name in pick(names, indexes):
+                source, offset = source_and_offset(barriers[name])
+                additions += floors.get(source, offset + 1).to_bytes(8, "little"), barriers[name]
+            calls.append(Call(shard, _ADD_BARRIERS, pick(names, indexes), [b"".join(additions)], prefix + _BARRIERS))
+        return self.start(epoch, state, calls)
 
     def keep_restoring(self, epoch: int, percent: int = 0) -> None:
         self.start(epoch, RESTORING, self._on_every_shard(_ALIVE, percent))()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from firstseen.model.claims import ROW_BYTES, source_and_offset
 from firstseen.ports import Checkpoint, Progress, Status
 from firstseen.stores.address import Node
 from firstseen.stores.servers import Info
@@ -87,3 +88,6 @@ def read_epoch(shards: Sequence[Shard], status: Status) -> None:
     caught_up = highest(b"t")
     status.progress = {source: Progress(offset, caught_up[source]) for source, offset in highest(b"o").items()}
     status.judged = highest(b"j")
+    owed = b"".join(shard.fields.get(b"owed", b"") for shard in shards)
+    for source, offset in (source_and_offset(owed[at : at + ROW_BYTES]) for at in range(0, len(owed), ROW_BYTES)):
+        status.owed.setdefault(source, set()).add(offset)

@@ -6,6 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from firstseen.model.barriers import BARRIER_BYTES
 from firstseen.model.claims import LUA_LAYOUT
 from firstseen.stores.digests import DIGEST_BYTES
 
@@ -33,7 +34,7 @@ def text_of(script: Script) -> bytes:
 def module(name: str) -> str:
     """A module's source. That of `layout` is made from the sizes that Python uses."""
     if name == "layout":
-        constants = LUA_LAYOUT | {"DIGEST_BYTES": DIGEST_BYTES}
+        constants = LUA_LAYOUT | {"DIGEST_BYTES": DIGEST_BYTES, "BARRIER_BYTES": BARRIER_BYTES}
         return f"return {{{', '.join(f'{constant} = {value!r}' for constant, value in constants.items())}}}"
     return _FOLDER.joinpath("modules", f"{name}.lua").read_text()
 

@@ -1,6 +1,6 @@
 """What a worker may rely on from the moment it resumes at the marks until anything goes wrong."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 from firstseen.model.claims import Claim
@@ -8,6 +8,7 @@ from firstseen.ports import Partition, Span
 from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Mark
+from firstseen.worker.lookback import Lookbacks
 from firstseen.worker.outputs import Outputs
 
 
@@ -25,6 +26,14 @@ class Assignment:
     claimed_to: Mapping[int, int]
     """By source, the offset below which records may have held claims in Redis when the assignment began."""
 
+    owed: Mapping[int, set[int]]
+    """By source, the offsets whose claims a restore loaded while they were undecided."""
+
+    lookbacks: Lookbacks
+    changelogs: Collection[str]
+    """The inputs that readers fold into a table by Kafka key."""
+
+    created_at: int
     topics: Mapping[int, tuple[str, str]]
     """By checksum, the name and id of every topic that the pipeline has read."""
 
@@ -33,6 +42,11 @@ class Assignment:
 
     def spans(self, ends: Mapping[int, int]) -> list[Span]:
         return [Span(source, self.marks[source].offset, end) for source, end in ends.items()]
+
+    def arrived_after(self, source: int) -> int:
+        """A time before the source's unread records reached Kafka, or 0 for those that may predate the pipeline."""
+        caught_up = self.marks[source].caught_up
+        return caught_up if caught_up > self.created_at else 0
 
     def topic_of(self, claim: Claim) -> tuple[str, str]:
         if claim.topic_checksum not in self.topics:

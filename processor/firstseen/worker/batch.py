@@ -1,18 +1,18 @@
 """Getting a batch ready to be judged."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import NamedTuple
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
-from firstseen.ports import Fetched
+from firstseen.ports import Fetched, Partition, Span
 from firstseen.settings import Settings
-from firstseen.signals import Void
 from firstseen.state.catalog import Catalog
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.notices import Warnings
@@ -28,23 +28,36 @@ class Batch:
     judged: Sequence[int]
     """The index of each candidate's record."""
 
+    spans: list[Span]
+    """For each source that moved, from where to where."""
+
+    rows: list[bytes]
+    keys: list[bytes | None]
     fingerprints: list[int]
+    event_times: Sequence[int]
+    tombstones: list[int]
+    """The indexes of those that pass unjudged, or in mode `changes` of all."""
+
     dead_letters: dict[int, str]
     counts: Counts
     error: FirstseenError | None = None
     """Why the worker must stop once this batch is committed. The batch ends in front of the record at fault."""
 
+    orphaned: int | None = None
+    """A source whose last offset here may hold a claim, and has no record to publish."""
+
     @property
     def is_last(self) -> bool:
         """Whether the assignment ends with it."""
-        return self.error is not None
+        return self.error is not None or self.orphaned is not None
 
 
 class Batcher:
     def __init__(self, settings: Settings, identity: Identity, warnings: Warnings) -> None:
         self._settings, self._identity, self._warnings = settings, identity, warnings
 
-    def make(self, assignment: Assignment, fetched: Fetched) -> Batch:
+    def make(self, assignment: Assignment, fetched: Fetched, starts: Mapping[int, int]) -> Batch:
+        """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
         found = self._identity.identify(records)
         for subject, warning in found.warnings.items():
@@ -56,28 +69,38 @@ class Batcher:
         if stops := self._stops(records, keyless, refused):
             index = min(stops)
             error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
-            return replace(self.make(assignment, before(fetched, index)), error=error)
-        for index in refused:  # a record that the output would have taken earlier may hold a claim
-            source = catalog.sources[records.topics[index], records.partitions[index]]
-            if records.offsets[index] < assignment.claimed_to.get(source, 0):
-                raise Void(assignment.epoch, "orphaned")
+            return replace(self.make(assignment, before(fetched, index), starts), error=error)
+        orphan = min(_orphans(assignment, fetched, starts, refused), default=None)
+        if orphan and orphan.kept_count < len(records):
+            cut = before(fetched, orphan.kept_count)
+            return self.make(assignment, replace(cut, positions=cut.positions | orphan.position(catalog)), starts)
+        if found.event_times and self._settings.mode.claims_keys:
+            found = assignment.lookbacks.key_tombstones(records, found, catalog.sources)
 
         dead_letters = refused | self._dead_for_no_key(records, keyless)
-        judged, candidates = _candidates(records, found, catalog, dead_letters)
+        rows = pack_rows(records, found, catalog.checksums)
+        judged, candidates = _candidates(records, found, rows, dead_letters)
         counts = Counts(oddities=fetched.oddities + found.oddities)
         counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
+        tombstones = []
         if not all(records.values):
             nulls = [at for at, value in enumerate(records.values) if value is None and at not in dead_letters]
             # A null value that claims a key is an event with no data, and is counted as kept or as a duplicate.
             claims_keys = self._settings.mode.claims_keys
-            counts.verdicts["tombstone"] = sum(not (claims_keys and found.keys[at]) for at in nulls)
+            tombstones = [at for at in nulls if not (claims_keys and found.keys[at])]
+            counts.verdicts["tombstone"] = len(tombstones)
         if records.timestamps and min(records.timestamps) <= 0:
             counts.oddities += Counter(
                 no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
             )
             records = replace(records, timestamps=[timestamp or 1 for timestamp in records.timestamps])
         positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
-        return Batch(records, positions, candidates, judged, found.fingerprints, dead_letters, counts)
+        return Batch(
+            records, positions, candidates, judged,
+            spans=[Span(source, starts[source], end) for source, end in positions.items()],
+            rows=rows, keys=found.keys, fingerprints=found.fingerprints, event_times=found.event_times or found.times,
+            tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
+        )  # fmt: skip
 
     def _stops(self, records: Records, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:
         """Why the worker must stop at a record, by its index."""
@@ -105,6 +128,39 @@ class Batcher:
         return {} if passes else dict.fromkeys(keyless, f"it {problem}")
 
 
+class _Orphan(NamedTuple):
+    kept_count: int
+    """How many of the batch's records lie in front of it, or are it."""
+
+    source: int
+    offset: int
+
+    def position(self, catalog: Catalog) -> dict[Partition, int]:
+        return {catalog.partitions[self.source]: self.offset + 1}
+
+
+def _orphans(
+    assignment: Assignment, fetched: Fetched, starts: Mapping[int, int], refused: Mapping[int, str]
+) -> Iterator[_Orphan]:
+    """Rule *decide-first*: find the records that may hold a claim, and that are now refused or compacted away.
+
+    The batch ends there, and the epoch with it. Until such a record is decided, a restore would load its claim again.
+    """
+    records, sources = fetched.records, assignment.catalog.sources
+    for index in refused:
+        source, offset = sources[records.topics[index], records.partitions[index]], records.offsets[index]
+        if offset < assignment.claimed_to.get(source, 0) or offset in assignment.owed.get(source, ()):
+            yield _Orphan(index + 1, source, offset)
+    for partition, end in fetched.positions.items() if assignment.owed else ():
+        source = sources[partition]
+        if due := {offset for offset in assignment.owed.get(source, ()) if starts[source] <= offset < end}:
+            places = enumerate(zip(records.topics, records.partitions, records.offsets))
+            indexes = {at: index for index, (topic, number, at) in places if (topic, number) == partition}
+            if gone := due - indexes.keys():
+                later = (index for at, index in indexes.items() if at > min(gone))
+                yield _Orphan(min(later, default=len(records)), source, min(gone))
+
+
 def before(fetched: Fetched, index: int) -> Fetched:
     """The part of what was fetched that lies in front of this record."""
     records = fetched.records.take(range(index))
@@ -113,9 +169,8 @@ def before(fetched: Fetched, index: int) -> Fetched:
 
 
 def _candidates(
-    records: Records, found: Identities, catalog: Catalog, dead_letters: dict[int, str]
+    records: Records, found: Identities, rows: list[bytes], dead_letters: dict[int, str]
 ) -> tuple[Sequence[int], Candidates]:
-    rows = pack_rows(records, found, catalog.checksums)
     timestamps = records.timestamps if found.readings else []
     if all(found.keys) and not dead_letters:
         return range(len(rows)), Candidates(found.keys, rows, found.times, timestamps, found.readings)  # type: ignore[arg-type]

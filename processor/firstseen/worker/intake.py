@@ -45,7 +45,7 @@ class Intake:
                     clock.sleep(early)
             fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
             moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
-            batch = self._batcher.make(assignment, replace(fetched, positions=moved))
+            batch = self._batcher.make(assignment, replace(fetched, positions=moved), positions)
             positions |= batch.positions
             if batch.records and began is None:
                 began = self._last_began = clock.monotonic()

@@ -2,28 +2,59 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from firstseen.model.claims import Verdicts
+from firstseen.model.claims import Candidates, Verdicts
 from firstseen.ports import Judging
+from firstseen.settings import Settings
+from firstseen.state.formats import Entry
+from firstseen.worker import changelog
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
 
 _MOST_AHEAD = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
 
-def judged(store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Verdicts]]:
+class Judged(NamedTuple):
+    batch: Batch
+    verdicts: Verdicts
+    """What becomes of each record."""
+
+    claimed: Verdicts
+    """What Redis said, which tells the claims that were made."""
+
+    barriers: Entry | None
+
+
+def judged(settings: Settings, store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Judged]:
     """Yield each batch with its verdicts, in order."""
-    sent: deque[tuple[Batch, Callable[[], Verdicts]]] = deque()
-
-    def answered(left: int) -> Iterator[tuple[Batch, Verdicts]]:
-        while len(sent) > left:
-            batch, verdicts = sent.popleft()
-            yield batch, verdicts()
-
+    sent: deque[Callable[[], Judged]] = deque()
     for batch in batches:
-        if batch.judged:
-            sent.append((batch, store.judge(assignment.epoch, batch.candidates, assignment.spans(batch.positions))))
-        else:
-            sent.append((batch, Verdicts))
-        yield from answered(_MOST_AHEAD)
-    yield from answered(0)
+        sent.append(_send(settings, store, assignment, batch))
+        while len(sent) > _MOST_AHEAD:
+            yield sent.popleft()()
+    while sent:
+        yield sent.popleft()()
+
+
+def _send(settings: Settings, store: Judging, assignment: Assignment, batch: Batch) -> Callable[[], Judged]:
+    def start(candidates: Candidates) -> Callable[[], Verdicts]:
+        return (
+            store.judge(assignment.epoch, candidates, assignment.spans(batch.positions)) if batch.judged else Verdicts
+        )
+
+    barriers = changelog.Barriers(store, assignment, batch)
+    if not settings.mode.claims_keys:
+        candidates, entry = changelog.with_barriers(settings, assignment, batch, barriers), barriers.save()
+        states = start(candidates)
+        return lambda: Judged(batch, verdicts := states(), verdicts, entry)
+
+    receive = start(batch.candidates)
+
+    def answer() -> Judged:
+        claimed = receive()
+        return Judged(
+            batch, changelog.past_barriers(settings, assignment, batch, claimed, barriers), claimed, barriers.save()
+        )
+
+    return answer

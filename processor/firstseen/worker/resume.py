@@ -11,6 +11,7 @@ from firstseen.state.catalog import Catalog
 from firstseen.state.formats import SKIPS_REMEMBERED, START_OVER, Mark
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.epochs import Epochs
+from firstseen.worker.lookback import Lookbacks
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.outputs import Outputs
@@ -33,7 +34,7 @@ def resume(
     online = sorted(membership.partitions - offline)
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}
     for stored in filter(None, owned.values()):
-        epochs.void(stored.voids, "skipped")
+        epochs.void(stored.voids, "skipped" if stored.offset in dict(stored.skipped).values() else "orphaned")
 
     epoch, status = epochs.trusted(catalog.partitions)
     pipeline.require_unchanged(catalog)
@@ -63,7 +64,14 @@ def resume(
 
     topics = {topic_checksum(mark.topic_id): (mark.topic, mark.topic_id) for mark in marks.values()}
     topics |= {catalog.checksums[name]: (name, topic.id) for name, topic in catalog.inputs.items()}
-    return Assignment(epoch, membership.version, catalog, outputs, current, status.judged, topics, offline), corrections
+    settings = pipeline.settings
+    assignment = Assignment(
+        epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
+        lookbacks=Lookbacks(current, settings.window + settings.grace),
+        changelogs={name for name in catalog.inputs if settings.preset == "debezium" or outputs.limits[name].compacted},
+        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
+    )  # fmt: skip
+    return assignment, corrections
 
 
 def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: Mapping[int, Mark | None]) -> bool:

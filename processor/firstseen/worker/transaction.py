@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.model.claims import Verdicts
 from firstseen.model.counts import Counts
 from firstseen.ports import Clock, Judging, Writer, now_ms
 from firstseen.state.formats import Mark, Receipt
@@ -14,7 +13,7 @@ from firstseen.state.horizon import Horizon, progress_of
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
 from firstseen.worker.journal import entries_for
-from firstseen.worker.judge import judged
+from firstseen.worker.judge import Judged, judged
 from firstseen.worker.member import Member
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.publish import Publisher
@@ -34,18 +33,22 @@ class Transaction:
         self.counts = Counts()
         self.timestamps = array("q")  # objects that outlive their batch would push the next ones out of the caches
         self.error: FirstseenError | None = None
+        self._orphaned: int | None = None
 
     def add(self, batch: Batch, counts: Counts) -> None:
         self.positions |= batch.positions
         self.counts.add(counts)
         self.timestamps.fromlist(batch.records.timestamps)
-        self.error = batch.error
+        self.error, self._orphaned = batch.error, batch.orphaned
 
     def close(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
         """Return the marks that have moved. With none, there is nothing to commit."""
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
-            moved = msgspec.structs.replace(mark, offset=offset, caught_up=horizon.caught_up(source, offset))
+            caught_up = horizon.caught_up(source, offset)
+            voids = self.assignment.epoch if source == self._orphaned else mark.voids
+            lookback = self.assignment.lookbacks.close(source, caught_up)
+            moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
             if moved != mark:
                 self.marks.setdefault(source, moved)
         self.marks = {
@@ -77,9 +80,9 @@ class Transactor:
         assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
         self._receipts.take_over(assignment)
 
-        for batch, verdicts in judged(self._store, assignment, batches):  # 1. judge: claim each key in Redis
-            transaction.add(batch, self._publisher.publish(assignment, batch, verdicts))  # 2. publish
-            self._journal(transaction, batch, verdicts)  # 3. journal the claims, to rebuild Redis from
+        for each in judged(pipeline.settings, self._store, assignment, batches):  # 1. judge: claim each key in Redis
+            transaction.add(each.batch, self._publisher.publish(assignment, each.batch, each.verdicts))  # 2. publish
+            self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
         if not (marks := transaction.close(pipeline.horizon, self._store.receipt(assignment.epoch))):
             return
         trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
@@ -100,10 +103,12 @@ class Transactor:
         self._writer.abort()
         self._store.discard()
 
-    def _journal(self, transaction: Transaction, batch: Batch, verdicts: Verdicts) -> None:
+    def _journal(self, transaction: Transaction, each: Judged) -> None:
         decided = self._pipeline.horizon.offsets(transaction.positions)
-        for entry in entries_for(transaction.assignment.epoch, batch.candidates, verdicts, decided):
+        for entry in entries_for(transaction.assignment.epoch, each.batch.candidates, each.claimed, decided):
             self._pipeline.ledger.write_entry(self._writer, entry)
+        if each.barriers:
+            self._pipeline.ledger.write_entry(self._writer, each.barriers)
 
     def _settle(self, assignment: Assignment, marks: Mapping[int, Mark], journal_end: int) -> None:
         """Copy committed marks to Redis, and extend the epoch's lease."""

@@ -1,0 +1,36 @@
+-- Add one barrier to each list in KEYS[2..], and return the time. Barriers are facts, so lists only ever merge.
+-- Each comes behind its floor, the offset below which its partition is decided. Down there, only the latest matters.
+local epoch_key, header, additions = KEYS[1], ARGV[1], ARGV[2]
+local layout, shard = require('layout'), require('shard')
+local SIZE = layout.BARRIER_BYTES
+
+local refusal = shard.open(epoch_key, header)
+if refusal then return refusal end
+
+local function merged(list, floor)
+  local kept, latest, latest_offset = {}, '', -1
+  for at = 1, #list, SIZE do
+    local _, offset = struct.unpack(layout.CHECKSUM_AND_OFFSET, list, at)
+    local barrier = string.sub(list, at, at + SIZE - 1)
+    if offset >= floor then
+      kept[#kept + 1] = barrier
+    elseif offset >= latest_offset then
+      latest, latest_offset = barrier, offset
+    end
+  end
+  return latest .. table.concat(kept)
+end
+
+local at = 1
+for i = 2, #KEYS do
+  local floor, first = struct.unpack('<I8', additions, at)
+  at = first + SIZE
+  local list, barrier = redis.call('GET', KEYS[i]) or '', string.sub(additions, first, at - 1)
+  if list == '' then
+    list = barrier
+  elseif not string.find(list, barrier, 1, true) then
+    list = merged(list .. barrier, floor)
+  end
+  shard.put(KEYS[i], list)
+end
+return {shard.now}
