@@ -7,6 +7,9 @@ from itertools import combinations
 
 from tests.simulation.broker import Message
 
+SKEW_MS = 300
+"""How far Redis's clock may be ahead."""
+
 
 @dataclass(eq=False, repr=False)
 class Sent:
@@ -23,6 +26,9 @@ class Sent:
 
     withdrawn: bool = False
     """It was skipped, deleted or compacted away before it was decided, so it need not come out."""
+
+    behind: int = 0
+    """The latest timestamp in front of it in its partition."""
 
     in_calm: bool = False
     """It was sent after the pipeline had got over the last fault."""
@@ -46,6 +52,8 @@ class Promise:
 
     reach: int = 1
     """For how many windows a kept record may suppress its copies."""
+
+    compacted: bool = False
 
     def windows_since(self, time):
         ends = [start for start, _ in self.windows[1:]] + [math.inf]
@@ -76,15 +84,17 @@ def violations(sent, outputs, promise):
             yield "lost", f"{record} has no key or no value, and did not pass"
         if record.leads and record not in kept:
             yield "overtaken", f"{record} was the first of its key, and did not come out"
-        if record.key and (promise.mode == "changes" or not always_passes):
+        if record.key:
             by_key[record.key].append(record)
     for records in by_key.values():
         yield from (_first if promise.mode == "first" else _changes)(records, kept, promise)
 
 
-def _first(records, kept, promise):
-    keepers = [record for record in records if record in kept]
-    for a, b in combinations(keepers, 2):
+def _first(with_tombstones, kept, promise):
+    records = [record for record in with_tombstones if record.message.value is not None]
+    tombstones = [record for record in with_tombstones if record.message.value is None and record in kept]
+    keepers, again = [record for record in records if record in kept], _may_come_again(with_tombstones, kept, promise)
+    for a, b in combinations([record for record in keepers if record not in again], 2):
         window = min(promise.windows_since(a.arrived))
         if abs(a.time - b.time) < window and b.arrived - a.arrived < window:
             yield "repeated", f"{a} and {b} both came out"
@@ -96,6 +106,34 @@ def _first(records, kept, promise):
         excuses = keepers if record.in_calm else keepers + withdrawn
         if not any(abs(record.time - other.time) < window for other in excuses):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
+        elif record not in kept and not record.withdrawn and (deleted := _last_tombstone(record, tombstones, promise)):
+            after = [other for other in excuses if other.log is record.log and other.offset > deleted.offset]
+            if not any(abs(record.time - other.time) < window for other in after):
+                yield "lost", f"{record} was dropped, and its key had not come out since {deleted}"
+
+
+def _last_tombstone(record, tombstones, promise):
+    """The latest published one in front of the record, unless it is older than a window."""
+    window = min(promise.windows_since(0))
+    before = [other for other in tombstones if other.log is record.log and other.offset < record.offset]
+    return before[-1] if before and record.arrived - before[-1].arrived < window else None
+
+
+def _may_come_again(records, kept, promise):
+    """The records that a changelog needs although they are copies: their original lies before a barrier."""
+    again, barriers = set(), {}
+    narrowest, widest = min(promise.windows_since(0)), max(promise.windows_since(0)) * promise.reach
+    out = [record for record in records if record in kept or record.withdrawn]
+    for record in out:
+        barrier = barriers.get(record.log)
+        if record.message.value is not None and barrier is not None:
+            near = [a for a in out if a is not record and a.message.value and abs(a.time - record.time) < widest]
+            if any(a.log is not record.log or a.offset < barrier or promise.reach > 1 for a in near):
+                again.add(record)
+        old = promise.compacted and max(record.behind, record.arrived + SKEW_MS) - record.time >= narrowest
+        if record.message.value is None or record in again or (old and record.behind > record.time):
+            barriers[record.log] = record.offset
+    return again
 
 
 def _changes(records, kept, promise):

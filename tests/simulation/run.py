@@ -131,7 +131,9 @@ def conclude(world, traffic):
     if not caught_up and not breaches:
         breaches.append(("stalled", f"the pipeline had not caught up {_CATCH_UP_S} s after the last fault"))
     outputs = [[message for _, message in log.committed(0, log.end)] for log in world.broker.topics[OUTPUT].logs]
-    promise = Promise(world.shape.mode, world.windows, reach=2 if world.shape.store == "bloom" else 1)
+    promise = Promise(
+        world.shape.mode, world.windows, reach=2 if world.shape.store == "bloom" else 1, compacted=world.shape.compacted
+    )
     breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
     counts = Counter(sent=len(traffic.sent), published=sum(map(len, outputs)), seconds=int(world.scheduler.now))
     injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]

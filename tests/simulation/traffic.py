@@ -11,6 +11,8 @@ class Traffic:
         self.keys = range(2)
         self._spread_ms = self._rng.choice((0, 2, 2, 4)) * (world.shape.window_ms or 3000)
         """How far records' times scatter. At 0 they are the times of arrival."""
+        self._tombstones = self._rng.choice((0, 1))  # they excuse some repeats, so only half of the runs have any
+        self._latest = {}
         self._base_ms = world.scheduler.now_ms
 
     def next_keys(self):
@@ -34,6 +36,8 @@ class Traffic:
         headers = [("id", key and key.encode()), ("serial", b"%d" % len(self.sent)), ("twice", None), ("twice", b"")]
         message = Message(value, (key or "none").encode(), headers, timestamp)
         record = Sent(len(self.sent), key, message, log, log.append(message), world.scheduler.now_ms, roams)
+        record.behind = self._latest.get(log, 0)
+        self._latest[log] = max(record.behind, timestamp)
         self.sent.append(record)
         world.scheduler.note(f"#{record.serial} {partition[0]}:{partition[1]}:{record.offset} {record}")
         world.broker.wake_readers()
@@ -49,7 +53,7 @@ class Traffic:
     def _random_record(self, number):
         world, rng = self._world, self._rng
         partition, now = rng.choice(world.partitions), world.scheduler.now_ms
-        value = rng.choices((b"1", b"2", None), (12, 7, 1))[0]
+        value = rng.choices((b"1", b"2", None), (12, 7, self._tombstones))[0]
         if rng.random() < 0.03:
             self.send(partition, None, now, value)
         elif rng.random() < 0.004:
