@@ -104,15 +104,17 @@ def test_the_window_is_rebuilt_from_records_that_had_no_key_and_from_those_that_
     assert f"kept at {pipeline.input}:0:10," in operator("explain", "3-paid").stdout
 
 
-def test_old_keys_are_gone_and_forgotten_records_stay_forgotten(pipeline, operator):
-    pipeline.send({"order": "a", "event": "x"}, {"order": "b", "event": "y"})
+def test_old_keys_are_gone_and_forgotten_records_stay_forgotten(pipeline, operator, redis):
+    pipeline.send({"order": "a", "event": "x"}, {"order": "b", "event": "y"}, {"order": "old", "event": "z"})
     pipeline.run(*WRONG, "--window", "forever")
+    assert redis.call("KEYS", "*old")
     operator("forget", "b")
     pipeline.topics.trim(pipeline.output, {0: 1})  # the journal still knows that it was published
     operator("rekey", *RIGHT, "--yes")
     pipeline.send({"order": "a", "event": "x"}, {"order": "b", "event": "y"}, {"event": "a"})
     pipeline.run(*RIGHT, "--window", "forever")
-    assert [record.json["event"] for record in pipeline.read()] == ["y", "y", "a"]
+    assert [record.json["event"] for record in pipeline.read()] == ["y", "z", "y", "a"]
+    assert not redis.call("KEYS", "*old")
 
 
 def test_a_change_of_mode_starts_from_what_readers_saw_last(pipeline, operator):

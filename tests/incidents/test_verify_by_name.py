@@ -7,4 +7,6 @@ def test_verify_reads_the_settings_of_a_pipeline_from_its_name(pipeline, operato
     pipeline.send({"id": "stray"}, topic=pipeline.output)
     pipeline.send({"id": "c"})
     pipeline.run("--key", "id", "--fold-case", "--window", "5m")
-    assert "--dead-letters or --on-duplicate" in operator("verify", status=1).stdout
+    assert operator.json("verify", status=1)["altered"] == 1
+    given = ("--input", pipeline.input, "--output", pipeline.output, "--key", "id", "--fold-case", "--window", "5m")
+    assert "give the same here, or just --name" in operator("verify", *given, status=1).stdout

@@ -73,7 +73,11 @@ def test_start_warm_up_and_reset(pipeline, redis):
     redis.call("SET", "unrelated", 1)
     assert firstseen("reset", *pipeline.args(), stdin="y\n").returncode == 0
     assert redis.call("DBSIZE") == 1
-    assert {name for name in pipeline.topics.names() if pipeline.name in name} == {pipeline.input, pipeline.output}
+    assert {name for name in pipeline.topics.names() if pipeline.name in name} == {
+        pipeline.input,
+        pipeline.output,
+        f"firstseen.{pipeline.name}.conflicts",
+    }
 
     refused = pipeline.run("--key", "id", check=False)
     assert (refused.returncode, "already holds records" in refused.stderr) == (2, True)

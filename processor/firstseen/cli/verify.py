@@ -16,7 +16,7 @@ from firstseen.settings.model import flag_of
 from firstseen.tools.pipeline import open_pipeline
 from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
 
-_UNRECORDED = ("dead_letters", "duplicates", "conflicts", "on_duplicate", "on_conflict")
+_OPTIONAL = ("dead_letters", "duplicates", "conflicts", "on_duplicate", "on_conflict")
 
 
 @click.command()
@@ -33,16 +33,15 @@ def command(pipelines: list[Settings], limit: int, as_json: bool) -> None:
     \b
     firstseen verify --input orders.raw --output orders --key event_id --window 1h
     """
-    pipelines = list(map(_completed, pipelines))
     found = 0
-    for settings in pipelines:
+    for given, settings in [(given, _completed(given)) for given in pipelines]:
         with closing(KafkaCluster(Clients(settings))) as cluster:
             cluster.connect()
             with progress(f"Reading the topics of {settings.pipeline}", None) as advance:
                 report = verify(settings, cluster, limit, advance)
-        if report.counts.total() and settings.model_fields_set.isdisjoint(_UNRECORDED):
-            flags = ", ".join(map(flag_of, _UNRECORDED))
-            report.notes.append(f"If the workers run with any of {flags}, give the same here.")
+        if report.counts.total() and settings is given and given.model_fields_set.isdisjoint(_OPTIONAL):
+            flags = ", ".join(map(flag_of, _OPTIONAL))
+            report.notes.append(f"If the workers run with any of {flags}, give the same here, or just --name.")
         if report.conflicts:
             report.notes.append(describe_conflicts(settings, report.conflicts))
         (_print_json if as_json else _print_text)(report)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from firstseen.model.claims import Claim
 from firstseen.ports import Begun, Clock, Cluster, Restoring
+from firstseen.settings import FOREVER
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry, Mark
 from firstseen.state.horizon import progress_of
@@ -35,7 +36,7 @@ def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, 
             last_report = clock.monotonic()
             log.info("The restore is %d%% through the journal.", percent)
 
-    if begun.sweep_owed and not store.sweep(epoch, waiting):
+    if (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
     marks = pipeline.read_marks(waiting)
@@ -54,6 +55,14 @@ def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, 
         loaded += store.load(epoch, _to_load(pipeline.cluster, journal, marks, catalog, waiting), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded
+
+
+def _holds_old_keys(pipeline: Pipeline, epoch: int) -> bool:
+    """Whether this is the first restore after a `rekey`, in a window whose old claims would never expire."""
+    if pipeline.settings.window != FOREVER or not (first := pipeline.ledger.generation().first_epoch):
+        return False
+    since = pipeline.ledger.epochs(first, epoch - 1)
+    return bool(since) and all(each.reason in ("rekey", "recover") for each in since)
 
 
 def _to_load(
