@@ -68,7 +68,7 @@ def test_beside_running_workers(pipeline, traffic):
     found = findings(*pipeline.args("--key", "id"))
     assert having("ok", found).keys() == found.keys()
     assert "aborted it" in found["Transactions"][1]
-    for flags, remedy in ((["--key", "id", "--window", "2h"], "stop all workers"), (["--key", "x"], "firstseen reset")):
+    for flags, remedy in ((["--key", "id", "--window", "2h"], "stop all workers"), (["--key", "x"], "firstseen rekey")):
         assert remedy in having("failed", findings(*pipeline.args(*flags)))["Pipeline"]
     traffic.verify(run)
     assert "warning" not in run.stop().stderr

@@ -106,8 +106,8 @@ def test_every_match_begins_with_the_fixed_start(pieces, data):
 def test_the_redis_rules_name_every_command_in_the_source(redis):
     """A command is a word in capitals that Redis knows: first in a Lua call, or in a Python tuple or call."""
     known = {name.decode().upper() for name in redis.client().command_list() if b"|" not in name}
-    package, used = Path(firstseen.__file__).parent, set()
-    for file in package.glob("stores/lua/*.lua"):
+    package, used = Path(firstseen.__file__).parent, {"CLUSTER"}  # redis-py sends that one, to find the nodes
+    for file in package.glob("stores/lua/**/*.lua"):
         used.update(re.findall(r"""['"]([A-Z_]+)['"]""", file.read_text()))
     for file in (*package.glob("stores/**/*.py"), *package.glob("tools/**/*.py")):
         texts = (node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant))

@@ -73,14 +73,14 @@ def test_several_inputs_dead_letters_and_odd_records(pipeline, topics, report):
     produce_raw(pipeline.brokers, pipeline.input, b'{"id":"zero"}', timestamp=0)
     produce_raw(pipeline.brokers, pipeline.input, b'{"id":"header"}', timestamp=5, header_name=b"\xff\xfe")
     flags = ["--key", "id", "--input", other, "--dead-letters", letters, "--on-missing-key", "dead-letter"]
-    pipeline.run(*flags)
+    pipeline.run(*flags, "--on-conflict", "set-aside")
     assert len(pipeline.read(letters)) > 20
 
     result = firstseen("verify", *pipeline.args(*flags, "--json"))
     said = json.loads(result.stdout)
     assert (said["findings"], said["unjudged"], said["input_records"], result.returncode) == ([], {}, 405, 0)
-    # Without its dead letters they are lost, but for the large one, whose small copy was published.
-    assert report(input=[pipeline.input, other]).counts == {"lost": len(pipeline.read(letters)) - 1}
+    # Without its dead letters they are lost, the large one too: its small namesake has other content.
+    assert report(input=[pipeline.input, other]).counts == {"lost": len(pipeline.read(letters))}
     with pytest.raises(SettingsError, match="window is 1h there and 1m here"):
         report(input=[pipeline.input, other], window="1m")
 

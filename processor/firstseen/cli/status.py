@@ -1,7 +1,9 @@
 """`firstseen status`."""
 
+import math
 import sys
 from contextlib import ExitStack
+from dataclasses import astuple
 
 import click
 
@@ -55,36 +57,47 @@ def _describe(settings: Settings, report: Report) -> str:
     rates = report.rates
     inputs = ", ".join(settings.input) or settings.input_regex
     age = format_duration(report.horizon_age_ms // 1000 * 1000)
+    read, duplicates = sum(each.read for each in report.topics), sum(each.duplicate for each in report.topics)
     summary = [
         ("Pipeline", f"{report.pipeline}: {inputs} -> {settings.output}, window {format_duration(settings.window)}"),
         ("Time", format_time(report.time // 1000 * 1000)),
         ("Workers", f"{len(report.workers)}"),
-        ("Lag", f"{report.lag:,} offsets; all that arrived over {age} ago is decided"),
-        ("Offsets/s", f"{rates.arriving:,.0f} in, {rates.decided:,.0f} decided, {rates.published:,.0f} out"),
-        ("Redis", _redis(report.redis, report.epoch)),
+        ("Lag", f"{report.lag:,} offsets; last caught up {age} ago"),
+        ("Offsets/s", f"{rates.arriving:,.0f} in, {rates.decided:,.0f} committed, {rates.published:,.0f} out"),
+        ("Records", f"{read:,} read, of which {duplicates:,} duplicates, of which {report.conflicts:,} conflicts"),
+        ("Redis", _redis(report.redis)),
     ]
     hosts = {partition: worker.host for worker in report.workers for partition in worker.partitions}
     rows = [
         (name, each.decided, each.end, each.lag, hosts.get(name))
-        for each in sorted(report.partitions, key=lambda each: -each.lag)[:_MOST_ROWS]
+        for each in sorted(report.partitions, key=lambda each: -(math.inf if each.lag is None else each.lag))[
+            :_MOST_ROWS
+        ]
         for name in [f"{each.topic}:{each.partition}"]
     ]
     parts = [table((), summary)]
     if report.workers:
         workers = [(worker.id, worker.host, len(worker.partitions)) for worker in report.workers]
         parts.append(table(("Worker", "Host", "Partitions"), workers))
-    parts.append(table(("Partition", "Decided", "End", "Lag", "Host"), rows))
-    if more := len(report.partitions) - len(rows):
-        parts[-1] += f"\nand {more:,} more with no greater lag, which --json lists"
+    if len(report.topics) > 1:
+        topics = sorted(report.topics, key=lambda each: (-each.lag, -each.read))[:_MOST_ROWS]
+        header = ("Topic", "Lag", "In/s", "Committed/s", "Read", "Duplicates", "Conflicts")
+        parts.append(table(header, map(astuple, topics)) + _omitted(len(report.topics) - len(topics)))
+    parts.append(table(("Partition", "Committed", "End", "Lag", "Host"), rows))
+    parts[-1] += _omitted(len(report.partitions) - len(rows))
     if report.problems:
         parts.append("\n".join(f"Problem: {problem}" for problem in report.problems))
     return "\n\n".join(parts)
 
 
-def _redis(redis: RedisState, epoch: int) -> str:
+def _omitted(count: int) -> str:
+    return f"\nand {count:,} more with no greater lag, which --json lists" if count else ""
+
+
+def _redis(redis: RedisState) -> str:
     if redis.state == "unreachable":
         return redis.state
-    facts = [f"{redis.state} at {redis.server}" + (f", because {redis.detail}" if redis.detail else f", epoch {epoch}")]
+    facts = [f"{redis.state} at {redis.server}" + (f", because {redis.detail}" if redis.detail else "")]
     if redis.used_bytes is not None:
         limit = f" of {format_bytes(redis.max_bytes)}" if redis.max_bytes else ""
         facts += [f"{format_bytes(redis.used_bytes)}{limit} used", f"{redis.policy}, {redis.evicted:,} keys evicted"]

@@ -1,16 +1,21 @@
 """How a pipeline is doing, as Kafka and Redis tell it. No worker is asked."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.model.counts import TOTALS
 from firstseen.ports import Partition, Status
+from firstseen.running.stalls import describe_stalls, obstacles
 from firstseen.settings import format_duration
 from firstseen.state.catalog import Catalog
 from firstseen.tools.pipeline import StoredPipeline
 from firstseen.worker.epochs import REASONS
+
+_STALLED_MS = 15_000
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,10 @@ class PartitionLag:
     topic: str
     partition: int
     decided: int
-    end: int
-    lag: int
+    end: int | None
+    """None while the partition has no leader."""
+
+    lag: int | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,19 @@ class Rates:
     arriving: float
     decided: float
     published: float
+
+
+@dataclass(frozen=True)
+class TopicReport:
+    """One input topic. The counts are of all that the pipeline has committed."""
+
+    topic: str
+    lag: int
+    arriving: float
+    decided: float
+    read: int
+    duplicate: int
+    conflict: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +82,8 @@ class Report:
     horizon_age_ms: int
     rates: Rates
     redis: RedisState
+    topics: list[TopicReport]
+    conflicts: int
     problems: list[str] = field(default_factory=list)
 
 
@@ -70,6 +92,7 @@ class _Sample(NamedTuple):
     decided: dict[Partition, int]
     ends: dict[Partition, int]
     output_ends: dict[Partition, int]
+    obstacles: dict[Partition, str]
 
 
 def watch(pipelines: Sequence[StoredPipeline], interval_s: float) -> Iterator[list[Report] | Unavailable]:
@@ -95,21 +118,33 @@ def _sample(pipeline: StoredPipeline) -> _Sample:
         raise FirstseenError(f"Pipeline {settings.pipeline} was reset.")
     pipeline.catalog = catalog
     marks = pipeline.ledger.read_marks()
-    decided = cluster.starts([partition for partition, source in catalog.sources.items() if source not in marks])
+    online = catalog.sources.keys() - cluster.offline(catalog.sources)
+    decided = cluster.starts([partition for partition in online if catalog.sources[partition] not in marks])
     decided |= {partition: marks[source].offset for partition, source in catalog.sources.items() if source in marks}
     outputs = catalog.outputs.keys() & map(settings.output_for, catalog.inputs)
-    output_ends = cluster.ends([(name, n) for name in outputs for n in range(catalog.outputs[name].partitions)])
-    return _Sample(time.monotonic(), decided, cluster.ends(catalog.sources), output_ends)
+    written = {(name, number) for name in outputs for number in range(catalog.outputs[name].partitions)}
+    output_ends, stalls = cluster.ends(written - cluster.offline(written)), obstacles(cluster, catalog.sources)
+    return _Sample(time.monotonic(), decided, cluster.ends(online), output_ends, stalls)
 
 
 def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
-    def rate(old: dict[Partition, int], new: dict[Partition, int]) -> float:
-        return round(sum(max(new[at] - old[at], 0) for at in old.keys() & new.keys()) / (now.at - before.at), 1)
+    def rate(old: dict[Partition, int], new: dict[Partition, int], only: Iterable[Partition] = ()) -> float:
+        known = [at for at in only or old if at in old and at in new]
+        moved = sum(max(new[at] - old[at], 0) for at in known)
+        return round(moved / (now.at - before.at), 1)
 
+    lags = {partition: max(end - now.decided[partition], 0) for partition, end in now.ends.items()}
     partitions = [
-        PartitionLag(*partition, now.decided[partition], end, max(end - now.decided[partition], 0))
-        for partition, end in sorted(now.ends.items())
+        PartitionLag(*at, offset, now.ends.get(at), lags.get(at)) for at, offset in sorted(now.decided.items())
     ]
+    topics = []
+    for name, topic in pipeline.catalog.inputs.items():
+        own, totals = [(name, number) for number in range(topic.partitions)], Counter[str]()
+        for mark in filter(None, (pipeline.ledger.marks.get(pipeline.catalog.sources[at]) for at in own)):
+            totals.update(mark.totals)
+        rates = rate(before.ends, now.ends, own), rate(before.decided, now.decided, own)
+        lag = sum(lags[at] for at in own if at in lags)
+        topics.append(TopicReport(name, lag, *rates, *(totals[each] for each in TOTALS)))
     try:
         status = pipeline.store.status()
         clock, epoch = status.now, pipeline.ledger.newest_epoch()
@@ -125,13 +160,26 @@ def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
         epoch,
         _workers(pipeline),
         partitions,
-        lag=sum(partition.lag for partition in partitions),
+        lag=sum(lags.values()),
         horizon_age_ms=max(clock - pipeline.horizon(), 0),
         rates=Rates(*(rate(getattr(before, of), getattr(now, of)) for of in ("ends", "decided", "output_ends"))),
         redis=redis,
+        topics=topics,
+        conflicts=sum(topic.conflict for topic in topics),
     )
-    report.problems = list(_problems(pipeline, report))
+    # A healthy producer's transaction is no problem, so a partition must also be holding the pipeline back.
+    lasting = {
+        at: cause
+        for at, cause in now.obstacles.items()
+        if at not in now.ends or (before.obstacles.get(at) == cause and _behind_ms(pipeline, at, clock) > _STALLED_MS)
+    }
+    report.problems = [*describe_stalls(lasting), *_problems(pipeline, report)]
     return report
+
+
+def _behind_ms(pipeline: StoredPipeline, partition: Partition, now_ms: int) -> int:
+    mark = pipeline.ledger.marks.get(pipeline.catalog.sources[partition])
+    return now_ms - mark.caught_up if mark else 0
 
 
 def _workers(pipeline: StoredPipeline) -> list[Worker]:
@@ -165,7 +213,7 @@ def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
     if not report.workers:
         yield "No worker is running. Start one with `firstseen run`."
     elif report.horizon_age_ms > grace:
-        yield f"The workers are more than the grace period of {format_duration(grace)} behind. See their logs."
+        yield f"The workers are behind by more than --grace, which is {format_duration(grace)}. See their logs."
     for topic in sorted(set(pipeline.settings.input) - pipeline.catalog.inputs.keys()):
         yield f"The input topic {topic} is gone."
     if redis.state == "unreachable":

@@ -1,6 +1,7 @@
 """One Kafka transaction. The order of the steps in `Transactor.transact` is the guarantee."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -50,6 +51,7 @@ class Transaction:
             lookback = self.assignment.lookbacks.close(source, caught_up)
             moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
             if moved != mark:
+                moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
                 self.marks.setdefault(source, moved)
         self.marks = {
             at: msgspec.structs.replace(mark, receipt=receipt or msgspec.UNSET) for at, mark in self.marks.items()
