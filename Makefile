@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.installed
 
 # Names from PROGRAMS in testbed/programs.py.
 SERVERS := java maven redis
-TEST_PROGRAMS := $(SERVERS) valkey promtool postgres
+TEST_PROGRAMS := $(SERVERS) valkey kvrocks promtool postgres
 
 .PHONY: help install test lint demo chaos compat bench constraints
 
@@ -43,7 +43,7 @@ demo: install ## Deduplicate a stream through a killed worker and a flushed Redi
 	$(BIN)/python -m testbed.demo $(ARGS)
 
 chaos: install ## Count lost and repeated records under each fault
-	@$(BIN)/python -m testbed.install $(SERVERS)
+	@$(BIN)/python -m testbed.install $(SERVERS) $(if $(findstring kvrocks,$(ARGS)),kvrocks)
 	$(BIN)/python -m chaos $(ARGS)
 
 compat: install ## Run one job on each supported Kafka, Redis, Python and the lowest libraries

@@ -44,6 +44,7 @@ PROGRAMS = {
     "maven": Program("Maven", "mvn", apt="maven", brew="maven"),
     "redis": Program("Redis 7 or later", "redis-server", apt="redis-server", brew="redis", major_min=7),
     "valkey": Program("Valkey", "valkey-server", apt="valkey-server", brew="valkey", conda="valkey-server"),
+    "kvrocks": Program("Apache Kvrocks", "kvrocks", apt="kvrocks", brew="kvrocks", conda="kvrocks"),
     "promtool": Program("Prometheus's promtool", "promtool", apt="prometheus", brew="prometheus"),
     "postgres": Program(
         "PostgreSQL", "postgres", apt="postgresql", brew="postgresql@17", directories="/usr/lib/postgresql/*/bin"

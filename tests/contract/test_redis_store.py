@@ -163,7 +163,7 @@ def test_a_restarted_shard_is_kept_with_a_checkpoint_that_waits_for_a_forget(any
         ("redis.call('SET', KEYS[1], 2^48 + 1) return redis.call('GET', KEYS[1])", b"281474976710657"),
         ("return {struct.unpack('<i8', struct.pack('<I4i4', 4294967295, -1))}", [-1, 9]),
         ("return {struct.unpack('c2<I3', 'xab\\1\\0\\1', 2)}", [b"ab", 65537, 7]),
-        ("redis.call('SET', KEYS[1], 'a') return redis.call('PEXPIREAT', KEYS[1], '9000000000000', 'GT')", 0),
+        ("redis.call('SET', KEYS[1], 'a') return redis.call('PEXPIRETIME', KEYS[1])", -1),
         ("redis.call('HSET', KEYS[1], 'f', 1) redis.call('HDEL', KEYS[1], 'f') return redis.call('DEL', KEYS[1])", 0),
         ("leaked = 1", ResponseError),
         ("redis.call('HSET', KEYS[1], 'f', 1) return redis.call('GET', KEYS[1])", ResponseError),

@@ -1,8 +1,9 @@
-"""One server and one Cluster for the whole folder. Each test has a namespace of its own on them."""
+"""One server, one Cluster and one Kvrocks for the whole folder. Each test has a namespace of its own on them."""
 
 import pytest
 
 from testbed.cluster import Cluster
+from testbed.kvrocks import Kvrocks
 from testbed.redis import Redis
 from tests.stores.driver import Driver
 
@@ -19,7 +20,13 @@ def cluster():
         yield servers
 
 
-@pytest.fixture(params=["single", "cluster"])
+@pytest.fixture(scope="package")
+def kvrocks():
+    with Kvrocks() as server:
+        yield server
+
+
+@pytest.fixture(params=["single", "cluster", "kvrocks"])
 def server(request):
     return request.getfixturevalue(request.param)
 

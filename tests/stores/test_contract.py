@@ -22,14 +22,14 @@ def test_a_copy_is_dropped_before_and_after_the_commit(drive, kind, server):
     assert store.judge(record("c"), record("a", W - 1)) == {1: b"" if kind == "bloom" else first.row}
 
 
-def test_a_redelivery_meets_its_own_claims(drive, kind):
-    store = drive(kind)
+def test_a_redelivery_meets_its_own_claims(drive, kind, server):
+    store = drive(kind, server)
     batch = [record("a", time) for time in (0, 1, 3 * W, 3 * W + 1, -3 * W)]
     assert store.judge(*batch) == store.judge(*batch) == {1: batch[0].row, 3: batch[2].row}
 
 
-def test_a_backlog_of_one_key_keeps_a_record_of_each_period(drive, kind):
-    store = drive(kind)
+def test_a_backlog_of_one_key_keeps_a_record_of_each_period(drive, kind, server):
+    store = drive(kind, server)
     backlog = [record("hot", 2 * W * period + delay) for period in range(1500) for delay in (0, 1)]
     assert store.commit(*backlog) == backlog[::2]
     assert store.commit(*(record("hot", each.time) for each in backlog)) == []
@@ -74,8 +74,8 @@ def test_a_batch_does_not_overtake_one_that_redis_refused(drive, kind):
         assert store.kept(original, copy) == [original]
 
 
-def test_settling_extends_the_lease_and_never_shortens_it(drive, kind):
-    store = drive(kind)
+def test_settling_extends_the_lease_and_never_shortens_it(drive, kind, server):
+    store = drive(kind, server)
     lease = store.now() + 10**7
     store.settle(lease=lease)
     store.settle(lease=lease - 1000)
@@ -100,8 +100,8 @@ def test_a_new_epoch_has_only_what_was_loaded_and_refuses_the_old(drive, kind, s
     assert store.kept(record("a"), *new) == new
 
 
-def test_a_borrowed_claim_suppresses_copies_and_lets_its_owner_through(drive, kind):
-    store = drive(kind)
+def test_a_borrowed_claim_suppresses_copies_and_lets_its_owner_through(drive, kind, server):
+    store = drive(kind, server)
     owners = [record("a", 0), record("b", W + 5), record("b", W + 6)]
     # As after a widened window, the owners of "b" are near a published record, and near each other.
     store.restore(claims([record("b", 10), record("b", W + 1), record("b", W + 9)]), claims(owners, borrowed=True))
@@ -110,8 +110,8 @@ def test_a_borrowed_claim_suppresses_copies_and_lets_its_owner_through(drive, ki
     assert store.kept(record("a", 1), record("b", W)) == []
 
 
-def test_a_widened_window_covers_every_old_claim(drive, kind):
-    store = drive(kind, window=100 * W)
+def test_a_widened_window_covers_every_old_claim(drive, kind, server):
+    store = drive(kind, server, window=100 * W)
     old = [record("a", W * number) for number in (150, 101, 199, 120, 170, 250, 299, 200, 130)]
     store.restore(claims(old), claims(old[:4]))
     assert store.kept(record("a", W + 1), record("a", 399 * W - 1)) == []

@@ -30,6 +30,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
     new.store.close()
 
 
+@pytest.mark.parametrize("server", ["single", "cluster"], indirect=True)  # Kvrocks has no ACLs
 def test_a_user_who_may_not_scan_still_restores(drive, server):
     old = drive("exact", server, window="forever")
     old.commit(*many("abc"))

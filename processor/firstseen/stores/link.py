@@ -198,11 +198,13 @@ def _explain(error: Exception, address: Address, topology: Topology) -> Firstsee
         return Unavailable(f"{redis} is a read-only replica. Point --redis at the primary, or finish the failover.")
     if isinstance(error, exceptions.ClusterDownError) or said.startswith(PASSING_CODES):
         return Unavailable(f"{redis} refuses work for now ({said}).")
+    if "max-db-size" in said or said.startswith("IO error"):  # Kvrocks
+        return Unavailable(f"{redis} cannot write to its disk ({said}). Free some space, or raise max-db-size.")
     if said.lower().startswith("unknown command 'eval'"):
         return FirstseenError(f"{redis} runs no scripts. If it is a Sentinel, use redis+sentinel://HOST:PORT/NAME.")
     if isinstance(error, exceptions.ResponseError):
         return FirstseenError(
-            f"{redis} refused a command ({said}). It must be Redis 7 or later, or Valkey, "
+            f"{redis} refused a command ({said}). It must be Redis 7 or later, Valkey or Kvrocks, "
             "and its user needs the permissions that `firstseen plan` lists."
         )
     if "ssl" in said.lower() or ("No such file" in said and "path" not in address.options):

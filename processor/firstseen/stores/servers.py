@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from firstseen.ports import Status
 
 INFO = ("INFO", "server", "stats", "memory")
-_FIELDS = re.compile(rb"\n(run_id|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
+_FIELDS = re.compile(rb"\n(run_id|kvrocks_version|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,18 @@ class Info:
         return int(self.fields.get(b"evicted_keys", 0))
 
     @property
+    def on_disk(self) -> bool:
+        """Whether this is Kvrocks, whose keys take no memory to speak of."""
+        return b"kvrocks_version" in self.fields
+
+    @property
+    def policy(self) -> str:
+        """Empty where the server does not tell."""
+        return "noeviction" if self.on_disk else self.fields.get(b"maxmemory_policy", b"").decode()
+
+    @property
     def may_evict(self) -> bool:
-        return self.fields.get(b"maxmemory_policy") != b"noeviction" and self.fields.get(b"maxmemory") != b"0"
+        return self.policy != "noeviction" and self.fields.get(b"maxmemory") != b"0"
 
 
 def describe(now: int, infos: Collection[Info], address: str) -> Status:
@@ -43,7 +53,7 @@ def describe(now: int, infos: Collection[Info], address: str) -> Status:
     run_ids = "+".join(sorted(info.run_id[:8].decode() for info in infos)).strip("+")
     status = Status(now, f"{address} ({run_ids})" if run_ids else address)
     status.evicted, status.used_bytes, status.max_bytes = map(total, (b"evicted_keys", b"used_memory", b"maxmemory"))
-    policies = [info.fields.get(b"maxmemory_policy", b"").decode() for info in infos]
+    policies = [info.policy for info in infos]
     if all(policies):
         status.policy = next((policy for policy in policies if policy != "noeviction"), "noeviction")
     return status

@@ -19,7 +19,7 @@ for n = 1, #keys - 1 do
   end
   if head then
     if is_current(head, stamp) then
-      touch(key)
+      touch(key, head)
       count = count + 1
       indexes[count], rows[count] = n - 1, sub(head, STAMP + 1)
     else

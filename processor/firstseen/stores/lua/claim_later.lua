@@ -49,10 +49,10 @@ local function judge(first, at)
   if not met then
     write(keys[first + 1], head .. sub(claims, at + STAMP, at + STAMPED - 1))
   elseif met_key == head_key then
-    shard.touch(head_key)
+    shard.touch(head_key, stored[head_key])
     return met
   elseif not renewed[met_key] then
-    shard.touch(met_key)
+    shard.touch(met_key, stored[met_key])
     renewed[met_key] = true
   end
   if not renewed[head_key] then

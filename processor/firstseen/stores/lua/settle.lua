@@ -18,5 +18,5 @@ if shard.state ~= 'ready' then
   call('HSET', epoch_key, 'state', 'ready')
   call('HDEL', epoch_key, 'forgets', 'forget')
 end
-if shard.expiry then shard.lease(epoch_key, lease_ms, 'GT') end
+if shard.expiry then shard.prolong(epoch_key, lease_ms) end
 return {}

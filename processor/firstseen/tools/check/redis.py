@@ -8,6 +8,7 @@ from firstseen.settings import Settings
 from firstseen.signals import StoreFull
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import open_store
+from firstseen.stores.disks import Disk, disks_of
 from firstseen.stores.link import Link
 from firstseen.stores.scripts import Script, script_commands, text_of
 from firstseen.tools.check.findings import Result
@@ -28,6 +29,10 @@ class RedisChecks:
     @cached_property
     def _store(self) -> RedisStore:
         return open_store(self._settings, self._identity, f"{self._settings.pipeline}:".encode())
+
+    @cached_property
+    def _disks(self) -> list[Disk]:
+        return disks_of(self._store.link)
 
     def close(self) -> None:
         if "_store" in vars(self):
@@ -63,6 +68,8 @@ class RedisChecks:
 
     def eviction(self) -> Result:
         assert self.status
+        if self._disks:
+            return "ok", "Kvrocks keeps its keys on disk, and evicts none."
         if self.status.policy is None:
             return "warning", (
                 "Redis does not answer INFO in full, so evicted claims would go unnoticed, and a failover "
@@ -77,6 +84,8 @@ class RedisChecks:
 
     def memory(self, sample: Sample) -> Result:
         assert self.status
+        if self._disks:
+            return self._disk_space(sample)
         used, limit = self.status.used_bytes, self.status.max_bytes
         try:
             self._store.check_writable()
@@ -95,6 +104,17 @@ class RedisChecks:
             return "failed", f"{seen} Raise maxmemory, or choose a shorter --window or a smaller --store."
         if used > limit * _CROWDED or 2 * need > limit or need > limit - used:
             return "warning", f"{seen} Raise maxmemory: when Redis is full, the pipeline waits."
+        return "ok", seen
+
+    def _disk_space(self, sample: Sample) -> Result:
+        """Compression and compaction make the need too vague to fail on."""
+        used, free = map(sum, zip(*self._disks))
+        need = self._store.bytes_needed(*sample.window_estimate())
+        seen = f"Kvrocks uses {_mib(used)} of disk, and has room for {_mib(free)} more."
+        if need:
+            seen += f" At the input's recent rate, allow {_mib(need)} for a window."
+        if need > used + free or used > (used + free) * _CROWDED:
+            return "warning", f"{seen} Add disk, or raise max-db-size: when Kvrocks is full, the pipeline waits."
         return "ok", seen
 
 

@@ -73,14 +73,22 @@ function shard.put(key, value)
   if shard.expiry then call('SET', key, value, 'PXAT', shard.expiry) else call('SET', key, value) end
 end
 
+-- Put off a key's expiry, as PEXPIREAT's option GT would if every server had it. Returns whether the key is there.
+function shard.prolong(key, until_ms)
+  local held = call('PEXPIRETIME', key)
+  if held >= 0 and held < tonumber(until_ms) then return call('PEXPIREAT', key, until_ms) == 1 end
+  return held ~= -2
+end
+
 -- Rule *touch*: a batch that is judged again must meet the same claims, so a claim that is met lives for another TTL.
-function shard.touch(key)
-  if shard.expiry then call('PEXPIREAT', key, shard.expiry, 'GT') end
+-- Kvrocks's clock runs on during a script, so the `value` that was just read may have expired since.
+function shard.touch(key, value)
+  if shard.expiry and not shard.prolong(key, shard.expiry) and value then shard.put(key, value) end
 end
 
 -- Rule *lease*: the epoch key expires before any claim that an unread record needs.
-function shard.lease(key, until_ms, ...)
-  call('PEXPIREAT', key, until_ms, ...)
+function shard.lease(key, until_ms)
+  call('PEXPIREAT', key, until_ms)
 end
 
 local function number(field, default)
