@@ -24,6 +24,7 @@ VARIANTS = {
         Variant("changes", mode="changes"),
         Variant("compact", store="compact"),
         Variant("bloom", store="bloom"),
+        Variant("kvrocks", kvrocks=True),
         Variant("textbook", textbook=True),
     )
 }
@@ -33,13 +34,18 @@ _HEADER = ("Fault", "Variant", "Records", "Lost", "Repeated", "Seconds to recove
 
 
 def choose(faults: tuple[str, ...], variants: tuple[str, ...]) -> list[tuple[str, str]]:
-    """What is named runs in full. Otherwise the default variant meets every fault, and the others the main ones."""
+    """What is named runs in full. Otherwise the default variant meets every fault, and the others the main ones.
+
+    Kvrocks needs installing, so it runs only when named.
+    """
     pairs = []
-    for variant in variants or VARIANTS:
+    for variant in variants or [name for name in VARIANTS if not VARIANTS[name].kvrocks]:
         usual = FAULTS if variants or variant == "default" else MAIN_FAULTS
         pairs += [(name, variant) for name in faults or usual if variant != "textbook" or name in TEXTBOOK_FAULTS]
     if not pairs:
         raise click.UsageError(f"The textbook recipe runs only under {', '.join(TEXTBOOK_FAULTS)}.")
+    if not (pairs := [(name, variant) for name, variant in pairs if FAULTS[name].applies_to(VARIANTS[variant])]):
+        raise click.UsageError("Those faults need another server. Add or leave out --variant kvrocks.")
     return list(dict.fromkeys(pairs))
 
 

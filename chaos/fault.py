@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from chaos.stage import Stage
+from chaos.stage import Stage, Variant
 from testbed.redis import Redis
 
 Strike = Callable[[Stage], str]
 """Does the harm while records flow, waits for the recovery, and returns the evidence that it bit."""
+
+REDIS_ONLY, KVROCKS_ONLY = ("redis",), ("kvrocks",)
 
 _PLAIN_REDIS = partial(Redis, local=True)
 
@@ -20,6 +22,8 @@ class Fault:
     title: str
     strike: Strike
     redis: Callable[[], Any] = _PLAIN_REDIS
+    servers: tuple[str, ...] = ("redis", "kvrocks")
+    """What can stand in for a plain Redis."""
     proxied: bool = False
     brokers: int = 1
     machines: tuple[int, ...] = (3,)
@@ -28,6 +32,11 @@ class Fault:
     input_config: Mapping[str, object] = field(default_factory=dict)
     slow: bool = False
     """Such faults start first, so that others run while they wait."""
+
+    def applies_to(self, variant: Variant) -> bool:
+        if variant.kvrocks:
+            return "kvrocks" in self.servers and self.redis is _PLAIN_REDIS
+        return "redis" in self.servers
 
 
 FAULTS: dict[str, Fault] = {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from chaos.fault import fault
+from chaos.fault import REDIS_ONLY, fault
 from chaos.stage import Stage
 from testbed.cluster import Cluster
 from testbed.managed import Managed
@@ -23,7 +23,7 @@ _TIMES = 5
 
 
 def _keys(stage: Stage, server: Redis) -> int:
-    keys = server.call("DBSIZE")
+    keys = sum(1 for _ in server.client().scan_iter(count=10_000))  # Kvrocks's DBSIZE is not kept up to date
     stage.require(keys, "Redis held nothing")
     return keys
 
@@ -33,7 +33,7 @@ def _refusals(server: Redis, *codes: str) -> int:
     return sum(counts.get(f"errorstat_{code}", {}).get("count", 0) for code in codes)
 
 
-@fault("`kill -9` of Redis, which restarts empty")
+@fault("`kill -9` of Redis, which restarts empty", servers=REDIS_ONLY)
 def kill_redis(stage: Stage) -> str:
     keys, run_id = _keys(stage, stage.redis), stage.redis.call("INFO", "server")["run_id"]
     stage.mid_batch()
@@ -52,7 +52,7 @@ def flush(stage: Stage) -> str:
     return f"{keys:,} keys were flushed"
 
 
-@fault("Redis restarts from an old snapshot")
+@fault("Redis restarts from an old snapshot", servers=REDIS_ONLY)
 def old_snapshot(stage: Stage) -> str:
     stage.redis.call("SAVE")
     stage.mid_batch()
@@ -90,14 +90,14 @@ def _short_of_memory(stage: Stage, policy: str) -> Iterator[None]:
         stage.redis.call("CONFIG", "SET", "maxmemory", 0)
 
 
-@fault("Redis evicts keys")
+@fault("Redis evicts keys", servers=REDIS_ONLY)
 def eviction(stage: Stage) -> str:
     with stage.noticed(_RESTORING), _short_of_memory(stage, "volatile-random"):
         stage.wait(lambda: stage.redis.call("INFO", "stats")["evicted_keys"], "an eviction")
     return f"{stage.redis.call('INFO', 'stats')['evicted_keys']:,} keys were evicted"
 
 
-@fault("Redis out of memory")
+@fault("Redis out of memory", servers=REDIS_ONLY)
 def out_of_memory(stage: Stage) -> str:
     with _short_of_memory(stage, "noeviction"), stage.noticed("out of memory"):
         stage.wait(lambda: _refusals(stage.redis, "OOM"), "a refusal")
@@ -132,7 +132,7 @@ def cut_connections(stage: Stage) -> str:
     return f"workers reported each of {_TIMES} cuts, and a timeout"
 
 
-@fault("A backup with `redis-cli --rdb`")
+@fault("A backup with `redis-cli --rdb`", servers=REDIS_ONLY)
 def backup(stage: Stage) -> str:
     redis, before = stage.redis, stage.redis.call("INFO", "replication")["master_replid"]
     command = [Path(locate("redis")).with_name("redis-cli"), "-p", str(redis.port), "--rdb", redis.directory / "copy"]

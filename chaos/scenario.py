@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 # Importing these fills FAULTS, in the order of the table.
-from chaos import worker_faults, redis_faults, kafka_faults  # noqa: F401  # isort: skip
+from chaos import worker_faults, redis_faults, kvrocks_faults, kafka_faults  # noqa: F401  # isort: skip
 from chaos.fault import FAULTS, Fault
 from chaos.load import Load
 from chaos.oracle import Counts, Oracle
 from chaos.stage import Failure, Stage, Variant
 from testbed.command import firstseen
 from testbed.kafka import Kafka
+from testbed.kvrocks import Kvrocks
 from testbed.pipeline import Pipeline
 from testbed.proxy import Proxy
 from testbed.topics import Topics
@@ -65,7 +66,7 @@ def _flags(variant: Variant, fault: Fault) -> list[str]:
 def _set_up(scenario: Scenario, fault: Fault, brokers: str, stack: ExitStack) -> Stage:
     kafka = stack.enter_context(Kafka(nodes=fault.brokers)) if fault.brokers > 1 else None
     topics = Topics({"bootstrap.servers": kafka.brokers if kafka else brokers})
-    redis = stack.enter_context(fault.redis())
+    redis = stack.enter_context(Kvrocks() if scenario.variant.kvrocks else fault.redis())
     proxy = stack.enter_context(Proxy(redis)) if fault.proxied else None
     pipeline = stack.enter_context(Pipeline(f"chaos-{secrets.token_hex(3)}", topics, (proxy or redis).url))
     pipeline.create(PARTITIONS, fault.input_config)

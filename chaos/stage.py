@@ -34,12 +34,13 @@ class Failure(Exception):
 
 @dataclass(frozen=True)
 class Variant:
-    """What is under test: a mode and a store of firstseen, or the textbook recipe."""
+    """What is under test: a mode, a store and a server for firstseen, or the textbook recipe."""
 
     name: str
     mode: str = "first"
     store: str = "exact"
     textbook: bool = False
+    kvrocks: bool = False
 
     @property
     def flags(self) -> list[str]:

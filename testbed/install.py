@@ -22,7 +22,7 @@ def install(names: list[str]) -> None:
     missing = [name for name in names if not find(name)]
     conda = _find_conda()
     from_conda = [name for name in missing if conda and PROGRAMS[name].conda]
-    from_system = [name for name in missing if name not in from_conda]
+    from_system = [name for name in missing if name not in from_conda and PROGRAMS[name].apt]
 
     for name in from_conda:
         _from_conda(conda, name)

@@ -16,6 +16,10 @@ class Kvrocks(Redis):
         super().__init__(local=True)
         self._config = {"port": self.port, "bind": self.host, "dir": "data", "log-dir": "stdout", **(config or {})}
 
+    def _command(self) -> list[str | Path]:
+        program, config = super()._command()
+        return [program, "--config", config]
+
     @property
     def write_ahead_log(self) -> Path:
         return max((self.directory / "data" / "db").glob("*.log"))

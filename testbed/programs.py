@@ -21,8 +21,8 @@ from testbed.errors import SetupError
 class Program:
     title: str
     command: str
-    apt: str
-    brew: str
+    apt: str = ""
+    brew: str = ""
     conda: str | None = None
     """For a program that some supported systems do not package. It goes into the cache directory."""
     version_args: tuple[str, ...] = ("--version",)
@@ -44,7 +44,7 @@ PROGRAMS = {
     "maven": Program("Maven", "mvn", apt="maven", brew="maven"),
     "redis": Program("Redis 7 or later", "redis-server", apt="redis-server", brew="redis", major_min=7),
     "valkey": Program("Valkey", "valkey-server", apt="valkey-server", brew="valkey", conda="valkey-server"),
-    "kvrocks": Program("Apache Kvrocks", "kvrocks", apt="kvrocks", brew="kvrocks", conda="kvrocks"),
+    "kvrocks": Program("Apache Kvrocks", "kvrocks", conda="kvrocks"),
     "promtool": Program("Prometheus's promtool", "promtool", apt="prometheus", brew="prometheus"),
     "postgres": Program(
         "PostgreSQL", "postgres", apt="postgresql", brew="postgresql@17", directories="/usr/lib/postgresql/*/bin"

@@ -31,9 +31,13 @@ def test_some_faults_on_real_servers(kafka):
 
 def test_the_choice_of_rows():
     everything = choose((), ())
-    assert {name for name, variant in everything if variant == "default"} == set(FAULTS)
-    assert {variant for name, variant in everything if name == "flush"} == set(VARIANTS)
-    assert choose((), ("bloom",)) == [(name, "bloom") for name in FAULTS]
+    usual = [name for name, variant in everything if variant == "default"]
+    on_kvrocks = {name for name, _ in choose((), ("kvrocks",))}
+    assert on_kvrocks - set(usual) == set(FAULTS) - set(usual) == {"kill-kvrocks", "power-loss"}
+    assert "flush" in on_kvrocks
+    assert on_kvrocks.isdisjoint({"eviction", "sentinel-failover"})
+    assert {variant for name, variant in everything if name == "flush"} == set(VARIANTS) - {"kvrocks"}
+    assert choose((), ("bloom",)) == [(name, "bloom") for name in usual]
     assert ("skip", "textbook") not in choose(("skip",), ())
 
 

@@ -17,6 +17,7 @@ REDIS = (
     "backup",
     "failback",
     "botched_move",
+    "torn_script",
 )
 KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks")
 INPUT = ("skip", "delete_records", "compact_input", "recreate_input", "change_window")
@@ -95,6 +96,26 @@ class Faults:
     def failover(self, _):
         node = self._node()
         self._replace(node, self._rng.choice(self._redis.primaries[node].recent)).running = False
+
+    def torn_script(self, _):
+        """A server like Kvrocks comes back with the start of a script: one that it died in, or had answered."""
+        node = self._node()
+        server = self._redis.primaries[node]
+
+        def crash(data):
+            if self._redis.primaries[node] is server:
+                self._replace(node, data).running = False
+
+        def tear(steps):
+            data = self._rng.choice(steps[:-1])
+            if self._rng.random() < 0.5:
+                crash(data)
+            else:
+                self._scheduler.after(self._rng.uniform(0, 0.3), crash, data)
+
+        if self._redis.identity != "shown":
+            server.on_script = tear
+            self._scheduler.after(self._lasting(1, 1) - 0.3, setattr, server, "on_script", None)
 
     def backup(self, _):
         """`redis-cli --rdb` gives a server without replicas a new replication id."""

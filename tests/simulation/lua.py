@@ -43,7 +43,7 @@ def evaluate(text, keys, arguments, execute):
 
 @cache
 def _compiled(text):
-    return _COMPILE(text.partition(b"\n")[2], _call, _pack, _unpack)
+    return _COMPILE(re.sub(rb"^#!.*", b"", text), _call, _pack, _unpack)
 
 
 def _call(*command):

@@ -123,7 +123,11 @@ class _Connection:
                 self._scheduler.after(delay, self._run, self._server, command)
                 self._replies.append(exceptions.TimeoutError("Timeout reading from socket"))
                 return
-            self._replies.append(self._run(self._server, command))
+            reply = self._run(self._server, command)
+            if not self._server.running:  # it died part of the way through
+                self._replies.append(exceptions.ConnectionError("Connection closed by server"))
+                return
+            self._replies.append(reply)
 
     def _run(self, server, command):
         try:

@@ -23,6 +23,8 @@ class Server:
         """Each key's value and expiry. A value is never changed in place, so a shallow copy is a snapshot."""
         self.recent = deque([dict(data)], 12)
         """The data after each of the last scripts that wrote. A replica holds one of these."""
+        self.on_script = None
+        """Called once, with the data after each command of the next script that writes more than once."""
         self.evicted = 0
         self.running, self.full, self.read_only = True, False, False
 
@@ -37,22 +39,30 @@ class Server:
 
     def _eval(self, text, count, *rest):
         keys = rest[: int(count)]
-        flags = text.partition(b"\n")[0]
-        writes = b"no-writes" not in flags
+        flags = text.partition(b"\n")[0] if text.startswith(b"#!") else None
+        assert flags in (None, b"#!lua", b"#!lua flags=no-writes"), "Kvrocks refuses other flags"
+        writes, steps = flags != b"#!lua flags=no-writes", []
         if writes and self.read_only:
             raise ReadOnlyError("You can't write against a read only replica.")
-        if writes and self.full and b"allow-oom" not in flags:
+        if self.full and flags == b"#!lua":
             raise OutOfMemoryError("command not allowed when used memory > 'maxmemory'.")
 
         def declared_only(name, *arguments):
             assert name in (b"INFO", b"TIME") or arguments[0] in keys, (
                 f"{name!r} uses the undeclared key {arguments[0]!r}"
             )
-            return self.execute(name, *arguments)
+            reply = self.execute(name, *arguments)
+            if self.on_script and self.data != (steps[-1] if steps else before):
+                steps.append(dict(self.data))
+            return reply
 
+        before = self.on_script and dict(self.data)
         reply = lua.evaluate(text, keys, rest[int(count) :], declared_only)
         if writes:
             self.recent.append(dict(self.data))
+        if len(steps) > 1:
+            notify, self.on_script = self.on_script, None
+            notify(steps)
         return reply
 
     def _info(self, *_):
@@ -101,10 +111,10 @@ class Server:
 
     _unlink = _del
 
-    def _pexpireat(self, key, at, condition=None):
-        value, expiry = self._held(key)
-        allowed = {None: True, b"NX": expiry is None, b"GT": expiry is not None and int(at) > expiry}[condition]
-        if value is None or not allowed:
+    def _pexpireat(self, key, at):
+        """With no options, since Kvrocks has none."""
+        value, _ = self._held(key)
+        if value is None:
             return 0
         self.data[key] = value, int(at)
         if int(at) <= self.now:

@@ -99,6 +99,11 @@ def chain(cut):
     return {"kinds": ["failover"], "identity": "zero", "proxied": True, "workers": 1}
 
 
+def whole(cut):
+    cut.lua("shard.mark_unfinished")
+    return {"kinds": ["torn_script"], "identity": "zero"}
+
+
 def cover(cut):
     cut.replace(Receipts, "require_held", lambda *_: None)
     return {"kinds": ["failover", "split_brain", "freeze"], "identity": "denied", "proxied": True, "workers": 3}
@@ -197,6 +202,7 @@ def broken(outcome):
         skip_voids,
         chain,
         cover,
+        whole,
         own_server,
         replay_tail,
         no_eviction,

@@ -33,7 +33,12 @@ class Shard:
 
     @property
     def epoch(self) -> int | None:
-        return int(self.fields[b"epoch"]) if b"stamp" in self.fields else None
+        return int(self.fields[b"epoch"]) if b"stamp" in self.fields and not self.is_torn else None
+
+    @property
+    def is_torn(self) -> bool:
+        """Whether it holds only the start of a script."""
+        return b"unfinished" in self.fields
 
     @property
     def stamp(self) -> int:
@@ -64,6 +69,8 @@ class Shard:
 
 def loss_in(shards: Sequence[Shard], *, by_slot: bool) -> str:
     """Why these shards do not hold one epoch whole, if so. With `by_slot`, a Cluster named their nodes."""
+    if any(shard.is_torn for shard in shards):
+        return "torn"
     if shards[0].epoch is None or len({shard.epoch for shard in shards}) > 1:
         return "missing"
     # In a Cluster whose nodes hide their identity, only the address shows that a slot was moved.

@@ -123,13 +123,17 @@ class Link:
             time.sleep(0.1)
 
     def scan(self, node: Node, pattern: bytes, count: int = 1000) -> Iterator[list[bytes]]:
-        """Yield the names of one node's matching keys, a page at a time. A page may be empty."""
-        cursor = b"0"
-        while True:
-            cursor, keys = self.call(node, "SCAN", cursor, "MATCH", pattern, "COUNT", count)
+        """Yield the names of one node's matching keys, a page at a time. A page may be empty.
+
+        The caller may delete them. Kvrocks skips a key if the one before is gone, so this stays a page ahead.
+        """
+        options = ("MATCH", pattern, "COUNT", count)
+        cursor, keys = self.call(node, "SCAN", 0, *options)
+        while cursor != b"0":
+            cursor, following = self.call(node, "SCAN", cursor, *options)
             yield keys
-            if cursor == b"0":
-                return
+            keys = following
+        yield keys
 
     def close(self) -> None:
         """Drop the connections, so that the next command looks the primaries up afresh."""

@@ -18,17 +18,24 @@ _UNREAD = re.compile(r"(?m)^ +| *-- .*$")
 class Script(NamedTuple):
     name: str
     flags: str = ""
-    """With none, Redis refuses the script up front when full or read-only, and not part of the way through."""
+    """With none, Redis refuses the script up front when full or read-only, and not part of the way through.
+
+    `allow-oom` is had without the flag, which Kvrocks refuses.
+    """
 
 
 @cache
 def text_of(script: Script) -> bytes:
     """It is sent whole with each call, which costs microseconds a batch and leaves no cache to lose in a failover."""
     body = _FOLDER.joinpath(f"{script.name}.lua").read_text()
-    modules = [f"local _{name} = (function()\n{module(name)}\nend)()\n" for name in dict.fromkeys(_required(body))]
+    names, allow_oom = dict.fromkeys(_required(body)), script.flags == "allow-oom"
+    modules = [f"local _{name} = (function()\n{module(name)}\nend)()\n" for name in names]
+    if "shard" in names:
+        first = "_shard.allow_oom(KEYS[1])\n" if allow_oom else ""
+        body = f"{first}return _shard.close((function()\n{body}\nend)())"
     text = _REQUIRE.sub(r"_\1", _UNREAD.sub("", "".join([*modules, body])))
-    header = f"#!lua flags={script.flags}" if script.flags else "#!lua"
-    return re.sub(r"\n+", "\n", f"{header}\n{text}").encode()
+    header = "" if allow_oom else f"#!lua flags={script.flags}\n" if script.flags else "#!lua\n"
+    return re.sub(r"\n+", "\n", header + text).encode()
 
 
 def module(name: str) -> str:

@@ -23,6 +23,7 @@ REASONS = {
     "evicted": "it has evicted keys",
     "unidentified": "it hides its identity, and over 1,000 workers have started since the last restore",
     "rolled_back": "it has lost writes, as in a failover that it does not report",
+    "torn": "it has kept only part of a script, as Kvrocks may in a crash or a failover",
     "superseded": "the newest epoch was started elsewhere",
     "abandoned": "the last restore did not finish",
     "skipped": "input offsets were skipped",

@@ -42,7 +42,7 @@ class Probes:
         horizon.learn(status.progress)
         horizon.probe(status.now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
         self.report_horizon(status.now, catalog.partitions)
-        if status.policy is not None:
+        if status.used_bytes:
             self._stats.note_memory(status.used_bytes, status.max_bytes)
 
     def report_horizon(self, now_ms: int, sources: Collection[int]) -> None:

@@ -17,6 +17,7 @@ local owed = until_ms ~= '0' and (held_until == '0' or call('GET', sweep_key))
 local approved = adoptable_from ~= '' and held_server == adoptable_from
 if not (approved and checkpoint and shard.precedes(held_epoch, epoch)) then
   call('UNLINK', unpack(KEYS))
+  shard.mark_unfinished(epoch_key)
   if owed then call('SET', sweep_key, '1') end
   call('HSET', epoch_key, 'stamp', epoch, 'until', until_ms)
   if until_ms ~= '0' then shard.lease(epoch_key, until_ms) end

@@ -10,6 +10,7 @@
 --   rSOURCE, journal         a journal offset below the entries that follow the mark, and the highest of these
 --   forgets, forget          how many `forget`s are under way, and a journal offset below their entries
 --   w:WORKER                 the number of a worker's last call, where the server hides its identity
+--   unfinished               set while a script with a numbered call, or `begin`, is under way
 local call, format = redis.call, string.format
 
 -- `open` sets: key, state, stamp, now, ttl_ms, until_ms, and expiry, which is false in the window `forever`.
@@ -48,12 +49,31 @@ function shard.check_chain(held_number, previous)
   if held_number < tonumber(previous) then return 'gap' end
 end
 
+-- Rule *whole*: Kvrocks logs and replicates a script command by command, so a crash or a failover may keep only its
+-- start. The mark then stays, and the shard is not trusted again.
+function shard.mark_unfinished(key)
+  call('HSET', key, 'unfinished', 1)
+  shard.unfinished = key
+end
+
+-- Every script's reply goes through this. Kvrocks's clock runs on during a script, so the lease may have ended in it.
+function shard.close(reply)
+  if shard.unfinished and call('HDEL', shard.unfinished, 'unfinished') == 0 then return 'lost' end
+  return reply
+end
+
+-- A full Redis lets a script without a header write freely, once it has begun with a command that frees memory.
+function shard.allow_oom(key)
+  call('HDEL', key, '')
+end
+
 -- Call this first. The header is "epoch state stamp ttl_ms", and then "field previous number" if calls are numbered.
 -- A TTL of 0 means for ever.
 function shard.open(key, header)
   local epoch, state, stamp, ttl_ms, numbering = string.match(header, '(%d+) (%a+) (%d+) (%d+)(.*)')
-  local held_epoch, held_state, held_stamp, server, until_ms =
-    unpack(call('HMGET', key, 'epoch', 'state', 'stamp', 'server', 'until'))
+  local held_epoch, held_state, held_stamp, server, until_ms, torn =
+    unpack(call('HMGET', key, 'epoch', 'state', 'stamp', 'server', 'until', 'unfinished'))
+  if torn then return 'torn' end
   if not shard.holds(held_epoch, held_state, epoch, state) or (held_epoch == epoch and held_stamp ~= stamp) then
     return 'lost'
   end
@@ -61,6 +81,7 @@ function shard.open(key, header)
   local held_number = worker and tonumber(call('HGET', key, worker) or 0)
   local refusal = shard.check_server(server or '') or (worker and shard.check_chain(held_number, previous))
   if refusal then return refusal end
+  if worker then shard.mark_unfinished(key) end
   if worker and held_number < tonumber(number) then call('HSET', key, worker, number) end
 
   shard.key, shard.state, shard.stamp, shard.now = key, state, stamp, shard.clock()
