@@ -118,11 +118,44 @@ def test_keys_fingerprints_and_readings_are_equal_exactly_when_values_are(texts)
 @given(st.lists(DOCUMENTS | DAMAGED, min_size=1, max_size=3))
 def test_a_record_is_judged_alike_alone_and_on_the_plain_path(values):
     for rule in RULES:
-        plain = rule.identify(batch([*values, None]))  # A tombstone turns every short cut off.
+        plain = rule.identify(batch([*values, b"{"]))  # A bad payload turns every short cut off.
+        plain.oddities -= rule.identify(batch([b"{"])).oddities
+        beside_a_tombstone = rule.identify(batch([*values, None]))
+        assert beside_a_tombstone.oddities == plain.oddities
         alone = [rule.identify(batch([value])) for value in values]
         for column in ("keys", "times", "fingerprints", "readings"):
             assert [item for found in alone for item in getattr(found, column)] == getattr(plain, column)[:-1]
+            assert getattr(beside_a_tombstone, column)[:-1] == getattr(plain, column)[:-1]
         assert sum((found.oddities for found in alone), Counter()) == plain.oddities
+
+
+ODD = st.sampled_from(
+    [
+        None,
+        b"",
+        b'{"id":"N/A","x":1.0}',
+        b'{"id":1,"x":NaN}',
+        b'\xef\xbb\xbf{"id":1}',
+        b'{"id":1,"x":%b}' % (b"9" * 5000),
+    ]
+    + [b'{"id":1,"x":%b%b}' % (b"[" * depth, b"]" * depth) for depth in (255, 256)]
+)
+
+
+@seeded
+@given(st.lists(DOCUMENTS | DAMAGED | ODD, min_size=1, max_size=3))
+def test_going_by_bytes_changes_nothing_but_fingerprints_and_calls_no_two_values_the_same(values):
+    for rule in (identity("id"), identity("id", "x.id", time="t", fold_case=True), identity("record:topic", time="t")):
+        quick, plain = rule.identify(batch(values), by_bytes=True), rule.identify(batch([*values, b"{"]))
+        assert (quick.keys, quick.times) == (plain.keys[:-1], plain.times[:-1])
+        assert quick.oddities == plain.oddities - rule.identify(batch([b"{"])).oddities
+        assert len(set(quick.fingerprints)) == len(set(zip(quick.fingerprints, plain.fingerprints))) == len(set(values))
+
+
+@pytest.mark.parametrize("options", [{"ignore": ["x"]}, {"compare": ["x"]}, {"mode": "changes"}, {"format": "msgpack"}])
+def test_settings_that_compare_values_never_go_by_bytes(options):
+    assert identity("id").can_go_by_bytes
+    assert not identity("id", **options).can_go_by_bytes
 
 
 @seeded
@@ -140,13 +173,13 @@ def test_learned_names_change_nothing(values):
         assert rule.identify(batch(values)) == first
 
 
-@pytest.mark.parametrize("names", [14, 15, 16, 17, 99])
+@pytest.mark.parametrize("names", [13, 14, 15, 16, 99])
 @pytest.mark.parametrize("options", [{}, {"ignore": ["name0"]}, {"mode": "changes"}])
 def test_learned_names_change_nothing_for_payloads_with_only_some_of_many_names(names, options):
     records = batch([{"id": 1} | {f"name{n}": n for n in range(count)} for count in range(names + 1)])
     rule = identity("id", **options)
     first = rule.identify(records)
-    assert isinstance(rule._parse(records, Counter()), Structs)
+    assert isinstance(rule._parse(records, Counter()), Structs) == (names < 15)
     assert rule.identify(records) == first
 
 
@@ -155,7 +188,7 @@ def test_the_struct_decoder_takes_new_names_and_gives_up_on_endless_ones():
     for number in range(200):
         records = batch([{"id": number, f"name{number}": 1.5}, {"id": "a", 'quo"te' * (number > 150): 1}])
         assert rule.identify(records) == identity("id").identify(records)
-        assert isinstance(rule._parse(records, Counter()), Structs) == (number < 50)
+        assert isinstance(rule._parse(records, Counter()), Structs) == (number < 13)
 
 
 def columns(*kinds):

@@ -60,22 +60,33 @@ class Identity:
         )
         self._parses = bool(rules.preset) or (not rules.raw and (bool(readers) or rules.changes or compares_fields))
         self._parser = self._choose_parser(readers)
+        # What the key and the time need, where nothing else is read from the payload but its fingerprint.
+        self._skimmer = self._skimming(readers) if self._fingerprints and readers and not compares_fields else None
         named = dict.fromkeys(rules.tolerances.fields, "--tolerance") | dict.fromkeys(rules.compare, "--compare")
         self._unseen = UnseenFields(named if rules.changes or self._fingerprints else {})
 
     def _choose_parser(self, readers: list[Part]) -> Parser:
         if not (self._parses or self._rules.function):
             return Parser()
+        if not (skimmer := self._skimming(readers)):
+            return self._whole_parser
+        if not (self._fingerprints or self._rules.changes):
+            return skimmer
+        decoder = None if self._rules.compare or self._rules.tolerances else StructDecoder()
+        return JsonParser(struct_decoder=decoder, nan=self._rules.version > 1)
+
+    def _skimming(self, readers: list[Part]) -> Parser | None:
+        """A parser that checks the whole payload but decodes only what these parts read, if they allow one."""
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str)]
         if self._rules.settings.format != "json" or self._rules.preset or self._rules.function or names != members:
-            return self._whole_parser
-        nan = self._rules.version > 1
-        if not (self._fingerprints or self._rules.changes):
-            return JsonParser(names, nan=nan)
-        return JsonParser(
-            struct_decoder=None if self._rules.compare or self._rules.tolerances else StructDecoder(), nan=nan
-        )
+            return None
+        return JsonParser(names, nan=self._rules.version > 1)
+
+    @property
+    def can_go_by_bytes(self) -> bool:
+        """Whether `identify` takes `by_bytes`."""
+        return self._skimmer is not None
 
     @cached_property
     def _whole_parser(self) -> Parser:
@@ -117,21 +128,27 @@ class Identity:
         named = [part for part in self._rules.parts if part is not WHOLE_PAYLOAD and part is not TOPIC]
         return bool(named) and (bool(self._rules.placeholders.texts) or (self._rules.table and len(named) > 1))
 
-    def identify(self, records: Records) -> Identities:
-        """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down."""
+    def identify(self, records: Records, *, by_bytes: bool = False) -> Identities:
+        """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down.
+
+        `by_bytes` is quicker, and changes only the fingerprints: two spellings of one value then have different ones.
+        """
         if self._rules.table:
             raise SettingsError(f"--format {self._rules.settings.format} is for files, with `firstseen pipe`.")
         if not records:
             return Identities([], [], [])
         oddities: Counter[str] = Counter()
         documents = None
-        if self._parses:
+        if by_bytes:
+            assert self._skimmer
+            documents = self._skimmer.parse_all(records, oddities)
+        elif self._parses:
             documents = self._parse(records, oddities)
         elif self._rules.function and self._fingerprints and not self._rules.raw:
             documents = self._parse(records, Counter())  # For fingerprints: the function may never look.
         counted = Counter[str]() if self._parses else oddities
         return self._identify(
-            records, documents, lambda indexes: self._parse_whole(records.take(indexes), counted), oddities
+            records, documents, lambda indexes: self._parse_whole(records.take(indexes), counted), oddities, by_bytes
         )
 
     def identify_parsed(self, documents: Sequence[dict[str, str] | None], records: Records) -> Identities:
@@ -161,10 +178,15 @@ class Identity:
         return self._whole_parser.parse_all(records, oddities)
 
     def _identify(
-        self, records: Records, documents: list[Any] | None, parse_again: ParseAgain, oddities: Counter[str]
+        self,
+        records: Records,
+        documents: list[Any] | None,
+        parse_again: ParseAgain,
+        oddities: Counter[str],
+        by_bytes: bool = False,
     ) -> Identities:
         values = records.values
-        parsed = documents is not None
+        by_value = documents is not None and not by_bytes
         documents = documents or [MISSING] * len(values)
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
@@ -203,7 +225,7 @@ class Identity:
         if self._fingerprints:
             found.fingerprints = (
                 fingerprints_of(self._compared(documents, oddities), values)
-                if parsed
+                if by_value
                 else fingerprints_of_bytes(values)
             )
         return found

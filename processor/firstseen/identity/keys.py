@@ -71,6 +71,9 @@ def encode_parts(values: list[Any], fold_case: bool, oddities: Counter[str]) -> 
         return list(values)
     if kinds == {int} and min(values) > -(2**64) and max(values) < 2**64:
         return list(map((LITERAL + b"%d").__mod__, values))
+    if kinds == {str, type(MISSING)} and not fold_case:  # as where some records are tombstones
+        with suppress(TypeError, UnicodeEncodeError):
+            return [None if value is MISSING else str.encode(value) or None for value in values]
     oddities.update("huge_number" for value in values if _has_huge_exponent(value))
     return [encode_part(value, fold_case) for value in values]
 

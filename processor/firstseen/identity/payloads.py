@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, TypedDict
 
 import msgpack
@@ -90,8 +90,11 @@ class JsonParser(Parser):
 
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
         values: list[Any] = records.values
-        with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):  # A tombstone or a bad payload.
-            if self._is_ordinary(values, records.longest):
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):  # A bad payload.
+            if not all(values):
+                if self._is_ordinary([value for value in values if value is not None], records.longest):
+                    return [MISSING if value is None else self._decode(value) for value in values]
+            elif self._is_ordinary(values, records.longest):
                 if self._struct_decoder and (structs := self._struct_decoder.parse_all(values)):
                     return structs
                 documents = list(map(self._decode, values))
@@ -112,9 +115,17 @@ class JsonParser(Parser):
         """Make the checks that `parse_json` makes and the decoder does not."""
         if self._skims and not all(map(bytes.isascii, values)):
             all(map(bytes.decode, values))  # The decoder does not look at the text that it skips.
-        return longest <= _SURELY_SHALLOW_BYTES or not any(
+        if longest <= _SURELY_SHALLOW_BYTES:
+            return True
+        if longest <= HUGE_NUMBER_DIGITS and _most(values, b"[") + _most(values, b"{") <= DEPTH_MAX:
+            return True
+        return not any(
             len(value) > VALUE_BYTES_MAX or _is_too_deep(value) or _has_huge_number(value) for value in values
         )
+
+
+def _most(values: list[bytes], byte: bytes) -> int:
+    return max(map(bytes.count, values, repeat(byte)))
 
 
 def parse_json(value: bytes, oddities: Counter[str], *, nan: bool = True) -> Any:

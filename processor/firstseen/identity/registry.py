@@ -17,6 +17,7 @@ from firstseen.identity.framing import ID_HEADER, foreign_framing, is_confluent,
 from firstseen.identity.oddities import VALUE_BYTES_MAX, Unparsable
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser, parse_json
+from firstseen.identity.values import MISSING
 from firstseen.logs import printable
 from firstseen.model.records import Headers, Records
 
@@ -72,8 +73,8 @@ class RegistryParser(Parser):
         in_headers = any(name == ID_HEADER for name, _ in chain.from_iterable(filter(None, records.headers)))
         if len(topics) == 1 and not in_headers and records.longest <= VALUE_BYTES_MAX:
             readers = self.for_topic(*topics)._readers
-            with suppress(Exception):  # A tombstone, a new schema or a bad payload. The loop below tells which.
-                return [readers[value[:5]](value[5:]) for value in values]
+            with suppress(Exception):  # A new schema or a bad payload. The loop below tells which.
+                return [MISSING if value is None else readers[value[:5]](value[5:]) for value in values]
         rows = zip(records.topics, values, records.headers)
         return [self.for_topic(topic).parse(value, headers, oddities) for topic, value, headers in rows]
 

@@ -12,8 +12,7 @@ import msgspec
 
 from firstseen.identity.values import MISSING, UNPACKABLE, canonical_all, pack_exact, read_number
 
-_MOST_NAMES = 100
-_SHORT_MAP = 15  # members that a MessagePack header of one byte can count
+_MOST_NAMES = 15  # with more, a struct that lacks some need not get the shortest MessagePack header
 _MOST_LESSONS = 50  # payloads whose names are data would teach for ever
 _pack = msgspec.msgpack.Encoder(order="deterministic", enc_hook=pack_exact).encode  # sorts dicts, but not structs
 
@@ -37,13 +36,9 @@ class Structs(list[Any]):
 
     def canonical(self) -> list[bytes]:
         try:
-            packed = list(map(_pack, self))
+            return list(map(_pack, self))
         except UNPACKABLE:
             return canonical_all(self.as_dicts())
-        if len(self._attributes) <= _SHORT_MAP:
-            return packed
-        # msgspec chooses a map's header by the struct's fields, not by those that are present.
-        return [b"%c%b" % (0x80 | each[2], each[3:]) if each[2] <= _SHORT_MAP else each for each in packed]
 
     def as_dicts(self) -> list[Any]:
         members = [(name, self.member(name)) for name in self._attributes]

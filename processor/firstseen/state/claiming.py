@@ -1,9 +1,11 @@
 """The journal entries for records that are published already: in a warm-up, a rebuild, an upgrade or a recovery."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from firstseen.model.changes import state_of
 from firstseen.model.claims import pack_rows
+from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Records
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
@@ -18,6 +20,7 @@ class Claimer:
         self._changes, self._catalog = settings.mode.compares_readings, catalog
 
     def entries(self, records: Records, found: Identities, published: Sequence[bool]) -> Iterator[Entry]:
+        found = replace(found, fingerprints=marked(found.fingerprints, of_bytes=False))
         rows = pack_rows(records, found, self._catalog.checksums)
         claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]
         if not claims:

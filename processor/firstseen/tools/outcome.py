@@ -10,15 +10,18 @@ from typing import Literal
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import describe_key
+from firstseen.identity.comparison import fingerprints_of_bytes
 from firstseen.model import headers
 from firstseen.model.changes import judge_changes
 from firstseen.model.claims import Candidates, Claim, pack_rows, split_source
+from firstseen.model.fingerprints import matches, may_be_of_bytes
 from firstseen.model.records import Records
 from firstseen.model.stores import STORES
 from firstseen.ports import Partition
 from firstseen.state.formats import SKIPS_REMEMBERED, Entry, Mark
 from firstseen.state.journal import Event, key_histories
 from firstseen.state.ledger import mark_source
+from firstseen.state.originals import read_originals
 from firstseen.state.reading import read_remaining
 from firstseen.tools.explain import journal_reach
 from firstseen.tools.pipeline import Kept, StoredPipeline
@@ -111,7 +114,7 @@ class _Inquiry:
             return self._answer("too_old", "The journal no longer reaches back to it.")
         if pipeline.settings.mode.compares_readings:
             return self._among_states(key, events, mark)
-        return self._among_claims(events, found.times[0], found.fingerprints[0], mark)
+        return self._among_claims(events, record, found.times[0], mark)
 
     def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Explanation:
         explanation, events = self._explanation, events or []
@@ -151,13 +154,14 @@ class _Inquiry:
             return self._answer("too_old", "Kafka has deleted the record, and the journal has no claim of it.")
         return self._answer("unknown", "That offset holds a transaction's marker, or an aborted or compacted record.")
 
-    def _among_claims(self, events: list[Event], time: int, fingerprint: int, mark: Mark) -> Explanation:
+    def _among_claims(self, events: list[Event], record: Records, time: int, mark: Mark) -> Explanation:
         ledger = self._pipeline.ledger
         window = max(epoch.shared_settings["window"] for epoch in ledger.epochs(0, ledger.newest_epoch()))
         near: dict[bytes, Event] = {}
         for event in events:
             if event.row and abs(event.claim.time - time) < window and not self._is_later(event):
-                near[event.row] = event if event.kind != "borrowed" else near.get(event.row, event)
+                place = event.claim.position  # a record that was read twice may have had both kinds of fingerprint
+                near[place] = event if event.kind != "borrowed" else near.get(place, event)
         # A claim that was forgotten before the partition's next one was made cannot have been met after that.
         earlier = [event for event in near.values() if event.claim.source == self._source]
         made = max((event.made[1] for event in earlier), default=0)
@@ -165,8 +169,21 @@ class _Inquiry:
         if not originals:
             return self._not_kept(mark)
         if STORES[self._pipeline.settings.store].knows_originals:
-            self._explanation.conflict = all(event.claim.fingerprint != fingerprint for event in originals)
+            self._explanation.conflict = self._differs(record, [event.claim for event in originals])
         return self._answer("duplicate", self._skips(mark), originals)
+
+    def _differs(self, record: Records, originals: list[Claim]) -> bool:
+        """Whether the record's content is that of none of these, as the worker found it."""
+        pipeline, identity = self._pipeline, self._pipeline.identity
+        (of_value,), (of_bytes,) = identity.identify(record).fingerprints, fingerprints_of_bytes(record.values)
+        if any(matches(claim.fingerprint, of_value, of_bytes) for claim in originals):
+            return False
+        unsure = [claim for claim in originals if may_be_of_bytes(claim.fingerprint)]
+        read = read_originals(pipeline.cluster, pipeline.catalog, unsure)
+        found = [each for _, records in read for each in identity.identify(records).fingerprints]
+        if len(found) < len(unsure) and pipeline.settings.conflicts_topic:  # the worker may still have found it
+            return of_value not in found and self._is_conflict()
+        return of_value not in found
 
     def _is_later(self, event: Event) -> bool:
         return event.claim.source == self._source and event.claim.offset >= self._offset

@@ -10,11 +10,13 @@ from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
+from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Records
 from firstseen.ports import Fetched, Partition, Span
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.worker.assignment import Assignment
+from firstseen.worker.contents import Contents
 from firstseen.worker.notices import Warnings
 
 
@@ -46,6 +48,9 @@ class Batch:
     orphaned: int | None = None
     """A source whose last offset here may hold a claim, and has no record to publish."""
 
+    alone: bool = False
+    """Whether it needs a transaction to itself."""
+
     @property
     def is_last(self) -> bool:
         """Whether the assignment ends with it."""
@@ -53,13 +58,15 @@ class Batch:
 
 
 class Batcher:
-    def __init__(self, settings: Settings, identity: Identity, warnings: Warnings) -> None:
-        self._settings, self._identity, self._warnings = settings, identity, warnings
+    def __init__(self, settings: Settings, identity: Identity, contents: Contents, warnings: Warnings) -> None:
+        self._settings, self._identity, self._contents, self._warnings = settings, identity, contents, warnings
 
     def make(self, assignment: Assignment, fetched: Fetched, starts: Mapping[int, int]) -> Batch:
         """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
-        found = self._identity.identify(records)
+        by_bytes = self._contents.go_by_bytes(assignment, fetched)
+        found = self._identity.identify(records, by_bytes=by_bytes)
+        found.fingerprints = marked(found.fingerprints, of_bytes=by_bytes)
         for subject, warning in found.warnings.items():
             self._warnings.once(subject, warning)
         refused = assignment.outputs.refusals(records)
@@ -100,6 +107,7 @@ class Batcher:
             spans=[Span(source, starts[source], end) for source, end in positions.items()],
             rows=rows, keys=found.keys, fingerprints=found.fingerprints, event_times=found.event_times or found.times,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
+            alone=bool(records) and self._contents.reads_slowly,
         )  # fmt: skip
 
     def _stops(self, records: Records, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:

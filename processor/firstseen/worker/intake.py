@@ -51,7 +51,7 @@ class Intake:
                 began = self._last_began = clock.monotonic()
             yield batch
 
-            if self._member.stopping() or batch.is_last:
+            if self._member.stopping() or batch.is_last or batch.alone:
                 return
             if began is not None:
                 if not fetched.more or clock.monotonic() - began >= longest_s:

@@ -13,6 +13,7 @@ from firstseen.state.agreement import Agreement
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch, Batcher
 from firstseen.worker.conflicts import ConflictWarnings
+from firstseen.worker.contents import Contents
 from firstseen.worker.epochs import Epochs
 from firstseen.worker.intake import Intake
 from firstseen.worker.member import Member
@@ -52,10 +53,11 @@ class Worker:
         self._pipeline = pipeline = Pipeline(settings, cluster)
         self._epochs = Epochs(pipeline, Agreement.of(settings, identity.key_settings), store, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats)
-        batcher = Batcher(settings, identity, self._warnings)
+        contents = Contents(identity, cluster, member, clock)
+        batcher = Batcher(settings, identity, contents, self._warnings)
         self._intake = Intake(reader, batcher, member, self._probes, self._goal, clock)
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
-        publisher = Publisher(settings, writer, clock, self._warnings, conflict_warnings)
+        publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
         self._unsettled: Transaction | None = None  # it failed, and may have taken effect all the same
         self._failures = 0

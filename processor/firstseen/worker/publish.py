@@ -8,7 +8,7 @@ import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.model import headers, tokens
-from firstseen.model.claims import Claim, Verdicts, fingerprint_of
+from firstseen.model.claims import Claim, Verdicts
 from firstseen.model.counts import Counts
 from firstseen.model.records import Headers, Records
 from firstseen.ports import Clock, Writer, now_ms
@@ -16,15 +16,22 @@ from firstseen.settings import Settings
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch
 from firstseen.worker.conflicts import ConflictWarnings
+from firstseen.worker.contents import Contents
 from firstseen.worker.notices import Warnings
 from firstseen.worker.outputs import Outputs
 
 
 class Publisher:
     def __init__(
-        self, settings: Settings, writer: Writer, clock: Clock, warnings: Warnings, conflict_warnings: ConflictWarnings
+        self,
+        settings: Settings,
+        writer: Writer,
+        clock: Clock,
+        warnings: Warnings,
+        contents: Contents,
+        conflict_warnings: ConflictWarnings,
     ) -> None:
-        self._conflict_warnings = conflict_warnings
+        self._contents, self._conflict_warnings = contents, conflict_warnings
         self._settings, self._writer, self._clock, self._warnings = settings, writer, clock, warnings
 
     def publish(self, assignment: Assignment, batch: Batch, verdicts: Verdicts) -> Counts:
@@ -76,7 +83,7 @@ class Publisher:
     def _conflicts(
         self, assignment: Assignment, records: Records, fingerprints: list[int], dropped: Mapping[int, bytes]
     ) -> set[int]:
-        conflicts = {index for index, row in dropped.items() if row and fingerprint_of(row) != fingerprints[index]}
+        conflicts = self._contents.conflicts(assignment, records, fingerprints, dropped)
         if conflicts:
             self._conflict_warnings.note(assignment, records, min(conflicts), Claim.of(dropped[min(conflicts)]))
         return conflicts
