@@ -125,6 +125,9 @@ class Verdicts:
     states: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
 
+    copies: tuple[Sequence[bytes], Sequence[bytes]] = ((), ())
+    """Under --sliding: the keys and the dropped copies that have prolonged claims. See `firstseen.model.copies`."""
+
     moved: list[int] = field(default_factory=list)
     """Mode `changes` only: the candidates whose entity last came through another partition."""
 

@@ -13,6 +13,9 @@ class StoreKind:
     approximate: bool = False
     """Whether keys share bits. Then it can drop a unique record, and drops copies up to two windows away."""
 
+    slides: bool = False
+    """Whether it can hold the times of a key's dropped copies, for --sliding."""
+
     sized_by: tuple[str, ...] = ()
     """The settings that fix its size in advance, which all workers must share."""
 
@@ -29,7 +32,7 @@ class StoreKind:
         return not self.approximate
 
 
-EXACT = StoreKind("exact", holds_records=True)
+EXACT = StoreKind("exact", holds_records=True, slides=True)
 COMPACT = StoreKind("compact")
 BLOOM = StoreKind("bloom", approximate=True, sized_by=("expected_keys", "error_rate"))
 STORES = {kind.name: kind for kind in (EXACT, COMPACT, BLOOM)}

@@ -70,8 +70,12 @@ def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: 
         "Pipeline %s: %s -> %s. %s. Key: %s. Window: %s.",
         settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
     )  # fmt: skip
+    if settings.sliding:
+        log.info("A key is published again only after %s with no copy of it.", format_duration(settings.window))
+    if settings.hold:
+        log.info("Every record waits %s, for --keep %s to choose.", format_duration(settings.hold), settings.keep)
     log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
-    if settings.conflicts_topic:
+    if settings.conflicts_topic and settings.can_conflict:
         log.info("A record with a kept record's key but other content is set aside in %s.", settings.conflicts_topic)
     if not catalog.inputs:
         log.warning("No topic matches yet. --input-regex must match a whole name: write .* for any text.")

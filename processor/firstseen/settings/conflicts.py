@@ -35,8 +35,7 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
         yield "No key is set. Say what makes two records the same, as in --key event_id, or choose a --preset."
     if settings.keep != "first":
         yield "--keep is for files, with `firstseen pipe`. On a topic the first copy is kept, so leave it out."
-    if settings.sliding:
-        yield "--sliding is for files and streams, with `firstseen pipe`. Leave it out."
+    yield from _keep_on_topics(settings)
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
     if settings.format in ("avro", "protobuf") and not (settings.schema_registry or settings.proto):
@@ -122,6 +121,31 @@ def _keep(settings: "Settings") -> Iterator[str]:
         yield (
             f"Under {'--sliding' if settings.sliding else '--keep'} copies are expected to differ, so none is a "
             f"conflict. Leave {'--conflicts' if settings.conflicts else '--on-conflict'} out; --duplicates keeps them."
+        )
+
+
+def _keep_on_topics(settings: "Settings") -> Iterator[str]:
+    store = STORES[settings.store]
+    if settings.sliding and not store.slides:
+        yield f"--sliding notes the time of each copy, which --store {store.name} cannot hold. Use --store exact."
+    if settings.keep == "first":
+        if settings.hold:
+            yield "--hold waits for a better copy. Say which is better, as in --keep max:rssi, or leave it out."
+        return
+    if settings.mode.compares_readings:
+        yield "--keep chooses among copies, and --mode changes keeps every changed value. Leave one out."
+    elif settings.preset == "debezium":
+        yield "--keep chooses among copies that differ, and those of a Debezium event do not. Leave it out."
+    elif not store.knows_originals:
+        yield "--keep must know which copy has a key's claim, which --store bloom does not. Use --store compact."
+    elif not settings.hold:
+        yield f"A topic has no end, so --keep {settings.keep} must know how long to wait for copies. Add --hold 200ms."
+    elif settings.hold * 4 > settings.grace:
+        yield "--hold must be at most a quarter of --grace, or the wait would count as lag. Lengthen --grace."
+    if settings.keep == "last" and (settings.conflicts or settings.on_conflict):
+        yield (
+            "Under --keep copies are expected to differ, so none is a conflict. "
+            f"Leave {'--conflicts' if settings.conflicts else '--on-conflict'} out; --duplicates keeps them."
         )
 
 

@@ -115,7 +115,12 @@ class Settings(BaseModel):
     keep: Annotated[str, BeforeValidator(values.keep)] = _setting(
         "first", RULE, "WHICH",
         "Which of a key's copies is kept: `first`; `last`, by the time or else by its place; or the one with the "
-        "greatest or least value of a field, as `max:PATH` or `min:PATH`.",
+        "greatest or least value of a field, as `max:PATH` or `min:PATH`. On a topic it needs `--hold`.",
+    )  # fmt: skip
+    hold: Annotated[int | None, BeforeValidator(values.hold)] = _setting(
+        None, RULE, "DURATION",
+        "With `--keep`: choose among the copies that reach one partition within this time of the first, such as "
+        "`200ms`. Every record waits that long. At most `5s`.",
     )  # fmt: skip
     sliding: bool = _setting(False, RULE, "", "Keep a key again only after a whole window with no copy of it.")
     tolerance: Annotated[tuple[str, ...], BeforeValidator(values.tolerances), Field(max_length=1000)] = _setting(

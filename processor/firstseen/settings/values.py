@@ -15,6 +15,7 @@ from firstseen.times import parse_time
 NIL_UUID = "00000000-0000-0000-0000-000000000000"
 PLACEHOLDERS = ("N/A", "NULL", "None", "undefined", "unknown", "\\N", "-", NIL_UUID)
 LONGEST_TOPIC = 249
+LONGEST_HOLD_MS = 5000
 LONGEST_NAME = 200  # leaves room for what the internal topics' names add
 _KAFKA_NAME = re.compile(r"[A-Za-z0-9._-]+")
 _REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
@@ -50,6 +51,15 @@ def grace(value: object) -> int:
     if not 1000 <= milliseconds < FOREVER:
         raise ValueError("must be at least 1s, and cannot be forever")
     return milliseconds
+
+
+def hold(value: object) -> int | None:
+    if value is not None and duration(value) > LONGEST_HOLD_MS:
+        raise ValueError(
+            f"must be at most {LONGEST_HOLD_MS // 1000}s, since every record waits that long. To choose among copies "
+            "that lie further apart, export them and use `firstseen pipe --keep`"
+        )
+    return None if value is None else duration(value)
 
 
 def start(value: object) -> object:

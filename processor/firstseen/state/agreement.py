@@ -44,6 +44,10 @@ class Agreement:
             "grace": settings.grace,
             "store": settings.store,
         }
+        if settings.sliding:
+            shared_settings["sliding"] = True
+        if settings.hold:
+            shared_settings |= {"keep": settings.keep, "hold": settings.hold}
         shared_settings |= {name: getattr(settings, name) for name in STORES[settings.store].sized_by}
         return cls(settings.pipeline, _as_stored(dict(key_settings)), _as_stored(shared_settings))
 
@@ -103,6 +107,8 @@ def _differences(stored: dict[str, Any], given: dict[str, Any], form: str = "{} 
 def _spell(name: str, value: Any) -> str:
     if not value:
         return "unset"
-    if name in ("window", "grace"):
+    if name in ("window", "grace", "hold"):
         return format_duration(value)
+    if value is True:
+        return "set"
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -13,6 +13,7 @@ from firstseen.errors import FirstseenError
 from firstseen.model.barriers import BARRIER_BYTES
 from firstseen.model.changes import READING_AT
 from firstseen.model.claims import ROW_BYTES
+from firstseen.model.copies import COPY_BYTES
 
 VERSION = 2
 """Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
@@ -32,17 +33,20 @@ class Stored(msgspec.Struct, kw_only=True):
 class Entry(Stored, kw_only=True):
     """A record of the journal."""
 
-    kind: Literal["claims", "states", "forget", "warm-up", "barriers"]
+    kind: Literal["claims", "states", "forget", "warm-up", "barriers", "copies"]
     epoch: int
     at: int
     """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
 
     keys: list[bytes]
     rows: list[bytes] = []
-    """A claim's row, an entity's state or a barrier for each key. A `forget` has none."""
+    """A claim's row, an entity's state, a barrier or a copy for each key. A `forget` has none."""
 
     borrowed: bool = False
-    """These claims were not made by the batch: it dropped records against them, and they may not be committed yet."""
+    """These claims were not made by the batch: it dropped records against them, and they may not be committed yet.
+
+    Of copies, it says that their originals may not be.
+    """
 
     attempt: str = ""
     """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
@@ -53,7 +57,7 @@ class Entry(Stored, kw_only=True):
 
     def check_rows(self) -> None:
         sizes = set(map(len, self.rows))
-        exact = BARRIER_BYTES if self.kind == "barriers" else ROW_BYTES
+        exact = {"barriers": BARRIER_BYTES, "copies": COPY_BYTES}.get(self.kind, ROW_BYTES)
         if any(0 < size <= READING_AT if self.kind == "states" else size != exact for size in sizes):
             raise ValueError("a row has the wrong size")
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from firstseen.errors import Unavailable
-from firstseen.model.claims import Claim
+from firstseen.model.claims import Claim, time_of
+from firstseen.model.copies import original_of
 from firstseen.state.formats import Entry
 from firstseen.state.ledger import Ledger
 
@@ -43,7 +44,7 @@ def standing_entries(entries: Iterable[Entry]) -> Iterator[Entry]:
 class Event:
     """What one entry says of one key."""
 
-    kind: Literal["kept", "warm-up", "borrowed", "cleared", "forget"]
+    kind: Literal["kept", "warm-up", "borrowed", "copy", "cleared", "forget"]
     made: tuple[int, int]
     """The epoch, and Redis's time."""
 
@@ -51,10 +52,17 @@ class Event:
     """A claim's row or an entity's state. A tombstone, which is `cleared`, and a `forget` have none."""
 
     forgotten_at: int | None = None
+    copy_time: int | None = None
+    """Under --sliding: the time of a dropped copy. The row is then its original's, and may be `borrowed`."""
 
     @property
     def claim(self) -> Claim:
         return Claim.of(self.row)
+
+    @property
+    def time(self) -> int:
+        """Records within a window of this are dropped."""
+        return self.claim.time if self.copy_time is None else self.copy_time
 
 
 def key_histories(
@@ -84,7 +92,12 @@ def standing(events: list[Event], changes: bool) -> list[Event]:
     """The events that records of this key are still judged against."""
     if changes:
         events = [event for event in events if event.kind != "forget"][-1:]
-    return [event for event in events if event.kind in ("kept", "warm-up") and event.forgotten_at is None]
+    return [event for event in events if event.kind in ("kept", "warm-up", "copy") and event.forgotten_at is None]
+
+
+def latest_time(events: list[Event], row: bytes) -> int:
+    """The time of this claim's record or, under --sliding, of its latest copy."""
+    return max((event.time for event in events if event.row == row), default=time_of(row))
 
 
 def _add_events(histories: dict[bytes, list[Event]], entry: Entry, chosen: set[bytes], void_at: int | None) -> None:
@@ -98,6 +111,10 @@ def _add_events(histories: dict[bytes, list[Event]], entry: Entry, chosen: set[b
                 if event.row and event.forgotten_at is None:
                     event.forgotten_at = entry.at
             events.append(Event("forget", made))
+        elif entry.kind == "copies":
+            events.append(
+                Event("borrowed" if entry.borrowed else "copy", made, original_of(row), void_at, time_of(row))
+            )
         elif entry.kind == "warm-up":
             events.append(Event("warm-up", made, row, void_at))
         else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from firstseen.model.claims import source_and_offset
+from firstseen.model.copies import original_of
 from firstseen.state.formats import Entry
 from firstseen.state.journal import forgotten_keys, key_histories
 from firstseen.state.ledger import Ledger
@@ -27,7 +28,8 @@ def kept_offsets(
     for entry in ledger.entries(since_ms):
         any_forgotten = any_forgotten or entry.kind == "forget"
         if not entry.borrowed:
-            for source, offset in map(source_and_offset, filter(None, choose(entry))):
+            rows = map(original_of, entry.rows) if entry.kind == "copies" else filter(None, choose(entry))
+            for source, offset in map(source_and_offset, rows):
                 found.kept[source].add(offset)
     if any_forgotten:
         keys = set(forgotten_keys(ledger))

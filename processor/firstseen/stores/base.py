@@ -202,7 +202,7 @@ class RedisStore(ABC):
                 started.append(self._adding(epoch, RESTORING, dict(zip(entry.keys, entry.rows)), {}))
                 drain(_MOST_LOADING)
             else:
-                if entry.borrowed:
+                if entry.borrowed and entry.kind == "claims":
                     owing = [
                         Call(at, _OWE, (), [b"".join(pick(entry.rows, some))])
                         for at, _, some in self.pieces(entry.keys)

@@ -13,6 +13,7 @@ from firstseen.stores.bloom import BloomStore
 from firstseen.stores.compact import CompactStore
 from firstseen.stores.exact import ExactStore
 from firstseen.stores.link import Link
+from firstseen.stores.sliding import SlidingStore
 from firstseen.stores.states import StateStore
 
 _STORES: dict[str, Callable[[Link, bytes, Settings], RedisStore]] = {
@@ -30,6 +31,8 @@ def open_store(settings: Settings, identity: Identity, namespace: bytes, link: L
     link = link or Link(settings.redis.get_secret_value(), prefix=namespace)
     if settings.mode.compares_readings:
         return StateStore(link, namespace, settings, identity.unchanged)
+    if settings.sliding:
+        return SlidingStore(link, namespace, settings)
     return _STORES[settings.store](link, namespace, settings)
 
 

@@ -62,7 +62,7 @@ class ExactStore(RedisStore):
             later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
             keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
             for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
-                names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
+                names = bucket_names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
                 arguments = (stamped(self.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
                 calls.append(Call(shard, _LOAD_LATER, names, arguments))
             if calls:
@@ -89,7 +89,7 @@ class ExactStore(RedisStore):
         return calls, groups
 
     def _claim_later(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
+        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes, script: Script = _CLAIM_LATER
     ) -> list[tuple[int, bytes]]:
         calls, places = [], self._places(keys, rows)
         order: list[int] = []
@@ -98,7 +98,7 @@ class ExactStore(RedisStore):
             numbers = {place: number for number, place in enumerate(dict.fromkeys(own))}
             fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
             arguments = (spans, stamped(self.stamp(epoch, shard), pick(rows, indexes)), self.window_ms, fours)
-            calls.append(Call(shard, _CLAIM_LATER, _names(prefix, numbers, (0, -1, 1)), arguments))
+            calls.append(Call(shard, script, bucket_names(prefix, numbers, (0, -1, 1)), arguments))
             order += indexes
         originals = (row for reply in self.start(epoch, READY, calls)() for row in reply)
         return [(index, row) for index, row in zip(order, originals) if row]
@@ -114,7 +114,7 @@ def is_own(row: bytes, claim: bytes) -> bool:
     return position_of(row) == position_of(claim)
 
 
-def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
+def bucket_names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
     """For each place, the names of its key's head and of buckets around its own."""
     fronts = {
         bucket: [prefix + HEAD, *(b"%s%s%d:" % (prefix, BUCKET, bucket + shift) for shift in shifts)]

@@ -87,7 +87,8 @@ def past_barriers(
             continue
         number, barrier, row = dropped[index], barriers.before(index), rows[index]
         if barrier and _precedes(originals[number], row, offset_of(barrier)):
-            if has_key(barrier, batch.candidates.keys[number]) and abs(time_of(barrier) - time_of(row)) < window:
+            near = settings.sliding or abs(time_of(barrier) - time_of(row)) < window  # Redis has found no silence
+            if near and has_key(barrier, batch.candidates.keys[number]):
                 originals[number] = barrier[:ROW_BYTES]
             else:
                 del originals[number]

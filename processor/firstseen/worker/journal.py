@@ -5,6 +5,7 @@ from itertools import compress
 
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset
 from firstseen.state.formats import Entry
+from firstseen.worker import sliding
 
 
 def entries_for(epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:
@@ -20,6 +21,7 @@ def entries_for(epoch: int, candidates: Candidates, verdicts: Verdicts, decided:
         yield Entry(kind="claims", epoch=epoch, at=verdicts.at, keys=keys, rows=list(compress(candidates.rows, kept)))
     if owed := borrowed(candidates, verdicts, decided):
         yield Entry(kind="claims", epoch=epoch, at=verdicts.at, keys=[*owed.values()], rows=[*owed], borrowed=True)
+    yield from sliding.copy_entries(epoch, verdicts, decided)
 
 
 def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> dict[bytes, bytes]:

@@ -14,6 +14,7 @@ from firstseen.worker import tail
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.sliding import CopiesToLoad
 
 _SIGN_OF_LIFE_S = 1.0
 _REPORT_S = 5
@@ -49,10 +50,10 @@ def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, 
         log.info("Redis has kept its claims%s, so only what it lacks is loaded.", share)
         recent = standing_entries(ledger.entries(since, waiting, tail.start_of(kept.values(), marks)))
         missed = tail.missed(recent, kept.values())
-        loaded += store.load(epoch, _to_load(pipeline.cluster, missed, marks, catalog, waiting), kept)
+        loaded += store.load(epoch, _to_load(pipeline, missed, marks, catalog, waiting), kept)
     if begun.lost:
         journal = standing_entries(ledger.entries(since, waiting))
-        loaded += store.load(epoch, _to_load(pipeline.cluster, journal, marks, catalog, waiting), begun.lost)
+        loaded += store.load(epoch, _to_load(pipeline, journal, marks, catalog, waiting), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded
 
@@ -66,12 +67,17 @@ def _holds_old_keys(pipeline: Pipeline, epoch: int) -> bool:
 
 
 def _to_load(
-    cluster: Cluster, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
+    pipeline: Pipeline, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
 ) -> Iterator[Entry]:
     """Yield the entries, and only then the borrowed claims that are still owed a record."""
     owed: dict[bytes, set[bytes]] = {}
+    copies = CopiesToLoad(pipeline.settings, marks)
     for entry in entries:
+        if entry.kind == "copies":
+            yield from copies.at_once(entry)
+            continue
         if entry.kind == "forget":
+            copies.forget(entry)
             for key in entry.keys:
                 owed.pop(key, None)
         if not entry.borrowed:
@@ -82,10 +88,11 @@ def _to_load(
                 owed.setdefault(key, set()).add(row)
 
     claims = [(key, row) for key, rows in owed.items() for row in sorted(rows)]
-    gone = _compacted_away(cluster, [Claim.of(row) for _, row in claims], catalog, waiting)
+    gone = _compacted_away(pipeline.cluster, [Claim.of(row) for _, row in claims], catalog, waiting)
     if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
         keys, rows = map(list, zip(*claims))
         yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
+    yield from copies.after_all_claims()
 
 
 def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> bool:

@@ -24,7 +24,7 @@ def missed(entries: Iterable[Entry], checkpoints: Collection[Checkpoint]) -> Ite
     for entry in entries:
         if entry.kind == "forget":
             deleted.update(entry.keys)
-        elif entry.kind == "claims" and not entry.borrowed:
+        elif entry.kind == "copies" or (entry.kind == "claims" and not entry.borrowed):
             owners = enumerate(zip(entry.keys, map(source_and_offset, entry.rows)))
             entry = entry.only([i for i, (key, (source, at)) in owners if at >= held.get(source, 0) or key in deleted])
         yield entry
