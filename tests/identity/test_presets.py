@@ -61,7 +61,7 @@ def insert(row, source, at=1):
 def test_debezium_positions(source, wrap):
     events = [insert(1, source(70)), insert(2, source(70)), insert(3, source(40)), insert(1, source(70), at=9)]
     events += [insert(1, source(80)), insert(1, source(70) | {"table": "other"})]
-    found = identity(preset="debezium", time="source.ts_ms").identify(batch(list(map(wrap, events))))
+    found = identity(preset="debezium", time="source.ts_ms").identify(batch(list(map(wrap, events)), keys=[b"k"] * 6))
     assert kept(found) == [1, 2, 3, 5, 6]
     assert found.fingerprints[0] == found.fingerprints[3]
     assert found.times[3] == 9000
@@ -114,6 +114,16 @@ def test_identical_snapshot_rows_of_a_table_with_no_primary_key():
     assert kept(Identity(Settings(preset="debezium"), kafka_keys=False).identify(batch(rows))) == [1]
 
 
+def test_identical_inserts_into_a_table_with_no_primary_key():
+    copied = [change("c", None, "A", postgres(70))] * 2
+    assert kept(changes(copied, key=None)) == [1, 2]
+    assert kept(changes([change("u", "A", "B", postgres(80))] * 2, key=None)) == [1]
+
+    inserts = batch([change("c", None, "A", mysql(at) | {"gtid": "u:7"}) for at in (70, 80, 80)])
+    inserts.partitions = [0, 1, 0]
+    assert kept(identity(preset="debezium").identify(inserts)) == [1, 2]
+
+
 def test_a_mysql_change_after_a_failover_is_a_copy_and_no_conflict():
     sources = [{"gtid": "u:7"}, {"gtid": "u:7", "file": "other.000009", "pos": 12}, {"gtid": "u:8"}]
     found = changes([change("u", "A", "B", mysql(70) | source) for source in sources])
@@ -127,6 +137,23 @@ def test_one_transaction_that_makes_a_change_twice():
         return [change("u", *step, mysql(at) | {"gtid": "u:7", "file": file}) for at, step in steps]
 
     assert kept(changes(transaction("a.1", 70) * 2 + transaction("b.5", 900))) == [1, 2, 3]
+
+
+def test_a_transaction_is_remembered_however_much_comes_through_other_partitions():
+    rule = identity(preset="debezium")
+
+    def keys(partition, *steps):
+        records = batch([change("u", "A", "B", mysql(at) | {"gtid": gtid}) for gtid, at in steps])
+        records.partitions, records.keys = [partition] * len(steps), [b"k"] * len(steps)
+        return rule.identify(records).keys
+
+    first = keys(0, ("u:7", 70))
+    for number in range(20):
+        keys(1, (f"u:{100 + number}", 500 + number))
+    later = [("u:7", 72), *((f"u:{8 + number}", 80 + number) for number in range(20))]
+    found = keys(0, *later)
+    assert found[:1] != first
+    assert keys(0, *later) == found
 
 
 def converted(row, position="lsn:29274832;txId:565"):

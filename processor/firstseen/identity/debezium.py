@@ -1,13 +1,14 @@
 """What identifies one of Debezium's changes, in its own envelope and in a CloudEvent."""
 
 import re
-from collections import Counter, OrderedDict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.payloads import parse_json
 from firstseen.identity.values import canonical, digest
+from firstseen.model.records import Records
 
 # What a connector writes anew, or no longer knows, when it sends a change again.
 _TIMES = ("ts_ms", "ts_us", "ts_ns")
@@ -16,7 +17,10 @@ VOLATILE_IN_SOURCE = (*_TIMES, "version", "snapshot", "sequence", "xmin", "threa
 _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
-_REMEMBERED_CHANGES = 50_000
+_REMEMBERED_TRANSACTIONS = 4  # of a partition: the one under way must outlast a look at some earlier record
+
+_Positions = dict[bytes, tuple[str, ...]]
+"""For each change of one transaction in one binlog file, the positions at which it was made."""
 
 
 def unwrap(document: Any) -> Any:
@@ -40,13 +44,30 @@ class Changes:
 
     def __init__(self, kafka_keys: bool) -> None:
         self._kafka_keys = kafka_keys
-        self._positions: OrderedDict[bytes, dict[str, int]] = OrderedDict()
+        self._transactions: defaultdict[tuple[str, int], dict[str, _Positions]] = defaultdict(dict)
 
-    def of_envelope(self, event: Any, kafka_key: bytes | None) -> Any:
-        change = change_version_1(event, kafka_key)
-        if change is None or not self._is_singled_out(event["source"], event.get("op"), kafka_key):
-            return None
-        return self._on_any_server(change, change[1]) if _has_gtid(event) else change
+    def of_envelopes(self, records: Records, events: list[Any]) -> list[Any]:
+        """Records of one MySQL transaction must come in their order, from its first one in their partition on."""
+        places, gtids = list(zip(records.topics, records.partitions)), list(map(gtid_of, events))
+        self._forget_all_but(set(zip(places, gtids)))
+        changes = []
+        for place, gtid, event, kafka_key in zip(places, gtids, events, records.keys):
+            change = change_version_1(event, kafka_key)
+            if change is not None and not self._is_singled_out(event["source"], event.get("op"), kafka_key):
+                change = None
+            # Identical rows of a table with no primary key go to any partition, where they could not be numbered.
+            if change is not None and gtid and not self._lacks_primary_key(kafka_key):
+                transactions = self._transactions[place]
+                transactions[gtid] = positions = transactions.pop(gtid, {})
+                change = _on_any_server(change, positions)
+            changes.append(change)
+        return changes
+
+    def _forget_all_but(self, needed: set[tuple[tuple[str, int], str]]) -> None:
+        for place in self._transactions.keys() & {place for place, _ in needed}:
+            for gtid in list(self._transactions[place])[:-_REMEMBERED_TRANSACTIONS]:
+                if (place, gtid) not in needed:
+                    del self._transactions[place][gtid]
 
     def of_cloud_event(self, event: Any, kafka_key: bytes | None) -> Any:
         """Return an event's id. Debezium's converter makes that from the log position, so there the change is added."""
@@ -66,23 +87,28 @@ class Changes:
 
     def _is_singled_out(self, source: dict[str, Any], operation: Any, kafka_key: bytes | None) -> bool:
         """With no position of its own, a row that returns to an earlier state would look like a copy."""
-        if operation == "r" and kafka_key is None and self._kafka_keys:  # Such a table may hold identical rows.
+        # Such a table may hold identical rows. A snapshot has one position for them, and so has PostgreSQL's COPY.
+        if self._lacks_primary_key(kafka_key) and (operation == "r" or (operation == "c" and "lsn" in source)):
             return False
         if source.get("snapshot") == "incremental":  # These carry whatever position the stream last had.
             return False
         return any(_is_position(source.get(name)) for name in _LOG_POSITIONS)
 
-    def _on_any_server(self, change: list[Any], source: dict[str, Any]) -> list[Any]:
-        """After a failover a change has the same GTID but another file and position, so those are left out.
+    def _lacks_primary_key(self, kafka_key: bytes | None) -> bool:
+        return kafka_key is None and self._kafka_keys
 
-        One transaction can make the same change twice, as in A to B, back to A, and to B. Only their positions in one
-        file tell those apart, so each gets its number among them.
-        """
-        file, position, _ = (source.pop(name, None) for name in _OF_ONE_SERVER)
-        numbers = self._positions.setdefault(digest(canonical([change, file])), {})
-        if len(self._positions) > _REMEMBERED_CHANGES:
-            self._positions.popitem(last=False)
-        return [*change, numbers.setdefault(str(position), len(numbers))]
+
+def _on_any_server(change: list[Any], positions: _Positions) -> list[Any]:
+    """After a failover a change has the same GTID but another file and position, so those are left out.
+
+    One transaction can make the same change twice, as in A to B, back to A, and to B. Only their positions in one
+    file tell those apart, so each gets its number among them.
+    """
+    file, position, _ = (str(change[1].pop(name, None)) for name in _OF_ONE_SERVER)
+    name = digest(canonical([change, file]))
+    if position not in (known := positions.get(name, ())):
+        positions[name] = known = (*known, position)
+    return [*change, known.index(position)]
 
 
 def times_and_deletes(events: list[Any], fallbacks: list[int]) -> tuple[list[int], set[int]]:
@@ -99,15 +125,15 @@ def times_and_deletes(events: list[Any], fallbacks: list[int]) -> tuple[list[int
 
 def remove_server_positions(events: list[Any]) -> None:
     """Leave out of the comparison what a failover changes, so that such a copy is no conflict."""
-    for event in filter(_has_gtid, events):
+    for event in filter(gtid_of, events):
         for name in _OF_ONE_SERVER:
             event["source"].pop(name, None)
 
 
-def _has_gtid(event: Any) -> bool:
-    """A snapshot's rows may carry the last GTID that the server ran, which is not theirs."""
+def gtid_of(event: Any) -> str:
+    """Empty if it has none. A snapshot's rows may carry the last GTID that the server ran, which is not theirs."""
     source = event.get("source") if type(event) is dict else None
-    return type(source) is dict and bool(source.get("gtid")) and event.get("op") != "r"
+    return str(source.get("gtid") or "") if type(source) is dict and event.get("op") != "r" else ""
 
 
 def _is_position(value: Any) -> bool:

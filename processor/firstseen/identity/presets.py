@@ -83,12 +83,13 @@ def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) ->
             compare=(Path(("data",)),),
             keys_null_values=current,
         )
+    change = Part("Debezium change", changes.of_envelopes, needs_payload=True)
     return Preset(
         _change_events,
-        key=(_event_part("Debezium change", changes.of_envelope if current else debezium.change_version_1),),
+        key=(change if current else _event_part(change.name, debezium.change_version_1),),
         without_key=(
             "It is no change with a log position of its own. That is usual for heartbeats, for incremental snapshots, "
-            "and for snapshots of a table with no primary key"
+            "and for snapshots and PostgreSQL's inserts in a table with no primary key"
         ),
         ignore=(
             *(Path((field,)) for field in debezium.VOLATILE),

@@ -9,6 +9,7 @@ from firstseen.identity import Identity
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
 from firstseen.tools.verify.audit import Audit
+from firstseen.tools.verify.changelogs import list_tombstones
 from firstseen.tools.verify.changes import judge_changes
 from firstseen.tools.verify.copying import copy_topics, open_tables
 from firstseen.tools.verify.first import judge_first
@@ -31,6 +32,7 @@ def verify(
             logs, set_aside = copy_topics(settings, identity, cluster, history, tables, advance)
             audit = Audit(settings, history, logs, tables, report)
             match(audit)
+            list_tombstones(audit)
             if settings.mode.compares_readings:
                 judge_changes(audit, identity.unchanged)
             else:

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from firstseen.tools.verify.audit import Audit
+from firstseen.tools.verify.changelogs import LAST_TOMBSTONE
 
 
 class Row(NamedTuple):
@@ -23,7 +24,12 @@ class Row(NamedTuple):
     reading: bytes | None
     outcome: str | None
     scope: str
+    tombstone: int | None
+    """The id of the last tombstone of its Kafka key."""
+
     wanders: bool
+    overtaken: bool = False
+    """As a state: whether an older reading was published after it, so that readers no longer hold this one."""
 
 
 class Unknown(NamedTuple):
@@ -36,10 +42,10 @@ State = Row | Unknown | None
 
 
 def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
-    rows = audit.rows("""
-        SELECT key, log, id, time, timestamp, arrival, reading, outcome, scope,
-            key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log))
-        FROM inputs WHERE key IS NOT NULL AND scope IN ('before', 'decided') AND outcome IS NOT 'dead-letter'
+    rows = audit.rows(f"""
+        SELECT key, log, id, time, timestamp, arrival, reading, outcome, scope, {LAST_TOMBSTONE},
+            key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log)), 0
+        FROM inputs i WHERE key IS NOT NULL AND scope IN ('before', 'decided') AND outcome IS NOT 'dead-letter'
         ORDER BY key, id""")
     replay = _Replay(audit, unchanged)
     for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
@@ -76,7 +82,9 @@ class _Replay:
                 elif isinstance(state, Unknown):
                     after |= {row, state}
                 elif row.time < state.time:
-                    after.add(state)  # an older reading passes, and leaves the state alone
+                    after.add(state._replace(overtaken=True))
+                    if self._audit.history.rekeyed:  # a rebuilt state is the last published record, however old
+                        after.add(row)
                 elif not self._repeats(state, row, window):
                     after.add(row)
         known = [state for state in states if isinstance(state, Row)]
@@ -108,9 +116,11 @@ class _Replay:
             self._audit.doubt("indistinct")
         else:
             how = "marked as a duplicate" if row.outcome else "not in the output"
-            self._audit.find("lost", row.id, None, f"{how}, and does not repeat its entity's last kept record")
+            self._audit.find("lost", row.id, None, f"{how}, and does not repeat what its readers saw last")
         return after or {row}
 
     def _repeats(self, kept: Row, row: Row, window: int) -> bool:
+        if kept.overtaken or kept.id < (row.tombstone or 0):
+            return False
         same = kept.reading == row.reading or self._unchanged(kept.reading or b"", row.reading or b"")
         return same and 0 <= row.time - kept.time < window

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, repeat
 from typing import Any, Literal
@@ -13,11 +13,13 @@ from xxhash import xxh3_64_intdigest
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model import headers, tokens
-from firstseen.model.records import Headers, Records
+from firstseen.model.barriers import tombstone_key
+from firstseen.model.records import Headers, Identities, Records
 from firstseen.ports import Cluster, Limits, Topic
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.state.reading import scan
+from firstseen.state.transactions import InputIdentifier
 from firstseen.tools.verify.conflicts import SetAside
 from firstseen.tools.verify.digests import body_of, named_place
 from firstseen.tools.verify.history import History
@@ -27,13 +29,15 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
 CREATE TABLE inputs (
     id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint,
+    row,      -- a digest of its Kafka key, or null
+    made,     -- when the database made the change, or else its time
     arrival,  -- the latest timestamp in its partition so far
     reading,
     scope,    -- before (the pipeline's start), decided, skipped or unread
     outcome   -- kept, stand-in, dead-letter, or null while nothing shows for it
 );
 CREATE TABLE outputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint,
+    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint, row, made,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
     input_id, -- the id of its input record
@@ -92,6 +96,10 @@ def copy_topics(
     return copier.logs, set_aside
 
 
+def _rows(records: Records, found: Identities) -> tuple[list[int | None], Sequence[int]]:
+    return [None if key is None else body_of(key) for key in records.keys], found.event_times or found.times
+
+
 @dataclass
 class _Copier:
     settings: Settings
@@ -105,6 +113,7 @@ class _Copier:
         self.logs: list[Log] = []
         self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
         self._restamped: set[str] = set()
+        self._delete: tuple[object, bytes, int] | None = None  # the last input record's row, key and time, if it is one
 
     def copy_outputs(self, topics: list[Topic], feeders: dict[str, str]) -> None:
         for log, records in self._read("output", topics):
@@ -115,25 +124,38 @@ class _Copier:
                 if own:
                     records.headers[index], forms[index] = self._unmask(own, records.values[index])
             columns = (*self._digests(records, name), found.keys, found.times, records.timestamps)
-            self._insert("outputs", records, (*columns, found.fingerprints, *zip(*forms)), 2)
+            self._insert("outputs", records, (*columns, found.fingerprints, *_rows(records, found), *zip(*forms)), 2)
 
     def copy_dead_letters(self, topic: Topic) -> None:
         for _, records in self._read("dead-letters", [topic]):
             places = zip(*(named_place(own or []) for own in records.headers))
             nothing = repeat(None)
-            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, nothing)
+            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, nothing, nothing, nothing)
             self._insert("outputs", records, (*columns, repeat("dead-letter"), *places), 2)
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
+        identifier = InputIdentifier(self.settings, self.identity, self.cluster)
         for log, records in self._read("input", topics):
-            found, timestamps = self.identity.identify(records), records.timestamps
+            found, timestamps = identifier.identify(records), records.timestamps
+            if found.event_times and self.settings.mode.claims_keys:
+                found = self._with_keyed_tombstones(records, found)
             arrivals = list(accumulate(timestamps, max, initial=latest.get(len(self.logs), -1)))[1:]
             latest[len(self.logs)] = arrivals[-1]
             digests = self._digests(records, self.settings.output_for(log.topic.name))
             readings = found.readings or repeat(None)
-            columns = (*digests, found.keys, found.times, timestamps, found.fingerprints, arrivals, readings)
-            self._insert("inputs", records, (*columns, self._scopes(log, records)), 1)
+            columns = (*digests, found.keys, found.times, timestamps, found.fingerprints, *_rows(records, found))
+            self._insert("inputs", records, (*columns, arrivals, readings, self._scopes(log, records)), 1)
+
+    def _with_keyed_tombstones(self, records: Records, found: Identities) -> Identities:
+        """The tombstone right after a Debezium delete is part of that change, and a copy of both may be dropped."""
+        keys, times = list(found.keys), list(found.event_times)
+        for index, kafka_key in enumerate(records.keys):
+            row, key = (len(self.logs), kafka_key), keys[index]
+            if self._delete and self._delete[0] == row and records.values[index] is None:
+                keys[index], times[index] = tombstone_key(self._delete[1]), self._delete[2]
+            self._delete = (row, key, times[index]) if key and kafka_key and index in found.deletes else None
+        return replace(found, keys=keys, event_times=times)
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
         limits = self.cluster.limits([topic.name for topic in topics])

@@ -7,6 +7,7 @@ import math
 
 from firstseen.settings import format_duration
 from firstseen.tools.verify.audit import DROPPED, Audit
+from firstseen.tools.verify.changelogs import LAST_TOMBSTONE, Changelogs
 from firstseen.tools.verify.conflicts import SetAside
 
 
@@ -24,32 +25,36 @@ def judge_first(audit: Audit, set_aside: SetAside) -> None:
                 WHERE form = 'kept' AND input_id IS NULL AND key IS NOT NULL
             ORDER BY 1, 2;
     """)
-    _report_repeats(audit)
-    _report_losses(audit, set_aside)
+    changelogs = Changelogs(audit)
+    _report_repeats(audit, changelogs)
+    _report_losses(audit, set_aside, changelogs)
 
 
-def _report_repeats(audit: Audit) -> None:
+def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
     earlier = (None, 0, 0, 0, 0, 0)
-    for row in audit.rows("SELECT key, time, arrival, id, input_id, timestamp FROM published ORDER BY 1, 2, 3, 4"):
+    query = "SELECT key, time, arrival, id, input_id, timestamp FROM published WHERE id NOT IN republished"
+    for row in audit.rows(f"{query} ORDER BY 1, 2, 3, 4"):
         key, time, arrival, sink, source, timestamp = row
         if key == earlier[0] and time - earlier[1] < audit.history.narrowest_ms:
             if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(timestamp - earlier[5]))):
                 audit.doubt(excuse)
+            elif changelogs.may_lack_barriers(sink):
+                audit.doubt("barrier_removed")
             else:
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
                 audit.find("repeated", source, sink, f"has the key of {other}, {apart} apart")
         earlier = row
 
 
-def _report_losses(audit: Audit, set_aside: SetAside) -> None:
+def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) -> None:
     near = "SELECT 1 FROM published p WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1"
-    query = f"""SELECT id, log, offset, body, key, time, timestamp, outcome,
+    query = f"""SELECT id, log, offset, body, key, time, timestamp, outcome, row, {LAST_TOMBSTONE},
             EXISTS ({near}), EXISTS ({near} AND p.fingerprint = i.fingerprint)
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}"""
     absent = _Absent(audit)
     settings = audit.settings
     for row in audit.rows(query, audit.history.widest_ms):
-        source, log, offset, body, key, time, timestamp, outcome, has_original, is_copy = row
+        source, log, offset, body, key, time, timestamp, outcome, kafka_key, tombstone, has_original, is_copy = row
         place = audit.inputs[log].topic, audit.inputs[log].partition, offset
         is_conflict = has_original and not is_copy
         # One that an earlier key set aside may have no original now, and waits there for `recover`.
@@ -58,7 +63,8 @@ def _report_losses(audit: Audit, set_aside: SetAside) -> None:
             audit.report.conflicts += 1
             audit.check_dropped(source, log, outcome)
         elif is_copy or (audit.history.warmed_up and absent.near("before", key, time)):
-            audit.check_dropped(source, log, outcome)
+            if not changelogs.check_dropped(source, log, kafka_key, key, tombstone):
+                audit.check_dropped(source, log, outcome)
         elif is_conflict and set_aside.may_have_expired(*place):
             audit.doubt("conflict_removed")
         elif outcome is None and source <= audit.input_shadows[log]:

@@ -15,8 +15,10 @@ DOUBTS = {
     "original_removed": "dropped records whose original may have been removed from the topics",
     "original_unread": "dropped records whose original may be an uncommitted or skipped record",
     "conflict_removed": "conflicts that retention may have removed from where they were set aside",
+    "barrier_removed": "copies on a changelog that may have come out again for a record that is gone from the output",
     "late": "copies that seem to have reached Kafka a window or more after their original",
     "forgotten": "copies of a key that was forgotten or purged",
+    "replay_unfinished": "Kafka keys whose input ends in a copy of an older record than their output, as in mid-replay",
     "indistinct": "records that cannot be told from their identical copies",
 }
 
