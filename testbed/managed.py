@@ -32,20 +32,19 @@ class Managed(Resource):
         return self.primary.client(**options)
 
     def lag(self) -> None:
-        """Give the primary a replica, which takes what it has now and nothing more."""
-        self._replica = self._cleanup.enter_context(Redis(local=True))
-        self._replica.call("REPLICAOF", self.primary.host, self.primary.port)
-        wait_until(lambda: self._replica.call("INFO", "replication")["master_link_status"] == "up", what="a replica")
+        """The replica gets nothing more from now on."""
         self._replica.call("REPLICAOF", "NO", "ONE")
 
     def failover(self) -> None:
-        """Send every connection to that replica from its next command on."""
+        """Send every connection to the replica from its next command on."""
         with self._lock:
             old, self.primary = self.primary, self._replica
         old.kill()
 
     def _open(self) -> None:
         self.primary = self._cleanup.enter_context(Redis(local=True))
+        self._replica = self._cleanup.enter_context(Redis({"replicaof": f"{HOST} {self.primary.port}"}, local=True))
+        wait_until(lambda: self._replica.call("INFO", "replication")["master_link_status"] == "up", what="the replica")
         serve = self._serve
 
         class Handler(socketserver.BaseRequestHandler):

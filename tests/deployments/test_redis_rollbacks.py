@@ -113,7 +113,7 @@ def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
 @pytest.mark.parametrize(
     ("hidden", "sharded", "cause"),
     [
-        (False, False, "has restarted or failed over"),
+        (False, False, "has kept its claims"),
         (True, False, "has lost writes"),
         (False, True, "has lost writes"),
     ],
@@ -128,10 +128,10 @@ def test_a_failover_behind_a_proxy(pipeline, traffic, hidden, sharded, cause):
         traffic.flows(run)
         managed.lag()
         traffic.flows(run)
-        assert "Restoring" not in run.output or not hidden
+        assert "Restoring" not in run.output
         managed.failover()
         traffic.verify(run)
-        assert cause in run.output
+        assert cause in run.output.partition("Restoring")[2]
         assert all((b"{" in name) == sharded for name in managed.client().scan_iter())
 
 

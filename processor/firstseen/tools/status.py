@@ -69,6 +69,7 @@ class RedisState:
     max_bytes: int | None = None
     policy: str | None = None
     evicted: int | None = None
+    restored_percent: int | None = None
 
 
 @dataclass
@@ -193,18 +194,26 @@ def _workers(pipeline: StoredPipeline) -> list[Worker]:
 
 
 def _redis_state(status: Status, newest: int) -> RedisState:
-    if status.loss == "unidentified":
-        return RedisState("unidentified", "it does not answer INFO, so only a worker can tell its state", status.server)
     if status.epoch != newest:
         state, detail = "untrusted", REASONS[status.loss or "superseded"]
+    elif status.ready and not status.identified:
+        state, detail = "unidentified", "it hides its run id, so only the workers can tell whether it has lost writes"
     elif status.ready:
         state, detail = "ready", ""
     else:
         state, detail = ("restoring", "") if status.restorer_alive else ("untrusted", REASONS["abandoned"])
+    percent = status.restored_percent if state == "restoring" else None
     if status.policy is None:
-        return RedisState(state, detail, status.server)
+        return RedisState(state, detail, status.server, restored_percent=percent)
     return RedisState(
-        state, detail, status.server, status.used_bytes, status.max_bytes or None, status.policy, status.evicted
+        state,
+        detail,
+        status.server,
+        status.used_bytes,
+        status.max_bytes or None,
+        status.policy,
+        status.evicted,
+        percent,
     )
 
 
@@ -219,7 +228,7 @@ def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
     if redis.state == "unreachable":
         yield redis.detail
     elif redis.state == "restoring":
-        yield "Redis is being restored. The workers wait for that, and nothing is lost."
+        yield f"Redis is being restored: {redis.restored_percent}% is done. The workers wait, and nothing is lost."
     elif redis.state == "untrusted" and report.workers:
         yield "Redis is yet to be restored. If that lasts, see the workers' logs, and check --redis."
     if redis.used_bytes and redis.max_bytes and redis.used_bytes >= 0.9 * redis.max_bytes:
