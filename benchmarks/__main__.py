@@ -11,6 +11,10 @@ records = click.option("--records", default=2_000_000, show_default=True)
 runs = click.option("--runs", default=3, show_default=True, help="The median of this many is reported.")
 
 
+def only(names):
+    return click.option("--only", multiple=True, metavar="NAME,...", help=f"Some of: {', '.join(names)}.")
+
+
 @click.group(invoke_without_command=True)
 @click.pass_context
 def main(context):
@@ -28,18 +32,21 @@ def suite(function, name, summary, *options):
 
 suite(
     throughput.peers, "peers", "firstseen beside its peers.", records, runs,
-    click.option("--only", type=click.Choice(list(CONTENDERS)), multiple=True),
+    only(CONTENDERS),
     click.option("--chart", type=click.Path(path_type=Path), help="Draw the result into this SVG file."),
 )  # fmt: skip
 suite(
     throughput.workloads, "workloads", "Other keys, streams, modes and stores.", records, runs,
-    click.option("--only", multiple=True),
+    click.option("--only", multiple=True, metavar="NAME,...", help="These beside `main`. A wrong name lists all."),
 )  # fmt: skip
 suite(
     growth.growth, "growth", "Ten times the records, keys or partitions, and a capacity model.",
     click.option("--records", default=1_000_000, show_default=True, help="The smallest size."), runs,
 )  # fmt: skip
-suite(latency.latency, "latency", "From input to reader at 5,000 records a second.", runs)
+suite(
+    latency.latency, "latency", "From input to reader at 5,000 records a second.", runs, only(latency.QUICK_TO_COMMIT),
+    click.option("--warm-up-s", default=25, show_default=True), click.option("--seconds", default=20, show_default=True),
+)  # fmt: skip
 suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
 suite(
     failover.failover, "failover", "The pause after Redis restarts from disk or is flushed.",

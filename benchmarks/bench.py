@@ -20,7 +20,7 @@ from testbed.redis import Redis
 from testbed.topics import Record, Topics
 
 _SAMPLE_S = 0.25  # watching takes CPU from the contender
-_STEADY = (0.25, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
+_STEADY = (0.4, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
 _STALL_S = 120
 
 
@@ -38,6 +38,9 @@ class Input:
 class Figures:
     rate: float
     """Input records a second."""
+
+    drift: float
+    """The rate in the later half of the measured part, over that in the earlier. Near 1 in a steady state."""
 
     cpu_us: float
     """For each input record, which is also CPU seconds for a million."""
@@ -92,20 +95,20 @@ class Bench(Resource):
         self.kafka = self._cleanup.enter_context(Kafka(full_jit=True, local=True))
         self.topics = Topics(self.kafka.config)
 
-    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6) -> Input:
+    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6, config=None) -> Input:
         """Make an input of records, each paired with whether it must be kept."""
         made = Input(f"in-{secrets.token_hex(3)}", partitions)
 
         def counted():
             for record, kept in records:
-                checksum = digest(record.value)
+                checksum = digest(record.value or b"")
                 made.records += 1
                 made.checksum += checksum
                 made.kept += kept
                 made.kept_checksum += checksum * kept
                 yield record
 
-        self.topics.create(made.topic, partitions)
+        self.topics.create(made.topic, partitions, config)
         self.topics.send(made.topic, counted(), {"compression.codec": "lz4", "linger.ms": 50})
         return made
 
@@ -113,7 +116,7 @@ class Bench(Resource):
     def start(self, contender: Contender, source: Input) -> Iterator[Running]:
         name = f"b{secrets.token_hex(3)}"
         self.topics.create(f"{name}-out", source.partitions)
-        with Cluster() if contender.clustered else Redis(local=True) as redis, scratch_directory("bench") as folder:
+        with contender.server() as redis, scratch_directory("bench") as folder:
             job = Job(name, self.kafka.brokers, redis.url, source.topic, f"{name}-out", folder / "state")
             process = Process(contender.argv(job), folder / "log")
             process.start()
@@ -129,6 +132,13 @@ class Bench(Resource):
     def measure(self, contender: Contender, source: Input) -> Figures:
         with self.start(contender, source) as running:
             return self.follow(running, source, contender.copies)
+
+    def warm_up(self, contender: Contender, source: Input) -> None:
+        """The broker's compiler must not be charged to whoever runs first."""
+        with self.start(contender, source) as running:
+            while self.decided(running) < source.records:
+                running.require_alive()
+                time.sleep(_SAMPLE_S)
 
     def follow(self, running: Running, source: Input, copies=False, stop=True) -> Figures:
         """Watch a contender work through its input, then check what it wrote."""
@@ -156,27 +166,32 @@ class Bench(Resource):
 
         self._check(running, count, checksum)
         steady = [sample for sample in samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
-        if len(steady) < 2:
+        if len(steady) < 3:
             raise ValueError("The run was too short to measure. Give it more records.")
         share, seconds, *cpu = (last - first for first, last in zip(steady[0], steady[-1]))
         records = share * source.records
         state = self._state_bytes(running) / source.kept if stop else 0
-        return Figures(records / seconds, *(each / records * 1e6 for each in cpu), peak_mb, state)
+        first, middle, last = steady[0], steady[len(steady) // 2], steady[-1]
+        early, late = ((end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, middle), (middle, last)))
+        return Figures(records / seconds, late / early, *(each / records * 1e6 for each in cpu), peak_mb, state)
 
     def _check(self, running, count, checksum):
         for _ in range(3):  # a repartitioned contender commits its input before the last of its output
-            found = [digest(message.value()) for message in self.topics.scan(running.job.output)]
+            found = [digest(message.value() or b"") for message in self.topics.scan(running.job.output)]
             if (len(found), sum(found)) == (count, checksum):
                 return
         raise AssertionError(f"{running.process.argv} wrote {len(found):,} records, or the wrong ones, not {count:,}.")
 
     @staticmethod
     def _state_bytes(running):
+        def on_disk():
+            return sum(path.stat().st_size for path in running.job.folder.rglob("*.sst"))
+
+        while_running = on_disk()  # Flink deletes its files when it stops, and Kafka Streams writes its last
         running.process.signal(signal.SIGTERM)
         running.process.wait(60)
         if any(node.call("DBSIZE") for node in running.primaries):
             infos = [node.call("INFO", "memory") for node in running.primaries]
             return sum(info["used_memory"] - info["used_memory_startup"] for info in infos)
-        on_disk = sum(path.stat().st_size for path in running.job.folder.rglob("*.sst"))
         heap = re.search(r"heap-bytes (\d+)", running.process.output)
-        return on_disk or (int(heap[1]) if heap else 0)
+        return max(while_running, on_disk()) or (int(heap[1]) if heap else 0)

@@ -4,13 +4,19 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from zlib import crc32
 
 from testbed.cache import cached
+from testbed.cluster import Cluster
 from testbed.kafka import VERSION, fetch_jars
 from testbed.programs import locate
+from testbed.redis import Redis, Redis8, Valkey
 
 PEERS = Path(__file__).with_name("peers")
+_JVM = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+_REDIS = partial(Redis, local=True)
 QUIX = "quixstreams==3.28.1"
 
 
@@ -34,11 +40,10 @@ class Contender:
     most_records: int | None = None
     """The slowest gets fewer records."""
 
-    clustered: bool = False
-    """Whether its Redis is a Cluster of three primaries."""
+    server: Callable[[], Redis | Cluster] = _REDIS
 
 
-def firstseen(*flags, title="firstseen", clustered=False):
+def firstseen(*flags, title="firstseen", server=_REDIS):
     def argv(job):
         servers = ["--name", job.name, "--brokers", job.brokers, "--redis", job.redis]
         return [
@@ -54,15 +59,32 @@ def firstseen(*flags, title="firstseen", clustered=False):
             *flags,
         ]
 
-    return Contender(title, argv, clustered=clustered)
+    return Contender(title, argv, server=server)
 
 
 def streams(title, kind, tuning="tuned"):
     def argv(job):
         jars = cached(f"kafka-streams-{VERSION}", lambda directory: fetch_jars(PEERS / "pom.xml", directory))
-        options = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", f"{jars}/*"]
         arguments = [kind, tuning, job.name, job.brokers, job.input, job.output, job.folder]
-        return [locate("java"), *options, PEERS / "Dedup.java", *arguments]
+        return [locate("java"), *_JVM, "-cp", f"{jars}/*", PEERS / "Dedup.java", *arguments]
+
+    return Contender(title, argv)
+
+
+def flink(title, backend, checkpoint_ms=2000):
+    source = PEERS / "FlinkDedup.java"
+
+    def build(directory):  # Flink cannot load the classes of a source file that `java` runs directly
+        fetch_jars(PEERS / "flink.xml", directory)
+        jars = ":".join(map(str, directory.glob("*.jar")))
+        javac = [locate("java"), "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]
+        subprocess.run([*javac, "-cp", jars, "-d", directory, source], check=True)
+
+    def argv(job):
+        built = cached(f"flink-{crc32(source.read_bytes() + (PEERS / 'flink.xml').read_bytes()):x}", build)
+        job.folder.mkdir()
+        arguments = [backend, str(checkpoint_ms), job.name, job.brokers, job.input, job.output, job.folder]
+        return [locate("java"), *_JVM, "-cp", f"{built}:{built}/*", source.stem, *arguments]
 
     return Contender(title, argv)
 
@@ -97,6 +119,10 @@ def _textbook(job):
 CONTENDERS = {
     "copy": Contender("Copy loop, no deduplication", _loop("copy"), copies=True),
     "firstseen": firstseen("--key", "id"),
+    "redis-8": firstseen("--key", "id", title="firstseen on Redis 8.8", server=Redis8),
+    "valkey": firstseen("--key", "id", title="firstseen on Valkey", server=Valkey),
+    "flink-heap": flink("Flink, on its heap", "hashmap"),
+    "flink-rocksdb": flink("Flink, RocksDB", "rocksdb"),
     "streams-memory": streams("Kafka Streams, in memory, no expiry", "memory"),
     "streams-rocksdb": streams("Kafka Streams, RocksDB, no expiry", "rocksdb"),
     "streams-repartition": streams("Kafka Streams, RocksDB, repartitioned", "repartition"),

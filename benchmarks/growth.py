@@ -8,22 +8,23 @@ from benchmarks import inputs, report
 from benchmarks.bench import Bench
 from benchmarks.contenders import firstseen
 from benchmarks.throughput import medians, warm_up
+from testbed.cluster import Cluster
 
 RECORDS_A_SECOND, LIVE_KEYS = 10**6, 10**9
 _BUSY = 0.7  # of a core; the rest is for catching up
 
 
 def growth(records, runs):
-    def trial(title, source, *flags, clustered=False):
-        return title, (firstseen("--key", "id", *flags, title=title, clustered=clustered), source)
+    def trial(title, source, *flags, **options):
+        return title, (firstseen("--key", "id", *flags, title=title, **options), source)
 
     with Bench() as bench:
         base, middle, large = (bench.fill(inputs.orders(records * times)) for times in (1, 3, 10))
         sizes = dict([trial("base", base), trial("3x records and keys", middle), trial("10x records and keys", large)])
         others = [
             trial("10x partitions", bench.fill(inputs.orders(records), 60)),
-            trial("Cluster, exact", base, clustered=True),
-            trial("Cluster, compact", base, "--store", "compact", clustered=True),
+            trial("Cluster, exact", base, server=Cluster),
+            trial("Cluster, compact", base, "--store", "compact", server=Cluster),
         ]
         warm_up(bench, base)
         figures = medians(bench, sizes | dict(others), runs)

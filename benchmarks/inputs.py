@@ -1,7 +1,15 @@
 """The benchmarks' inputs: records, each paired with whether it must be kept."""
 
+import base64
+import io
+import json
 import time
+from collections import deque
 from itertools import islice
+
+import fastavro
+import msgspec
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from testbed.topics import Record
 from testbed.workload import events
@@ -10,6 +18,54 @@ from testbed.workload import events
 def orders(count, duplicates=0.1, with_header=False):
     for event in islice(events(duplicates=duplicates), count):
         yield Record(event.value, event.id, [("event-id", event.id)] if with_header else None), not event.retry
+
+
+def with_tombstones(count, every=20, behind=20_000):
+    """Orders, and a tombstone in every twenty records. Each deletes an order that is too old to be copied again."""
+    stream, ids = events(), deque()
+    for number in range(count):
+        if number % every == 0 and len(ids) > behind:
+            yield Record(None, ids.popleft()), True
+            continue
+        event = next(stream)
+        if not event.retry:
+            ids.append(event.id)
+        yield Record(event.value, event.id), not event.retry
+
+
+def _order_fields():
+    return {name: type(value) for name, value in json.loads(next(events()).value).items()}
+
+
+def _encoded_orders(count, prefix, encode):
+    for event in islice(events(), count):
+        yield Record(prefix + encode(msgspec.json.decode(event.value)), event.id), not event.retry
+
+
+def avro_orders(count, registry):
+    """The same orders, in Confluent's wire format."""
+    types = {str: "string", int: "long", float: "double"}
+    fields = [{"name": name, "type": types[kind]} for name, kind in _order_fields().items()]
+    schema = {"type": "record", "name": "Order", "fields": fields}
+    parsed = fastavro.parse_schema(schema)
+
+    def encode(order):
+        fastavro.schemaless_writer(body := io.BytesIO(), parsed, order)
+        return body.getvalue()
+
+    return _encoded_orders(count, b"\0" + registry.register("avro", json.dumps(schema)).to_bytes(4), encode)
+
+
+def protobuf_orders(count, registry):
+    types = {str: "TYPE_STRING", int: "TYPE_INT64", float: "TYPE_DOUBLE"}
+    fields = [{"name": n, "number": at, "type": types[kind]} for at, (n, kind) in enumerate(_order_fields().items(), 1)]
+    file = descriptor_pb2.FileDescriptorProto(
+        name="order.proto", syntax="proto3", message_type=[{"name": "Order", "field": fields}]
+    )
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    message = message_factory.GetMessageClass(pool.FindMessageTypeByName("Order"))
+    number = registry.register("protobuf", base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF")
+    return _encoded_orders(count, b"\0%b\0" % number.to_bytes(4), lambda order: message(**order).SerializeToString())
 
 
 def hot_keys(count, keys=10, windows=20):

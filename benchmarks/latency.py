@@ -8,14 +8,21 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks import report
 from benchmarks.bench import Bench
-from benchmarks.contenders import CONTENDERS, streams
+from benchmarks.contenders import CONTENDERS, flink, streams
+from benchmarks.throughput import chosen
 from testbed.workload import events
 
 RATE = 5000
-_WARM_UP_S, _MEASURE_S = 25, 20
+# Exactly-once output becomes visible at a commit or a checkpoint, so the peers make one every 100 ms here.
+QUICK_TO_COMMIT = {
+    "firstseen": CONTENDERS["firstseen"],
+    "streams-rocksdb": streams("Kafka Streams, RocksDB, default commits", "rocksdb", "default"),
+    "flink-heap": flink("Flink, on its heap, checkpoints every 100 ms", "hashmap", 100),
+    "flink-rocksdb": flink("Flink, RocksDB, checkpoints every 100 ms", "rocksdb", 100),
+}
 
 
-def _delays_ms(bench, running):
+def _delays_ms(bench, running, warm_up_s, seconds):
     producer = Producer(bench.kafka.config | {"linger.ms": 2, "partitioner": "murmur2_random"})
     reader = Consumer(bench.kafka.config | {"group.id": "latency", "isolation.level": "read_committed"})
     reader.assign([TopicPartition(running.job.output, number, 0) for number in range(6)])
@@ -25,11 +32,11 @@ def _delays_ms(bench, running):
         assert error is None, error
         acknowledged[key] = time.monotonic()
 
-    began, sent, total = time.monotonic(), 0, RATE * (_WARM_UP_S + _MEASURE_S)
+    began, sent, total = time.monotonic(), 0, RATE * (warm_up_s + seconds)
     while sent < total or len(producer) or not seen.keys() >= acknowledged.keys():
         while sent < min((time.monotonic() - began) * RATE, total):
             event = next(stream)
-            measured = sent >= RATE * _WARM_UP_S and not event.retry
+            measured = sent >= RATE * warm_up_s and not event.retry
             producer.produce(
                 running.job.input, event.value, event.id, callback=partial(note, event.id) if measured else None
             )
@@ -42,17 +49,19 @@ def _delays_ms(bench, running):
     return [(seen[key] - at) * 1000 for key, at in acknowledged.items()]
 
 
-def latency(runs):
-    contenders = [CONTENDERS["firstseen"], streams("Kafka Streams, RocksDB, default commits", "rocksdb", "default")]
+def latency(runs, only, warm_up_s, seconds):
+    contenders = [QUICK_TO_COMMIT[name] for name in chosen(QUICK_TO_COMMIT, only and ("firstseen", *only))]
     found = {contender.title: [] for contender in contenders}
     with Bench() as bench:
         for _ in range(runs):
             for contender in contenders:
                 with bench.start(contender, bench.fill([])) as running:
-                    cuts = quantiles(_delays_ms(bench, running), n=100)
+                    cuts = quantiles(_delays_ms(bench, running, warm_up_s, seconds), n=100)
                 found[contender.title].append((cuts[49], cuts[98]))
                 report.note(f"{contender.title}: p50 {cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms")
     middle = {title: [median(column) for column in zip(*each)] for title, each in found.items()}
     report.table(["Contender", "p50 ms", "p99 ms"], [[title, *map(round, cuts)] for title, cuts in middle.items()])
-    (_, ours), (_, theirs) = middle.values()
-    report.targets([report.target("p99 over Kafka Streams'", ours / theirs, 0.5, at_most=True)])
+    _, ours = middle.pop("firstseen")
+    report.targets(
+        report.target(f"p99 over: {title}", ours / p99, 0.5, at_most=True) for title, (_, p99) in middle.items()
+    )

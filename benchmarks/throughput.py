@@ -1,13 +1,22 @@
 """Records a second: beside the peers, and on other workloads."""
 
+import time
 from functools import cache
+
+import click
 
 from benchmarks import inputs, report
 from benchmarks.bench import Bench, Figures
 from benchmarks.contenders import CONTENDERS, firstseen
+from testbed.registry import MockRegistry
 
-_WARM_UP_RECORDS = 3_000_000
-_RATE_TARGETS = {"streams-rocksdb": 2, "streams-memory": 1.25, "quix": 15, "copy": 0.55, "textbook": 10}
+_RATE_TARGETS = {
+    "flink-heap": 1.2, "flink-rocksdb": 2, "streams-memory": 1.4, "streams-rocksdb": 2.2,
+    "quix": 15, "copy": 0.55, "textbook": 10,
+}  # fmt: skip
+_NEWEST_SERVERS = ("redis-8", "valkey")
+_WORKLOAD_TARGETS = {"recurring-keys": 0.6, "compact": 0.85}
+_OTHER_WORKLOADS_TARGET = 0.4
 
 
 def medians(bench, trials, runs):
@@ -15,29 +24,45 @@ def medians(bench, trials, runs):
     found = {name: [] for name in trials}
     for run in range(runs):
         for name, (contender, source) in trials.items():
+            began = time.monotonic()
             found[name].append(last := bench.measure(contender, source))
-            report.note(f"run {run + 1}, {name}: {last}")
+            report.note(f"run {run + 1}, {name}, in {time.monotonic() - began:.0f} s: {last}")
     figures = {name: Figures.median(each) for name, each in found.items()}
-    header = ["Thousand records/s", "Range", "CPU s a million: own", "Redis", "Broker", "Peak MB", "State bytes a key"]
+    header = [
+        "Thousand records/s",
+        "Range",
+        "Late over early",
+        "CPU s a million: own",
+        "Redis",
+        "Broker",
+        "Peak MB",
+        "State bytes a key",
+    ]
     rows = []
     for name, each in figures.items():
         rates = [run.rate / 1000 for run in found[name]]
         cpu = (f"{us:.1f}" for us in (each.cpu_us, each.redis_us, each.broker_us))
         spread = f"{min(rates):.0f} to {max(rates):.0f}"
         sizes = (f"{each.peak_mb:,.0f}", f"{each.state_bytes:,.0f}")
-        rows.append([trials[name][0].title, f"{each.rate / 1000:.1f}", spread, *cpu, *sizes])
+        rows.append([trials[name][0].title, f"{each.rate / 1000:.1f}", spread, f"{each.drift:.2f}", *cpu, *sizes])
     report.table(["Contender", *header], rows)
     return figures
 
 
 def warm_up(bench, source):
-    """The broker's compiler must not be charged to whoever runs first."""
-    for _ in range(-(-_WARM_UP_RECORDS // source.records)):
-        bench.measure(CONTENDERS["firstseen"], source)
+    bench.warm_up(CONTENDERS["firstseen"], source)
+
+
+def chosen(names, only):
+    """The names that `--only` gives, with commas or one at a time. By default, all."""
+    wanted = {name for each in only for name in each.split(",")}
+    if unknown := wanted.difference(names):
+        raise click.BadParameter(f"{min(unknown)} is not one of {', '.join(names)}.", param_hint="--only")
+    return [name for name in names if not wanted or name in wanted]
 
 
 def peers(records, runs, only, chart):
-    names = [name for name in CONTENDERS if not only or name in only]
+    names = chosen(CONTENDERS, only)
     with Bench() as bench:
         source = cache(lambda count: bench.fill(inputs.orders(count)))
         warm_up(bench, source(records))
@@ -47,6 +72,11 @@ def peers(records, runs, only, chart):
         chart.write_text(
             report.chart({CONTENDERS[name].title: each.rate for name, each in figures.items()}, "firstseen")
         )
+    if ours := [name for name in ("firstseen", *_NEWEST_SERVERS) if name in figures]:
+        report.table(
+            ["Records/s over", *(CONTENDERS[name].title for name in ours)],
+            [[CONTENDERS[n].title, *(f"{figures[o].rate / f.rate:.2f}x" for o in ours)] for n, f in figures.items()],
+        )
     if ours := figures.get("firstseen"):
         rows = [
             report.target(f"Records/s over: {CONTENDERS[name].title}", ours.rate / figures[name].rate, wanted)
@@ -55,12 +85,21 @@ def peers(records, runs, only, chart):
         ]
         if rocksdb := figures.get("streams-rocksdb"):
             share = (ours.cpu_us + ours.redis_us) / rocksdb.cpu_us
+            for name in filter(figures.get, _NEWEST_SERVERS):
+                title = f"{CONTENDERS[name].title}, over Kafka Streams on RocksDB"
+                rows.append(report.target(title, figures[name].rate / rocksdb.rate, 2.6))
             rows.append(report.target("CPU with Redis, over Kafka Streams on RocksDB", share, 0.55, at_most=True))
         report.targets([*rows, report.target("A worker's memory", ours.peak_mb, 250, at_most=True, unit=" MB")])
 
 
 def workloads(records, runs, only):
     main, by_id = cache(lambda: bench.fill(inputs.orders(records))), ("--key", "id")
+    registry = MockRegistry()
+
+    def encoded(form, orders):
+        flags = (*by_id, "--format", form, "--schema-registry", registry.url)
+        return flags, lambda: bench.fill(orders(records, registry))
+
     choices = {
         "main": (by_id, main),
         "header": (("--key", "header:event-id"), lambda: bench.fill(inputs.orders(records, with_header=True))),
@@ -70,12 +109,20 @@ def workloads(records, runs, only):
         "hot-keys": (by_id, lambda: bench.fill(inputs.hot_keys(records))),
         "changes": ((*by_id, "--mode", "changes"), lambda: bench.fill(inputs.readings(records, records // 20))),
         "recurring-keys": (by_id, lambda: bench.fill(inputs.recurring(records))),
+        "avro": encoded("avro", inputs.avro_orders),
+        "protobuf": encoded("protobuf", inputs.protobuf_orders),
+        "tombstones": (by_id, lambda: bench.fill(inputs.with_tombstones(records))),
+        "changelog": (by_id, lambda: bench.fill(inputs.with_tombstones(records), config={"cleanup.policy": "compact"})),
         "compact": ((*by_id, "--store", "compact"), main),
         "bloom": ((*by_id, "--store", "bloom", "--expected-keys", records, "--error-rate", 1e-9), main),
     }
-    with Bench() as bench:
+    names = chosen(choices, only and ("main", *only))
+    with Bench() as bench, registry:
         warm_up(bench, main())
-        chosen = {name: choice for name, choice in choices.items() if not only or name in (*only, "main")}
-        trials = {name: (firstseen(*flags, title=name), source()) for name, (flags, source) in chosen.items()}
+        trials = {name: (firstseen(*choices[name][0], title=name), choices[name][1]()) for name in names}
         figures = medians(bench, trials, runs)
-    report.table(["Workload", "Over main"], [[n, f"{f.rate / figures['main'].rate:.2f}x"] for n, f in figures.items()])
+    main_rate = figures.pop("main").rate
+    report.targets(
+        report.target(f"{name}, over main", each.rate / main_rate, _WORKLOAD_TARGETS.get(name, _OTHER_WORKLOADS_TARGET))
+        for name, each in figures.items()
+    )

@@ -14,19 +14,11 @@ from testbed.errors import SetupError
 from testbed.install import conda_package
 from testbed.kafka import Kafka
 from testbed.other_kafkas import OLDEST_SUPPORTED, ZooKeeperKafka
-from testbed.redis import Redis, Valkey
+from testbed.redis import Redis, Redis8, Valkey
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST_PYTHON, NEWEST_PYTHON = PROJECT["requires-python"].removeprefix(">="), "3.15"
-
-
-class Redis8(Redis):
-    def __init__(self) -> None:
-        super().__init__(local=True)
-
-    def _command(self) -> list[str | Path]:
-        return [conda_package("redis-server", "8.8") / "bin/redis-server", *super()._command()[1:]]
 
 
 def floors() -> list[str]:

@@ -72,12 +72,12 @@ class Endpoint:
 
 
 def fetch_jars(pom: Path, directory: Path, version: str = VERSION) -> None:
-    print(f"Fetching Apache Kafka {version} into {directory}", file=sys.stderr)
+    print(f"Fetching the jars of {pom.name} into {directory}", file=sys.stderr)
     options = [f"-Dkafka.version={version}", f"-DoutputDirectory={directory}"]
     command = [locate("maven"), "-B", "-q", "-f", str(pom), *options, "dependency:copy-dependencies"]
     maven = subprocess.run(command, capture_output=True, text=True)
     if maven.returncode:
-        raise SetupError(f"Maven could not fetch Kafka. Check the network.\n{maven.stdout[-2000:]}{maven.stderr}")
+        raise SetupError(f"Maven could not fetch the jars. Check the network.\n{maven.stdout[-2000:]}{maven.stderr}")
 
 
 def jars(version: str = VERSION) -> Path:

@@ -12,6 +12,7 @@ from redis.retry import Retry
 
 from testbed.certificates import issue_certificates
 from testbed.containers import Container, docker_answers
+from testbed.install import conda_package
 from testbed.ports import HOST, free_port
 from testbed.process import Process, Server, scratch_directory
 from testbed.programs import locate
@@ -98,6 +99,16 @@ class Valkey(Redis):
 
     def __init__(self, config: Mapping[str, object] | None = None) -> None:
         super().__init__(config, local=True)
+
+
+class Redis8(Redis):
+    """The newest Redis, from conda-forge."""
+
+    def __init__(self) -> None:
+        super().__init__(local=True)
+
+    def _command(self) -> list[str | Path]:
+        return [conda_package("redis-server", "8.8") / "bin/redis-server", *super()._command()[1:]]
 
 
 class TlsRedis(Redis):
