@@ -45,7 +45,8 @@ suite(
 )  # fmt: skip
 suite(
     latency.latency, "latency", "From input to reader at 5,000 records a second.", runs, only(latency.QUICK_TO_COMMIT),
-    click.option("--warm-up-s", default=25, show_default=True), click.option("--seconds", default=20, show_default=True),
+    click.option("--warm-up-s", default=25, show_default=True),
+    click.option("--seconds", default=20, show_default=True),
 )  # fmt: skip
 suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
 suite(
