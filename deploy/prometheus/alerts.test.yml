@@ -14,7 +14,7 @@ tests:
         eval_time: 14m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "No firstseen command answers scrapes."}
+            exp_annotations: {summary: "No firstseen instance answers scrapes."}
 
   - name: "A restart is no outage"
     interval: 1m
@@ -27,7 +27,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {job: firstseen, instance: a, severity: warning}
-            exp_annotations: {summary: "The firstseen command at a answers no scrapes."}
+            exp_annotations: {summary: "The firstseen instance at a answers no scrapes."}
 
   - name: "A failover is no outage"
     interval: 1m

@@ -3,19 +3,19 @@ groups:
   - name: firstseen
     rules:
       - alert: FirstseenDown
-        # A command that cannot start serves no metrics, so no other alert would fire.
+        # An instance that cannot start serves no metrics, so no other alert would fire.
         expr: absent(up{job="firstseen"} == 1)
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: No firstseen command answers scrapes.
+          summary: No firstseen instance answers scrapes.
 
       - alert: FirstseenCommandDown
         expr: up{job="firstseen"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The firstseen command at {{ $labels.instance }} answers no scrapes."
+          summary: "The firstseen instance at {{ $labels.instance }} answers no scrapes."
 
       - alert: FirstseenWaiting
         expr: sum by (pipeline) (firstseen_workers{state="waiting"}) > 0
@@ -38,7 +38,7 @@ groups:
           summary: "{{ $labels.pipeline }} is further behind than its grace period."
 
       - alert: FirstseenOffsetsSkipped
-        # Not increase(): most skips come as a command starts, before its first scrape.
+        # Not increase(): most skips come as an instance starts, before its first scrape.
         expr: >
           sum by (pipeline) (
             firstseen_skipped_offsets_total

@@ -1,4 +1,4 @@
-"""Whether a command should be killed, and whether it is doing its work. The two are separate questions."""
+"""Whether an instance should be killed, and whether it is doing its work. The two are separate questions."""
 
 import time
 from collections.abc import Sequence

@@ -26,7 +26,7 @@ _CHECKS = {"/healthz": why_not_alive, "/readyz": why_not_ready}
 
 
 class Monitor:
-    """Answers for a command's pipelines, from before they are prepared."""
+    """Answers for an instance's pipelines, from before they are prepared."""
 
     def __init__(self, pipelines: Sequence[Settings]) -> None:
         self.slots: Sequence[Slot] = ()

@@ -1,4 +1,4 @@
-"""Pipelines of one command that feed each other."""
+"""Pipelines of one instance that feed each other."""
 
 import re
 from collections.abc import Sequence
