@@ -1,5 +1,6 @@
 """The judge of a run. It knows what was sent and what came out, and shares no code with the product."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Sent:
     """It was sent after the pipeline had got over the last fault."""
 
     leads: bool = False
-    """It is the first of its key in the only partition that has the key, so no copy may come out in its place."""
+    """It is the first of its key, or the best, in the only partition that has the key, so it must come out."""
 
     @property
     def time(self):
@@ -54,6 +55,9 @@ class Promise:
     """For how many windows a kept record may suppress its copies."""
 
     compacted: bool = False
+    sliding: bool = False
+    tolerant: bool = False
+    """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""
 
     def windows_since(self, time):
         ends = [start for start, _ in self.windows[1:]] + [math.inf]
@@ -83,10 +87,14 @@ def violations(sent, outputs, promise):
         if always_passes and record not in kept and not record.withdrawn:
             yield "lost", f"{record} has no key or no value, and did not pass"
         if record.leads and record not in kept:
-            yield "overtaken", f"{record} was the first of its key, and did not come out"
+            yield "overtaken", f"{record} was the one to keep of its key, and did not come out"
         if record.key:
             by_key[record.key].append(record)
+    # Once records have been passed over, a sliding window may start afresh.
+    is_whole = not any(record.withdrawn for record in sent)
     for records in by_key.values():
+        if promise.sliding and is_whole:
+            yield from _silences(records, kept, promise)
         yield from (_first if promise.mode == "first" else _changes)(records, kept, promise)
 
 
@@ -104,12 +112,32 @@ def _first(with_tombstones, kept, promise):
     for record in records:
         window = max(promise.windows_since(record.arrived)) * promise.reach
         excuses = keepers if record.in_calm else keepers + withdrawn
-        if not any(abs(record.time - other.time) < window for other in excuses):
+        if not _leads_to(record, excuses, records if promise.sliding else (), window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
         elif record not in kept and not record.withdrawn and (deleted := _last_tombstone(record, tombstones, promise)):
             after = [other for other in excuses if other.log is record.log and other.offset > deleted.offset]
-            if not any(abs(record.time - other.time) < window for other in after):
+            if not _leads_to(record, after, (), math.inf if promise.sliding else window):
                 yield "lost", f"{record} was dropped, and its key had not come out since {deleted}"
+
+
+def _leads_to(record, originals, links, window):
+    """Whether an original is near the record, or near a chain of links that are each near the next."""
+    earliest = latest = record.time
+    for time in sorted(link.time for link in links):
+        latest = time if 0 < time - latest < window else latest
+    for time in sorted((link.time for link in links), reverse=True):
+        earliest = time if 0 < earliest - time < window else earliest
+    return any(earliest - window < original.time < latest + window for original in originals)
+
+
+def _silences(records, kept, promise):
+    """A sliding window publishes no record that is near a copy in front of it, unless a barrier lies between."""
+    if promise.compacted or any(record.message.value is None for record in records):
+        return
+    for a, b in combinations(records, 2):
+        window = min(promise.windows_since(a.arrived))
+        if b in kept and a.log is b.log and abs(a.time - b.time) < window and b.arrived - a.arrived < window:
+            yield "repeated", f"{b} came out with no window of silence since {a}"
 
 
 def _last_tombstone(record, tombstones, promise):
@@ -127,7 +155,8 @@ def _may_come_again(records, kept, promise):
     for record in out:
         barrier = barriers.get(record.log)
         if record.message.value is not None and barrier is not None:
-            near = [a for a in out if a is not record and a.message.value and abs(a.time - record.time) < widest]
+            near = [a for a in out if a is not record and a.message.value]
+            near = [a for a in near if promise.sliding or abs(a.time - record.time) < widest]
             if any(a.log is not record.log or a.offset < barrier or promise.reach > 1 for a in near):
                 again.add(record)
         old = promise.compacted and max(record.behind, record.arrived + SKEW_MS) - record.time >= narrowest
@@ -136,11 +165,18 @@ def _may_come_again(records, kept, promise):
     return again
 
 
+def _same(one, other, promise):
+    if not (promise.tolerant and one and other):
+        return one == other is not None
+    one, other = json.loads(one), json.loads(other)
+    return abs(one["volts"] - other["volts"]) <= 0.01 and abs(one["temp"] - other["temp"]) <= 0.5
+
+
 def _changes(records, kept, promise):
     last_kept = {}
     for record in records:
         last, windows = last_kept.get(record.log), promise.windows_since(record.arrived)
-        same = last is not None and last.message.value == record.message.value is not None
+        same = last is not None and _same(last.message.value, record.message.value, promise)
         if record in kept:
             if same and not record.roams and record.time - last.time < min(promise.windows_since(last.arrived)):
                 yield "repeated", f"{record} came out after {last}"

@@ -19,6 +19,10 @@ VARIANTS = {
     "compact": {"store": "compact"},
     "bloom": {"store": "bloom"},
     "changes": {"mode": "changes"},
+    "tolerance": {"mode": "changes", "settings": (("tolerance", ("volts=0.01", "temp=0.5")),)},
+    "sliding": {"settings": (("sliding", True),)},
+    "best": {"settings": (("keep", "max:header:rank"), ("hold", 200))},
+    "best-compact": {"store": "compact", "settings": (("keep", "max:header:rank"), ("hold", 200))},
 }
 _CATCH_UP_S = 40
 
@@ -35,7 +39,10 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
     """`kinds` and `shape` narrow what the seed chooses from."""
     scheduler = Scheduler(f"{variant} {seed}")
     rng = scheduler.rng
-    with running(scheduler, replace(_draw_shape(rng), **VARIANTS[variant] | shape)) as (world, traffic):
+    shape = replace(_draw_shape(rng), **VARIANTS[variant] | shape)
+    if shape.has("sliding") and not shape.window_ms:
+        shape = replace(shape, window_ms=2000)
+    with running(scheduler, shape) as (world, traffic):
         # Each run has a few kinds of fault, often, since a race needs the same two or three to meet.
         kinds = rng.sample(kinds, min(rng.randint(2, 6), len(kinds))) + ["compact_input"] * 2 * world.shape.compacted
         injector = faults.Faults(world, traffic)
@@ -124,6 +131,8 @@ def conclude(world, traffic):
         for record in traffic.sent[:before] if world.shape.mode == "first" else ():
             if record.withdrawn:
                 traffic.echo(record)
+        if world.shape.has("hold"):
+            traffic.contest()
         for record in traffic.sent[before:]:
             record.in_calm = True
         caught_up = catch_up(world)
@@ -134,6 +143,7 @@ def conclude(world, traffic):
     promise = Promise(
         world.shape.mode, world.windows, reach=2 if world.shape.store == "bloom" else 1, compacted=world.shape.compacted
     )
+    promise = replace(promise, sliding=world.shape.has("sliding"), tolerant=world.shape.has("tolerance"))
     breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
     counts = Counter(sent=len(traffic.sent), published=sum(map(len, outputs)), seconds=int(world.scheduler.now))
     injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]

@@ -12,7 +12,16 @@ from tests.simulation import faults
 from tests.simulation.races import RACES, stage
 from tests.simulation.run import VARIANTS, report, simulate
 
-SEEDS = {"exact": 120, "changes": 70, "compact": 55, "bloom": 55}
+SEEDS = {
+    "exact": 120,
+    "changes": 70,
+    "compact": 55,
+    "bloom": 55,
+    "tolerance": 20,
+    "sliding": 55,
+    "best": 45,
+    "best-compact": 15,
+}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

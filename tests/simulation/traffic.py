@@ -30,10 +30,19 @@ class Traffic:
         """Send a copy of a record, perhaps through another partition."""
         self.send(self._rng.choice(self._world.partitions), record.key, record.message.timestamp)
 
-    def send(self, partition, key, timestamp, value=b"1", *, roams=True):
+    def contest(self):
+        """Send a new key through one partition, a few times within the hold. Only its best copy may come out."""
+        partition, scheduler = self._rng.choice(self._world.partitions), self._world.scheduler
+        for rank in self._rng.sample(range(4), 4):
+            self.send(partition, "contested", scheduler.now_ms, rank=rank).leads = rank == 3
+            scheduler.run(self._rng.choice((0, 0.04)))
+
+    def send(self, partition, key, timestamp, value=b"1", *, roams=True, rank=None):
         world = self._world
         log = world.broker.log(partition)
         headers = [("id", key and key.encode()), ("serial", b"%d" % len(self.sent)), ("twice", None), ("twice", b"")]
+        if world.shape.has("hold"):
+            headers.append(("rank", b"%d" % (self._rng.randrange(5) if rank is None else rank)))
         message = Message(value, (key or "none").encode(), headers, timestamp)
         record = Sent(len(self.sent), key, message, log, log.append(message), world.scheduler.now_ms, roams)
         record.behind = self._latest.get(log, 0)
@@ -50,10 +59,16 @@ class Traffic:
         broker.log(partition).append(message, transaction)
         broker.scheduler.after(seconds, broker.decide, transaction, "aborted")
 
+    def _rival(self, partition, key, timestamp):
+        if partition in self._world.partitions:
+            self.send(partition, key, timestamp)
+
     def _random_record(self, number):
         world, rng = self._world, self._rng
         partition, now = rng.choice(world.partitions), world.scheduler.now_ms
         value = rng.choices((b"1", b"2", None), (12, 7, self._tombstones))[0]
+        if value and world.shape.has("tolerance"):
+            value = b'{"volts":%.3f,"temp":%.1f}' % (rng.choice((3.3, 3.304, 3.32)), rng.choice((20, 20.3, 20.6)))
         if rng.random() < 0.03:
             self.send(partition, None, now, value)
         elif rng.random() < 0.004:
@@ -62,6 +77,8 @@ class Traffic:
             # Whole tenths of a window, so that records are often exactly one window apart.
             timestamp = self._base_ms + rng.randint(0, 10) * self._spread_ms // 10 if self._spread_ms else now
             self.send(partition, f"k{number}", timestamp, value)
+            if world.shape.has("hold") and rng.random() < 0.6:
+                world.scheduler.after(rng.random() * 0.15, self._rival, partition, f"k{number}", timestamp + 1)
         elif rng.random() < 0.1:
             self.send(partition, "roamer", now, value)
         else:

@@ -44,6 +44,9 @@ class Shape:
     transaction_timeout_s: float = 2.5
     settings: tuple[tuple[str, object], ...] = ()  # any others, or in place of the usual ones
 
+    def has(self, setting):
+        return setting in dict(self.settings)
+
 
 @cache
 def _configured(mode, store, window_ms, inputs, others):

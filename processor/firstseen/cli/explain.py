@@ -85,6 +85,8 @@ def _reach(settings: Settings, record: Kept, forgotten_at: int | None) -> str:
     until = "for ever" if record.until is None else f"until {format_time(record.until)}"
     if settings.mode.compares_readings:
         return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
+    if settings.sliding:
+        return f"Copies are {_treated(settings, many=True)} {until}, and each one puts that off."
     return f"Copies are {_treated(settings, many=True)} {'at least ' * STORES[settings.store].approximate}{until}."
 
 

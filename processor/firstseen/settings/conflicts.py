@@ -33,8 +33,6 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
         yield "The output's name is too long to name the pipeline after. Give a --name."
     if needs_key and not settings.key and not settings.preset:
         yield "No key is set. Say what makes two records the same, as in --key event_id, or choose a --preset."
-    if settings.keep != "first":
-        yield "--keep is for files, with `firstseen pipe`. On a topic the first copy is kept, so leave it out."
     yield from _keep_on_topics(settings)
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."

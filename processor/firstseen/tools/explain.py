@@ -6,7 +6,7 @@ from typing import Literal
 
 from firstseen.identity import describe_key
 from firstseen.state.horizon import needed_since
-from firstseen.state.journal import Event, key_histories, standing
+from firstseen.state.journal import Event, key_histories, latest_time, standing
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
 State = Literal["live", "expired", "forgotten", "replaced"]
@@ -51,13 +51,13 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     kept = []
     for key, events in history.items():
         live = set(map(id, standing(events, pipeline.settings.mode.compares_readings)))
-        for event in events:
-            if event.kind in ("kept", "warm-up"):
-                state: State = "live" if event.made[1] >= since else "expired"
-                if id(event) not in live:
-                    state = "replaced" if event.forgotten_at is None else "forgotten"
-                record, warm_up = pipeline.describe(event.claim), event.kind == "warm-up"
-                kept.append(Keeping(describe_key(key), record, state, event.forgotten_at, warm_up))
+        for event, copies in _keepings(events, pipeline.settings.sliding):
+            last = (event, *copies)[-1]
+            state: State = "live" if last.made[1] >= since else "expired"
+            if id(last) not in live:
+                state = "replaced" if last.forgotten_at is None else "forgotten"
+            record = pipeline.describe(event.claim, latest_time([event, *copies], event.row))
+            kept.append(Keeping(describe_key(key), record, state, last.forgotten_at, event.kind == "warm-up"))
     kept.sort(key=lambda each: each.record.time)
 
     ends, starts = pipeline.cluster.ends(sources), pipeline.cluster.starts(sources)
@@ -75,6 +75,18 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     else:
         outcome = "forgotten" if "forgotten" in states else "expired"
     return KeyStory(outcome, complete_since, unprocessed, kept, pipeline.identity.key_names)
+
+
+def _keepings(events: list[Event], sliding: bool) -> list[tuple[Event, list[Event]]]:
+    """Each kept record, with the copies that have prolonged its claim. Those name it once its own entry is trimmed."""
+    found: list[tuple[Event, list[Event]]] = []
+    copies: dict[bytes, list[Event]] = {}
+    for event in events:
+        if event.kind in ("kept", "warm-up") or (sliding and event.kind == "copy" and event.row not in copies):
+            found.append((event, copies.setdefault(event.row, [])))
+        elif sliding and event.kind == "copy":
+            copies[event.row].append(event)
+    return found
 
 
 def _ends_in_tombstone(events: list[Event]) -> bool:

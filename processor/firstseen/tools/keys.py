@@ -9,7 +9,7 @@ from firstseen.identity.keys import DIGEST
 from firstseen.model.claims import Claim
 from firstseen.model.stores import STORES
 from firstseen.state.horizon import needed_since
-from firstseen.state.journal import key_histories, standing
+from firstseen.state.journal import key_histories, latest_time, standing
 from firstseen.stores.inspection import Inspection
 from firstseen.tools.patterns import Patterns
 from firstseen.tools.pipeline import Kept, StoredPipeline
@@ -19,6 +19,9 @@ from firstseen.tools.pipeline import Kept, StoredPipeline
 class Found:
     rows: dict[bytes, bytes] = field(default_factory=dict)
     """A claim of each live key."""
+
+    latest: dict[bytes, int] = field(default_factory=dict)
+    """Under --sliding, the time of each one's latest copy."""
 
     from_journal: str = ""
     """Why the journal was read in place of Redis. Empty if it was not."""
@@ -49,7 +52,7 @@ def list_keys(pipeline: StoredPipeline, glob: str, limit: int | None) -> Listing
     """Return matching keys with their latest kept records. Past the limit, which ones is a matter of chance."""
     found = find(pipeline, patterns_for(pipeline, [glob]), enough=limit and limit + 1, latest=True)
     keys = sorted(found.rows)[:limit]
-    listed = [(describe_key(key), pipeline.describe(Claim.of(found.rows[key]))) for key in keys]
+    listed = [(describe_key(key), pipeline.describe(Claim.of(found.rows[key]), found.latest.get(key))) for key in keys]
     return Listing(listed, len(found.rows) > len(keys), found.from_journal, found.digests)
 
 
@@ -88,6 +91,8 @@ def find(
     for key, events in key_histories(pipeline.ledger, lambda entry: select(entry.keys), since).items():
         if live := standing(events, pipeline.settings.mode == "changes"):
             found.rows[key] = max(live, key=lambda event: event.claim.time).row
+            if pipeline.settings.sliding:
+                found.latest[key] = latest_time(events, found.rows[key])
     return found
 
 
@@ -95,6 +100,8 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     """The newest epoch, and why its keys cannot be read from Redis, if so."""
     if not STORES[pipeline.settings.store].lists_keys:
         return -1, f"--store {pipeline.settings.store} holds no readable keys"
+    if pipeline.settings.sliding:
+        return -1, "the pipeline has --sliding"
     status, newest = pipeline.store.status(), pipeline.ledger.newest_epoch()
     if not status.identified:
         return newest, "Redis hides its identity, so it may have lost writes"

@@ -19,7 +19,7 @@ from firstseen.model.records import Records
 from firstseen.model.stores import STORES
 from firstseen.ports import Partition
 from firstseen.state.formats import SKIPS_REMEMBERED, Entry, Mark
-from firstseen.state.journal import Event, key_histories
+from firstseen.state.journal import Event, key_histories, latest_time
 from firstseen.state.ledger import mark_source
 from firstseen.state.originals import read_originals
 from firstseen.state.reading import read_remaining
@@ -74,6 +74,7 @@ class _Inquiry:
         self._position = Claim(*split_source(self._source), offset, 0, 0).position
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
+        self._events: list[Event] = []  # of the record's key
         self._pipeline_start = pipeline.ledger.began_at(self._source)
         self._log_start = pipeline.cluster.starts([partition])[partition]
 
@@ -98,7 +99,10 @@ class _Inquiry:
         if key is not None:
             explanation.key = describe_key(key)
             events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key)).get(key, [])
-        if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
+        self._events = events
+        if own := [
+            event for event in events if event.kind in ("kept", "copy") and event.row.startswith(self._position)
+        ]:
             return self._answer("kept", events=own[-1:])
         if (*self._partition, self._offset, record.timestamps[0]) in pipeline.ledger.recovered():
             return self._answer("recovered")
@@ -119,7 +123,8 @@ class _Inquiry:
     def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Explanation:
         explanation, events = self._explanation, events or []
         explanation.outcome, explanation.detail = outcome, detail
-        explanation.kept = [self._pipeline.describe(event.claim) for event in events]
+        copies = self._events if self._pipeline.settings.sliding else []
+        explanation.kept = [self._pipeline.describe(event.claim, latest_time(copies, event.row)) for event in events]
         if events and all(event.forgotten_at for event in events):
             explanation.forgotten_at = events[-1].forgotten_at
         return explanation
@@ -156,10 +161,11 @@ class _Inquiry:
 
     def _among_claims(self, events: list[Event], record: Records, time: int, mark: Mark) -> Explanation:
         ledger = self._pipeline.ledger
-        window = max(epoch.shared_settings["window"] for epoch in ledger.epochs(0, ledger.newest_epoch()))
+        shared = [epoch.shared_settings for epoch in ledger.epochs(0, ledger.newest_epoch())]
+        window, held = max(each["window"] for each in shared), any(each.get("hold") for each in shared)
         near: dict[bytes, Event] = {}
         for event in events:
-            if event.row and abs(event.claim.time - time) < window and not self._is_later(event):
+            if event.row and abs(event.time - time) < window and (held or not self._is_later(event)):
                 place = event.claim.position  # a record that was read twice may have had both kinds of fingerprint
                 near[place] = event if event.kind != "borrowed" else near.get(place, event)
         # A claim that was forgotten before the partition's next one was made cannot have been met after that.
@@ -168,9 +174,14 @@ class _Inquiry:
         originals = [event for event in near.values() if event in earlier[-1:] or (event.forgotten_at or made) >= made]
         if not originals:
             return self._not_kept(mark)
-        if STORES[self._pipeline.settings.store].knows_originals:
+        settings, why = self._pipeline.settings, ""
+        if STORES[settings.store].knows_originals and not settings.copies_differ:
             self._explanation.conflict = self._differs(record, [event.claim for event in originals])
-        return self._answer("duplicate", self._skips(mark), originals)
+        if all(abs(event.claim.time - time) >= window for event in originals):
+            why = "The key had not been silent for a window since that record."
+        elif held and all(map(self._is_later, originals)):
+            why = "That record came within the hold, and was the better copy."
+        return self._answer("duplicate", f"{why} {self._skips(mark)}".strip(), originals)
 
     def _differs(self, record: Records, originals: list[Claim]) -> bool:
         """Whether the record's content is that of none of these, as the worker found it."""

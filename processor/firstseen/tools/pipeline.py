@@ -99,11 +99,14 @@ class StoredPipeline:
             or any(it.compacted for it in limits)
         )
 
-    def describe(self, claim: Claim) -> Kept:
-        """Needs the marks to have been read, since they name the topics that are gone."""
+    def describe(self, claim: Claim, latest: int | None = None) -> Kept:
+        """Needs the marks to have been read, since they name the topics that are gone.
+
+        `latest` is the time of the last copy that has prolonged the claim.
+        """
         mark, window = self.ledger.marks.get(claim.source), self.settings.window
         topic = mark.topic if mark else self.catalog.partitions.get(claim.source, ("?",))[0]
-        until = None if window == FOREVER else claim.time + window
+        until = None if window == FOREVER else (claim.time if latest is None else latest) + window
         if claim.partition == UNKNOWN_PARTITION:
             return Kept("a place that the input has deleted", claim.time, until)
         return Kept(f"{topic}:{claim.partition}:{claim.offset}", claim.time, until)

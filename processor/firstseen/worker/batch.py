@@ -11,7 +11,7 @@ from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
 from firstseen.model.fingerprints import marked
-from firstseen.model.records import Identities, Records
+from firstseen.model.records import Identities, Rank, Records
 from firstseen.ports import Fetched, Partition, Span
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
@@ -50,6 +50,13 @@ class Batch:
 
     alone: bool = False
     """Whether it needs a transaction to itself."""
+
+    ranks: Sequence[Rank] = ()
+    best: Candidates | None = None
+    """Under --hold: the copies that claim before the candidates do. They may be records of later batches."""
+
+    claims_to: dict[int, int] | None = None
+    """With those: for each source that moved, the offset after the last record that claims."""
 
     @property
     def is_last(self) -> bool:
@@ -106,6 +113,7 @@ class Batcher:
             records, positions, candidates, judged,
             spans=[Span(source, starts[source], end) for source, end in positions.items()],
             rows=rows, keys=found.keys, fingerprints=found.fingerprints, event_times=found.event_times or found.times,
+            ranks=found.ranks,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
             alone=bool(records) and self._contents.reads_slowly,
         )  # fmt: skip

@@ -6,6 +6,7 @@ from dataclasses import replace
 from firstseen.ports import Clock, Reader
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.batch import Batch, Batcher
+from firstseen.worker.hold import NoHold
 from firstseen.worker.member import Member
 from firstseen.worker.schedule import Goal, Probes
 
@@ -16,42 +17,55 @@ _IDLE_POLL_S = 0.2
 
 class Intake:
     def __init__(
-        self, reader: Reader, batcher: Batcher, member: Member, probes: Probes, goal: Goal, clock: Clock
+        self, reader: Reader, batcher: Batcher, hold: NoHold, member: Member, probes: Probes, goal: Goal, clock: Clock
     ) -> None:
         self._reader, self._batcher, self._member = reader, batcher, member
         self._probes, self._goal, self._clock = probes, goal, clock
         self._probed = self._last_began = float("-inf")
+        self._hold = hold
+        self._positions: dict[int, int] = {}  # how far the input is read, which with a hold is past the marks
+
+    @property
+    def is_holding(self) -> bool:
+        return not self._hold.is_empty
 
     def start(self, assignment: Assignment) -> None:
         """Stand at the marks."""
         self._reader.seek({(mark.topic, mark.partition): mark.offset for mark in assignment.marks.values()})
         self._probed = float("-inf")
+        self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
 
     def stop(self) -> None:
+        self._hold.clear()
         self._reader.seek({})
 
     def batches(self, assignment: Assignment) -> Iterator[Batch]:
         """Yield one transaction's batches: until the input runs dry, or for a second. An idle one ends at a probe."""
         clock, catalog = self._clock, assignment.catalog
-        positions = {source: mark.offset for source, mark in assignment.marks.items()}
+        positions = self._positions
         longest_s = min(_LONGEST_TRANSACTION_S, self._probes.interval_s)
         began: float | None = None
         while True:
             probed, timeout_s = False, 0.0
             if began is None:
                 probed = self._probe_if_due(assignment, self._goal.is_reached_at(positions))
-                timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s)
+                timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s, self._hold.next_due_s())
                 if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
                     clock.sleep(early)
             fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
             moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
             batch = self._batcher.make(assignment, replace(fetched, positions=moved), positions)
             positions |= batch.positions
-            if batch.records and began is None:
-                began = self._last_began = clock.monotonic()
-            yield batch
+            if batch.records and began is None and not fetched.more:
+                self._last_began = clock.monotonic()  # paces the reading of what is only held, too
+            stopping = self._member.stopping()
+            ends = stopping or batch.is_last or self._goal.is_reached_at(positions)
+            for ready in self._hold.exchange(batch, drained=not fetched.more, everything=ends):
+                if ready.records and began is None:
+                    began = self._last_began = clock.monotonic()
+                yield ready
 
-            if self._member.stopping() or batch.is_last or batch.alone:
+            if stopping or batch.is_last or batch.alone:
                 return
             if began is not None:
                 if not fetched.more or clock.monotonic() - began >= longest_s:

@@ -49,7 +49,7 @@ def _send(settings: Settings, store: Judging, assignment: Assignment, batch: Bat
         states = start(candidates)
         return lambda: Judged(batch, verdicts := states(), verdicts, entry)
 
-    receive = start(batch.candidates)
+    receive = _best_first(store, assignment, batch, batch.best) if batch.best else start(batch.candidates)
 
     def answer() -> Judged:
         claimed = receive()
@@ -58,3 +58,17 @@ def _send(settings: Settings, store: Judging, assignment: Assignment, batch: Bat
         )
 
     return answer
+
+
+def _best_first(store: Judging, assignment: Assignment, batch: Batch, best: Candidates) -> Callable[[], Verdicts]:
+    """Have these claim first. Each is judged again in its own place, where it meets its claim and is kept."""
+    own, count = batch.candidates, len(best.keys)
+    both = Candidates(best.keys + own.keys, best.rows + own.rows, best.times + own.times)
+    receive = store.judge(assignment.epoch, both, assignment.spans(batch.claims_to or batch.positions))
+
+    def verdicts() -> Verdicts:
+        answer = receive()
+        answer.originals = {index - count: row for index, row in answer.originals.items() if index >= count}
+        return answer
+
+    return verdicts

@@ -15,6 +15,7 @@ from firstseen.worker.batch import Batch, Batcher
 from firstseen.worker.conflicts import ConflictWarnings
 from firstseen.worker.contents import Contents
 from firstseen.worker.epochs import Epochs
+from firstseen.worker.hold import Hold, NoHold
 from firstseen.worker.intake import Intake
 from firstseen.worker.member import Member
 from firstseen.worker.notices import Outage, Warnings, log
@@ -55,7 +56,8 @@ class Worker:
         self._probes = Probes(pipeline, store, clock, stats)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
-        self._intake = Intake(reader, batcher, member, self._probes, self._goal, clock)
+        hold = Hold(settings, pipeline.horizon, clock) if settings.hold else NoHold()
+        self._intake = Intake(reader, batcher, hold, member, self._probes, self._goal, clock)
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
         publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
@@ -131,7 +133,7 @@ class Worker:
                 self._failures = 0
             if self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon):
                 return
-            if self._member.stopping():
+            if self._member.stopping() and not self._intake.is_holding:
                 raise Stopping
 
     def _transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:

@@ -1,0 +1,225 @@
+"""--sliding and --hold: what each promises, and that taking out one of their rules breaks it."""
+
+import pytest
+
+from firstseen.worker import hold, journal, sliding
+from tests.simulation import races
+from tests.simulation.races import LIFETIME_S, ONE, OTHER, WINDOW_MS
+from tests.simulation.run import VARIANTS, catch_up, conclude, running, simulate
+from tests.simulation.sabotage import Saboteur
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.world import OUTPUT, SESSION_TIMEOUT_S, Shape
+
+PLAIN = {"compacted": False, "clustered": False, "identity": "shown", "evicts": False, "proxied": False}
+
+
+def staged(variant, scene, **shape):
+    """Run a scene with two idle workers. Returns the kinds of breach, and the serials that came out."""
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(**VARIANTS[variant] | shape)) as (world, traffic):
+        scheduler.run(3)
+        scene(world, traffic, scheduler)
+        assert catch_up(world)
+        out = [message for log in world.broker.topics[OUTPUT].logs for _, message in log.committed(0, log.end)]
+        serials = sorted(int(dict(message.headers)["serial"]) for message in out)
+        return {kind for kind, _ in conclude(world, traffic).breaches}, serials
+
+
+def fire(traffic, scheduler, seconds, partition=ONE):
+    for _ in range(seconds):
+        traffic.send(partition, "alert", scheduler.now_ms)
+        scheduler.run(1)
+
+
+def outlasts_its_first_claim(world, traffic, scheduler):
+    """Redis is lost long after the published record's own entry has left the journal."""
+    fire(traffic, scheduler, int(3 * LIFETIME_S))
+    world.redis.primaries[1].data = {}
+    fire(traffic, scheduler, 3)
+    scheduler.run(WINDOW_MS / 1000)
+    fire(traffic, scheduler, 2)
+
+
+def original_skipped(world, traffic, scheduler):
+    """A copy is dropped against a record that is then never read. The alert keeps firing, and must come out."""
+    races.hold(world, ["fetched", "redis", "redis"], scheduler.now + 0.5)
+    traffic.send(ONE, "alert", scheduler.now_ms).withdrawn = True
+    scheduler.run(0.1)
+    [owner] = [slot for slot in world.slots if slot.process.frozen_until > scheduler.now]
+    traffic.send(OTHER, "alert", scheduler.now_ms)
+    scheduler.run(0.2)
+    world.broker.log(ONE).start = 1
+    world.kill(owner, 0.01)
+    scheduler.run(SESSION_TIMEOUT_S + 1)
+    assert catch_up(world)
+    traffic.send(OTHER, "alert", scheduler.now_ms - 1000).in_calm = True
+
+
+def original_skipped_and_known_as_decided(world, traffic, scheduler):
+    """The same, but the copy comes once the mark is past the skipped record, and before the epoch has ended."""
+    races.hold(world, ["fetched", "redis", "redis"], scheduler.now + 0.2)
+    traffic.send(ONE, "alert", scheduler.now_ms).withdrawn = True
+    scheduler.run(0.1)
+    [owner] = [slot for slot in world.slots if slot.process.frozen_until > scheduler.now]
+    world.broker.log(ONE).start = 1
+
+    def watch(process, call):
+        if process is owner.process and world.decided(ONE) and call == "append":
+            scheduler.watchers.remove(watch)
+            world.freeze(process, SESSION_TIMEOUT_S - 0.1)
+            scheduler.after(0.9, traffic.send, OTHER, "alert", traffic.sent[0].time)
+
+    scheduler.watchers.append(watch)
+    world.kill(owner, 0.01)
+    scheduler.run(2 * SESSION_TIMEOUT_S + 1)
+    assert catch_up(world)
+    traffic.send(OTHER, "alert", traffic.sent[0].time).in_calm = True
+
+
+def split_contest(traffic, scheduler, time):
+    """The worse copy is committed while the better one, which has claimed the key, is still held."""
+    traffic.send(ONE, "k", time, rank=1)
+    scheduler.run(0.15)
+    best = traffic.send(ONE, "k", time + 100, rank=2)
+    scheduler.run(0.12)
+    return best
+
+
+def lost_before_the_best_commits(world, traffic, scheduler):
+    """The worse copy was dropped for the better, so a third must not take the key from that."""
+    time = scheduler.now_ms
+    split_contest(traffic, scheduler, time)
+    assert world.decided(ONE) == 1
+    for slot in world.slots:
+        world.kill(slot, 0.5)
+    world.redis.primaries[1].data = {}
+    traffic.send(ONE, "k", time + 300, rank=3)
+
+
+def best_compacted_away(world, traffic, scheduler):
+    """The better copy is read again after a crash, but compaction has put a third record in its place."""
+    time = scheduler.now_ms
+    split_contest(traffic, scheduler, time).withdrawn = True
+    assert world.decided(ONE) == 1
+    for slot in world.slots:
+        world.kill(slot, 0.5)
+    traffic.send(ONE, "k", time + 300, rank=0).in_calm = True
+    world.broker.log(ONE).compact()
+
+
+def test_an_alert_comes_out_again_only_after_a_silence():
+    assert staged("sliding", outlasts_its_first_claim) == (set(), [0, 21])
+
+
+def test_an_alert_that_a_tombstone_has_cleared_comes_out_once_more():
+    def scene(world, traffic, scheduler):
+        fire(traffic, scheduler, 2)
+        traffic.send(ONE, "alert", scheduler.now_ms, None)
+        fire(traffic, scheduler, int(3 * LIFETIME_S))
+
+    assert staged("sliding", scene) == (set(), [0, 2, 3])
+
+
+def test_sliding_can_be_switched_on_a_stopped_pipeline():
+    def scene(world, traffic, scheduler):
+        for settings in ((), (("sliding", True),)):
+            fire(traffic, scheduler, 5)
+            for slot in world.slots:
+                world.kill(slot, 0.01)
+            world.shape = Shape(settings=settings)
+        fire(traffic, scheduler, 8)
+
+    # Without it, the copies in the journal prolong nothing. With it again, they count again.
+    assert staged("sliding", scene)[1] == [0, 5, 8]
+
+
+def test_copies_do_not_compete_across_a_tombstone_or_past_the_hold():
+    def scene(world, traffic, scheduler):
+        now = scheduler.now_ms
+        for key, time, value, rank in (
+            ("deleted", now, b"1", 1), ("deleted", now, None, 0), ("deleted", now, b"1", 2),
+            ("late", now, b"1", 1), ("late", now + 201, b"1", 2), ("late", now + 202, b"1", 3),
+            ("tied", now, b"1", 1), ("tied", now + 200, b"1", 2), ("tied", now + 200, b"1", 2),
+        ):  # fmt: skip
+            traffic.send(ONE, key, time, value, rank=rank)
+
+    assert staged("best", scene) == (set(), [0, 1, 2, 3, 7])
+
+
+def test_a_stop_releases_what_is_held():
+    def scene(world, traffic, scheduler):
+        traffic.send(ONE, "k", scheduler.now_ms, rank=1)
+        traffic.send(ONE, "k", scheduler.now_ms, rank=2)
+        scheduler.run(0.05)
+        world.closed_until = scheduler.now + 1
+        for slot in world.slots:
+            slot.stopping = True
+        scheduler.run(0.3)
+        assert world.decided(ONE) == 2
+
+    settings = (("keep", "max:header:rank"), ("hold", 700))
+    assert staged("best", scene, settings=settings) == (set(), [1])
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_RECORDS", 30), ("MOST_BYTES", 30_000)])
+def test_a_full_hold_releases_early(limit, value, monkeypatch):
+    def scene(world, traffic, scheduler):
+        for number in range(100):
+            traffic.send(ONE, f"k{number}", scheduler.now_ms)
+        scheduler.run(0.3)
+        assert 60 <= world.decided(ONE) < 100
+
+    monkeypatch.setattr(hold, limit, value)
+    assert staged("best", scene, settings=(("keep", "max:header:rank"), ("hold", 700))) == (set(), list(range(100)))
+
+
+def widen(cut):
+    cut.lua("spans.widen", "function(list, row) original(list, row, (select(2, struct.unpack('<c12i8', row)))) end")
+
+
+def prolong(cut):
+    cut.replace(sliding, "copy_entries", lambda *_: ())
+
+
+def anchor(cut):
+    cut.replace(sliding.CopiesToLoad, "are_unsure", lambda _, entry: [False] * len(entry.rows))
+
+
+def anchor_after_a_skip(cut):
+    cut.replace(sliding.CopiesToLoad, "are_unsure", lambda _, entry: [entry.borrowed] * len(entry.rows))
+
+
+def borrow(cut):
+    cut.replace(journal, "borrowed", lambda *_: {})
+
+
+@pytest.mark.parametrize(
+    ("rule", "variant", "scene", "breach"),
+    [
+        (widen, "sliding", outlasts_its_first_claim, "repeated"),
+        (prolong, "sliding", outlasts_its_first_claim, "repeated"),
+        (anchor, "sliding", original_skipped, "lost"),
+        (anchor_after_a_skip, "sliding", original_skipped_and_known_as_decided, "lost"),
+    ],
+)
+def test_a_scene_goes_wrong_without_the_rule(rule, variant, scene, breach, monkeypatch):
+    assert staged(variant, scene)[0] == set()
+    rule(Saboteur(monkeypatch))
+    assert breach in staged(variant, scene)[0]
+
+
+def test_a_claim_that_was_made_ahead_outlives_redis(monkeypatch):
+    assert staged("best", lost_before_the_best_commits) == (set(), [1])
+    borrow(Saboteur(monkeypatch))
+    assert staged("best", lost_before_the_best_commits)[1] == [2]
+
+
+def test_some_seed_fails_unless_the_best_claims_first(monkeypatch):
+    monkeypatch.setattr(hold.Hold, "_enter", lambda *_: None)
+    assert any("overtaken" in dict(simulate(seed, "best", **PLAIN).breaches) for seed in range(10))
+
+
+def test_a_claim_that_was_made_ahead_goes_with_its_record(monkeypatch):
+    assert staged("best", best_compacted_away, compacted=True) == (set(), [2])
+    monkeypatch.setattr(hold.Hold, "_reach", lambda _, batch, rows: batch.positions)
+    assert "lost" in staged("best", best_compacted_away, compacted=True)[0]
