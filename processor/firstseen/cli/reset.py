@@ -24,7 +24,8 @@ _FORGETS = "The pipeline will forget its place in the input, and every key that 
 def command(settings: Settings, yes: bool, state: str | None, as_json: bool) -> None:
     """Clear the state of a stopped pipeline: its offsets, its claims and its internal topics.
 
-    The input, the output, the conflicts and the other side topics stay as they are. Use it to retire a pipeline, or to replay on purpose.
+    The input, the output, the conflicts and the other side topics stay as they are.
+    Use it to retire a pipeline, or to replay on purpose.
     To change the key, use `firstseen rekey`, which keeps the pipeline's place.
     """
     if saved := find_saved(settings, state):
