@@ -27,6 +27,6 @@ pipelines:
     time: measured_at
     compare: [temperature, door]
     # A number this close to the last kept one is unchanged. Slow drift still comes out, once it adds up to more.
-    tolerance: 0.5
+    tolerance: temperature=0.5
     # The heartbeat: an unchanged reading is kept once this long has passed.
     window: 15m

@@ -1,6 +1,7 @@
 """Each file in config/, run as it stands on real servers."""
 
 import json
+import random
 import re
 import time
 from pathlib import Path
@@ -87,7 +88,49 @@ def test_iot_sensors(run, topics):
     topics.send("sensors.raw", heard + [reading(devices[0], *row, "c") for row in news])
     with run("iot-sensors.yaml", "sensors", "--until-caught-up") as command:
         summaries(command.wait())
-    assert list(map(changes, devices)) == [[*expected, "12:10", "12:22"], expected, expected]
+    assert list(map(changes, devices)) == [[*expected, "12:10", "12:21", "12:22"], expected, expected]
+
+
+def uplink(frame, gateway, rssi):
+    """A gw.UplinkFrame, with a tx_info that the example's schema does not know."""
+    negative = bytes((rssi >> shift) & 0x7F | 0x80 for shift in range(0, 63, 7)) + b"\x01"
+    reception = b"\x0a%c%b\x30%b" % (len(gateway), gateway, negative)
+    return b"\x0a%c%b\x22\x02\x08\x07\x2a%c%b" % (len(frame), frame, len(reception), reception)
+
+
+def test_lorawan(run, topics):
+    rng, began = random.Random(0), int(time.time() * 1000) - 10 * MINUTE
+    heard, strongest = [], set()
+    for number in range(11_000):
+        frame, strengths = b"\x40\xff%08d" % number, rng.sample(range(-120, -40), rng.randint(1, 4))
+        copies = [uplink(frame, b"gw%d" % at, rssi) for at, rssi in enumerate(strengths)]
+        strongest.add(copies[strengths.index(max(strengths))])
+        heard += [
+            Record(copy, partition=number % 3, timestamp=began + 5 * number + rng.randrange(200)) for copy in copies
+        ]
+    topics.create("lorawan.gateways", 3)
+    topics.send("lorawan.gateways", sorted(heard, key=lambda record: record.timestamp))
+    with run("lorawan.yaml", "lorawan", "--until-caught-up") as command:
+        [summary] = summaries(command.wait())
+    assert (summary["kept"], summary["duplicate"], summary["oddities"]) == (11_000, len(heard) - 11_000, {})
+    assert {record.value for record in topics.read("lorawan.uplinks")} == strongest
+
+
+def test_alerts(run, topics, redis):
+    began = int(time.time() * 1000) - 200 * MINUTE
+
+    def fire(minutes, severity="warning"):
+        alert = {"alert": "disk", "host": "db1", "severity": severity}
+        topics.send("alerts.raw", [Record(alert | {"at": at}, timestamp=began + at * MINUTE) for at in minutes])
+        with run("alerts.yaml", "alerts", "--until-caught-up") as command:
+            summaries(command.wait())
+        return [record.json["at"] for record in topics.read("alerts.new")]
+
+    topics.create("alerts.raw")
+    assert fire(range(120)) == [0]
+    redis.client().flushall()
+    assert fire([128, 138, 139]) == [0, 138]
+    assert fire([140], "critical") == [0, 138, 140]
 
 
 def test_event_bus(run, topics):

@@ -23,6 +23,8 @@ HELP: dict[str, dict[str, Any]] = {
         "default": "",
         "description": "By default a table for .csv and .tsv files, JSON Lines if a field is named, or plain lines.",
     },
+    "proto": {"description": "Read length-delimited Protobuf messages, by this `.proto` file or descriptor set."},
+    "message": {},
     "time": {"description": "Take the time from this field or column instead of the clock."},
     "window": {"default": "forever"},
     "duplicates": {"metavar": "FILE", "description": "Write duplicates here."},

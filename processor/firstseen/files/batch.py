@@ -22,6 +22,8 @@ class Rows:
     """What lay among these rows and is no row: blank lines, empty rows, repeats of the header, a later file's title."""
     arrow: Any = None
     """Parquet only: the rows as a `pyarrow.RecordBatch`."""
+    values: list[bytes] = field(default_factory=list)
+    """Protobuf only: each message without its length."""
 
 
 @dataclass(slots=True)

@@ -37,7 +37,8 @@ def with_best(
             groups = _groups(batch, rows, firsts, settings)
             _choose(batch, rows, groups, best, settings)
             batch.identities.ranks = batch.identities.time_values = ()
-            batch.records.values = cast(Any, batch.raw)  # They differ only in line endings, so spool them once.
+            if not settings.proto:  # They differ only in line endings, so spool them once.
+                batch.records.values = cast(Any, batch.raw)
             pickle.dump((batch, groups), spool, pickle.HIGHEST_PROTOCOL)
             count += 1
         spool.seek(0)

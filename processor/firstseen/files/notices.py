@@ -49,6 +49,8 @@ class Notices:
             return problem + (
                 ": it has more cells than the header." if len(batch.cells[index]) > len(table.columns) else "."
             )
+        if oddities["unparsable"] and self._settings.proto:
+            return f"{problem}, and some messages do not parse as {self._settings.message}."
         if oddities["invalid_utf8"]:
             return f"{problem}, and some lines are not UTF-8 (see --encoding)."
         if oddities["unparsable"]:

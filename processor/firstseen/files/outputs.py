@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, Self
@@ -45,14 +46,15 @@ class Outputs:
         self._writers: dict[str, Dropping] = {}
 
     def __enter__(self) -> Self:
-        lone_cr = self._reader.settings.format != "raw"
+        settings = self._reader.settings
+        sink = partial(Sink, lone_cr=settings.format != "raw", lines=not settings.proto)
         with ExitStack() as stack:
             for use, path in self._paths.items():
                 self._files[use] = file = OutputFile(path)
                 stack.callback(file.close)
-                self._sinks[use] = Sink(file.file, path, lone_cr=lone_cr, flushes=self._reader.size is None)
+                self._sinks[use] = sink(file.file, path, flushes=self._reader.size is None)
             if self._stream:
-                self._sinks[_MAIN] = Sink(self._stream, "the output", lone_cr=lone_cr)
+                self._sinks[_MAIN] = sink(self._stream, "the output")
             self._stack = stack.pop_all()
         return self
 
@@ -137,8 +139,9 @@ class Outputs:
         reader = self._reader
         taken = [(source.name, source.status) for source in reader.sources if source.size is not None]
         if self._stream:
-            if reader.parquet and self._stream.isatty():
-                raise SettingsError("Parquet comes out as Parquet, which a terminal cannot show. Add -o FILE.")
+            if (reader.parquet or reader.settings.proto) and self._stream.isatty():
+                form = "Parquet" if reader.parquet else "Protobuf"
+                raise SettingsError(f"{form} comes out as {form}, which a terminal cannot show. Add -o FILE.")
             with suppress(OSError):  # An output in memory has no file.
                 status = os.fstat(self._stream.fileno())
                 for name, other in taken:

@@ -15,6 +15,7 @@ from firstseen.files.dates import DateReader
 from firstseen.files.documents import item_rows, json_rows, starts_document
 from firstseen.files.header import Table, plain_names
 from firstseen.files.lines import only_lines, plain_rows
+from firstseen.files.messages import message_rows
 from firstseen.files.options import ReadOptions, flags_of, table_flags
 from firstseen.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
 from firstseen.files.table import TableFile, reordered
@@ -27,6 +28,7 @@ from firstseen.settings import Settings
 from firstseen.times import may_be_days, parse_time
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}
+_NESTED = ("json", "protobuf")
 _UNTIMED = -(2**52)
 _EMPTY_LINE = b"\n"  # the key of an empty line, which repeats like any other
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")  # 1,234 may be a thousand
@@ -38,8 +40,8 @@ Document = dict[str, Any]
 class FileReader:
     """Reads files in order; `-` or no file at all is standard input. Raises FirstseenError for what it cannot read.
 
-    `settings` is what was given, with the format that applies: `raw` for plain lines, `json`, `csv` or `tsv`.
-    Parquet is a table, and so has the format `csv`.
+    `settings` is what was given, with the format that applies: `raw` for plain lines, `json`, `protobuf`, `csv` or
+    `tsv`. Parquet is a table, and so has the format `csv`.
     """
 
     def __init__(self, paths: Sequence[str | Path], settings: Settings, **options: Unpack[ReadOptions]) -> None:
@@ -58,7 +60,7 @@ class FileReader:
             update={"format": form, "key": ("record:key",) if one_entity else settings.key}
             | dict.fromkeys(("input_regex", "output"))
             # A table's times are rewritten as ISO 8601, so that a row saved in another spelling is no change.
-            | ({"time_format": None} if form != "json" and settings.time_format != "epoch" else {})
+            | ({"time_format": None} if form not in _NESTED and settings.time_format != "epoch" else {})
         )
         self.identity = Identity(self.settings, kafka_keys=False)
         self.identity_version_1 = Identity(self.settings, kafka_keys=False, key_version=1)
@@ -135,6 +137,7 @@ class FileReader:
     def no_row_has_a_key(self) -> FirstseenError:
         """The error for a run in which nothing could be compared."""
         hint = "" if self.table else " A table needs --format csv, and an array inside a document --each PATH."
+        hint = " Check --message too, and that each message follows its length." if self.settings.proto else hint
         return FirstseenError(
             f"No row has a usable {self.identity.key_names}, so none was compared. Check --key.{hint}"
         )
@@ -151,6 +154,8 @@ class FileReader:
         form = self.settings.format
         if each := self.options.get("each"):
             return item_rows(source.text(advance), source.name, each)
+        if form == "protobuf":
+            return message_rows(source.binary(advance), source.name)
         if form == "raw":
             return plain_rows(self._lines(source, advance))
         if form == "json":
@@ -196,12 +201,12 @@ class FileReader:
 
     def _identify(self, rows: Rows, name: str, number: int) -> Batch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
-        values: list[bytes | None] = list(without_endings(rows.raw))
+        values: list[bytes | None] = list(rows.values or without_endings(rows.raw))
         stamps = [_UNTIMED if self.settings.time else now] * count
         records = Records(
             values, [self._record_key] * count, [None] * count, stamps, [name] * count, [number] * count, rows.lines
         )
-        if self.settings.fold_case and self.settings.format != "json" and not self.parquet:
+        if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
             self._refuse_unknown_letters(rows, name)
         found, old = self._identities(self.identity, rows, records, self._labels), None
         if found.oddities["ambiguous_time"]:
@@ -223,7 +228,7 @@ class FileReader:
         if self.table:
             return identity.identify_parsed(self._documents(rows, records.topics[0], labels), records)
         found = identity.identify(records)
-        if self.settings.time and found.oddities["time_fallback"] and not self.settings.time_format:
+        if self.settings.time and found.oddities["time_fallback"] and not (self.settings.time_format or rows.values):
             self._read_times_again(self.settings.time, records, found)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
@@ -328,13 +333,21 @@ def _is_parquet(sources: list[Source], settings: Settings, options: ReadOptions)
 
 
 def _choose_format(sources: list[Source], settings: Settings, options: ReadOptions) -> str:
+    if settings.proto:
+        if given := list(flags_of(options)):
+            raise SettingsError(f"{given[0]} is for text, and --proto reads Protobuf. Leave it out.")
+        if settings.on_duplicate != "drop":
+            raise SettingsError(
+                f"A Protobuf message has no room for a {settings.on_duplicate}. Keep the copies with --duplicates FILE."
+            )
+        return "protobuf"
     each, flags = options.get("each"), table_flags(options)
     forms = [_BY_EXTENSION.get(source.suffix) for source in sources]
     tables = [form for form in forms if form in ("csv", "tsv")]
     if "format" in settings.model_fields_set:
         form: str = settings.format
         if form not in (("json",) if each else ("raw", "json", "csv", "tsv")):
-            reads = "--each reads json" if each else "files are read as raw, json, csv or tsv"
+            reads = "--each reads json" if each else "files are read as raw, json, csv or tsv, or with --proto"
             raise SettingsError(f"--format {form} does not fit: {reads}.")
     elif each:
         form = "json"

@@ -20,8 +20,8 @@ _LINGER_MS = 250
 class Sink:
     """An output that holds nothing back, if it `flushes`. Raises BrokenPipeError when its reader has gone."""
 
-    def __init__(self, file: BinaryIO, name: str, *, lone_cr: bool, flushes: bool = True) -> None:
-        self._file, self._name, self._flushes = file, name, flushes
+    def __init__(self, file: BinaryIO, name: str, *, lone_cr: bool, flushes: bool = True, lines: bool = True) -> None:
+        self._file, self._name, self._flushes, self._lines = file, name, flushes, lines
         self.as_array = False
         """Write the rows, which must be single lines of JSON, as the items of an array."""
         self._items = False
@@ -57,7 +57,7 @@ class Sink:
             data = (b",\n" if self._items else b"[\n") + data[:-1].replace(b"\n", b",\n")
             self._items, ends_row = True, False
         self._written += len(data)
-        self._line_open = ends_row and not data.endswith(self._endings)
+        self._line_open = self._lines and ends_row and not data.endswith(self._endings)
         try:
             rest = memoryview(self._encoder.encode(data.decode()) if self._encoder else data)
             while rest:

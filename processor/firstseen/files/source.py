@@ -92,6 +92,10 @@ class Source:
         except UnicodeError as error:
             raise FirstseenError(f"{self.name} is not {self.encoding} ({error}). Give its --encoding.") from None
 
+    def binary(self, advance: Advance) -> Iterator[bytes]:
+        """Yield the bytes as they arrive, unpacked and otherwise as they are."""
+        return self._unpacked(advance, BLOCK_BYTES)
+
     def text(self, advance: Advance) -> Iterator[bytes]:
         """Yield the chunks less a byte-order mark, and refuse a file that is not text."""
         chunks = self.chunks(advance)

@@ -75,6 +75,8 @@ class ConfigFile:
                     settings[name] = self._value(value, 0, str.lower if name == "kafka" else str)
             elif not (top and name.startswith("x_")):  # x-... holds anchors, as in Compose files
                 self._fail(key, _unknown(key.value))
+        if (proto := settings.get("proto")) and isinstance(proto, str):
+            settings["proto"] = str(self._path.parent / proto)
         return settings
 
     def _members(
