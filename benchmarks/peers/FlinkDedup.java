@@ -3,6 +3,7 @@ import java.time.Duration;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichFilterFunction;
+import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.state.StateTtlConfig;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
@@ -10,6 +11,8 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
+import org.apache.flink.connector.kafka.sink.KafkaPartitioner;
+import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
 import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
 import org.apache.flink.connector.kafka.source.KafkaSource;
@@ -19,7 +22,6 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.util.Collector;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
-import org.apache.kafka.clients.producer.ProducerRecord;
 
 /** Deduplication in Flink. Arguments: hashmap|rocksdb, checkpoint interval in ms, name, brokers, input, output, state folder. */
 public class FlinkDedup {
@@ -71,6 +73,12 @@ public class FlinkDedup {
         }
     }
 
+    record Part(boolean isKey) implements SerializationSchema<Event> {
+        public byte[] serialize(Event event) {
+            return isKey ? event.key : event.value;
+        }
+    }
+
     public static void main(String[] args) throws Exception {
         String backend = args[0], name = args[2], brokers = args[3], output = args[5];
         Configuration settings = new Configuration();
@@ -95,10 +103,15 @@ public class FlinkDedup {
                 .setProperty("max.poll.records", "2000")
                 .setProperty("register.consumer.metrics", "false")
                 .build();
+        KafkaRecordSerializationSchema<Event> write = KafkaRecordSerializationSchema.<Event>builder().setTopic(output)
+                .setKeySerializationSchema(new Part(true))
+                .setValueSerializationSchema(new Part(false))
+                .setPartitioner((KafkaPartitioner<Event>) (event, key, value, topic, partitions) -> event.partition)
+                .build();
         var sink = KafkaSink.<Event>builder()
                 .setBootstrapServers(brokers).setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
                 .setTransactionalIdPrefix(name).setTransactionNamingStrategy(TransactionNamingStrategy.POOLING)
-                .setRecordSerializer((event, context, time) -> new ProducerRecord<>(output, event.partition, time, event.key, event.value))
+                .setRecordSerializer(write)
                 .setProperty("transaction.timeout.ms", "60000")
                 .setProperty("compression.type", "lz4")
                 .setProperty("batch.size", String.valueOf(256 * 1024))

@@ -50,6 +50,11 @@ class Path:
             for step in self.steps:
                 values = list(map(dict.get, values, repeat(step), repeat(MISSING)))
         except TypeError:  # Something on the way is not an object.
+            if all(type(step) is str for step in self.steps):
+                values = documents
+                for step in self.steps:
+                    values = [each.get(step, MISSING) if type(each) is dict else MISSING for each in values]
+                return values
             return list(map(self.get, documents))
         return values
 

@@ -30,6 +30,15 @@ class Records:
         """The size of the longest value. Ask only once the values are final."""
         return max(map(len, filter(None, self.values)), default=0)
 
+    @cached_property
+    def longest_key(self) -> int:
+        return max(map(len, filter(None, self.keys)), default=0)
+
+    @property
+    def topic_names(self) -> set[str]:
+        topics = self.topics
+        return set(topics[:1] if topics and topics.count(topics[0]) == len(topics) else topics)  # counting is quicker
+
     def take(self, indexes: Sequence[int]) -> "Records":
         """Return the records at these indexes."""
         return Records(*(list(map(getattr(self, column.name).__getitem__, indexes)) for column in fields(self)))

@@ -71,7 +71,9 @@ class Batcher:
     def make(self, assignment: Assignment, fetched: Fetched, starts: Mapping[int, int]) -> Batch:
         """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
-        by_bytes = self._contents.go_by_bytes(assignment, fetched)
+        by_bytes = self._identity.can_go_by_bytes and (
+            self._settings.copies_differ or self._contents.bytes_pay(assignment, fetched)
+        )
         found = self._identity.identify(records, by_bytes=by_bytes)
         found.fingerprints = marked(found.fingerprints, of_bytes=by_bytes)
         for subject, warning in found.warnings.items():

@@ -30,10 +30,10 @@ class Contents:
         self.reads_slowly = False
         """If so, a transaction holds one batch, whose originals are read before it opens and its timeout starts."""
 
-    def go_by_bytes(self, assignment: Assignment, fetched: Fetched) -> bool:
-        """Only where it pays: the worker is busy, mismatches are rare, and compaction will not take the originals."""
+    def bytes_pay(self, assignment: Assignment, fetched: Fetched) -> bool:
+        """Whether the worker is busy, mismatches are rare, and compaction will not take the originals."""
         busy = fetched.more or len(fetched.records) >= _BUSY_RECORDS
-        if not (busy and self._credit > 0 and self._identity.can_go_by_bytes):
+        if not busy or self._credit <= 0:
             return False
         return not any(assignment.outputs.limits[topic].compacted for topic, _ in fetched.positions)
 

@@ -30,9 +30,11 @@ def judged(settings: Settings, store: Judging, assignment: Assignment, batches: 
     """Yield each batch with its verdicts, in order."""
     sent: deque[Callable[[], Judged]] = deque()
     for batch in batches:
+        # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
+        answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
         sent.append(_send(settings, store, assignment, batch))
-        while len(sent) > _MOST_AHEAD:
-            yield sent.popleft()()
+        if answered:
+            yield answered
     while sent:
         yield sent.popleft()()
 

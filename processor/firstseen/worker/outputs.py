@@ -1,7 +1,7 @@
 """The topics that are written to: what each would refuse, and which partition a record goes to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import copy
 from itertools import chain
 
 from firstseen.errors import FirstseenError
@@ -112,7 +112,7 @@ class Outputs:
         Java producer, and the records of a partition that have no key stay together and in order.
         """
         inputs, outputs = self._catalog.inputs, self._catalog.outputs
-        names = set(records.topics)
+        names = records.topic_names
         target = {name: topic or self.output_of[name] for name in names}
         topics = [*target.values()] * len(records) if len(names) == 1 else list(map(target.__getitem__, records.topics))
         other = {
@@ -124,7 +124,9 @@ class Outputs:
                 number if name not in other else number % other[name] if key is None else -1
                 for name, number, key in zip(records.topics, partitions, records.keys)
             ]
-        return replace(records, topics=topics, partitions=partitions)
+        routed = copy(records)  # with the sizes that are known already
+        routed.topics, routed.partitions = topics, partitions
+        return routed
 
 
 def _size(records: Records, index: int) -> int:
@@ -135,7 +137,7 @@ def _size(records: Records, index: int) -> int:
 
 def _size_bound(records: Records) -> int:
     """At least the size of the batch's largest record."""
-    bound = _FRAMING_BYTES + records.longest + max(map(len, filter(None, records.keys)), default=0)
+    bound = _FRAMING_BYTES + records.longest + records.longest_key
     if headers := list(filter(None, records.headers)):
         longest = max(map(len, filter(None, chain.from_iterable(chain.from_iterable(headers)))), default=0)
         bound += max(map(len, headers)) * (5 * longest + _HEADER_FRAMING_BYTES)  # a character is up to 4 bytes

@@ -161,7 +161,7 @@ def _by_partition(records: Records, indexes: Collection[int] | None) -> Mapping[
     topics, numbers = records.topics, records.partitions
     if indexes is not None:
         topics, numbers = list(map(topics.__getitem__, indexes)), list(map(numbers.__getitem__, indexes))
-    if len(set(topics)) == 1:  # much quicker than making a pair for each record
+    if topics and len(records.topic_names) == 1:  # much quicker than making a pair for each record
         return {(topics[0], number): count for number, count in Counter(numbers).items()}
     return Counter(zip(topics, numbers))
 
