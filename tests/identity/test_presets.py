@@ -139,17 +139,19 @@ def test_one_transaction_that_makes_a_change_twice():
     assert kept(changes(transaction("a.1", 70) * 2 + transaction("b.5", 900))) == [1, 2, 3]
 
 
-def test_a_transaction_is_remembered_however_much_comes_through_other_partitions():
+def test_a_transaction_is_remembered_whatever_else_is_looked_at():
     rule = identity(preset="debezium")
 
     def keys(partition, *steps):
         records = batch([change("u", "A", "B", mysql(at) | {"gtid": gtid}) for gtid, at in steps])
         records.partitions, records.keys = [partition] * len(steps), [b"k"] * len(steps)
+        records.offsets = [at for _, at in steps]
         return rule.identify(records).keys
 
     first = keys(0, ("u:7", 70))
     for number in range(20):
         keys(1, (f"u:{100 + number}", 500 + number))
+        keys(0, (f"u:{200 + number}", 1 + number))
     later = [("u:7", 72), *((f"u:{8 + number}", 80 + number) for number in range(20))]
     found = keys(0, *later)
     assert found[:1] != first

@@ -157,6 +157,31 @@ def test_unchanged_keys_are_not_read_from_the_input_or_journalled_again(pipeline
     assert "Upgrading" not in pipeline.run("--key", "id").stderr
 
 
+@pytest.mark.parametrize("mode", ["first", "changes"])
+def test_a_tombstone_from_before_the_upgrade_is_a_barrier(pipeline, release, mode):
+    flags, insert, other = ("--key", "id", "--mode", mode), Record({"id": 1}, key="a"), Record({"id": 2}, key="b")
+    pipeline.send(insert, Record(None, key="a"), other)
+    pipeline.run(*flags, env=release)
+    pipeline.send(insert, insert, other)
+    pipeline.run(*flags)
+    assert [record.value and record.json["id"] for record in pipeline.read()] == [1, None, 2, 1]
+
+
+@pytest.mark.parametrize(("replayed", "again"), [(0, []), (2, []), (3, [None, 3])])
+def test_a_debezium_replay_across_the_upgrade(pipeline, release, replayed, again):
+    """The release publishes a replayed tombstone, so then the insert after it must come again."""
+    history = [
+        Record(op and {"op": op, "source": {"lsn": lsn}}, key="a")
+        for op, lsn in zip(("c", "d", None, "c"), (1, 2, 0, 3))
+    ]
+    pipeline.send(*history, *history[:replayed])
+    pipeline.run("--preset", "debezium", env=release)
+    pipeline.send(*history[replayed:])
+    pipeline.run("--preset", "debezium")
+    assert [record.value and record.json["source"]["lsn"] for record in pipeline.read()] == [1, 2, None, 3, *again]
+    assert firstseen("verify", *pipeline.args("--preset", "debezium")).returncode == 0
+
+
 def test_an_upgrade_that_is_killed_is_done_again(pipeline, release):
     flags, old, new = CASES["debezium"]
     pipeline.send(*old)

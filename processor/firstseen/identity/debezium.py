@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
@@ -17,10 +18,18 @@ VOLATILE_IN_SOURCE = (*_TIMES, "version", "snapshot", "sequence", "xmin", "threa
 _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
-_REMEMBERED_TRANSACTIONS = 4  # of a partition: the one under way must outlast a look at some earlier record
 
+_Place = tuple[str, int]
 _Positions = dict[bytes, tuple[str, ...]]
-"""For each change of one transaction in one binlog file, the positions at which it was made."""
+
+
+@dataclass(slots=True)
+class _Transaction:
+    """What one partition has had of a MySQL transaction."""
+
+    last_offset: int
+    positions: _Positions
+    """For each change in each binlog file, the positions at which it was made."""
 
 
 def unwrap(document: Any) -> Any:
@@ -44,30 +53,34 @@ class Changes:
 
     def __init__(self, kafka_keys: bool) -> None:
         self._kafka_keys = kafka_keys
-        self._transactions: defaultdict[tuple[str, int], dict[str, _Positions]] = defaultdict(dict)
+        self._transactions: defaultdict[_Place, dict[str, _Transaction]] = defaultdict(dict)
 
     def of_envelopes(self, records: Records, events: list[Any]) -> list[Any]:
         """Records of one MySQL transaction must come in their order, from its first one in their partition on."""
         places, gtids = list(zip(records.topics, records.partitions)), list(map(gtid_of, events))
-        self._forget_all_but(set(zip(places, gtids)))
+        self._forget_ended(dict(zip(places, records.offsets)), set(zip(places, gtids)))
         changes = []
-        for place, gtid, event, kafka_key in zip(places, gtids, events, records.keys):
+        for place, offset, gtid, event, kafka_key in zip(places, records.offsets, gtids, events, records.keys):
             change = change_version_1(event, kafka_key)
             if change is not None and not self._is_singled_out(event["source"], event.get("op"), kafka_key):
                 change = None
             # Identical rows of a table with no primary key go to any partition, where they could not be numbered.
             if change is not None and gtid and not self._lacks_primary_key(kafka_key):
                 transactions = self._transactions[place]
-                transactions[gtid] = positions = transactions.pop(gtid, {})
-                change = _on_any_server(change, positions)
+                transactions[gtid] = transaction = transactions.pop(gtid, None) or _Transaction(offset, {})
+                transaction.last_offset = max(transaction.last_offset, offset)
+                change = _on_any_server(change, transaction.positions)
             changes.append(change)
         return changes
 
-    def _forget_all_but(self, needed: set[tuple[tuple[str, int], str]]) -> None:
-        for place in self._transactions.keys() & {place for place, _ in needed}:
-            for gtid in list(self._transactions[place])[:-_REMEMBERED_TRANSACTIONS]:
+    def _forget_ended(self, ends: dict[_Place, int], needed: set[tuple[_Place, str]]) -> None:
+        """The offsets tell, so that a second look at earlier records does not end the transaction under way."""
+        for place in self._transactions.keys() & ends.keys():
+            transactions = self._transactions[place]
+            begun = [gtid for gtid, each in transactions.items() if each.last_offset <= ends[place]]
+            for gtid in sorted(begun, key=lambda gtid: transactions[gtid].last_offset)[:-1]:
                 if (place, gtid) not in needed:
-                    del self._transactions[place][gtid]
+                    del transactions[gtid]
 
     def of_cloud_event(self, event: Any, kafka_key: bytes | None) -> Any:
         """Return an event's id. Debezium's converter makes that from the log position, so there the change is added."""

@@ -10,18 +10,28 @@ from firstseen.model.records import Identities, Records
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
+from firstseen.state.changelog import PastBarriers
 from firstseen.state.formats import Entry
 
 
 class Claimer:
     """Give it each partition's records in order. Whoever writes the entries sets their epoch and time."""
 
-    def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._changes, self._catalog = settings.mode.compares_readings, catalog
+        self._barriers = PastBarriers(settings, cluster, catalog, now_ms)
+        self.lookbacks = self._barriers.lookbacks
+        """A worker looks for a partition's barriers only if its mark tells of them, so these must reach the marks."""
 
-    def entries(self, records: Records, found: Identities, published: Sequence[bool]) -> Iterator[Entry]:
+    def entries(
+        self, records: Records, found: Identities, published: Sequence[bool], origins: Sequence[int] = ()
+    ) -> Iterator[Entry]:
+        """For records of unknown place, `origins` are the sources that they may have come from."""
+        found = self._barriers.key_tombstones(records, found)
         found = replace(found, fingerprints=marked(found.fingerprints, of_bytes=False))
         rows = pack_rows(records, found, self._catalog.checksums)
+        if barriers := self._barriers.entry(records, found, rows, published, origins):
+            yield barriers
         claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]
         if not claims:
             return

@@ -16,10 +16,11 @@ from firstseen.state.agreement import Agreement, awaits_upgrade
 from firstseen.state.catalog import Catalog
 from firstseen.state.claiming import Claimer
 from firstseen.state.formats import START_OVER, Creation, Mark
-from firstseen.state.ledger import Ledger
+from firstseen.state.ledger import Ledger, mark_source
 from firstseen.state.reading import read_remaining
 from firstseen.state.sampling import objection_to_key
 from firstseen.state.starting import obstacle_to_starting, start_group, start_offsets, warm_up_offsets
+from firstseen.state.transactions import InputIdentifier
 from firstseen.state.upgrade import upgrade
 
 log = logging.getLogger("firstseen")
@@ -87,14 +88,17 @@ class Setup:
 
     def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], creation: Creation) -> None:
         """Journal the window before the start as if it had been published. The first restore loads it."""
-        claimer, read = Claimer(self.settings, self.cluster, catalog), 0
+        claimer, read = Claimer(self.settings, self.cluster, catalog, creation.horizon), 0
+        identifier = InputIdentifier(self.settings, self.identity, self.cluster)
         for partition, first in warm_up_offsets(self.settings, self.cluster, starts, now_ms(self.clock)).items():
             for records in read_remaining(self.cluster, partition, first, starts[partition]):
                 read += len(records)
-                for entry in claimer.entries(records, self.identity.identify(records), [True] * len(records)):
+                for entry in claimer.entries(records, identifier.identify(records), [True] * len(records)):
                     kind = "warm-up" if entry.kind == "claims" else entry.kind
                     own = msgspec.structs.replace(entry, kind=kind, at=creation.horizon, attempt=creation.attempt)
                     self._ledger.append_entry(own)
+        marks = {mark_source(mark): mark for mark in creation.starts}
+        creation.starts = list((marks | claimer.lookbacks.added_to(marks.items())).values())
         log.info("Warmed up on %s records from the window before the start.", f"{read:,}")
 
     def _agree(self, status: Status) -> None:

@@ -175,6 +175,9 @@ class Rebuilt(msgspec.Struct, kw_only=True):
     adds: bool
     """Whether the earlier entries still count, as after an upgrade."""
 
+    marks: dict[int, Mark] = {}
+    """By source, the marks as they stood, with the lookbacks that the new entries call for."""
+
 
 class Creation(msgspec.Struct, kw_only=True):
     """What the first epoch fixes for the life of the pipeline."""

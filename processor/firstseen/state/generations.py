@@ -9,12 +9,13 @@ applies the same two rules:
 An epoch that does not count is read as having the settings of the one before it. Nobody works in it.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
-from firstseen.state.formats import Entry, Epoch
+from firstseen.state.formats import Entry, Epoch, Mark
 
 REBUILDING = "rebuilding"
 """The reason of a rebuild's fence. These do not spoil each other, so of several rebuilds the first to end wins."""
@@ -33,6 +34,9 @@ class Generation:
 
     since: int | None = None
     """If it was rebuilt: from which time on."""
+
+    marks: Mapping[int, Mark] = field(default_factory=dict)
+    """Those of its last rebuild."""
 
     def holds(self, entry: Entry) -> bool:
         return entry.attempt in self.attempts if entry.attempt else entry.epoch >= self.first_epoch
@@ -53,6 +57,7 @@ class EpochLog:
                 self.generation = replace(self.generation, attempts=(*self.generation.attempts, rebuilt.attempt))
             else:
                 self.generation = Generation((rebuilt.attempt,), number, rebuilt.journal_offset, rebuilt.since)
+            self.generation = replace(self.generation, marks=rebuilt.marks)
         elif rebuilt or not same_settings(epoch.key_settings, self.epochs[-1].key_settings):
             last = self.epochs[-1]
             epoch = msgspec.structs.replace(

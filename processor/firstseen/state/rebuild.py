@@ -9,6 +9,7 @@ from firstseen.state.agreement import Agreement
 from firstseen.state.formats import VERSION, Entry, Rebuilt
 from firstseen.state.generations import REBUILDING
 from firstseen.state.ledger import Ledger
+from firstseen.state.lookback import Lookbacks
 
 
 class Rebuild:
@@ -25,14 +26,19 @@ class Rebuild:
             own = msgspec.structs.replace(entry, epoch=self._fence, at=self._at, attempt=self.attempt)
             self._ledger.append_entry(own)
 
-    def commit(self, agreement: Agreement, since: int, *, adds: bool = False) -> bool:
+    def commit(self, agreement: Agreement, since: int, lookbacks: Lookbacks, *, adds: bool = False) -> bool:
         """Put these settings and the added entries in force, beside the earlier entries or else in their place."""
         ledger = self._ledger
         since_fence = ledger.epochs(self._fence, ledger.newest_epoch())
         if any(epoch.reason != REBUILDING for epoch in since_fence):
             return False  # appending would change nothing, and cost the workers a restore
         rebuilt = Rebuilt(
-            attempt=self.attempt, fence=self._fence, journal_offset=self._journal_offset, since=since, adds=adds
+            attempt=self.attempt,
+            fence=self._fence,
+            journal_offset=self._journal_offset,
+            since=since,
+            adds=adds,
+            marks=lookbacks.added_to(ledger.marks.items()),
         )
         epoch = msgspec.structs.replace(
             since_fence[-1],

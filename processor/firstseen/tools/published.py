@@ -106,8 +106,9 @@ class PublishedWindow:
         oldest = (at for each, (first, end) in self._ranges.items() for at in self._first_timestamp(each, first, end))
         self._output_starts = self._output.starts(min([since_ms, *oldest]), own=True)
 
-    def read(self) -> Iterator[tuple[Records, list[bool]]]:
-        """Yield batches of one partition each, oldest first, and which of their records were published."""
+    def read(self) -> Iterator[tuple[Records, list[bool], list[int]]]:
+        """Yield batches of one partition each, oldest first, which of their records were published, and the sources
+        that they may have come from."""
         held: Counter[int] = Counter()
         for records in self._output.read(self._output_starts):
             held.update(self._output.digests(records))
@@ -115,13 +116,24 @@ class PublishedWindow:
             gone = held.copy()
             for records in self._input():
                 _take(gone, self._output.digests(records))
-            for records in self._output.read(self._output_starts):
-                yield records, _take(gone, self._output.digests(records))
+            for partition, start in sorted(self._output_starts.items()):
+                origins = self._origins(*partition)
+                for records in self._output.read({partition: start}):
+                    yield records, _take(gone, self._output.digests(records)), origins
         for records in self._input():
             source = self._pipeline.catalog.sources[records.topics[0], records.partitions[0]]
             kept, forgotten = self._offsets.kept[source], self._offsets.forgotten[source]
             pairs = zip(records.offsets, _take(held, self._output.digests(records)))
-            yield records, [(seen or offset in kept) and offset not in forgotten for offset, seen in pairs]
+            yield records, [(seen or offset in kept) and offset not in forgotten for offset, seen in pairs], [source]
+
+    def _origins(self, output: str, number: int) -> list[int]:
+        catalog = self._pipeline.catalog
+        return [
+            source
+            for (name, own), source in catalog.sources.items()
+            if self._pipeline.settings.output_for(name) == output
+            and (own == number or catalog.inputs[name].partitions != catalog.outputs[output].partitions)
+        ]
 
     def _input(self) -> Iterator[Records]:
         for partition, (first, end) in sorted(self._ranges.items()):

@@ -14,6 +14,7 @@ from firstseen.state.claiming import Claimer
 from firstseen.state.creation import obstacle_to_keys
 from firstseen.state.horizon import needed_since
 from firstseen.state.rebuild import Rebuild
+from firstseen.state.transactions import InputIdentifier
 from firstseen.tools.pipeline import StoredPipeline, require_stopped
 from firstseen.tools.published import PublishedWindow
 
@@ -69,11 +70,12 @@ def rekey(
     rebuild = Rebuild(ledger, now_ms(time)) if really else None
     ledger.read_marks()
     since = needed_since(settings, pipeline.horizon())
-    claimer = Claimer(settings, pipeline.cluster, pipeline.catalog)
-    for records, published in PublishedWindow(pipeline, since).read():
-        found = identity.identify(records)
+    claimer = Claimer(settings, pipeline.cluster, pipeline.catalog, now_ms(time))
+    identifier = InputIdentifier(settings, identity, pipeline.cluster)
+    for records, published, origins in PublishedWindow(pipeline, since).read():
+        found = identifier.identify(records)
         if rebuild:
-            rebuild.add(claimer.entries(records, found, published))
+            rebuild.add(claimer.entries(records, found, published, origins))
         result.published += sum(published)
         pairs = compress(zip(found.keys, records.values), published)
         result.keyless += sum(key is None and value is not None for key, value in pairs)
@@ -85,7 +87,7 @@ def rekey(
         )
     if rebuild:
         ledger.write_options(options_of(settings), rebuild.attempt, now_ms(time))
-        if not rebuild.commit(agreement, since):
+        if not rebuild.commit(agreement, since, claimer.lookbacks):
             raise FirstseenError(
                 f"A worker or another command used {settings.pipeline} meanwhile, so this one changed nothing. "
                 "Stop the pipeline, and run this again."

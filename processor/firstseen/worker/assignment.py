@@ -8,7 +8,7 @@ from firstseen.ports import Partition, Span
 from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Mark
-from firstseen.worker.lookback import Lookbacks
+from firstseen.state.lookback import Lookbacks
 from firstseen.worker.outputs import Outputs
 
 

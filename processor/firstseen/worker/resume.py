@@ -9,9 +9,9 @@ from firstseen.ports import Partition, Status, topic_checksum
 from firstseen.signals import Redo, Void
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import SKIPS_REMEMBERED, START_OVER, Mark
+from firstseen.state.lookback import Lookbacks, as_rebuilt
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.epochs import Epochs
-from firstseen.worker.lookback import Lookbacks
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.outputs import Outputs
@@ -43,13 +43,14 @@ def resume(
         raise Void(epoch, "orphaned")
 
     starts, ends = pipeline.cluster.starts(online), pipeline.cluster.ends(online)
-    current, corrections = {}, {}
+    current, corrections, rebuilt = {}, {}, pipeline.ledger.generation().marks
     for source, mark in owned.items():
         partition = catalog.partitions[source]
         if mark is None:
             first = _first_mark(catalog, partition, starts[partition], pipeline.horizon.latest)
             current[source] = corrections[source] = first
             continue
+        mark = as_rebuilt(mark, rebuilt.get(source))
         current[source], grouped = mark, committed.get(partition)
         if mark.offset > ends[partition]:
             pipeline.require_unchanged(catalog)

@@ -64,6 +64,7 @@ class _Held:
         self._claims: defaultdict[bytes, list[tuple[int, int]]] = defaultdict(list)  # time and fingerprint, in order
         self._readings: dict[bytes, tuple[int, bytes | None]] = {}
         self._of_row: defaultdict[bytes | None, list[tuple[bytes, int, int]]] = defaultdict(list)
+        self._deleted: set[bytes] = set()  # the rows whose last record is a Debezium delete
         self.has_tombstones = False
         self.latest: dict[_RowKey, int | None] = {
             (self._settings.output_for(each.partition[0]), each.kafka_key): None for each in aside if each.kafka_key
@@ -75,7 +76,11 @@ class _Held:
         for index, (key, kafka_key) in enumerate(zip(found.keys, records.keys)):
             if kafka_key and (output, kafka_key) in self.latest:
                 self.latest[output, kafka_key] = records.timestamps[index]
-            if kafka_key and key is None and records.values[index] is None:
+            # A replay repeats no tombstone that follows its delete, so nothing would undo a copy from before that.
+            follows_delete = kafka_key in self._deleted
+            if kafka_key:
+                (self._deleted.add if index in found.deletes else self._deleted.discard)(kafka_key)
+            if kafka_key and key is None and records.values[index] is None and not follows_delete:
                 self.has_tombstones = True
                 # The row is gone, so a copy of one of its records is news again.
                 for earlier, time, fingerprint in self._of_row.pop(kafka_key, ()):

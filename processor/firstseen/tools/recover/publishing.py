@@ -13,10 +13,12 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.kafka.writer import KafkaWriter
 from firstseen.model.claims import UNKNOWN_PARTITION
 from firstseen.model.records import Records
+from firstseen.ports import now_ms
 from firstseen.signals import Redo
 from firstseen.state.claiming import Claimer
-from firstseen.state.formats import Recovered
+from firstseen.state.formats import Lookback, Mark, Recovered
 from firstseen.state.ledger import PREFIX
+from firstseen.state.lookback import with_barriers_of
 from firstseen.tools.pipeline import StoredPipeline
 from firstseen.tools.recover.aside import Aside, Spool
 from firstseen.worker.outputs import Outputs
@@ -32,7 +34,7 @@ class Publishing:
         self._pipeline, self._ledger = pipeline, pipeline.ledger
         self._writer = KafkaWriter(cluster.clients, f"{PREFIX}{settings.pipeline}.recover")
         self._outputs = Outputs(settings, catalog, cluster, self._writer, time)
-        self._claimer = Claimer(settings, cluster, catalog)
+        self._claimer = Claimer(settings, cluster, catalog, now_ms(time))
         self._epoch = self._at = -1
 
     def close(self) -> None:
@@ -69,15 +71,24 @@ class Publishing:
         self._ready()
         writer.write(routed)
         found = self._pipeline.identity.identify(records)
-        for entry in self._claimer.entries(self._placed(records), found, [True] * len(records)):
+        source = self._pipeline.catalog.sources.get((topic, partition), -1)
+        origins = [source] if source in ledger.marks else []
+        for entry in self._claimer.entries(self._placed(records), found, [True] * len(records), origins):
             ledger.write_entry(writer, msgspec.structs.replace(entry, epoch=self._epoch, at=self._at))
         # The output may delete these records sooner than the side topic does, so it cannot be the only witness.
         receipt = Recovered(topic=topic, partition=partition, offsets=records.offsets, timestamps=records.timestamps)
-        ledger.write_marks(writer, [receipt], self._at)
+        ledger.write_marks(writer, [receipt, *self._marks_with_barriers(source)], self._at)
         writer.flush()
         if ledger.newest_epoch() != self._epoch:  # rule *confirm*
             raise FirstseenError(f"A worker or another command has begun to use the pipeline. Stop it. {_AGAIN}")
         writer.commit({}, None)
+
+    def _marks_with_barriers(self, source: int) -> list[Mark]:
+        """A worker looks for a partition's barriers only if its mark tells of them."""
+        found, mark = self._claimer.lookbacks.of(source), self._ledger.marks.get(source)
+        if mark is None or found.barrier < 0:
+            return []
+        return [msgspec.structs.replace(mark, lookback=with_barriers_of(mark.lookback or Lookback(), found))]
 
     def _placed(self, records: Records) -> Records:
         """If the input was recreated, a record's old offset may be that of one still to be read."""

@@ -1,6 +1,6 @@
 """What a worker remembers of the last records of a changelog's partitions. It is committed with their marks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,21 @@ from firstseen.state.formats import Delete, Lookback, Mark
 _NONE = Lookback()
 
 
+def with_barriers_of(lookback: Lookback | None, other: Lookback | None) -> Lookback | None:
+    """The first lookback, knowing of the other's barriers too."""
+    if not (lookback and other):
+        return lookback or other
+    barrier, at = max(lookback.barrier, other.barrier), max(lookback.barrier_at, other.barrier_at)
+    return msgspec.structs.replace(lookback, barrier=barrier, barrier_at=at)
+
+
+def as_rebuilt(mark: Mark, rebuilt: Mark | None) -> Mark:
+    """A rebuild cannot write marks, so its epoch has their lookbacks until a worker moves them on."""
+    if rebuilt is None or rebuilt.offset != mark.offset:
+        return mark
+    return msgspec.structs.replace(mark, lookback=with_barriers_of(rebuilt.lookback, mark.lookback))
+
+
 class Lookbacks:
     def __init__(self, marks: Mapping[int, Mark], lifetime_ms: int) -> None:
         self._lookbacks = {source: mark.lookback for source, mark in marks.items() if mark.lookback}
@@ -24,6 +39,14 @@ class Lookbacks:
 
     def update(self, source: int, **changes: Any) -> None:
         self._lookbacks[source] = msgspec.structs.replace(self.of(source), **changes)
+
+    def added_to(self, marks: Iterable[tuple[int, Mark]]) -> dict[int, Mark]:
+        """Those of these marks whose source has a lookback, with it."""
+        return {
+            source: msgspec.structs.replace(mark, lookback=self.of(source))
+            for source, mark in marks
+            if self.of(source) != _NONE
+        }
 
     def last_barriers(self) -> dict[int, int]:
         """The offset of the last barrier of each source that has any. Other sources cost no look-up."""

@@ -1,0 +1,132 @@
+"""A changelog's output ends as its input does, also across a restart, a warm-up, `rekey` and `recover`."""
+
+import time
+
+import pytest
+
+from testbed.topics import Record
+
+BY_ID, PRESET = ("--key", "id"), ("--preset", "debezium")
+T = Record(None, key="row")
+
+
+def change(number, operation="u", row="row", at=None):
+    """`at` is when the database made it, and when it is first sent."""
+    source = {"lsn": number} | ({"ts_ms": at} if at else {})
+    return Record({"id": number, "op": operation, "source": source}, key=row, timestamp=at)
+
+
+HISTORY = [change(1, "c"), change(2, "d"), T, change(3, "c")]
+
+
+def ids(pipeline):
+    return [record.value and record.json["id"] for record in pipeline.read()]
+
+
+def verified(operator):
+    report = operator.json("verify")
+    return not (report["findings"] or report["unjudged"])
+
+
+def test_a_replay_across_a_delete_by_an_id(pipeline, operator):
+    pipeline.send(*HISTORY, *HISTORY, HISTORY[3])
+    pipeline.run(*BY_ID)
+    assert ids(pipeline) == [1, 2, None, 3] * 2
+    assert verified(operator)
+
+
+def test_a_replay_across_a_delete_with_the_preset(pipeline, operator):
+    pipeline.send(*HISTORY, *HISTORY)
+    pipeline.run(*PRESET)
+    assert ids(pipeline) == [1, 2, None, 3]
+    assert verified(operator)
+
+
+def test_a_replay_that_straddles_the_end_of_the_window(pipeline, operator):
+    began = int(time.time() * 1000) - 70_000
+    first = [change(1, at=began), change(2, at=began + 50_000)]
+    pipeline.send(*first, *(Record(each.value, each.key, timestamp=began + 70_000) for each in first))
+    pipeline.run(*PRESET, "--window", "60s")
+    assert ids(pipeline) == [1, 2, 1, 2]
+    assert verified(operator)
+
+
+def test_in_mode_changes_a_value_comes_again_after_a_tombstone(pipeline, operator):
+    pipeline.send(change(1), change(1), T, change(1), change(1))
+    pipeline.run(*BY_ID, "--mode", "changes")
+    assert ids(pipeline) == [1, None, 1]
+    assert verified(operator)
+
+
+@pytest.mark.parametrize("mode", ["first", "changes"])
+def test_a_warm_up_knows_of_tombstones(pipeline, operator, mode):
+    other = change(9, row="other")
+    pipeline.send(change(1), T, other)
+    pipeline.run(*BY_ID, "--mode", mode, "--start", "latest", "--warm-up")
+    pipeline.send(change(1), change(1), other)
+    pipeline.run(*BY_ID, "--mode", mode)
+    assert ids(pipeline) == [1]
+    assert verified(operator)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "published"),
+    [
+        (HISTORY, HISTORY, []),
+        (HISTORY[:2], [T, *HISTORY], [None, 3]),
+        ([*HISTORY, HISTORY[0]], HISTORY[1:], [2, None, 3]),
+    ],
+    ids=["between replays", "after a delete", "in a replay"],
+)
+def test_a_warm_up_with_the_preset(pipeline, operator, before, after, published):
+    pipeline.send(*before)
+    pipeline.run(*PRESET, "--start", "latest", "--warm-up")
+    pipeline.send(*after)
+    pipeline.run(*PRESET)
+    assert ids(pipeline) == published
+    assert verified(operator)
+
+
+@pytest.mark.parametrize(("mode", "trimmed"), [("first", False), ("first", True), ("changes", False)])
+def test_rekey_knows_of_tombstones(pipeline, operator, mode, trimmed):
+    other = change(9, row="other")
+    pipeline.send(change(1), T, other)
+    pipeline.run("--key", "record:value")
+    if trimmed:
+        pipeline.topics.trim(pipeline.input, {0: 3})
+    operator("rekey", *BY_ID, "--mode", mode, "--yes")
+    pipeline.send(change(1), change(1), other)
+    pipeline.run(*BY_ID, "--mode", mode)
+    assert ids(pipeline) == [1, None, 9, 1]
+    operator("verify")
+
+
+def test_rekey_from_the_preset_makes_its_tombstones_barriers(pipeline, operator):
+    pipeline.send(*HISTORY[:3])
+    pipeline.run(*PRESET)
+    operator("rekey", *BY_ID, "--yes")
+    pipeline.send(HISTORY[0])
+    pipeline.run(*BY_ID)
+    assert ids(pipeline) == [1, 2, None, 1]
+
+
+def test_rekey_to_the_preset_in_the_middle_of_a_replay(pipeline, operator):
+    pipeline.send(*HISTORY, *HISTORY[:3])
+    pipeline.run(*BY_ID)
+    operator("rekey", *PRESET, "--yes")
+    pipeline.send(HISTORY[3])
+    pipeline.run(*PRESET)
+    assert ids(pipeline) == [1, 2, None, 3] * 2
+
+
+def test_a_recovered_tombstone_is_a_barrier(pipeline, operator):
+    flags = (*BY_ID, "--dead-letters", f"{pipeline.name}.letters")
+    pipeline.create(1, {"message.timestamp.before.max.ms": 600_000}, topic=pipeline.output)
+    pipeline.send(change(1), Record(None, key="row", timestamp=int(time.time() * 1000) - 900_000))
+    pipeline.run(*flags)
+    pipeline.topics.alter(pipeline.output, {"message.timestamp.before.max.ms": 2**63 - 1})
+    assert ids(pipeline) == [1]
+    operator("recover", "--yes")
+    pipeline.send(change(1), change(1))
+    pipeline.run(*flags)
+    assert ids(pipeline) == [1, None, 1]
