@@ -103,6 +103,9 @@ def test_an_upgrade_and_a_recovery_need_only_the_rights_that_plan_lists(secure, 
     pipeline.brokers = login.brokers
     flags += login.flags
     pipeline.run(*flags, env=release)
+    refused = pipeline.run(*flags[:2], *login.flags, check=False)
+    assert f"firstseen.{name}.conflicts" in refused.stderr  # by default it needs that topic, and says so first
+    assert "Upgrading" not in refused.stderr
     pipeline.send(*old, new[1])
     pipeline.run(*flags)
     assert [record.json for record in pipeline.read()] == [old[0].value, new[1].value]

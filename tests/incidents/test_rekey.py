@@ -1,6 +1,7 @@
 """A pipeline that began with the wrong key is put right."""
 
 import signal
+import time
 from collections import Counter
 from contextlib import closing
 
@@ -115,6 +116,20 @@ def test_old_keys_are_gone_and_forgotten_records_stay_forgotten(pipeline, operat
     pipeline.run(*RIGHT, "--window", "forever")
     assert [record.json["event"] for record in pipeline.read()] == ["y", "z", "y", "a"]
     assert not redis.call("KEYS", "*old")
+
+
+def test_an_alert_that_never_stopped_firing_stays_quiet_under_its_new_key(pipeline, operator):
+    start, flags = int(time.time() * 1000) - 3_600_000, ("--sliding", "--window", "10m")
+
+    def fire(*minutes):
+        pipeline.send(*(Record({"order": 1, "event": "disk"}, timestamp=start + n * 60_000) for n in minutes))
+
+    fire(0, 8, 16, 24)
+    pipeline.run(*WRONG, *flags)
+    operator("rekey", *RIGHT, "--yes")
+    fire(32, 50)
+    pipeline.run(*RIGHT, *flags)
+    assert [(record.timestamp - start) // 60_000 for record in pipeline.read()] == [0, 50]
 
 
 def test_a_change_of_mode_starts_from_what_readers_saw_last(pipeline, operator):

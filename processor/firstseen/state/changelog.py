@@ -27,6 +27,8 @@ class PastBarriers:
         self.lookbacks = Lookbacks({}, 0)
         self._barred: set[bytes] = set()
         self._keys: set[int] = set()
+        self._passed_over: dict[tuple[int, bytes], dict[bytes, bytes]] = {}
+        self._superseded: list[tuple[bytes, bytes]] = []
         self._unsorted_keys = array("q")  # far smaller than a set, which a stream with no barriers never needs
 
     def key_tombstones(self, records: Records, found: Identities) -> Identities:
@@ -43,7 +45,7 @@ class PastBarriers:
             chosen = [i for i, value in enumerate(records.values) if value is None and published[i]]
             chosen *= self._settings.key != ("record:key",)  # under that key, a tombstone clears its own entity
         else:
-            chosen = self._undoing(records, found, source_and_offset(rows[0])[0], published)
+            chosen = self._undoing(records, found, rows, published)
         barriers: list[tuple[bytes, bytes]] = []
         for index in chosen:
             if (kafka_key := records.keys[index]) is None:
@@ -61,8 +63,22 @@ class PastBarriers:
         names, stored = map(list, zip(*barriers))
         return Entry(kind="barriers", epoch=0, at=0, keys=names, rows=stored)
 
-    def _undoing(self, records: Records, found: Identities, source: int, published: Sequence[bool]) -> list[int]:
+    def take_superseded(self) -> list[tuple[bytes, bytes]]:
+        """Claims for the changes that were never published, though a later one of their row was.
+
+        That one is a barrier, and these lie before it. So a replay of one comes out, and then all the later ones do.
+        """
+        claims, self._superseded = self._superseded, []
+        return claims
+
+    def _supersedes(self, row: tuple[int, bytes], key: bytes | None) -> bool:
+        earlier = [claim for claim in self._passed_over.pop(row, {}).items() if claim[0] != key]
+        self._superseded += earlier
+        return bool(earlier)
+
+    def _undoing(self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool]) -> list[int]:
         """The indexes of the tombstones, of the copies, and of the changes that may be older than their claims."""
+        source = source_and_offset(rows[0])[0]
         is_changelog, lookback = records.topics[0] in self._changelogs, self.lookbacks.of(source)
         if not (is_changelog or self._barred) and None not in records.values:
             self._unsorted_keys.extend(hash(key) for key, out in zip(found.keys, published) if out)
@@ -70,6 +86,7 @@ class PastBarriers:
         self._keys.update(self._unsorted_keys)
         del self._unsorted_keys[:]
         latest, after_copy, chosen = lookback.latest, lookback.after_copy, []
+        is_placed = records.partitions[0] != UNKNOWN_PARTITION  # all of the output was published
         made_at = found.event_times or found.times
         for index, (key, kafka_key, value) in enumerate(zip(found.keys, records.keys, records.values)):
             latest = max(latest, min(records.timestamps[index], self._now_ms))
@@ -81,12 +98,15 @@ class PastBarriers:
                     undoes = old or hash(key) in self._keys or (value is None and after_copy)
                 else:
                     undoes = kafka_key in self._barred and hash(key) in self._keys
-                if undoes:
+                if self._supersedes((source, kafka_key), key) or undoes:
                     chosen.append(index)
                     if not is_changelog:
                         self._barred.add(kafka_key)
             if published[index]:
                 self._keys.add(hash(key))
+            elif is_changelog and is_placed and key and kafka_key is not None and hash(key) not in self._keys:
+                unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
+                self._passed_over.setdefault((source, kafka_key), {})[key] = unplaced.row
             after_copy = key is not None and not published[index]
         if is_changelog:
             self.lookbacks.update(source, latest=latest, after_copy=after_copy)
