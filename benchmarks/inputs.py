@@ -94,6 +94,27 @@ def readings(count, devices=100_000):
         yield Record(value, b"%d" % device), turn == 0 or (turn + device) % 3 == 0
 
 
+def uplinks(count, gateways=3, in_the_air=50):
+    """Each message is heard by a few gateways within a moment, and the strongest copy is to be kept."""
+    stream, start = events(duplicates=0), int(time.time() * 1000) - count // 100
+    for first in range(0, count, gateways * in_the_air):
+        sent = list(islice(stream, in_the_air))
+        for gateway in range(gateways):
+            for number, event in enumerate(sent):
+                weakness = (gateway + number) % gateways
+                value = b'%b,"rssi":%d}' % (event.value[:-1], -70 - weakness)
+                yield Record(value, event.id, timestamp=start + first // 100 + gateway), weakness == 0
+
+
+def alerts(count, keys=10_000, firings=10):
+    """Each key fires ten times, ten minutes apart, and is then silent for the window of an hour."""
+    few, period = list(islice(events(duplicates=0), keys)), (firings + 5) * 600_000
+    start = int(time.time() * 1000) - (count // keys // firings + 1) * period
+    for number in range(count):
+        event, (spell, firing) = few[number % keys], divmod(number // keys, firings)
+        yield Record(event.value, event.id, timestamp=start + spell * period + firing * 600_000), firing == 0
+
+
 def backlog(count, span_ms):
     """Orders whose timestamps are spread evenly over a span that ends now."""
     start = int(time.time() * 1000) - span_ms

@@ -10,6 +10,7 @@ from firstseen.identity import Identity
 from firstseen.ports import now_ms
 from firstseen.settings import Settings
 from firstseen.state.agreement import Agreement, options_of
+from firstseen.state.chains import Chains
 from firstseen.state.claiming import Claimer
 from firstseen.state.creation import obstacle_to_keys
 from firstseen.state.horizon import needed_since
@@ -72,10 +73,13 @@ def rekey(
     since = needed_since(settings, pipeline.horizon())
     claimer = Claimer(settings, pipeline.cluster, pipeline.catalog, now_ms(time))
     identifier = InputIdentifier(settings, identity, pipeline.cluster)
+    chains = Chains(settings.window, pipeline.catalog.checksums)
     for records, published, origins in PublishedWindow(pipeline, since).read():
         found = identifier.identify(records)
         if rebuild:
             rebuild.add(claimer.entries(records, found, published, origins))
+        if rebuild and settings.sliding:
+            chains.add(records, found, published)
         result.published += sum(published)
         pairs = compress(zip(found.keys, records.values), published)
         result.keyless += sum(key is None and value is not None for key, value in pairs)
@@ -86,6 +90,7 @@ def rekey(
             "copy would pass. Check --key and --format. The pipeline keeps its settings."
         )
     if rebuild:
+        rebuild.add(chains.entries())
         ledger.write_options(options_of(settings), rebuild.attempt, now_ms(time))
         if not rebuild.commit(agreement, since, claimer.lookbacks):
             raise FirstseenError(

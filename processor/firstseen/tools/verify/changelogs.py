@@ -99,6 +99,9 @@ class Changelogs:
             or audit.one("SELECT 1 FROM inputs WHERE key = ? AND scope = 'before'", record.key)
         )
 
+    def has_input(self, log: int) -> bool:
+        return log in self._inputs
+
     def may_lack_barriers(self, sink: int) -> bool:
         """Whether this output record's partition has barriers, and Kafka has removed what would show some of them."""
         audit = self._audit

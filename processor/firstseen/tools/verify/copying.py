@@ -33,6 +33,7 @@ CREATE TABLE inputs (
     made,     -- when the database made the change, or else its time
     arrival,  -- the latest timestamp in its partition so far
     reading,
+    rank,     -- under --keep, the greatest is the best
     scope,    -- before (the pipeline's start), decided, skipped or unread
     outcome   -- kept, stand-in, dead-letter, or null while nothing shows for it
 );
@@ -144,8 +145,9 @@ class _Copier:
             latest[len(self.logs)] = arrivals[-1]
             digests = self._digests(records, self.settings.output_for(log.topic.name))
             readings = found.readings or repeat(None)
+            ranks = [float(max(-1e300, min(rank, 1e300))) for rank in found.ranks] or repeat(None)
             columns = (*digests, found.keys, found.times, timestamps, found.fingerprints, *_rows(records, found))
-            self._insert("inputs", records, (*columns, arrivals, readings, self._scopes(log, records)), 1)
+            self._insert("inputs", records, (*columns, arrivals, readings, ranks, self._scopes(log, records)), 1)
 
     def _with_keyed_tombstones(self, records: Records, found: Identities) -> Identities:
         """The tombstone right after a Debezium delete is part of that change, and a copy of both may be dropped."""

@@ -7,8 +7,10 @@ import math
 
 from firstseen.settings import format_duration
 from firstseen.tools.verify.audit import DROPPED, Audit
+from firstseen.tools.verify.best import note_better_copies
 from firstseen.tools.verify.changelogs import LAST_TOMBSTONE, Changelogs
 from firstseen.tools.verify.conflicts import SetAside
+from firstseen.tools.verify.sliding import Chains, report_broken_silences
 
 
 def judge_first(audit: Audit, set_aside: SetAside) -> None:
@@ -27,7 +29,11 @@ def judge_first(audit: Audit, set_aside: SetAside) -> None:
     """)
     changelogs = Changelogs(audit)
     _report_repeats(audit, changelogs)
+    if audit.history.always_slid:
+        report_broken_silences(audit, changelogs)
     _report_losses(audit, set_aside, changelogs)
+    if audit.settings.hold:
+        note_better_copies(audit)
 
 
 def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
@@ -52,26 +58,33 @@ def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) ->
             EXISTS ({near}), EXISTS ({near} AND p.fingerprint = i.fingerprint)
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}"""
     absent = _Absent(audit)
-    settings = audit.settings
+    settings, chains = audit.settings, Chains(audit) if audit.history.ever_slid else None
     for row in audit.rows(query, audit.history.widest_ms):
         source, log, offset, body, key, time, timestamp, outcome, kafka_key, tombstone, has_original, is_copy = row
         place = audit.inputs[log].topic, audit.inputs[log].partition, offset
+        times, edge = (time, time), absent.edge
+        if chains and not has_original:
+            chain = chains.around(key, time)
+            times, timestamp, has_original = (chain.first, chain.last), chain.timestamp, chain.has_original
+            edge = max(edge, audit.input_edge)  # only the input has a chain's links
+        if has_original and (settings.copies_differ or audit.history.copies_differed):
+            is_copy = is_copy or settings.copies_differ or not set_aside.holds(*place, body)
         is_conflict = has_original and not is_copy
         # One that an earlier key set aside may have no original now, and waits there for `recover`.
         awaits_recovery = audit.history.rekeyed and not has_original and set_aside.holds(*place, body)
         if awaits_recovery or (is_conflict and (not settings.conflicts_topic or set_aside.holds(*place, body))):
             audit.report.conflicts += 1
             audit.check_dropped(source, log, outcome)
-        elif is_copy or (audit.history.warmed_up and absent.near("before", key, time)):
+        elif is_copy or (audit.history.warmed_up and absent.near("before", key, *times)):
             if not changelogs.check_dropped(source, log, kafka_key, key, tombstone):
                 audit.check_dropped(source, log, outcome)
         elif is_conflict and set_aside.may_have_expired(*place):
             audit.doubt("conflict_removed")
         elif outcome is None and source <= audit.input_shadows[log]:
             audit.doubt("output_removed")
-        elif absent.near("removed", key, time) or timestamp < absent.edge + audit.history.widest_ms:
+        elif absent.near("removed", key, *times) or timestamp < edge + audit.history.widest_ms:
             audit.doubt("original_removed")
-        elif absent.near("unread", key, time) or absent.near("skipped", key, time):
+        elif absent.near("unread", key, *times) or absent.near("skipped", key, *times):
             audit.doubt("original_unread")
         elif audit.is_indistinct(key):
             audit.doubt("indistinct")
@@ -80,7 +93,8 @@ def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) ->
             audit.find("lost", source, None, why)
         else:
             how = "marked as a duplicate" if outcome else "not in the output"
-            audit.find("lost", source, None, f"{how}, and no record with its key within a window was published")
+            reach = "that a chain of copies leads to" if chains else "within a window"
+            audit.find("lost", source, None, f"{how}, and no record with its key {reach} was published")
 
 
 class _Absent:
@@ -101,8 +115,8 @@ class _Absent:
         self.edge = min(audit.input_edge, output_edge)
         """Records with timestamps up to this one may be gone without a trace."""
 
-    def near(self, why: str, key: bytes, time: int) -> bool:
+    def near(self, why: str, key: bytes, first: int, last: int) -> bool:
         # One that was removed may itself be a copy, a window from an original that left no trace.
         reach = self._audit.history.widest_ms * (2 if why == "removed" else 1)
         query = "SELECT 1 FROM absent WHERE why = ? AND key = ? AND time > ? AND time < ?"
-        return bool(self._audit.one(query, why, key, time - reach, time + reach))
+        return bool(self._audit.one(query, why, key, first - reach, last + reach))

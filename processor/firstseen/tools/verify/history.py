@@ -40,6 +40,13 @@ class History:
     recovered: set[tuple[str, int, int, int]] = field(default_factory=set)
     """The topic, partition, offset and timestamp of the input records that `recover` published, out of their order."""
 
+    ever_slid: bool = False
+    always_slid: bool = False
+    """Whether it has had --sliding all along, and nothing has happened that starts a chain afresh."""
+
+    copies_differed: bool = False
+    """Whether it has ever had a setting under which no copy is a conflict."""
+
     rekeyed: bool = False
     warmed_up: bool = False
     young: bool = False
@@ -78,7 +85,14 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
     history.firsts |= {
         (topic, number): end for topic, ends in creation.outputs.items() for number, end in enumerate(ends)
     }
+    slid = {bool(epoch.shared_settings.get("sliding")) for epoch in epochs}
+    history.ever_slid = True in slid
+    history.always_slid = False not in slid and not (history.rekeyed or history.recovered)
+    history.copies_differed = history.ever_slid or any(epoch.shared_settings.get("hold") for epoch in epochs)
+    if len(slid) > 1:
+        history.notes.append("--sliding has changed, so losses are judged with it and repeats without.")
     for mark in ledger.read_marks().values():
+        history.always_slid &= mark.voids < 0
         place, topic = (mark.topic_id, mark.partition), (mark.topic, mark.topic_id)
         history.decided[place], history.skipped[place] = mark.offset, mark.skipped
         history.last_read_ms[topic] = max(mark.caught_up, history.last_read_ms.get(topic, 0))
@@ -118,5 +132,7 @@ def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> Histo
         firsts={(catalog.inputs[name].id, number): at for (name, number), at in firsts.items()},
         decided={(catalog.inputs[name].id, number): at for (name, number), at in offsets.items()},
         warmed_up=settings.warm_up,
+        ever_slid=settings.sliding,
+        always_slid=settings.sliding,
         notes=[f"No firstseen pipeline is named {settings.pipeline}, so that group's offsets say how far to judge."],
     )
