@@ -7,6 +7,7 @@ from firstseen.cli.printing import format_time, print_json, safe, say
 from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings
+from firstseen.tools.barriers import LATE_READING
 from firstseen.tools.explain import Keeping, KeyStory, explain_key
 from firstseen.tools.outcome import Explanation, explain_record, parse_place
 from firstseen.tools.pipeline import Kept, open_pipeline
@@ -20,7 +21,7 @@ _VERDICTS = {
     "set_aside": "was set aside as a conflict. `firstseen recover` judges it again.",
     "recovered": "was set aside, and then published by `firstseen recover`.",
     "keyless": "passed without a key: it has no usable one, and such a record is never dropped.",
-    "tombstone": "passed: it is a tombstone, and those are never dropped.",
+    "tombstone": "passed: it is a tombstone.",
     "late": "passed: it is older than its entity's last kept record.",
     "not_kept": "was not kept.",
     "too_old": "is too old to tell.",
@@ -72,16 +73,21 @@ def _story(settings: Settings, typed: str, story: KeyStory) -> str:
 
 def _keeping(settings: Settings, each: Keeping) -> str:
     record = each.record
-    how = "claimed by the warm-up" if each.warm_up else "kept"
+    how = "claimed by the warm-up" if each.warm_up else "published again" if each.state == "republished" else "kept"
     line = f"{each.key} was {how} at {record.place}, with the time {format_time(record.time)}."
     if each.state == "expired":
         return f"{line} Its claim has expired."
-    return line if each.state == "replaced" else f"{line} {_reach(settings, record, each.forgotten_at)}"
+    if each.state in ("replaced", "republished"):
+        return line
+    return f"{line} {_reach(settings, record, each.forgotten_at, each.undone_by)}"
 
 
-def _reach(settings: Settings, record: Kept, forgotten_at: int | None) -> str:
+def _reach(settings: Settings, record: Kept, forgotten_at: int | None, undone_by: str | None) -> str:
     if forgotten_at is not None:
         return f"It was forgotten at {format_time(forgotten_at)}."
+    if undone_by:
+        cause = undone_by if undone_by == LATE_READING else f"a tombstone or a repeated record at {undone_by}"
+        return f"Since then, {cause} has undone it, so its next copy is published."
     until = "for ever" if record.until is None else f"until {format_time(record.until)}"
     if settings.mode.compares_readings:
         return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
@@ -95,13 +101,17 @@ def _treated(settings: Settings, many: bool = False) -> str:
 
 
 def _explanation(settings: Settings, explanation: Explanation) -> str:
+    since = explanation.forgotten_at, explanation.undone_by
     if explanation.outcome == "kept":
-        lines = [f"{explanation.place} was kept.", _reach(settings, explanation.kept[0], explanation.forgotten_at)]
+        lines = [f"{explanation.place} was kept.", _reach(settings, explanation.kept[0], *since)]
+    elif explanation.outcome == "republished":
+        original = explanation.kept[0].place if explanation.kept else "an earlier record"
+        lines = [f"{explanation.place} was published, although it is a copy of {original}."]
     elif explanation.outcome == "duplicate":
         originals = " or ".join(record.place for record in explanation.kept)
         lines = [f"{explanation.place} was {_treated(settings)} as a duplicate of {originals}."]
         lines += ["Its payload differs from the kept one's."] * explanation.conflict
-        lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), explanation.forgotten_at))
+        lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), *since))
     else:
         lines = [f"{explanation.place} {_VERDICTS[explanation.outcome]}"]
     if explanation.key is not None and explanation.time is not None:

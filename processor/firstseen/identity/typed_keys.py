@@ -11,6 +11,10 @@ from firstseen.identity.keys import Column
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
 from firstseen.identity.placeholders import EMPTY_CELL
 from firstseen.identity.rules import Rules
+from firstseen.model.barriers import tombstone_key
+
+_TOMBSTONE = encoding.describe_key(tombstone_key(b""))
+"""How the key of a Debezium delete's tombstone ends when it is shown."""
 
 
 def keys_for(rules: Rules, texts: Sequence[str]) -> list[bytes]:
@@ -19,6 +23,8 @@ def keys_for(rules: Rules, texts: Sequence[str]) -> list[bytes]:
     Where keys count per topic the topic comes first, and may be left out for the topics of --input.
     Raises SettingsError if no key has that many parts.
     """
+    if rules.settings.preset == "debezium" and (whole := encoding.SHOWN_SEPARATOR.join(texts)).endswith(_TOMBSTONE):
+        return list(map(tombstone_key, keys_for(rules, [whole.removesuffix(_TOMBSTONE)])))
     spellings = [list(texts)]
     found: Column = []
     if len(texts) == 1:

@@ -46,6 +46,11 @@ def judge_changes(
     return verdicts
 
 
+def is_overtaken(state: bytes) -> bool:
+    """Whether a late reading was published after this state's record."""
+    return state[READING_AT:] == _LIKE_NO_READING
+
+
 def state_of(row: bytes, timestamp: int, reading: bytes | None) -> bytes:
     """An entity's state after a kept record. A tombstone, which has no reading, leaves none."""
     return b"" if reading is None else row + _TIMESTAMP.pack(timestamp) + reading

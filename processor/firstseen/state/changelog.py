@@ -5,16 +5,26 @@ through. Whatever the cause, a change that came out again has undone the later o
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from firstseen.model.barriers import barrier_name, barrier_of
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim, source_and_offset, source_of, split_source
 from firstseen.model.records import Identities, Records
-from firstseen.ports import Cluster
+from firstseen.ports import Cluster, Limits
 from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry
 from firstseen.state.lookback import Lookbacks
+
+
+def changelogs_among(settings: Settings, catalog: Catalog, limits: Mapping[str, Limits]) -> set[str]:
+    """The inputs whose readers are known to fold them, or their outputs, into a table by Kafka key."""
+    compacted = {name for name, each in limits.items() if each.compacted}
+    return {
+        name
+        for name in catalog.inputs
+        if settings.preset == "debezium" or compacted & {name, settings.output_for(name)}
+    }
 
 
 class PastBarriers:
@@ -22,8 +32,7 @@ class PastBarriers:
 
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._settings, self._catalog, self._now_ms = settings, catalog, now_ms
-        limits = cluster.limits(catalog.inputs)
-        self._changelogs = {name for name in limits if settings.preset == "debezium" or limits[name].compacted}
+        self._changelogs = changelogs_among(settings, catalog, cluster.limits({*catalog.inputs, *catalog.outputs}))
         self.lookbacks = Lookbacks({}, 0)
         self._barred: set[bytes] = set()
         self._keys: set[int] = set()
@@ -92,9 +101,9 @@ class PastBarriers:
             latest = max(latest, min(records.timestamps[index], self._now_ms))
             if published[index] and kafka_key is not None:
                 if key is None:
-                    undoes = value is None
+                    undoes = value is None or is_changelog
                 elif is_changelog:
-                    old = made_at[index] <= latest - self._settings.window
+                    old = made_at[index] <= max(latest, records.timestamps[index]) - self._settings.window
                     undoes = old or hash(key) in self._keys or (value is None and after_copy)
                 else:
                     undoes = kafka_key in self._barred and hash(key) in self._keys

@@ -66,7 +66,10 @@ class Event:
 
 
 def key_histories(
-    ledger: Ledger, select: Callable[[Entry], Iterable[bytes]], since_ms: int = 0
+    ledger: Ledger,
+    select: Callable[[Entry], Iterable[bytes]],
+    since_ms: int = 0,
+    on_barriers: Callable[[Entry], None] = lambda entry: None,
 ) -> dict[bytes, list[Event]]:
     """Return, in the journal's order, the events of the keys that `select` picks from each entry."""
     while True:
@@ -75,8 +78,8 @@ def key_histories(
         try:
             for entry, forgotten_at in replay(ledger.entries(since_ms)):
                 if entry.kind == "barriers":
-                    continue
-                if chosen := set(select(entry)):
+                    on_barriers(entry)
+                elif chosen := set(select(entry)):
                     _add_events(histories, entry, chosen, forgotten_at)
             return histories
         except Unavailable:

@@ -1,15 +1,19 @@
 """What became of a key. The journal and the marks answer, so Redis is not needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from firstseen.identity import describe_key
+from firstseen.model.barriers import has_key
+from firstseen.model.changes import is_overtaken
+from firstseen.model.claims import Claim
 from firstseen.state.horizon import needed_since
 from firstseen.state.journal import Event, key_histories, latest_time, standing
+from firstseen.tools.barriers import LATE_READING, Barriers, undoing_barriers
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
-State = Literal["live", "expired", "forgotten", "replaced"]
+State = Literal["live", "expired", "forgotten", "replaced", "republished"]
 Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "too_old"]
 
 
@@ -20,11 +24,14 @@ class Keeping:
     key: str
     record: Kept
     state: State
-    """`replaced` is for mode `changes`: by a later state, or by a tombstone."""
+    """`replaced` is for mode `changes`: by a later state, or by a tombstone. A `republished` copy has no claim."""
 
     forgotten_at: int | None
     warm_up: bool
     """The record was claimed before the pipeline's start, and not published by it."""
+
+    undone_by: str | None = None
+    """The place of a barrier, or a late reading, after which the next copy is published."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,10 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     keys = set(pipeline.keys_for(parts))
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
-    history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)))
-    kept = []
+    barriers = Barriers(lambda _, barrier: any(has_key(barrier, key) for key in keys))
+    history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)), 0, barriers.add)
+    kept: list[Keeping] = []
+    alive: dict[int, tuple[bytes, Claim]] = {}
     for key, events in history.items():
         live = set(map(id, standing(events, pipeline.settings.mode.compares_readings)))
         for event, copies in _keepings(events, pipeline.settings.sliding):
@@ -57,7 +66,19 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
             if id(last) not in live:
                 state = "replaced" if last.forgotten_at is None else "forgotten"
             record = pipeline.describe(event.claim, latest_time([event, *copies], event.row))
-            kept.append(Keeping(describe_key(key), record, state, last.forgotten_at, event.kind == "warm-up"))
+            keeping = Keeping(describe_key(key), record, state, last.forgotten_at, event.kind == "warm-up")
+            if is_overtaken(event.row):  # the same record's state, written again
+                kept = kept[:-1] if kept and kept[-1].record == record else kept
+                keeping = replace(keeping, undone_by=LATE_READING)
+            elif state == "live":
+                alive[len(kept)] = key, event.claim
+            kept.append(keeping)
+        if pipeline.settings.mode.claims_keys:
+            kept += _republished(pipeline, key, events, barriers)
+    if alive and barriers.any_exist:
+        undone = undoing_barriers(pipeline, alive.values())
+        for index, (_, claim) in alive.items():
+            kept[index] = replace(kept[index], undone_by=undone[claim])
     kept.sort(key=lambda each: each.record.time)
 
     ends, starts = pipeline.cluster.ends(sources), pipeline.cluster.starts(sources)
@@ -87,6 +108,16 @@ def _keepings(events: list[Event], sliding: bool) -> list[tuple[Event, list[Even
         elif sliding and event.kind == "copy":
             copies[event.row].append(event)
     return found
+
+
+def _republished(pipeline: StoredPipeline, key: bytes, events: list[Event], barriers: Barriers) -> list[Keeping]:
+    claimed = {event.claim.position for event in events if event.row}
+    claims = sorted(Claim.of(each) for row in barriers.by_name.values() for each in row if has_key(each, key))
+    return [
+        Keeping(describe_key(key), replace(pipeline.describe(claim), until=claim.time), "republished", None, False)
+        for claim in claims
+        if claim.position not in claimed
+    ]
 
 
 def _ends_in_tombstone(events: list[Event]) -> bool:

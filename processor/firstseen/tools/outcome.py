@@ -5,15 +5,16 @@ lacks was not kept, provided that the journal still reaches back to it. Where th
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import describe_key
 from firstseen.identity.comparison import fingerprints_of_bytes
 from firstseen.model import headers
-from firstseen.model.changes import judge_changes
-from firstseen.model.claims import Candidates, Claim, pack_rows, split_source
+from firstseen.model.barriers import has_key, offset_of
+from firstseen.model.changes import is_overtaken, judge_changes
+from firstseen.model.claims import Candidates, Claim, pack_rows, source_and_offset, split_source
 from firstseen.model.fingerprints import matches, may_be_of_bytes
 from firstseen.model.records import Records
 from firstseen.model.stores import STORES
@@ -23,12 +24,13 @@ from firstseen.state.journal import Event, key_histories, latest_time
 from firstseen.state.ledger import mark_source
 from firstseen.state.originals import read_originals
 from firstseen.state.reading import read_remaining
+from firstseen.tools.barriers import LATE_READING, Barriers, identify_in_place
 from firstseen.tools.explain import journal_reach
 from firstseen.tools.pipeline import Kept, StoredPipeline
 
 Outcome = Literal[
     "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",
-    "skipped", "set_aside", "recovered", "not_kept", "too_old", "unknown",
+    "skipped", "set_aside", "recovered", "republished", "not_kept", "too_old", "unknown",
 ]  # fmt: skip
 
 _BATCH_OFFSETS = 20_000  # ten times the records of a worker's largest batch, which leaves room for transaction markers
@@ -48,6 +50,8 @@ class Explanation:
     """When those were forgotten, if they all were."""
 
     conflict: bool = False
+    undone_by: str | None = None
+    """The place of a barrier, or a late reading, after which the next copy is published."""
 
 
 def parse_place(text: str) -> tuple[Partition, int]:
@@ -75,6 +79,9 @@ class _Inquiry:
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
         self._events: list[Event] = []  # of the record's key
+        self._barriers = Barriers(lambda _, barrier: source_and_offset(barrier)[0] == self._source)
+        self._key: bytes | None = None
+        self._kafka_key: bytes | None = None
         self._pipeline_start = pipeline.ledger.began_at(self._source)
         self._log_start = pipeline.cluster.starts([partition])[partition]
 
@@ -93,12 +100,15 @@ class _Inquiry:
         record = next(filter(None, self._read(self._offset)), None)
         if record is None or pipeline.cannot_identify:
             return self._by_place_alone(record)
-        found = pipeline.identity.identify(record)
+        found = identify_in_place(pipeline, record)
         key, explanation.time = found.keys[0], found.times[0]
+        self._key, self._kafka_key = key, record.keys[0]
         events = []
         if key is not None:
             explanation.key = describe_key(key)
-            events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key)).get(key, [])
+            events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key), 0, self._barriers.add).get(
+                key, []
+            )
         self._events = events
         if own := [
             event for event in events if event.kind in ("kept", "copy") and event.row.startswith(self._position)
@@ -106,9 +116,12 @@ class _Inquiry:
             return self._answer("kept", events=own[-1:])
         if (*self._partition, self._offset, record.timestamps[0]) in pipeline.ledger.recovered():
             return self._answer("recovered")
+        if key and pipeline.settings.mode.claims_keys and self._came_again(key):
+            return self._republished(events)
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {pipeline.settings.dead_letters}, because {reason}.")
-        if record.values[0] is None:
+        # One that has a key is judged like any record, unless it passed before keys were given to such.
+        if record.values[0] is None and not (pipeline.settings.mode.claims_keys and self._has_original(events)):
             return self._answer("tombstone", self._caveats(mark))
         if key is None:
             return self._answer("keyless", self._caveats(mark))
@@ -127,7 +140,29 @@ class _Inquiry:
         explanation.kept = [self._pipeline.describe(event.claim, latest_time(copies, event.row)) for event in events]
         if events and all(event.forgotten_at for event in events):
             explanation.forgotten_at = events[-1].forgotten_at
+        if events and self._key:
+            last = events[-1]
+            explanation.undone_by = self._barriers.undoing(self._pipeline, last.claim, self._key, self._kafka_key)
+            if any(each.row.startswith(last.claim.position) and is_overtaken(each.row) for each in self._events):
+                explanation.undone_by = LATE_READING
         return explanation
+
+    def _has_original(self, events: list[Event]) -> bool:
+        return any(event.row and not self._is_later(event) for event in events)
+
+    def _came_again(self, key: bytes) -> bool:
+        own = self._barriers.last(self._source, self._kafka_key, self._offset + 1)
+        return own is not None and offset_of(own) == self._offset and has_key(own, key)
+
+    def _republished(self, events: list[Event]) -> Explanation:
+        originals = [event for event in events if event.kind in ("kept", "warm-up") and not self._is_later(event)]
+        barrier = self._barriers.last(self._source, self._kafka_key, self._offset)
+        place = f" at {self._pipeline.describe(Claim.of(barrier)).place}" if barrier else ""
+        return self._answer(
+            "republished",
+            f"A tombstone or a repeated record of its Kafka key{place} had undone the earlier one.",
+            originals[-1:],
+        )
 
     def _read(self, first: int) -> list[Records]:
         """The input from this offset through the record."""
@@ -175,13 +210,27 @@ class _Inquiry:
         if not originals:
             return self._not_kept(mark)
         settings, why = self._pipeline.settings, ""
+        reach = max(latest_time(events, event.row) for event in originals) + settings.window
+        barrier = self._barriers.last(self._source, self._kafka_key, self._offset)
+        again = (
+            barrier
+            and has_key(barrier, self._key or b"")
+            and all(
+                event.claim.source != self._source or event.claim.offset < offset_of(barrier) for event in originals
+            )
+        )
+        if barrier and again:
+            originals = [Event("kept", (0, 0), Claim.of(barrier).row)]
         if STORES[settings.store].knows_originals and not settings.copies_differ:
             self._explanation.conflict = self._differs(record, [event.claim for event in originals])
         if all(abs(event.claim.time - time) >= window for event in originals):
             why = "The key had not been silent for a window since that record."
         elif held and all(map(self._is_later, originals)):
             why = "That record came within the hold, and was the better copy."
-        return self._answer("duplicate", f"{why} {self._skips(mark)}".strip(), originals)
+        answer = self._answer("duplicate", f"{why} {self._skips(mark)}".strip(), originals)
+        if again and answer.kept[0].until:  # a record that came out again holds no claim of its own
+            answer.kept = [replace(answer.kept[0], until=reach)]
+        return answer
 
     def _differs(self, record: Records, originals: list[Claim]) -> bool:
         """Whether the record's content is that of none of these, as the worker found it."""
@@ -210,7 +259,13 @@ class _Inquiry:
             return self._answer("too_old", "The journal no longer holds the state that it was compared with.")
 
         first = self._offset
-        if after < len(events) or any(event.kind == "cleared" for event in between):  # its batch may have changed it
+        if base and is_overtaken(base.row):  # it has lost its reading, and does not say to which record
+            first, base = base.claim.offset, None
+            if any(event.kind != "cleared" for event in between):
+                return self._answer("unknown", "Its entity was forgotten, cleared or moved at about that time.")
+            if first < self._log_start or pipeline.cluster.limits([mark.topic])[mark.topic].compacted:
+                return self._answer("too_old", "The input may no longer hold the records in front of it.")
+        elif after < len(events) or any(event.kind == "cleared" for event in between):  # its batch may have changed it
             whole = base.claim.offset + 1 if base else self._pipeline_start
             first = max(whole, self._offset - _BATCH_OFFSETS)
             if any(event.kind != "cleared" or first > whole for event in between):
@@ -226,6 +281,8 @@ class _Inquiry:
             rows = pack_rows(records, found, pipeline.catalog.checksums)
             for i in (index for index, other in enumerate(found.keys) if other == key):
                 one = Candidates([key], [rows[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
+                if barrier := self._barriers.last(self._source, records.keys[i], records.offsets[i]):
+                    one.barriers = [offset_of(barrier)]
                 verdicts = judge_changes(one, states, pipeline.settings.window, pipeline.identity.unchanged)
                 original = verdicts.originals.get(0)
         if original:

@@ -9,6 +9,7 @@ from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Mark
 from firstseen.state.lookback import Lookbacks
+from firstseen.state.transactions import LeadIns
 from firstseen.worker.outputs import Outputs
 
 
@@ -30,6 +31,7 @@ class Assignment:
     """By source, the offsets whose claims a restore loaded while they were undecided."""
 
     lookbacks: Lookbacks
+    lead_ins: LeadIns
     changelogs: Collection[str]
     """The inputs that readers fold into a table by Kafka key."""
 

@@ -71,6 +71,7 @@ class Batcher:
     def make(self, assignment: Assignment, fetched: Fetched, starts: Mapping[int, int]) -> Batch:
         """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
+        assignment.lead_ins.read(self._identity, records)
         by_bytes = self._identity.can_go_by_bytes and (
             self._settings.copies_differ or self._contents.bytes_pay(assignment, fetched)
         )

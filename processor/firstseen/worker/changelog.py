@@ -119,13 +119,16 @@ def doubtful(settings: Settings, assignment: Assignment, batch: Batch, verdicts:
         source = assignment.catalog.sources[topic, records.partitions[index]]
         before = latest.get(source, lookbacks.of(source).latest)
         latest[source] = max(before, min(timestamp, verdicts.at))  # or one wrong clock would make all records old
-        if index not in dropped and batch.keys[index]:
+        published = index not in dropped and index not in batch.dead_letters
+        if published and batch.keys[index]:
             # Sent again under its old timestamp, a record can outlive its claim with nothing newer in the partition.
-            now = max(latest[source], assignment.arrived_after(source) if timestamp < before else 0)
+            now = max(latest[source], timestamp, assignment.arrived_after(source) if timestamp < before else 0)
             # A delete that was published before may have had its tombstone then, and a row after that.
             alone = records.values[index] is None and after_copy.get(source, lookbacks.of(source).after_copy)
             if alone or batch.event_times[index] <= now - window:
                 found.append(index)
+        elif published and records.values[index] is not None:  # with no key, nothing shows that it is new
+            found.append(index)
         after_copy[source] = index in dropped
     for source, timestamp in latest.items():
         lookbacks.update(source, latest=timestamp, after_copy=after_copy[source])

@@ -8,8 +8,10 @@ from firstseen.errors import FirstseenError
 from firstseen.ports import Partition, Status, topic_checksum
 from firstseen.signals import Redo, Void
 from firstseen.state.catalog import Catalog
+from firstseen.state.changelog import changelogs_among
 from firstseen.state.formats import SKIPS_REMEMBERED, START_OVER, Mark
 from firstseen.state.lookback import Lookbacks, as_rebuilt
+from firstseen.state.transactions import LeadIns
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.epochs import Epochs
 from firstseen.worker.member import Member
@@ -69,7 +71,7 @@ def resume(
     assignment = Assignment(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
         lookbacks=Lookbacks(current, settings.window + settings.grace),
-        changelogs={name for name in catalog.inputs if settings.preset == "debezium" or outputs.limits[name].compacted},
+        lead_ins=LeadIns(settings, pipeline.cluster), changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
     )  # fmt: skip
     return assignment, corrections
