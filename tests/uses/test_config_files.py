@@ -133,6 +133,20 @@ def test_alerts(run, topics, redis):
     assert fire([140], "critical") == [0, 138, 140]
 
 
+def test_change_data_capture(run, topics):
+    def change(operation, position):
+        return Record({"op": operation, "source": {"table": "customers", "lsn": position}}, key={"id": 1})
+
+    history = [change("c", 10), change("d", 20), Record(None, key={"id": 1}), change("c", 30)]
+    topics.create("shop.public.customers", 3)
+    topics.send("shop.public.customers", history * 2)
+    with run("change-data-capture.yaml", "shop", "--until-caught-up") as command:
+        [summary] = summaries(command.wait())
+    assert (summary["kept"], summary["duplicate"]) == (4, 4)
+    published = topics.read("shop.public.customers.clean")
+    assert [record.value and record.json for record in published] == [record.value for record in history]
+
+
 def test_event_bus(run, topics):
     # The row "CloudEvents": two sources share an id, and the first event comes again in binary mode.
     events = [

@@ -1,0 +1,25 @@
+<!-- Lists the jars of Kafka Connect and Debezium's PostgreSQL connector. Nothing is built from it. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>firstseen</groupId>
+  <artifactId>testbed-debezium</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-postgres</artifactId>
+      <version>3.2.2.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
