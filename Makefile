@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 SERVERS := java maven redis
 TEST_PROGRAMS := $(SERVERS) valkey kvrocks promtool postgres
 
-.PHONY: help install test lint demo chaos compat bench constraints
+.PHONY: help install test lint demo chaos compat debezium bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -49,6 +49,11 @@ chaos: install ## Count lost and repeated records under each fault
 compat: install ## Run one job on each supported Kafka, Redis, Python and the lowest libraries
 	@$(BIN)/python -m testbed.install $(SERVERS) valkey
 	$(BIN)/python -m compat $(ARGS)
+
+debezium: install ## Compare a PostgreSQL table with its changes, through a killed Debezium
+	@$(BIN)/python -m testbed.install $(SERVERS) postgres
+	@$(BIN)/python -m testbed.debezium
+	$(BIN)/python -m pytest tests/uses/real_debezium.py $(ARGS)
 
 bench: install ## Measure speed
 	@$(BIN)/python -m testbed.install $(SERVERS)

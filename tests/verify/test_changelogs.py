@@ -80,6 +80,11 @@ def test_a_row_of_a_compacted_topic_that_ends_with_an_old_change(judged):
     assert judged(records, range(3), {"cleanup.policy": "compact"}) == ([("lost", 3)], {})
 
 
+def test_a_copy_behind_a_replayed_record_with_no_key(judged):
+    keyless, (change,) = Record({"op": "r"}, key="row", timestamp=T), history("u1")
+    assert judged([keyless, change] * 2, range(4), **PRESET) == ([], {})
+
+
 def test_a_replay_that_has_not_ended(judged):
     assert judged(history("u1 u2 u1"), range(2), **PRESET) == ([], {"replay_unfinished": 1})
 

@@ -80,7 +80,7 @@ class Changelogs:
                     again = is_barrier = True
                 else:
                     again = record.recurs and barrier is not None and self._is_behind(record, barrier)
-                    is_barrier = record.recurs or (record.old and log in self._outputs)
+                    is_barrier = record.recurs or ((record.old or record.key is None) and log in self._outputs)
                 if again:
                     audit.rows("INSERT INTO republished VALUES (?)", record.id)
                 if is_barrier:
