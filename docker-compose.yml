@@ -7,6 +7,7 @@ x-firstseen: &firstseen
     dockerfile: deploy/Dockerfile
   init: true
   read_only: true
+  volumes: [/tmp] # for the index of claims that do not fit in Redis
   cap_drop: [ALL]
 
 x-sample: &sample

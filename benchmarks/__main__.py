@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import archives, failover, growth, latency, lines, soak, tables, throughput, upkeep
+from benchmarks import archives, backlog, failover, growth, latency, lines, soak, tables, throughput, upkeep
 from benchmarks.contenders import CONTENDERS
 
 records = click.option("--records", default=2_000_000, show_default=True)
@@ -54,7 +54,14 @@ suite(
     click.option("--records", default=[100_000, 1_000_000], multiple=True, show_default=True),
     click.option("--only", type=click.Choice(list(failover.KINDS)), multiple=True, default=["exact"]),
 )  # fmt: skip
-suite(upkeep.backlog, "backlog", "What twenty windows of backlog cost in Redis.", records)
+suite(
+    backlog.backlog, "backlog", "A backlog of many windows, in a Redis with room for a few.",
+    click.option("--records", default=1_000_000, show_default=True),
+    click.option("--windows", default=50, show_default=True),
+    click.option("--room", default=5, show_default=True, help="For how many windows Redis has memory."),
+    click.option("--store", type=click.Choice(["exact", "compact", "bloom"]), multiple=True),
+    click.option("--workers", default=1, show_default=True),
+)  # fmt: skip
 suite(lines.lines, "pipe", "firstseen pipe beside awk.", click.option("--count", default=2_000_000), runs)
 suite(
     soak.soak, "soak", "A worker's memory over a long run and a Redis outage.",

@@ -1,4 +1,4 @@
-"""What a pipeline costs besides its records: restores, idling, and a long backlog."""
+"""What a pipeline costs besides its records: restores and idling."""
 
 import re
 import time
@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks import inputs, report
 from benchmarks.bench import Bench
-from benchmarks.contenders import CONTENDERS, firstseen
+from benchmarks.contenders import CONTENDERS
 from benchmarks.throughput import warm_up
 from testbed.waiting import wait_until
 
@@ -35,22 +35,3 @@ def restore(records, runs):
             report.target("An idle worker and its supervisor, of a core", idle, 3, at_most=True, unit="%"),
         ]
     )
-
-
-def backlog(records):
-    """Twenty windows of records, worked off in much less than a window, and then in more than one."""
-    rows = []
-    with Bench() as bench:
-        for window_s, grace_s in ((3600, 120), (3, 1)):
-            source = bench.fill(inputs.backlog(records, 20 * window_s * 1000))
-            contender = firstseen("--key", "id", "--window", f"{window_s}s", "--grace", f"{grace_s}s")
-            with bench.start(contender, source) as running:
-                began = time.monotonic()
-                wait_until(lambda: bench.decided(running) >= source.records, 900, "the backlog")  # noqa: B023
-                took, memory = time.monotonic() - began, running.redis.client().info("memory")
-                restores = [float(seconds) for _, seconds in _RESTORED.findall(running.process.output)]
-            peak_mb = (memory["used_memory_peak"] - memory["used_memory_startup"]) / 1e6
-            rows.append(
-                [f"{window_s} s", f"{grace_s} s", f"{peak_mb:.0f}", len(restores), f"{sum(restores):.0f} of {took:.0f}"]
-            )
-    report.table(["Window", "Grace", "Peak Redis MB", "Restores", "Seconds restoring"], rows)

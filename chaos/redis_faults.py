@@ -92,14 +92,14 @@ def _short_of_memory(stage: Stage, policy: str) -> Iterator[None]:
 
 @fault("Redis evicts keys", servers=REDIS_ONLY)
 def eviction(stage: Stage) -> str:
-    with stage.noticed(_RESTORING), _short_of_memory(stage, "volatile-random"):
+    with stage.noticed(f"{_RESTORING}|Shedding"), _short_of_memory(stage, "volatile-random"):
         stage.wait(lambda: stage.redis.call("INFO", "stats")["evicted_keys"], "an eviction")
     return f"{stage.redis.call('INFO', 'stats')['evicted_keys']:,} keys were evicted"
 
 
 @fault("Redis out of memory", servers=REDIS_ONLY)
 def out_of_memory(stage: Stage) -> str:
-    with _short_of_memory(stage, "noeviction"), stage.noticed("out of memory"):
+    with _short_of_memory(stage, "noeviction"), stage.noticed("out of memory|Shedding"):
         stage.wait(lambda: _refusals(stage.redis, "OOM"), "a refusal")
     return f"{_refusals(stage.redis, 'OOM'):,} calls were refused"
 

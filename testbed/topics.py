@@ -184,7 +184,7 @@ class Topics:
         ]
         return sorted(records, key=lambda record: (record.partition, record.offset))
 
-    def scan(self, topic: str, timeout: float = TIMEOUT_S) -> Iterator[Message]:
+    def scan(self, topic: str, timeout: float = TIMEOUT_S, isolation: str = "read_committed") -> Iterator[Message]:
         """Stream the committed records up to the topic's present end, waiting for transactions that are open now.
 
         Raises TimeoutError after `timeout` seconds without a record.
@@ -194,7 +194,7 @@ class Topics:
         settings = {
             "group.id": "testbed",
             "enable.auto.commit": False,
-            "isolation.level": "read_committed",
+            "isolation.level": isolation,
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 20,

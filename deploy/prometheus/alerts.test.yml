@@ -88,7 +88,7 @@ tests:
   - name: "A Redis with no limit is never full"
     interval: 1m
     input_series:
-      - {series: 'firstseen_redis_used_bytes{pipeline="bad"}', values: 70 85x10}
+      - {series: 'firstseen_redis_used_bytes{pipeline="bad"}', values: 85 95x10}
       - {series: 'firstseen_redis_max_bytes{pipeline="bad"}', values: 100x10}
       - {series: 'firstseen_redis_used_bytes{pipeline="good"}', values: 85x10}
       - {series: 'firstseen_redis_max_bytes{pipeline="good"}', values: 0x10}
@@ -98,7 +98,24 @@ tests:
         eval_time: 7m
         exp_alerts:
           - exp_labels: {pipeline: bad, severity: warning}
-            exp_annotations: {summary: "The Redis of bad uses over 80% of its maxmemory."}
+            exp_annotations: {summary: "The Redis of bad uses over 90% of its maxmemory."}
+
+  - name: "A backlog may shed"
+    interval: 1m
+    input_series:
+      - {series: 'firstseen_restores_total{pipeline="bad", reason="full"}', values: 0x60 1 2x10}
+      - {series: 'firstseen_horizon_age_seconds{pipeline="bad"}', values: 5x72}
+      - {series: 'firstseen_grace_seconds{pipeline="bad"}', values: 120x72}
+      - {series: 'firstseen_restores_total{pipeline="good", reason="full"}', values: 0x60 1 2x10}
+      - {series: 'firstseen_horizon_age_seconds{pipeline="good"}', values: 900x62 5x9}
+      - {series: 'firstseen_grace_seconds{pipeline="good"}', values: 120x72}
+    alert_rule_test:
+      - {alertname: FirstseenShedding, eval_time: 61m, exp_alerts: []}
+      - alertname: FirstseenShedding
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {pipeline: bad, severity: warning}
+            exp_annotations: {summary: "A window of bad does not fit in Redis."}
 
   - name: "A short restore is routine"
     interval: 1m

@@ -49,11 +49,21 @@ groups:
           summary: "Input of {{ $labels.pipeline }} was never read."
 
       - alert: FirstseenRedisNearlyFull
-        expr: max by (pipeline) (firstseen_redis_used_bytes / (firstseen_redis_max_bytes > 0)) > 0.8
+        expr: max by (pipeline) (firstseen_redis_used_bytes / (firstseen_redis_max_bytes > 0)) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The Redis of {{ $labels.pipeline }} uses over 80% of its maxmemory."
+          summary: "The Redis of {{ $labels.pipeline }} uses over 90% of its maxmemory."
+
+      - alert: FirstseenShedding
+        # A backlog sheds too, and that needs no person.
+        expr: >
+          sum by (pipeline) (increase(firstseen_restores_total{reason="full"}[1h])) > 1.5
+          unless min by (pipeline) (max_over_time(firstseen_horizon_age_seconds[1h]))
+            > max by (pipeline) (firstseen_grace_seconds)
+        labels: {severity: warning}
+        annotations:
+          summary: "A window of {{ $labels.pipeline }} does not fit in Redis."
 
       - alert: FirstseenRestoreSlow
         expr: sum by (pipeline) (firstseen_workers{state="restoring"}) > 0
@@ -63,7 +73,7 @@ groups:
           summary: "{{ $labels.pipeline }} has been paused for a restore for 10 minutes."
 
       - alert: FirstseenRestoringOften
-        expr: sum by (pipeline) (increase(firstseen_restores_total{reason!~"created|settings|forgotten"}[1h])) > 3.5
+        expr: sum by (pipeline) (increase(firstseen_restores_total{reason!~"created|full|settings|forgotten"}[1h])) > 3.5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }} has rebuilt Redis four times or more in an hour."

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from firstseen.model.claims import Candidates, Verdicts
+from firstseen.model.memory import Memory
 from firstseen.model.records import Records
 from firstseen.state.formats import Entry, Receipt
 
@@ -308,7 +309,20 @@ class Restoring(Protocol):
         """Estimate the memory for this many claims, whose logical keys are of this total size."""
 
 
-class Store(Judging, Restoring, Protocol):
+class Shedding(Protocol):
+    """Redis, as something of a fixed size."""
+
+    def memory(self) -> list[Memory]:
+        """Each primary's figures as of its last reply. This makes no call."""
+
+    def empty(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        """Delete all claims, in an epoch that has just begun and kept none. False if Redis does not allow it."""
+
+    def put_back(self, epoch: int, claims: Entry) -> None:
+        """Add committed claims to a ready epoch. It may come between `judge` and its verdicts."""
+
+
+class Store(Judging, Restoring, Shedding, Protocol):
     """Redis, as the index of the journal."""
 
     def close(self) -> None: ...

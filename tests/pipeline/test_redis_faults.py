@@ -64,29 +64,24 @@ def test_read_only_then_full_then_evicting(pipeline, redis):
 
     redis.call("CONFIG", "SET", "maxmemory", 1)  # no room for a third key
     send("ca")
-    command.wait_for(r"out of memory\. The claims so far need about \d+ MiB")
+    command.wait_for(r"out of memory.* Raise maxmemory to \d+mb")
     assert ids_in(pipeline) == ["a", "b"]
     redis.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
     wait_until(lambda: redis.call("DBSIZE") == 0, 60, "the evictions")
     redis.call("CONFIG", "SET", "maxmemory", 0)
-    command.wait_for("because it has evicted keys")
     wait_caught_up(pipeline, command)
     assert ids_in(pipeline) == ["a", "b", "c"]
 
 
-def test_a_redis_too_small_for_the_claims_means_wait(pipeline, redis):
+def test_a_redis_that_evicts_and_is_too_small_for_the_claims(pipeline, redis):
     pipeline.send(*with_retries(range(20_000), 1))
     pipeline.run("--key", "id")
     redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
     redis.call("CONFIG", "SET", "maxmemory", redis.client().info()["used_memory"] - 1_000_000)
     pipeline.send(*with_retries(range(20_001), 1))
-    command = pipeline.start("--key", "id")
-    command.wait_for("Redis may evict claims .*volatile-lru")
-    command.wait_for(
-        r"(evicted keys again right after a restore|out of memory)\. The claims so far need about [3-5] MiB"
-    )
-    redis.call("CONFIG", "SET", "maxmemory", 0)
-    wait_caught_up(pipeline, command)
+    said = pipeline.run("--key", "id").stderr
+    assert "Redis may evict claims" in said
+    assert "Shedding" in said
     assert_each_once(pipeline, range(20_001))
 
 

@@ -102,9 +102,9 @@ class FakeCluster(_Client):
         [(_, log)] = self._logs("read", [partition])
         yield _add(Records(), partition, [(at, log.slots[at][0]) for at in range(start, end) if log.slots[at]])
 
-    def append(self, topic, value, timestamp):
+    def append(self, topic, value, timestamp, key=None):
         self._request("append")
-        offset = self._broker.log((topic, 0)).append(Message(value, timestamp=timestamp))
+        offset = self._broker.log((topic, 0)).append(Message(value, key, timestamp=timestamp))
         self._process.call("appended")
         if self._broker.loses_reply():
             raise Unavailable("Kafka's reply was lost.")

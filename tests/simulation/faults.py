@@ -11,6 +11,7 @@ REDIS = (
     "split_brain",
     "evict",
     "fill",
+    "crowd",
     "redis_outage",
     "lose_redis_replies",
     "reshard",
@@ -181,6 +182,10 @@ class Faults:
         server = self._redis.primaries[self._node()]
         server.full = True
         self._scheduler.after(self._lasting(0.01, 2), setattr, server, "full", False)
+
+    def crowd(self, _):
+        if self._world.shape.mode == "first":
+            self._redis.primaries[self._node()].crowded = True
 
     def redis_outage(self, _):
         self._redis.down_until = self._scheduler.now + self._lasting(0.01, 2)

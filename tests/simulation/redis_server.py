@@ -8,7 +8,7 @@ from tests.simulation import lua
 
 _INFO = (
     "# Server\r\nrun_id:{run_id}\r\nmaster_replid:{0.replid}\r\nmaster_replid2:{0.parent}\r\n"
-    "evicted_keys:{0.evicted}\r\nused_memory:1000000\r\nmaxmemory:{maxmemory}\r\nmaxmemory_policy:{policy}\r\n"
+    "evicted_keys:{0.evicted}\r\nused_memory:{used}\r\nmaxmemory:{maxmemory}\r\nmaxmemory_policy:{policy}\r\n"
 )
 
 
@@ -26,6 +26,8 @@ class Server:
         self.on_script = None
         """Called once, with the data after each command of the next script that writes more than once."""
         self.evicted = 0
+        self.crowded = False
+        """Whether it reports being near its limit, which it does until it is scanned for keys to delete."""
         self.running, self.full, self.read_only = True, False, False
 
     @property
@@ -70,7 +72,13 @@ class Server:
             raise NoPermissionError("this user has no permissions to run the 'info' command")
         run_id = self.run_id if self.identity == "shown" else 0
         maxmemory, policy = (2**30, "volatile-lru") if self.evicts else (0, "noeviction")
-        return _INFO.format(self, run_id=run_id, maxmemory=maxmemory, policy=policy).encode()
+        used = 85 * 2**30 // 100 if self.crowded else 1_000_000
+        maxmemory = 2**30 if self.crowded else maxmemory
+        return _INFO.format(self, used=used, run_id=run_id, maxmemory=maxmemory, policy=policy).encode()
+
+    def _scan(self, _cursor, *options):
+        self.crowded &= b"MATCH" not in options
+        return [b"0", sorted(self.data)]
 
     def _time(self):
         return [b"%d" % (self.now // 1000), b"%d" % (self.now % 1000 * 1000)]

@@ -4,9 +4,11 @@ import logging
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from unittest import mock
 
 from greenlet import getcurrent
 
+from firstseen.worker import snapshots
 from tests.simulation import faults
 from tests.simulation.checker import Promise, violations
 from tests.simulation.redis_link import few_shards
@@ -59,7 +61,7 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
 @contextmanager
 def running(scheduler, shape):
     scheduler.note(str(shape))
-    with few_shards(), _logging_to(scheduler):
+    with few_shards(), _logging_to(scheduler), mock.patch.object(snapshots, "LEAST_ROWS", 10):
         world = World(scheduler, shape)
         try:
             world.open()
@@ -150,6 +152,7 @@ def conclude(world, traffic):
     counts.update(injected, faults=len(injected))
     counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
     counts.update(adoptions=sum("Redis has kept" in line for line in world.scheduler.trace))
+    counts.update(sheds=sum("Shedding" in line for line in world.scheduler.trace))
     counts.update(trims=world.broker.topics[INTERNAL.journal].logs[0].start > 0)
     return Outcome(breaches, world.scheduler.trace, counts)
 

@@ -98,7 +98,7 @@ class World:
         """The offset below which the pipeline has committed its verdicts."""
         if log := self.broker.log((INTERNAL.marks, 0)):
             for _, message in log.committed(self._marks_read_to, log.end):
-                self._marks[message.key] = msgspec.msgpack.decode(message.value)["offset"]
+                self._marks[message.key] = msgspec.msgpack.decode(message.value).get("offset")
             self._marks_read_to = log.stable_end
         return self._marks.get(f"{self.broker.topics[partition[0]].id}:{partition[1]}".encode(), 0)
 

@@ -71,6 +71,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: settings, mountPath: /etc/firstseen, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
       volumes:
         - name: settings
           configMap: {name: firstseen}
+        # For the index of claims that do not fit in Redis.
+        - name: scratch
+          emptyDir: {}

@@ -13,6 +13,7 @@ from firstseen.settings import values
 from firstseen.settings.conflicts import conflicts_in, missing_for_kafka
 from firstseen.settings.modes import Mode
 from firstseen.settings.properties import check_properties
+from firstseen.settings.sizes import memory_size
 from firstseen.times import check_time_format
 
 Topic = Annotated[str, AfterValidator(values.topic)]
@@ -30,6 +31,8 @@ SERVERS = "Servers"
 OUTPUT = "Logs and metrics"
 
 _OTHER_WORDS = {
+    "redis_port": "redis",
+    "redis_host": "redis",
     "bootstrap_servers": "brokers",
     "ttl": "window",
     "topic": "input",
@@ -172,6 +175,11 @@ class Settings(BaseModel):
     grace: Annotated[int, BeforeValidator(values.grace)] = _setting(
         "2m", STORE, "DURATION", "How long claims outlive the window. Longer lag or downtime costs a restore."
     )
+    redis_memory: Annotated[int | None, BeforeValidator(memory_size)] = _setting(
+        None, STORE, "SIZE",
+        "How much memory each Redis primary may use in all, such as `4gb`. Workers keep below this and `maxmemory`, "
+        "or with neither, below 75% of the server's RAM.",
+    )  # fmt: skip
     expected_keys: int | None = _setting(
         None, STORE, "N", "For `bloom`: how many distinct keys one window holds.", ge=1, le=10**12
     )

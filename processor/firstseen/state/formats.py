@@ -51,6 +51,9 @@ class Entry(Stored, kw_only=True):
     attempt: str = ""
     """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
 
+    snapshot: str = ""
+    """The snapshot that it belongs to. It counts only while the last trim names that one."""
+
     def __post_init__(self) -> None:
         if len(self.rows) != (0 if self.kind == "forget" else len(self.keys)):
             raise ValueError("keys and rows differ in number")
@@ -143,6 +146,28 @@ class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
 
     offset: int
 
+    snapshot: str = ""
+    """If set, this snapshot stands for all that was cut. Its entries lie between `offset` and `snapshot_end`."""
+
+    snapshot_end: int = 0
+    snapshot_at: int = 0
+    """When the last entry that it stands for was made."""
+
+    snapshot_rows: int = 0
+
+
+class Shortage(Stored, tag="shortage", tag_field="kind", kw_only=True):
+    """A worker's finding that Redis is too small, for `status` and `check`. A record of the marks topic."""
+
+    at: int
+    enough: int
+    """A limit for each primary, in bytes."""
+
+    waiting: bool
+    """Whether workers wait, and do not merely shed."""
+
+    redis_memory: int | None
+
 
 class Options(Stored, tag="options", tag_field="kind", kw_only=True):
     """Settings that workers need not share, as the last one to start had them. A record of the marks topic."""
@@ -214,7 +239,7 @@ class Epoch(Stored, kw_only=True):
 encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)
 ENTRIES = msgspec.msgpack.Decoder(Entry)
-MARKS = msgspec.msgpack.Decoder(Mark | Trim | Options | Recovered)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered)
 EPOCHS = msgspec.msgpack.Decoder(Epoch)
 
 _Record = TypeVar("_Record")

@@ -10,7 +10,7 @@ from firstseen.model.claims import source_of
 from firstseen.model.records import Records
 from firstseen.ports import Cluster, Writer, topic_checksum
 from firstseen.state import formats
-from firstseen.state.formats import START_OVER, Creation, Entry, Epoch, Mark, Options, Recovered, Trim
+from firstseen.state.formats import START_OVER, Creation, Entry, Epoch, Mark, Options, Recovered, Shortage, Trim
 from firstseen.state.generations import EpochLog, Generation, same_settings
 
 PREFIX = "firstseen."
@@ -44,13 +44,18 @@ class Ledger:
         self.names = InternalTopics.of(pipeline)
         self.marks: dict[int, Mark] = {}
         """By source, as of the last `read_marks`. Retired topics keep theirs, which give old claims a topic name."""
-        self.trimmed = 0
+        self.last_trim = Trim(offset=0)
+        self.shortage: Shortage | None = None
         self.entries_read: float = 0
         """The share of its range that the latest call of `entries` has read."""
         self._cluster = cluster
         self.marks_read_to = 0
         self._options: dict[str, dict[str, Any]] = {}
         self._log = EpochLog()
+
+    @property
+    def trimmed(self) -> int:
+        return self.last_trim.offset
 
     def newest_epoch(self) -> int:
         """The current epoch's number, or -1 for a pipeline that has never started."""
@@ -116,6 +121,9 @@ class Ledger:
         options = Options(attempt=attempt, settings=settings)
         self._cluster.append(self.names.marks, formats.encode(options), now_ms, _key_of(options))
 
+    def write_shortage(self, shortage: Shortage) -> None:
+        self._cluster.append(self.names.marks, formats.encode(shortage), shortage.at, _key_of(shortage))
+
     def read_marks(self, waiting: Waiting = idle, end: int | None = None) -> dict[int, Mark]:
         """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
         if not self.marks:
@@ -123,7 +131,9 @@ class Ledger:
         end = self._end(self.names.marks) if end is None else end
         for record in self.mark_records(self.marks_read_to, end, waiting):
             if isinstance(record, Trim):
-                self.trimmed = max(self.trimmed, record.offset)
+                self.last_trim = max(self.last_trim, record, key=lambda trim: trim.offset)
+            elif isinstance(record, Shortage):
+                self.shortage = record
             elif isinstance(record, Mark):
                 self.marks[mark_source(record)] = record
             elif isinstance(record, Options):
@@ -133,7 +143,7 @@ class Ledger:
 
     def mark_records(
         self, start: int = 0, end: int | None = None, waiting: Waiting = idle
-    ) -> Iterator[Mark | Trim | Options | Recovered]:
+    ) -> Iterator[Mark | Trim | Shortage | Options | Recovered]:
         topic = self.names.marks
         end = self._end(topic) if end is None else end
         for offset, value in self._values(topic, max(start, self._start(topic)), end, waiting):
@@ -172,7 +182,7 @@ class Ledger:
         return [record for record in found if isinstance(record, Mark)], end
 
     def trim(self, committed: Trim) -> None:
-        self.trimmed = committed.offset
+        self.last_trim = committed
         self._cluster.trim(self.names.journal, committed.offset)
 
     def journal_start(self) -> int:
@@ -185,29 +195,42 @@ class Ledger:
         """The offset of the first entry made at or after this time."""
         return self._cluster.offsets_at([(self.names.journal, 0)], max(time_ms, 0))[self.names.journal, 0]
 
+    def await_open_transactions(self, waiting: Waiting) -> None:
+        """Return once all that has been written to the journal is committed or aborted."""
+        end = self.journal_end()
+        for _ in self._values(self.names.journal, max(end - 1, self.journal_start()), end, waiting):
+            pass
+
     def entries(self, since_ms: int, waiting: Waiting = idle, lowest: int = 0) -> Iterator[Entry]:
         """Yield the committed entries that count and were made since then, from offset `lowest` to the present end."""
+        return (entry for _, entry in self.placed_entries(since_ms, waiting, lowest))
+
+    def placed_entries(
+        self, since_ms: int, waiting: Waiting, lowest: int = 0, end: int | None = None
+    ) -> Iterator[tuple[int, Entry]]:
+        """The same with their offsets. A snapshot stands for entries below its cut, so it comes first, if at all."""
         topic, generation = self.names.journal, self.generation()
         # Rule *wait-for-open*: this end is past the open transactions, and reading gets there only when they are
         # decided. Any transaction that passed its confirmation in an older epoch is among them.
-        end, start, first = self._end(topic), self._start(topic), self.journal_offset(since_ms)
-        first = max(first, generation.journal_offset)
-        if first <= start and start > max(self.trimmed, generation.journal_offset):
+        end = self._end(topic) if end is None else end
+        first, start = max(self.journal_offset(since_ms), generation.journal_offset), self._start(topic)
+        if (first <= start or since_ms <= 0) and start > max(self.trimmed, generation.journal_offset):
             self.read_marks(waiting)
             if start > self.trimmed:
                 raise FirstseenError(
                     f"{topic} now starts at offset {start}, and firstseen trimmed it only to {self.trimmed}. Without "
                     f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
                 )
-        first = max(first, start, lowest)
-        self.entries_read = 0
-        for offset, value in self._values(topic, first, end, waiting):
-            self.entries_read = (offset - first) / (end - first)
-            entry = formats.decode(formats.ENTRIES, value, topic, offset)
-            # Clocks differ, so a later entry may seem older. One that overrides those before it must not be left out.
-            recent = entry.at >= since_ms or entry.kind in ("states", "forget")
-            if recent and generation.holds(entry):
-                yield entry
+        trim = self.last_trim
+        for name, low, high in replay_order(trim, since_ms, lowest, max(first, start), end):
+            self.entries_read = 0
+            for offset, value in self._values(topic, low, high, waiting):
+                self.entries_read = (offset - low) / (high - low)
+                entry = formats.decode(formats.ENTRIES, value, topic, offset)
+                # Clocks differ, so a later entry may seem older. One that overrides others must not be left out.
+                recent = entry.at >= since_ms or entry.kind in ("states", "forget")
+                if recent and entry.snapshot == name and generation.holds(entry):
+                    yield offset, entry
 
     def _start(self, topic: str) -> int:
         return self._cluster.starts([(topic, 0)])[topic, 0]
@@ -221,10 +244,24 @@ class Ledger:
             waiting()
 
 
-def _key_of(record: Mark | Trim | Options | Recovered) -> bytes:
+def replay_order(trim: Trim, since_ms: int, lowest: int, first: int, end: int) -> list[tuple[str, int, int]]:
+    """The ranges of the journal to read, each with the snapshot whose entries count there, if any.
+
+    Rule *snapshot-first*: states that were committed while a snapshot was written lie in front of it, and must win.
+    """
+    if not trim.snapshot:
+        return [("", max(first, lowest), end)]
+    rest = ("", max(first, lowest, trim.offset), end)
+    needed = lowest < trim.offset and since_ms <= trim.snapshot_at
+    return [(trim.snapshot, trim.offset, trim.snapshot_end), rest] if needed else [rest]
+
+
+def _key_of(record: Mark | Trim | Shortage | Options | Recovered) -> bytes:
     """Compaction leaves the last record with each key."""
     if isinstance(record, Mark):
         return f"{record.topic_id}:{record.partition}".encode()
+    if isinstance(record, Shortage):
+        return b"shortage"
     if isinstance(record, Recovered):
         return f"recovered:{record.topic}:{record.partition}:{record.offsets[0]}:{record.timestamps[0]}".encode()
     return f"options:{record.attempt}".encode() if isinstance(record, Options) else b"trim"

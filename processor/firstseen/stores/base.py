@@ -10,6 +10,7 @@ from redis.exceptions import NoPermissionError
 
 from firstseen.model.barriers import latest_below
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset, stamp_of
+from firstseen.model.memory import Memory
 from firstseen.ports import Begun, Progress, Span, Status
 from firstseen.settings import FOREVER, Settings
 from firstseen.signals import Redo, Void
@@ -31,11 +32,13 @@ _MOST_LOADING = 3  # entries that Redis works on while the next are read
 
 _WRITABLE = Script("writable")
 _STATUS = Script("status", "no-writes")
-_BEGIN = Script("begin")
-_SETTLE = Script("settle")
+# A full Redis takes these, so that a transaction can end and an epoch can begin by emptying it.
+_BEGIN = Script("begin", "allow-oom")
+_SETTLE = Script("settle", "allow-oom")
 _SWEEP = Script("sweep", "allow-oom")
-_ALIVE = Script("alive")
-_CALL_NUMBERS = Script("call_numbers")
+_DELETE = Script("delete", "allow-oom")
+_ALIVE = Script("alive", "allow-oom")
+_CALL_NUMBERS = Script("call_numbers", "allow-oom")
 _FORGETTING = Script("forgetting", "allow-oom")
 _OWE = Script("owe")
 _ADD_BARRIERS = Script("barriers_add")
@@ -92,7 +95,7 @@ class RedisStore(ABC):
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]: ...
 
     @abstractmethod
-    def loader(self, epoch: int) -> Loader: ...
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader: ...
 
     @abstractmethod
     def bytes_needed(self, claims: int, key_bytes: int) -> int: ...
@@ -170,20 +173,36 @@ class RedisStore(ABC):
         return Begun(sweep_owed, lost, {number: shard.checkpoint() for number, shard in numbered if number not in lost})
 
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        return self._clear(epoch, _SWEEP, waiting)
+
+    def empty(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        return self._clear(epoch, _DELETE, waiting)
+
+    def _clear(self, epoch: int, script: Script, waiting: Callable[[], None]) -> bool:
+        """Run a script that deletes over all of the pipeline's keys but the epoch keys. Either settles a sweep."""
         prefixes = self.prefixes
         owed = [prefix + _SWEEP_OWED for prefix in prefixes]
+        spared = {*owed, *(shard.name for shard in self._shards)}
         for node in self.link.nodes:
             if isinstance(self.link.send([(node, ("SCAN", 0, "COUNT", 1))])()[0], NoPermissionError):
                 return False
-            for page in self.link.scan(node, self.namespace + b"*"):
+            for page in self.link.scan(node, self.namespace + b"*", MOST_KEYS // 2):
                 found: dict[bytes, list[bytes]] = {prefix: [] for prefix in prefixes}
-                for name in set(page).difference(owed):
-                    found.get(name[: len(prefixes[0])], []).append(name)
-                calls = [Call(shard, _SWEEP, names) for shard, names in enumerate(found.values()) if names]
+                size = len(prefixes[0])
+                for name in page:
+                    if name not in spared:
+                        found.get(name[:size], []).append(name)
+                calls = [Call(shard, script, names) for shard, names in enumerate(found.values()) if names]
                 self.start(epoch, RESTORING, calls)()
                 waiting()
-        self.start(epoch, RESTORING, [Call(shard, _SWEEP, [name]) for shard, name in enumerate(owed)])()
+        self.start(epoch, RESTORING, [Call(shard, script, [name]) for shard, name in enumerate(owed)])()
         return True
+
+    def memory(self) -> list[Memory]:
+        return [info.memory for info in self._infos.values()]
+
+    def put_back(self, epoch: int, claims: Entry) -> None:
+        self.loader(epoch, READY).start(claims)()
 
     def load(self, epoch: int, entries: Iterable[Entry], into: Collection[int] | None = None) -> int:
         loader, loaded = self.loader(epoch), 0

@@ -12,7 +12,7 @@ from firstseen.state.formats import Entry
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.bloom_layout import filter_bytes, layers_for
 from firstseen.stores.digests import digests_of, verdicts_of
-from firstseen.stores.exact import deleting_heads
+from firstseen.stores.exact import stale_heads
 from firstseen.stores.link import Link
 from firstseen.stores.scripts import Script
 from firstseen.stores.shards import GENERATION
@@ -61,20 +61,20 @@ class BloomStore(RedisStore):
         calls = [call for call, _ in self._calls(_WRITE, kept.keys, self._generations(kept.times), kept.rows)]
         self.start(epoch, READY, self.settling(progress, lease, journal_end) + calls)()
 
-    def loader(self, epoch: int) -> Loader:
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
         loaded: set[int] = set()  # the generations so far
 
         def start(entry: Entry) -> Callable[[], object]:
             generations = self._generations(times_of(entry.rows))
             loaded.update(generations)
             parts = self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)
-            return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + [call for call, _ in parts])
+            return self.start(epoch, state, stale_heads(self, state, entry.keys) + [call for call, _ in parts])
 
         def forget(keys: Sequence[bytes]) -> None:
             """Honour an entry made under another store. A key that shares a bit with one of these passes too."""
             for generation in sorted(loaded):
                 parts = self._calls(_FORGET, keys, [generation] * len(keys))
-                self.start(epoch, RESTORING, [call for call, _ in parts])()
+                self.start(epoch, state, [call for call, _ in parts])()
 
         return Loader(start, forget)
 

@@ -8,7 +8,7 @@ from firstseen.ports import Progress, Span
 from firstseen.state.formats import Entry
 from firstseen.stores.base import READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.digests import digests_of, verdicts_of
-from firstseen.stores.exact import deleting_heads
+from firstseen.stores.exact import stale_heads
 from firstseen.stores.scripts import Script
 from firstseen.stores.shards import TABLE
 
@@ -42,12 +42,12 @@ class CompactStore(RedisStore):
             calls += [Call(shard, _DELETE, [prefix + TABLE], [b""]) for shard, prefix in enumerate(self.prefixes)]
         self.start(epoch, READY, calls)()
 
-    def loader(self, epoch: int) -> Loader:
-        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
+        return Loader(partial(self._start_loading, epoch, state), partial(self.delete, epoch, state))
 
-    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+    def _start_loading(self, epoch: int, state: bytes, entry: Entry) -> Callable[[], object]:
         calls, _ = self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))
-        return self.start(epoch, RESTORING, deleting_heads(self, entry.keys) + calls)
+        return self.start(epoch, state, stale_heads(self, state, entry.keys) + calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""

@@ -50,12 +50,12 @@ class ExactStore(RedisStore):
 
         return verdicts
 
-    def loader(self, epoch: int) -> Loader:
-        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
+        return Loader(partial(self._start_loading, epoch, state), partial(self.delete, epoch, state))
 
-    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+    def _start_loading(self, epoch: int, state: bytes, entry: Entry) -> Callable[[], object]:
         heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"", b"")  # with no spans
-        receive = self.start(epoch, RESTORING, heads)
+        receive = self.start(epoch, state, heads)
 
         def load_later() -> None:
             taken = verdicts_of(groups, receive()).originals
@@ -66,7 +66,7 @@ class ExactStore(RedisStore):
                 arguments = (stamped(self.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
                 calls.append(Call(shard, _LOAD_LATER, names, arguments))
             if calls:
-                self.start(epoch, RESTORING, calls)()
+                self.start(epoch, state, calls)()
 
         return load_later
 
@@ -123,8 +123,12 @@ def bucket_names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: S
     return [front + key for key, bucket in places for front in fronts[bucket]]
 
 
+def stale_heads(store: RedisStore, state: bytes, keys: Sequence[bytes]) -> list[Call]:
+    """The other stores delete heads as they restore, since after a switch from this one those may never expire."""
+    return deleting_heads(store, keys) if state == RESTORING else []
+
+
 def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
-    """The other stores do this as they load, since after a switch from this one the heads may never expire."""
     return [
         Call(shard, _DELETE, pick(keys, indexes), prefix=prefix + HEAD) for shard, prefix, indexes in store.pieces(keys)
     ]

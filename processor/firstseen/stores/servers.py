@@ -4,10 +4,14 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from firstseen.model.memory import Memory
 from firstseen.ports import Status
 
 INFO = ("INFO", "server", "stats", "memory")
-_FIELDS = re.compile(rb"\n(run_id|kvrocks_version|evicted_keys|used_memory|maxmemory|maxmemory_policy):([^\r]*)")
+_FIELDS = re.compile(
+    rb"\n(run_id|kvrocks_version|evicted_keys|used_memory|mem_not_counted_for_evict|total_system_memory|maxmemory|"
+    rb"maxmemory_policy):([^\r]*)"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,13 @@ class Info:
     def policy(self) -> str:
         """Empty where the server does not tell."""
         return "noeviction" if self.on_disk else self.fields.get(b"maxmemory_policy", b"").decode()
+
+    @property
+    def memory(self) -> Memory:
+        """Buffers for replicas and the append-only file do not count against `maxmemory`."""
+        names = (b"used_memory", b"mem_not_counted_for_evict", b"maxmemory", b"total_system_memory")
+        used, uncounted, maxmemory, ram = (int(self.fields.get(name, 0)) for name in names)
+        return Memory() if self.on_disk else Memory(used - uncounted, maxmemory, ram)
 
     @property
     def may_evict(self) -> bool:

@@ -6,7 +6,7 @@ from firstseen.model.claims import Candidates, Verdicts
 from firstseen.model.copies import Outermost, original_of
 from firstseen.ports import Span
 from firstseen.state.formats import Entry
-from firstseen.stores.base import MOST_KEYS, RESTORING, Call, pack_spans, pick
+from firstseen.stores.base import MOST_KEYS, Call, pack_spans, pick
 from firstseen.stores.digests import verdicts_of
 from firstseen.stores.exact import ExactStore, bucket_names, is_own
 from firstseen.stores.scripts import Script
@@ -35,7 +35,7 @@ class SlidingStore(ExactStore):
 
         return verdicts
 
-    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
+    def _start_loading(self, epoch: int, state: bytes, entry: Entry) -> Callable[[], object]:
         """A claim is loaded as a copy of itself."""
         are_copies, calls = entry.kind == "copies", []
         for shard, prefix, indexes in self.pieces(entry.keys, MOST_KEYS // 4):
@@ -47,4 +47,4 @@ class SlidingStore(ExactStore):
                 places = [place for pair in zip(places, originals) for place in pair]
             arguments = (self.stamp(epoch, shard), b"".join(copies), int(entry.borrowed), int(anchored))
             calls.append(Call(shard, _LOAD, bucket_names(prefix, places, (0,)), arguments))
-        return self.start(epoch, RESTORING, calls)
+        return self.start(epoch, state, calls)

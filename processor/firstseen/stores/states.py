@@ -69,11 +69,11 @@ class StateStore(RedisStore):
             self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()
         self.start(epoch, READY, self.settling(progress, lease, journal_end, packed_spans))()
 
-    def loader(self, epoch: int) -> Loader:
-        return Loader(partial(self._start_loading, epoch), partial(self.delete, epoch, RESTORING))
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
+        return Loader(partial(self._start_loading, epoch, state), partial(self.delete, epoch, state))
 
-    def _start_loading(self, epoch: int, entry: Entry) -> Callable[[], object]:
-        return self.start(epoch, RESTORING, self._writing(epoch, entry.keys, entry.rows))
+    def _start_loading(self, epoch: int, state: bytes, entry: Entry) -> Callable[[], object]:
+        return self.start(epoch, state, self._writing(epoch, entry.keys, entry.rows))
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         self.start(epoch, state, self._writing(epoch, keys, [b""] * len(keys)))()

@@ -12,6 +12,8 @@ from firstseen.model.stores import STORES
 from firstseen.ports import Status
 from firstseen.signals import Redo
 from firstseen.state.formats import Entry
+from firstseen.state.horizon import needed_since
+from firstseen.state.shedding import FORGET_SHED, has_shed_claims
 from firstseen.stores.base import READY
 from firstseen.stores.scanning import pages
 from firstseen.tools.keys import find
@@ -61,12 +63,14 @@ def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
     while done < len(keys):
         status, newest = _outside_restore(pipeline)
         some = list(keys[done : done + _KEYS_AT_ONCE])
+        # Rule *forget-shed*: a worker would put a shed claim back, and it reads the journal only after a shed.
+        shed = has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon()))
         # In mode `changes` a worker writes states after their commit, and so could put back one that was deleted.
-        in_place = pipeline.settings.mode.claims_keys and status.epoch == newest and status.ready
+        in_place = pipeline.settings.mode.claims_keys and status.epoch == newest and status.ready and not shed
         # A server that hides its identity could lose the deletion, and no worker would know.
         if in_place and status.identified and _delete(pipeline, newest, status.now, some):
             done += len(some)
-        elif pipeline.ledger.newest_epoch() == newest and _supersede(pipeline, newest, status.now, keys[done:]):
+        elif pipeline.ledger.newest_epoch() == newest and _supersede(pipeline, newest, status.now, keys[done:], shed):
             return True
         elif (failures := failures + 1) == _MOST_ROUNDS:
             raise Unavailable(
@@ -105,7 +109,7 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
     return pipeline.ledger.newest_epoch() == epoch
 
 
-def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[bytes]) -> bool:
+def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[bytes], shed: bool) -> bool:
     """Forget keys through Kafka alone, by an epoch that nobody works in. False if a worker took its number first.
 
     No later transaction can commit in the old epoch, whichever Redis holds it, and the entry outranks all its claims
@@ -114,7 +118,6 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     ledger = pipeline.ledger
     last = ledger.epochs(newest, newest)[0]
     ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
-    return (
-        ledger.append_epoch(msgspec.structs.replace(last, reason="forget", at=now, creation=None, rebuilt=None))
-        == newest + 1
-    )
+    reason = FORGET_SHED if shed else "forget"
+    epoch = msgspec.structs.replace(last, reason=reason, at=now, creation=None, rebuilt=None)
+    return ledger.append_epoch(epoch) == newest + 1

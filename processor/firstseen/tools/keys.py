@@ -10,6 +10,7 @@ from firstseen.model.claims import Claim
 from firstseen.model.stores import STORES
 from firstseen.state.horizon import needed_since
 from firstseen.state.journal import key_histories, latest_time, standing
+from firstseen.state.shedding import has_shed_claims
 from firstseen.stores.inspection import Inspection
 from firstseen.tools.patterns import Patterns
 from firstseen.tools.pipeline import Kept, StoredPipeline
@@ -107,6 +108,8 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
         return newest, "Redis hides its identity, so it may have lost writes"
     if status.epoch != newest or not status.ready:
         return newest, "Redis is yet to be restored"
+    if has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon())):
+        return newest, "claims were shed from Redis to keep it below its memory limit"
     if pipeline.settings.mode == "changes" and any(
         source in status.progress and status.progress[source].offset < mark.offset
         for source, mark in pipeline.ledger.marks.items()

@@ -20,8 +20,8 @@ from firstseen.stores.address import parse_address
 from firstseen.stores.scripts import script_commands
 
 DEFAULT_USER = "firstseen"
-_DIRECT_COMMANDS = ("cluster|countkeysinslot", "cluster|slots", "eval", "info")
-_OPERATOR_COMMANDS = ("mget", "scan", "unlink")
+_DIRECT_COMMANDS = ("cluster|countkeysinslot", "cluster|slots", "eval", "info", "scan")
+_OPERATOR_COMMANDS = ("mget", "unlink")
 _BROKER_DEFAULTS = {"max.message.bytes": "1048588", "compression.type": "producer"}
 
 Resource = Literal["topic", "group", "transactional_id"]

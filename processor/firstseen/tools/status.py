@@ -12,6 +12,7 @@ from firstseen.ports import Partition, Status
 from firstseen.running.stalls import describe_stalls, obstacles
 from firstseen.settings import format_duration
 from firstseen.state.catalog import Catalog
+from firstseen.state.shedding import present_shortage
 from firstseen.tools.pipeline import StoredPipeline
 from firstseen.worker.epochs import REASONS
 
@@ -231,5 +232,8 @@ def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
         yield f"Redis is being restored: {redis.restored_percent}% is done. The workers wait, and nothing is lost."
     elif redis.state == "untrusted" and report.workers:
         yield "Redis is yet to be restored. If that lasts, see the workers' logs, and check --redis."
-    if redis.used_bytes and redis.max_bytes and redis.used_bytes >= 0.9 * redis.max_bytes:
-        yield "Redis has used over 90% of its maxmemory. Raise that, or the workers will have to wait."
+    memory = [] if redis.state == "unreachable" else pipeline.store.memory()
+    if shortage := present_shortage(pipeline.settings, pipeline.ledger, memory, report.time):
+        yield shortage
+    elif redis.used_bytes and redis.max_bytes and redis.used_bytes >= 0.9 * redis.max_bytes:
+        yield "Redis has used over 90% of its maxmemory. Raise that, or at 95% the workers may have to wait."

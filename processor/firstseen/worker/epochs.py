@@ -6,13 +6,15 @@ from itertools import pairwise
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.counts import Stats
 from firstseen.ports import Clock, Restoring, Status
-from firstseen.signals import StoreFull
+from firstseen.signals import StoreFull, Void
 from firstseen.state.agreement import Agreement
 from firstseen.state.formats import Epoch
+from firstseen.state.shedding import FORGET_SHED, FULL
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.restore import restore
+from firstseen.worker.room import Room
 
 REASONS = {
     "created": "the pipeline is new",
@@ -24,6 +26,7 @@ REASONS = {
     "unidentified": "it hides its identity, and over 1,000 workers have started since the last restore",
     "rolled_back": "it has lost writes, as in a failover that it does not report",
     "torn": "it has kept only part of a script, as Kvrocks may in a crash or a failover",
+    FULL: "it was near its memory limit, so its claims were shed",
     "superseded": "the newest epoch was started elsewhere",
     "abandoned": "the last restore did not finish",
     "skipped": "input offsets were skipped",
@@ -35,6 +38,7 @@ REASONS = {
 }
 # These epochs are appended to Kafka alone. A worker then starts the next one.
 _DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten", "recover": "recovered"}
+_DECLARED[FORGET_SHED] = "forgotten"
 _DECLARED |= dict.fromkeys(("rebuilding", "rekey", "upgrade"), "rekeyed")
 _BEGIN_PATIENCE_MS = 1500
 _EVICTION_PATIENCE_MS = 30_000
@@ -48,7 +52,14 @@ def holds_void_claims(status: Status, void: int) -> bool:
 
 class Epochs:
     def __init__(
-        self, pipeline: Pipeline, agreement: Agreement, store: Restoring, member: Member, clock: Clock, stats: Stats
+        self,
+        pipeline: Pipeline,
+        agreement: Agreement,
+        store: Restoring,
+        room: Room,
+        member: Member,
+        clock: Clock,
+        stats: Stats,
     ) -> None:
         self._pipeline, self._agreement, self._store = pipeline, agreement, store
         self._member, self._clock, self._stats = member, clock, stats
@@ -56,7 +67,7 @@ class Epochs:
         self._void, self._void_reason = -1, ""
         self._behind = -1
         self._checked = -1
-        self._need: tuple[float, int] | None = None
+        self._room = room
 
     def void(self, epoch: int, reason: str) -> None:
         """Accept no epoch up to this one. Unless Redis is merely behind, accept none of their claims either."""
@@ -69,13 +80,14 @@ class Epochs:
         """Return once Redis holds Kafka's newest epoch, ready. Restores it, or waits for whoever does."""
         looked_up = False
         while True:
-            try:
-                self._store.check_writable()
-            except StoreFull as full:
-                raise Unavailable(f"{full} {self._memory_advice(sources)}") from None
             status = self._store.status()
             newest = self._pipeline.ledger.newest_epoch()
             reason = self._objection(status, newest)
+            sheds = self._room.must_shed(newest, ready=status.ready and not reason)
+            if sheds and (reason or status.ready):  # or else a worker is restoring, and will see for itself
+                reason = FULL
+            if not reason:
+                self._room.catch_up(newest, sources)
             if not reason and status.ready:
                 if newest != self._checked:
                     self._agreement.check(self._pipeline.ledger.epochs(newest, newest)[0])
@@ -93,6 +105,8 @@ class Epochs:
                 self._start_epoch(self._true_reason(reason, recent, status, sources), status, newest, sources)
                 looked_up = False
             else:
+                if reason == FULL:  # the other workers have seen it too, and a new epoch would abort what they commit
+                    self._pipeline.ledger.await_open_transactions(self._member.keep_alive)
                 self._store.reconnect()  # this may be an old primary that still takes writes
                 looked_up = True
 
@@ -115,12 +129,17 @@ class Epochs:
     def _true_reason(self, reason: str, recent: list[Epoch], status: Status, sources: Collection[int]) -> str:
         """Name the cause of a loss, or raise where another restore would not help."""
         settings, last = self._pipeline.settings, recent[-1]
+        if reason == FULL:
+            return reason
         if last.reason in _DECLARED:
             return _DECLARED[last.reason]
         if last.server == status.server and status.evicted > last.evicted:
             crowded = status.policy != "noeviction" and 0 < status.max_bytes < status.used_bytes * 1.25
             if last.reason == "evicted" and crowded and status.now - last.at < _EVICTION_PATIENCE_MS:
-                raise Unavailable(f"Redis evicted keys again right after a restore. {self._memory_advice(sources)}")
+                raise Unavailable(
+                    "Redis evicted keys again right after a restore, since other data keeps it full. "
+                    "Set maxmemory-policy to noeviction, or give the pipeline a Redis of its own."
+                )
             return "evicted"
         servers = [*(epoch.server for epoch in recent), status.server]
         if all(epoch.reason == reason == "superseded" for epoch in recent) and all(
@@ -142,14 +161,27 @@ class Epochs:
         # Any `until` is safe. A late one spares a lagging pipeline more restores, and keeps every claim until then.
         # Capped by the uptime, it doubles with each restore while a backlog lasts, and long downtime costs no memory.
         behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
-        void = epoch if reason == "lapsed" else self._void  # the shards that are left would lapse one by one
+        # After a lapse, the shards that are left would lapse one by one.
+        void = epoch if reason in ("lapsed", FULL) else self._void
+        usage = self._room.usage()
         begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind), void)
-        say = log.debug if reason == "created" else log.warning
-        say("Restoring Redis from the journal, because %s.", REASONS[reason])
-        loaded = restore(self._pipeline, self._store, self._member, self._clock, epoch, begun)
+        if reason == FULL:
+            log.info(
+                "Shedding the claims in Redis, because %s. Workers will look them up in the journal; nothing is lost.",
+                usage.describe() if usage.limit else "it is full",
+            )
+        else:
+            say = log.debug if reason == "created" else log.warning
+            say("Restoring Redis from the journal, because %s.", REASONS[reason])
+        try:
+            loaded = restore(self._pipeline, self._store, self._room, self._member, self._clock, epoch, begun)
+        except StoreFull:
+            raise Void(epoch, FULL if self._room.sheds else "abandoned") from None
         took = self._clock.monotonic() - began
         self._stats.note_restore(reason, loaded, took)
-        say = log.debug if reason == "created" else log.info
+        if reason == FULL:
+            self._room.warn_if_too_small()
+        say = log.debug if reason in ("created", FULL) else log.info
         say("Restored %s claims in %.1f s, as epoch %d.", f"{loaded:,}", took, epoch)
 
     def _let_begin(self, rival: int) -> None:
@@ -157,18 +189,3 @@ class Epochs:
         deadline = self._clock.monotonic() + _BEGIN_PATIENCE_MS / 1000
         while (self._store.status().epoch or 0) < rival and self._clock.monotonic() < deadline:
             self._member.wait(0.02)
-
-    def _memory_advice(self, sources: Collection[int]) -> str:
-        if self._need is None or self._clock.monotonic() - self._need[0] > 60:
-            claims = key_bytes = 0
-            since = self._pipeline.needed_since(sources)
-            for entry in self._pipeline.ledger.entries(since, self._member.keep_alive):
-                if entry.rows and not entry.borrowed:
-                    claims += len(entry.keys)
-                    key_bytes += sum(map(len, entry.keys))
-            self._need = self._clock.monotonic(), self._store.bytes_needed(claims, key_bytes)
-        megabytes = self._need[1] // 2**20 + 1
-        return (
-            f"The claims so far need about {megabytes:,} MiB, and up to {2 * megabytes:,} MiB in the window after a "
-            "restore. Raise maxmemory to leave that much for this pipeline, and set maxmemory-policy to noeviction."
-        )

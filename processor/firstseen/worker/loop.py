@@ -23,6 +23,7 @@ from firstseen.worker.outputs import Outputs
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.publish import Publisher
 from firstseen.worker.resume import resume
+from firstseen.worker.room import Room
 from firstseen.worker.schedule import EndOffsets, Goal, Probes
 from firstseen.worker.transaction import Transaction, Transactor
 
@@ -52,7 +53,9 @@ class Worker:
         self._warnings, self._outage = Warnings(), Outage(clock)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
-        self._epochs = Epochs(pipeline, Agreement.of(settings, identity.key_settings), store, member, clock, stats)
+        self._room = room = Room(pipeline, store, member, clock)
+        agreement = Agreement.of(settings, identity.key_settings)
+        self._epochs = Epochs(pipeline, agreement, store, room, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
@@ -126,21 +129,26 @@ class Worker:
         resumed = self._clock.monotonic()
         while True:
             transaction = Transaction(assignment)
-            self._transact(transaction, self._intake.batches(assignment))
+            self._transact(transaction, self._room.while_judging(assignment, self._intake.batches(assignment)))
             if transaction.timestamps or self._clock.monotonic() - resumed > _QUIET_S:
                 self._outage.end()
                 self._stats.enter("running")
                 self._failures = 0
+            if transaction.refused:
+                raise StoreFull("Redis has refused a batch.")
             if self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon):
                 return
             if self._member.stopping() and not self._intake.is_holding:
                 raise Stopping
+            self._room.between_transactions(assignment)
 
     def _transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         assignment, self._unsettled = transaction.assignment, transaction
         try:
             self._transactor.transact(transaction, batches)
         finally:
+            if transaction.refused:
+                self._room.note_refusal(assignment.epoch)
             if transaction.shows_in(assignment.marks):
                 self._count(transaction)
             elif transaction.timestamps:

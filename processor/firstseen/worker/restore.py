@@ -1,26 +1,32 @@
 """Rebuilding Redis from the journal."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from firstseen.model.claims import Claim
 from firstseen.ports import Begun, Clock, Cluster, Restoring
 from firstseen.settings import FOREVER
+from firstseen.signals import Void
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Entry, Mark
 from firstseen.state.horizon import progress_of
 from firstseen.state.journal import standing_entries
 from firstseen.state.ledger import Waiting
+from firstseen.state.shedding import FULL
 from firstseen.worker import tail
 from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.room import Room
 from firstseen.worker.sliding import CopiesToLoad
 
 _SIGN_OF_LIFE_S = 1.0
 _REPORT_S = 5
 
 
-def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, epoch: int, begun: Begun) -> int:
+def restore(
+    pipeline: Pipeline, store: Restoring, room: Room, member: Member, clock: Clock, epoch: int, begun: Begun
+) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
     ledger, loaded = pipeline.ledger, 0
     last_sign = last_report = clock.monotonic()
@@ -37,22 +43,29 @@ def restore(pipeline: Pipeline, store: Restoring, member: Member, clock: Clock, 
             last_report = clock.monotonic()
             log.info("The restore is %d%% through the journal.", percent)
 
-    if (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
+    if ledger.epochs(epoch, epoch)[0].reason == FULL:
+        room.empty(epoch, waiting)
+    elif (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
     marks = pipeline.read_marks(waiting)
     catalog, journal_end = pipeline.catalog(), ledger.journal_end()
     live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
     since, lease = pipeline.needed_since(catalog.partitions), pipeline.lease(catalog.partitions)
-    loading = True
+    loading, shed = True, room.shed_claims
+    shed.catch_up(epoch, since, waiting)
     if kept := begun.kept:
         share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
         log.info("Redis has kept its claims%s, so only what it lacks is loaded.", share)
-        recent = standing_entries(ledger.entries(since, waiting, tail.start_of(kept.values(), marks)))
+        if tail.is_cut_off(start := tail.start_of(kept.values(), marks), ledger.last_trim):
+            raise Void(epoch, "replaced")
+        recent = room.while_loading(standing_entries(ledger.entries(since, waiting, start)))
         missed = tail.missed(recent, kept.values())
         loaded += store.load(epoch, _to_load(pipeline, missed, marks, catalog, waiting), kept)
     if begun.lost:
-        journal = standing_entries(ledger.entries(since, waiting))
+        journal = room.while_loading(
+            standing_entries(chain(shed.never_shed(), ledger.entries(since, waiting, shed.line)))
+        )
         loaded += store.load(epoch, _to_load(pipeline, journal, marks, catalog, waiting), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded

@@ -12,6 +12,7 @@ from firstseen.state.horizon import Horizon
 from firstseen.state.ledger import Ledger
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.snapshots import Snapshots
 
 _LONGEST_PROBE_INTERVAL_S = 5
 _LONGEST_TRIM_INTERVAL_S = 60
@@ -57,16 +58,22 @@ class Trims:
         settings = pipeline.settings
         self._interval_s = min(max(settings.window / 10_000, probe_interval_s(settings)), _LONGEST_TRIM_INTERVAL_S)
         self._next = float("inf" if settings.window == FOREVER else "-inf")
+        endless_states = settings.window == FOREVER and settings.mode.compares_readings
+        self._snapshots = Snapshots(pipeline, clock) if endless_states else None
 
     def take(self, assignment: Assignment) -> Trim | None:
         """The cut to make with the open transaction, if one is due."""
+        ledger, sources = self._pipeline.ledger, assignment.catalog.partitions
+        if self._snapshots and min(sources) in assignment.marks:
+            return self._snapshots.step(assignment, probe_interval_s(self._pipeline.settings))
         if self._clock.monotonic() < self._next:
             return None
         self._next = self._clock.monotonic() + self._interval_s
-        ledger, sources = self._pipeline.ledger, assignment.catalog.partitions
-        if min(sources) not in assignment.marks:
+        since, last = self._pipeline.needed_since(sources), ledger.last_trim
+        # A snapshot from when the window was `forever` counts only until the next cut.
+        if min(sources) not in assignment.marks or (last.snapshot and since <= last.snapshot_at):
             return None
-        offset = ledger.journal_offset(self._pipeline.needed_since(sources))
+        offset = ledger.journal_offset(since)
         return Trim(offset=offset) if offset > ledger.trimmed else None
 
 

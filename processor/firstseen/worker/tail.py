@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from firstseen.model.claims import source_and_offset
 from firstseen.ports import Checkpoint
-from firstseen.state.formats import Entry, Mark
+from firstseen.state.formats import Entry, Mark, Trim
 
 
 def start_of(checkpoints: Collection[Checkpoint], marks: Mapping[int, Mark]) -> int:
@@ -14,6 +14,11 @@ def start_of(checkpoints: Collection[Checkpoint], marks: Mapping[int, Mark]) -> 
         behind = (source for source, offset in checkpoint.offsets.items() if offset < _offset(marks.get(source)))
         starts += (checkpoint.journal_by_source[source] for source in behind)
     return min(starts)
+
+
+def is_cut_off(start: int, trim: Trim) -> bool:
+    """Rule *snapshot-tail*: a snapshot has no tombstones, so it cannot bring a shard from before its cut up to date."""
+    return bool(trim.snapshot) and start < trim.offset
 
 
 def missed(entries: Iterable[Entry], checkpoints: Collection[Checkpoint]) -> Iterator[Entry]:

@@ -2,13 +2,14 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.model.counts import Counts
 from firstseen.ports import Clock, Judging, Writer, now_ms
+from firstseen.signals import Redo, StoreFull
 from firstseen.state.formats import Mark, Receipt
 from firstseen.state.horizon import Horizon, progress_of
 from firstseen.worker.assignment import Assignment
@@ -31,6 +32,8 @@ class Transaction:
         self.marks = dict(corrections or {})
         """The marks that it commits. They are complete once it is closed."""
         self.closed = False
+        self.refused = False
+        """Whether it ends in front of a batch that a full Redis refused."""
         self.counts = Counts()
         self.timestamps = array("q")  # objects that outlive their batch would push the next ones out of the caches
         self.error: FirstseenError | None = None
@@ -82,7 +85,7 @@ class Transactor:
         assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
         self._receipts.take_over(assignment)
 
-        for each in judged(pipeline.settings, self._store, assignment, batches):  # 1. judge: claim each key in Redis
+        for each in self._judged(transaction, batches):  # 1. judge: claim each key in Redis
             transaction.add(each.batch, self._publisher.publish(assignment, each.batch, each.verdicts))  # 2. publish
             self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
         if not (marks := transaction.close(pipeline.horizon, self._store.receipt(assignment.epoch))):
@@ -104,6 +107,18 @@ class Transactor:
     def abort(self) -> None:
         self._writer.abort()
         self._store.discard()
+
+    def _judged(self, transaction: Transaction, batches: Iterable[Batch]) -> Iterator[Judged]:
+        """A full Redis ends the transaction. To abort it would show its records twice to `read_uncommitted`."""
+        assignment = transaction.assignment
+        try:
+            yield from judged(self._pipeline.settings, self._store, assignment, batches)
+        except StoreFull:
+            transaction.refused = True
+            if assignment.changelogs or assignment.lookbacks.last_barriers():
+                raise  # the lookbacks have moved on to records that would not be committed
+            if self._store.status().epoch != assignment.epoch:  # which also writes off the calls that are unanswered
+                raise Redo("Redis has lost the epoch") from None
 
     def _journal(self, transaction: Transaction, each: Judged) -> None:
         decided = self._pipeline.horizon.offsets(transaction.positions)

@@ -34,5 +34,5 @@ def check(settings: Settings, identity: Identity, earlier: Sequence[Settings] = 
         yield attempt("Redis permissions", redis.permissions, no_redis)
         no_status = no_redis or ("" if redis.status else "the Redis permissions")
         yield attempt("Eviction", redis.eviction, no_status)
-        yield attempt("Memory", lambda: redis.memory(sample), no_status)
+        yield attempt("Memory", lambda: redis.memory(sample, None if no_kafka else kafka.cluster), no_status)
         yield attempt("Pipeline", lambda: check_pipeline(settings, identity, kafka.cluster, redis.link), no_kafka)

@@ -1,6 +1,7 @@
 """The check that `run` would accept these settings, for a new pipeline or for the one of this name."""
 
 from firstseen.identity import Identity
+from firstseen.model.memory import Memory
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
 from firstseen.state.agreement import Agreement, awaits_upgrade
@@ -8,9 +9,23 @@ from firstseen.state.catalog import Catalog
 from firstseen.state.creation import check_intact, obstacle_to_creating
 from firstseen.state.ledger import Ledger
 from firstseen.state.sampling import objection_to_key
+from firstseen.state.shedding import present_shortage
 from firstseen.stores.choice import namespace_of, open_store
 from firstseen.stores.link import Link
 from firstseen.tools.check.findings import Result
+
+
+def found_shortage(settings: Settings, cluster: Cluster, memory: list[Memory], now_ms: int) -> Result | None:
+    """What this pipeline's workers have found wrong with Redis's size, if it would hold under these settings too."""
+    ledger = Ledger(cluster, settings.pipeline)
+    if ledger.names.epochs not in Catalog.fetch(settings, cluster).internal or ledger.newest_epoch() < 0:
+        return None
+    ledger.read_marks()
+    if not ledger.shortage:
+        return None
+    ledger.shortage.redis_memory = settings.redis_memory
+    said = present_shortage(settings, ledger, memory, now_ms)
+    return ("failed" if ledger.shortage.waiting else "warning", said) if said else None
 
 
 def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, link: Link | None) -> Result:

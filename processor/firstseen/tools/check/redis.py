@@ -3,15 +3,18 @@
 from functools import cached_property
 
 from firstseen.identity import Identity
-from firstseen.ports import Status
+from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, mebibytes
+from firstseen.ports import Cluster, Status
 from firstseen.settings import Settings
 from firstseen.signals import StoreFull
+from firstseen.state.shedding import can_shed
 from firstseen.stores.base import RedisStore
 from firstseen.stores.choice import open_store
 from firstseen.stores.disks import Disk, disks_of
 from firstseen.stores.link import Link
 from firstseen.stores.scripts import Script, script_commands, text_of
-from firstseen.tools.check.findings import Result
+from firstseen.tools.check.findings import Outcome, Result
+from firstseen.tools.check.pipeline import found_shortage
 from firstseen.tools.check.sample import Sample
 
 _PERMITTED = text_of(Script("permitted", "no-writes"))
@@ -82,41 +85,44 @@ class RedisChecks:
             )
         return "ok", "maxmemory-policy is noeviction."
 
-    def memory(self, sample: Sample) -> Result:
+    def memory(self, sample: Sample, cluster: Cluster | None) -> Result:
         assert self.status
-        if self._disks:
+        if self._disks and not self._settings.redis_memory:
             return self._disk_space(sample)
-        used, limit = self.status.used_bytes, self.status.max_bytes
+        settings, memory = self._settings, self._store.memory()
+        usage = Usage.of(memory, settings.redis_memory)
+        if cluster and (found := found_shortage(settings, cluster, memory, self.status.now)):
+            return found
         try:
             self._store.check_writable()
         except StoreFull as full:
             return "failed", f"{full} Raise maxmemory; `firstseen profile` says how much this pipeline needs."
-        if not used:
-            return "warning", "Redis does not say how much memory it has. Grant +info."
-        need = self._store.bytes_needed(*sample.window_estimate())
-        seen = f"{_mib(used)} used of {_mib(limit)}." if limit else f"{_mib(used)} used, and no maxmemory is set."
+        if not usage.used:
+            outcome: Outcome = "failed" if settings.redis_memory else "warning"
+            return outcome, "Redis does not say how much memory it has, which --redis-memory needs too. Grant +info."
+        need = self._store.bytes_needed(*sample.window_estimate()) // usage.servers
+        limit = f" of {mebibytes(usage.limit)} ({usage.limited_by})" if usage.limit else ", with no limit"
+        seen = f"{mebibytes(usage.used)} used{limit}{' on the fullest primary' * (usage.servers > 1)}."
         if need:
-            seen += f" At the input's recent rate a window takes about {_mib(need)}, and twice that after a restore."
-        if not limit:
+            seen += (
+                f" At the input's recent rate a window takes about {mebibytes(need)}, and twice that after a restore."
+            )
+        if not usage.limit or usage.used + 2 * need < usage.limit * SHED_AT:
             return "ok", seen
         # A running pipeline's claims are among what is used, so only the limit itself is sure to be too small.
-        if need > limit:
-            return "failed", f"{seen} Raise maxmemory, or choose a shorter --window or a smaller --store."
-        if used > limit * _CROWDED or 2 * need > limit or need > limit - used:
-            return "warning", f"{seen} Raise maxmemory: when Redis is full, the pipeline waits."
-        return "ok", seen
+        remedy = usage.remedy(int((usage.used + 2 * need) / SHED_AT) + 1)
+        if can_shed(settings) and usage.share < WAIT_AT:
+            return "warning", f"{seen} {remedy}, or workers may shed claims, which is slower and loses nothing."
+        fails = need > usage.limit or usage.share >= WAIT_AT
+        return "failed" if fails else "warning", f"{seen} {remedy}: when Redis is full, the pipeline waits."
 
     def _disk_space(self, sample: Sample) -> Result:
         """Compression and compaction make the need too vague to fail on."""
         used, free = map(sum, zip(*self._disks))
         need = self._store.bytes_needed(*sample.window_estimate())
-        seen = f"Kvrocks uses {_mib(used)} of disk, and has room for {_mib(free)} more."
+        seen = f"Kvrocks uses {mebibytes(used)} of disk, and has room for {mebibytes(free)} more."
         if need:
-            seen += f" At the input's recent rate, allow {_mib(need)} for a window."
+            seen += f" At the input's recent rate, allow {mebibytes(need)} for a window."
         if need > used + free or used > (used + free) * _CROWDED:
             return "warning", f"{seen} Add disk, or raise max-db-size: when Kvrocks is full, the pipeline waits."
         return "ok", seen
-
-
-def _mib(size: int) -> str:
-    return f"{max(size / 2**20, 0.1):,.1f} MiB"

@@ -1,0 +1,161 @@
+"""Many claims, sorted so that a batch finds those near its records. All but the newest lie in temporary files."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from firstseen.errors import Unavailable
+from firstseen.model.claims import ROW_BYTES, times_of
+from firstseen.settings import FOREVER
+
+RUN_CLAIMS = 500_000
+_CLAIM = np.dtype([("check", "<i8"), ("time", "<i8"), ("forgets", "<u4"), ("row", f"V{ROW_BYTES}")])
+BYTES_PER_CLAIM = 8 + _CLAIM.itemsize
+_MOST_BUCKETS = 2**60
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass
+class _Run:
+    places: Array
+    """Sorted. A place is a hash of the key plus the number of the claim's window, so neighbours lie side by side."""
+
+    claims: Array
+    buckets: tuple[int, int]
+    """The least and the greatest number of a window."""
+
+    made_until: int
+
+
+class ClaimIndex:
+    """A key is known by 126 bits of Python's own hash, which is quick, and good only within this process."""
+
+    def __init__(self, window_ms: int) -> None:
+        self._window_ms, self._salt = window_ms, os.urandom(8)
+        self._filed: list[_Run] = []
+        self._newest: _Run | None = None
+        self._unsorted: list[_Run] = []
+        self._unsorted_claims = 0
+        self._forgets = 0
+        self._forgotten: dict[bytes, int] = {}  # by key: how many forgets there had been, with its own
+
+    def __len__(self) -> int:
+        return sum(len(run.places) for run in self._runs) + self._unsorted_claims
+
+    def add(self, keys: Sequence[bytes], rows: Sequence[bytes], made_at: int) -> Array:
+        """Add claims, and return their times."""
+        if self._unsorted_claims + (len(self._newest.places) if self._newest else 0) >= RUN_CLAIMS:
+            self._sort()
+            assert self._newest
+            self._filed.append(_to_file(self._newest))
+            self._newest = None
+        claims = np.empty(len(keys), _CLAIM)
+        claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(rows), self._forgets
+        claims["row"] = np.frombuffer(b"".join(rows), _CLAIM["row"])
+        buckets = self._buckets(claims["time"])
+        self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), made_at))
+        self._unsorted_claims += len(keys)
+        return claims["time"]
+
+    def forget(self, keys: Sequence[bytes]) -> None:
+        """Void the claims of these keys so far."""
+        self._forgets += 1
+        self._forgotten |= dict.fromkeys(keys, self._forgets)
+
+    def expire(self, made_before: int) -> None:
+        """Free the runs that hold only claims made before then."""
+        self._sort()
+        self._filed = [run for run in self._filed if run.made_until >= made_before]
+        if self._newest and self._newest.made_until < made_before:
+            self._newest = None
+        if not self._runs:
+            self._forgotten = {}
+
+    def near(self, keys: Sequence[bytes], times: Sequence[int]) -> dict[bytes, bytes]:
+        """Return, by row, the key of each claim that is less than a window from a record of that key."""
+        self._sort()
+        record_times = np.fromiter(times, np.int64, len(times))
+        buckets = self._buckets(record_times)
+        places = _hashes(keys) + buckets
+        order = np.argsort(places)  # sorted searches stay in the processor's caches
+        places, buckets = places[order], buckets[order]
+        found: dict[bytes, bytes] = {}
+        for run in self._runs:
+            asking = np.flatnonzero((buckets >= run.buckets[0] - 1) & (buckets <= run.buckets[1] + 1))
+            for indexes, claims in _around(run, places[asking], order[asking]):
+                if self._window_ms != FOREVER:
+                    close = np.abs(claims["time"] - record_times[indexes]) < self._window_ms
+                    indexes, claims = indexes[close], claims[close]
+                found.update(self._standing(list(map(keys.__getitem__, indexes.tolist())), claims))
+        return found
+
+    def _standing(self, keys: list[bytes], claims: Array) -> Iterator[tuple[bytes, bytes]]:
+        standing = self._checks(keys) == claims["check"]
+        if self._forgotten:
+            standing &= claims["forgets"] >= np.array([self._forgotten.get(key, 0) for key in keys], np.int64)
+        rows = claims["row"].tolist()
+        return ((rows[index], keys[index]) for index in np.flatnonzero(standing).tolist())
+
+    @property
+    def _runs(self) -> list[_Run]:
+        return [*self._filed, self._newest] if self._newest else self._filed
+
+    def _sort(self) -> None:
+        if not self._unsorted:
+            return
+        parts = [self._newest, *self._unsorted] if self._newest else self._unsorted
+        places = np.concatenate([part.places for part in parts])
+        order = np.argsort(places)
+        buckets = min(part.buckets[0] for part in parts), max(part.buckets[1] for part in parts)
+        claims = np.concatenate([part.claims for part in parts]).take(order)
+        self._newest = _Run(places[order], claims, buckets, max(part.made_until for part in parts))
+        self._unsorted, self._unsorted_claims = [], 0
+
+    def _buckets(self, times: Array) -> Array:
+        if self._window_ms == FOREVER:
+            return np.zeros(len(times), np.int64)
+        buckets: Array = np.clip(times // self._window_ms, -_MOST_BUCKETS, _MOST_BUCKETS)
+        return buckets
+
+    def _checks(self, keys: Sequence[bytes]) -> Array:
+        return np.fromiter(map(hash, map(self._salt.__add__, keys)), np.int64, len(keys))
+
+
+def _hashes(keys: Sequence[bytes]) -> Array:
+    """Two bits short, so that a window's number can be added."""
+    hashes: Array = np.fromiter(map(hash, keys), np.int64, len(keys)) >> 2
+    return hashes
+
+
+def _around(run: _Run, places: Array, indexes: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield indexes, each with a claim at or beside its place: every index's first, then its second, and so on."""
+    at = np.searchsorted(run.places, places - 1)
+    while True:
+        hit = (at < len(run.places)) & (run.places.take(at, mode="clip") <= places + 1)
+        if not hit.any():
+            return
+        at, places, indexes = at[hit], places[hit], indexes[hit]
+        yield indexes, run.claims.take(at)
+        at = at + 1
+
+
+def _to_file(run: _Run) -> _Run:
+    """The file has no name, so it goes with the run or the process. The kernel keeps in RAM what it has room for."""
+    try:
+        with tempfile.TemporaryFile(prefix="firstseen-") as file:
+            file.write(run.places.data)
+            file.write(run.claims.view(np.uint8).data)
+            file.flush()
+            mapped = np.asarray(np.memmap(file, np.uint8, "r"))
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot write the index of shed claims to a temporary file ({error.strerror}). It takes {BYTES_PER_CLAIM} "
+            "bytes a claim in each worker. Make room there, or set TMPDIR to a writable folder on a larger disk."
+        ) from None
+    split = run.places.nbytes
+    return _Run(mapped[:split].view(np.int64), mapped[split:].view(_CLAIM), run.buckets, run.made_until)

@@ -1,0 +1,246 @@
+"""Shedding claims and taking snapshots of states: each rule holds, and the promise breaks without it."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from firstseen.state import ledger, shedding
+from firstseen.state.catalog import Catalog
+from firstseen.state.ledger import Ledger, idle
+from firstseen.tools import forget
+from firstseen.worker import room, shed_claims, tail
+from firstseen.worker.shed_claims import ShedClaims
+from firstseen.worker.transaction import Transactor
+from tests.simulation.faults import Faults
+from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
+from tests.simulation.run import catch_up, conclude, report, running, simulate
+from tests.simulation.scheduler import Process, Scheduler
+from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, Shape
+
+FAULTS = ["crowd", "crowd", "crowd", "fill", "crash", "zombie", "failover", "flush", "lag", "downtime"]
+
+
+@contextmanager
+def staged(seed=0, **shape):
+    scheduler = Scheduler(seed)
+    with running(scheduler, Shape(**{"window_ms": WINDOW_MS} | shape)) as (world, traffic):
+        scheduler.run(3)
+        yield world, traffic, scheduler
+
+
+def breaches(outcome):
+    return {kind for kind, _ in outcome.breaches}
+
+
+def published(world):
+    return sum(len(log.committed(0, log.end)) for log in world.broker.topics[OUTPUT].logs)
+
+
+def written(world):
+    return sum(slot is not None for log in world.broker.topics[OUTPUT].logs for slot in log.slots)
+
+
+def shed(world):
+    server, deadline = world.redis.primaries[1], world.scheduler.now + 10
+    server.crowded = True
+    while server.crowded:
+        assert world.scheduler.now < deadline
+        world.scheduler.run(0.05)
+
+
+@pytest.mark.parametrize("store", ["exact", "compact", "bloom"])
+def test_the_promise_holds_when_redis_is_often_near_its_limit(store):
+    sheds = 0
+    for seed in range(15):
+        outcome = simulate(seed, store, FAULTS)
+        assert not outcome.breaches, report(seed, store, outcome)
+        sheds += outcome.counts["sheds"]
+    assert sheds >= 15
+
+
+def copy_after_a_shed(store, then=None):
+    with staged(store=store, window_ms=30_000) as (world, traffic, scheduler):
+        original = traffic.send(ONE, "k", scheduler.now_ms)
+        assert catch_up(world)
+        shed(world)
+        scheduler.run(1)
+        if then:
+            Faults(world, traffic).inject(then, world.slots[0])
+            for slot in world.slots:
+                world.kill(slot, 0.1)
+            scheduler.run(5)
+        traffic.echo(original)
+        return breaches(conclude(world, traffic))
+
+
+@pytest.mark.parametrize("store", ["exact", "compact", "bloom"])
+def test_rule_look_up(store, monkeypatch):
+    assert copy_after_a_shed(store) == set()
+    monkeypatch.setattr(ShedClaims, "near", lambda *_: None)
+    assert copy_after_a_shed(store) == {"repeated"}
+
+
+def test_rule_stay_shed(monkeypatch):
+    """A failover after a shed keeps a Redis that lacks the old claims."""
+    assert copy_after_a_shed("exact", "failover") == copy_after_a_shed("exact", "flush") == set()
+
+    def only_its_own(ledger, epoch):
+        return epoch if shedding.last_shed(ledger, epoch) == epoch else 0
+
+    monkeypatch.setattr(shed_claims, "last_shed", only_its_own)
+    assert copy_after_a_shed("exact", "failover") == {"repeated"}
+
+
+def original_outrun_by_a_shed(seed):
+    """A copy is dropped against a claim that is not committed, Redis is emptied, and a third record comes first."""
+    with staged(seed) as (world, traffic, scheduler):
+        time = scheduler.now_ms
+        hold(world, ["fetched", "redis", "redis"], scheduler.now + 1.4)
+        traffic.send(ONE, "k", time)
+        scheduler.run(0.1)
+        traffic.send(OTHER, "k", time - WINDOW_MS + 1)
+        scheduler.run(0.2)
+        shed(world)
+        traffic.send(OTHER, "k", time + WINDOW_MS - 1)
+        return breaches(conclude(world, traffic))
+
+
+def test_rule_keep_borrowed(monkeypatch):
+    assert not any(map(original_outrun_by_a_shed, range(4)))
+    monkeypatch.setattr(ShedClaims, "never_shed", lambda _: iter(()))
+    assert any("lost" in original_outrun_by_a_shed(seed) for seed in range(4))
+
+
+def forget_a_shed_key():
+    with staged(window_ms=30_000) as (world, traffic, scheduler):
+        originals = [traffic.send(ONE, key, scheduler.now_ms) for key in ("k", "other")]
+        assert catch_up(world)
+        shed(world)
+        scheduler.run(1)
+
+        def command():
+            settings, _, cluster, store = world._prepare(process)
+            stored = Ledger(cluster, settings.pipeline)
+            stored.read_marks()
+            key = next(key for entry in stored.entries(0) for key in entry.keys if key.endswith(b"k"))
+            horizon = stored.horizon(Catalog.fetch(settings, cluster).partitions)
+            pipeline = SimpleNamespace(
+                settings=settings, store=store, ledger=stored, epoch=stored.current(), horizon=lambda: horizon
+            )
+            forget.forget_keys(pipeline, [key])
+
+        process = Process(scheduler, "forget")
+        process.start(command)
+        scheduler.run(3)
+        for original in originals:
+            traffic.echo(original)
+        assert catch_up(world)
+        return published(world)
+
+
+def test_rule_forget_shed(monkeypatch):
+    assert forget_a_shed_key() == 3
+    monkeypatch.setattr(forget, "has_shed_claims", lambda *_: False)
+    assert forget_a_shed_key() == 2
+
+
+def aborted_when_redis_fills(seed):
+    """Redis becomes full in the middle of a transaction, as a server does that gives no figures."""
+    with staged(seed, workers=1, identity="denied") as (world, traffic, scheduler):
+        server, writes = world.redis.primaries[1], []
+
+        def watch(_, call):
+            writes.extend([call] * (call == "produce"))
+            if writes:
+                scheduler.watchers.remove(watch)
+                server.full = True
+                scheduler.after(1, setattr, server, "full", False)
+
+        scheduler.watchers.append(watch)
+        for number in range(200):
+            traffic.send(ONE, f"k{number}", scheduler.now_ms)
+        assert not breaches(conclude(world, traffic))
+        return written(world) - published(world)
+
+
+def test_a_full_redis_aborts_nothing_that_was_published(monkeypatch):
+    assert not any(map(aborted_when_redis_fills, range(3)))
+    committing = Transactor._judged
+
+    def aborting(transactor, transaction, batches):
+        yield from committing(transactor, transaction, batches)
+        if transaction.refused:
+            raise room.StoreFull("full")
+
+    monkeypatch.setattr(Transactor, "_judged", aborting)
+    assert any(map(aborted_when_redis_fills, range(3)))
+
+
+def readings(world, traffic, values, entities=("a", "b", "c")):
+    for value in values:
+        for entity in entities:
+            traffic.send(ONE, entity, world.scheduler.now_ms, value, roams=False)
+        assert catch_up(world)
+
+
+def trimmed(world):
+    return world.broker.log((INTERNAL.journal, 0)).start
+
+
+def change_while_a_snapshot_is_due(seed):
+    """The last state below the cut is 2. The change to 1 lies between the cut and the snapshot."""
+    with staged(seed, mode="changes", window_ms=None) as (world, traffic, scheduler):
+        readings(world, traffic, [b"1", b"2"] * 2)
+        scheduler.run(GRACE_S / 2)
+        readings(world, traffic, [b"1"], ["a"])
+        while not trimmed(world):
+            scheduler.run(0.1)
+        world.redis.primaries[1].data = {}
+        readings(world, traffic, [b"2"])
+        return breaches(conclude(world, traffic))
+
+
+def test_rule_snapshot_first(monkeypatch):
+    assert not any(map(change_while_a_snapshot_is_due, range(2)))
+    order = ledger.replay_order
+    monkeypatch.setattr(ledger, "replay_order", lambda *given: order(*given)[::-1])
+    assert "lost" in change_while_a_snapshot_is_due(0)
+
+
+def redis_from_before_a_snapshot():
+    """Redis comes back with the state of an entity that has been deleted since, and its tombstone has been cut."""
+    with staged(mode="changes", window_ms=None, settings=(("key", "record:key"),)) as (world, traffic, scheduler):
+        readings(world, traffic, [b"1"])
+        scheduler.run(0.5)
+        old = dict(world.redis.primaries[1].data)
+        readings(world, traffic, [None], ["a"])
+        readings(world, traffic, [b"2", b"1"] * 3, ["b"])
+        scheduler.run(3 * GRACE_S)
+        assert trimmed(world)
+        Faults(world, traffic)._replace(1, old).running = False
+        readings(world, traffic, [b"1"])
+        return breaches(conclude(world, traffic))
+
+
+def test_rule_snapshot_tail(monkeypatch):
+    assert redis_from_before_a_snapshot() == set()
+    monkeypatch.setattr(tail, "is_cut_off", lambda *_: False)
+    assert "lost" in redis_from_before_a_snapshot()
+
+
+def test_the_journal_of_states_grows_with_the_entities():
+    with staged(mode="changes", window_ms=None) as (world, traffic, scheduler):
+        readings(world, traffic, [b"1", b"2"] * 30)
+        scheduler.run(3 * GRACE_S)
+        rows = []
+
+        def count():
+            settings, _, cluster, _ = world._prepare(process)
+            rows.extend(row for entry in Ledger(cluster, settings.pipeline).entries(0, idle) for row in entry.rows)
+
+        process = Process(scheduler, "count")
+        process.start(count)
+        scheduler.run(2)
+        assert 3 <= len(rows) <= 6
+        assert not breaches(conclude(world, traffic))
