@@ -16,7 +16,7 @@ from testbed.redis import Redis
 from testbed.sentinel import Sentinel
 
 _RESTORING = "Restoring Redis from the journal"
-_KEEPING = "Redis has kept its claims"
+_KEEPING = "Redis had kept the rest"
 _UNREACHABLE = "Cannot reach Redis"
 _SHORT_WINDOW_S = _SHORT_GRACE_S = 5
 _TIMES = 5
@@ -205,7 +205,7 @@ def flush_node(stage: Stage) -> str:
     victim = stage.redis.primaries[0]
     keys = _keys(stage, victim)
     stage.mid_batch(victim)
-    with stage.recovering(), stage.noticed(f"{_KEEPING} in 32 of 48 shards"):
+    with stage.recovering(), stage.noticed("kept its claims in 32 of 48 shards"):
         victim.call("FLUSHALL")
     return f"{keys:,} keys were flushed, and the other nodes kept theirs"
 

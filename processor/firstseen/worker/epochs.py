@@ -182,7 +182,8 @@ class Epochs:
         if reason == FULL:
             self._room.warn_if_too_small()
         say = log.debug if reason in ("created", FULL) else log.info
-        say("Restored %s claims in %.1f s, as epoch %d.", f"{loaded:,}", took, epoch)
+        rest = " Redis had kept the rest." if begun.kept else ""
+        say("Restored %s claims in %.1f s, as epoch %d.%s", f"{loaded:,}", took, epoch, rest)
 
     def _let_begin(self, rival: int) -> None:
         """Another worker has started an epoch at the same moment. Ours can keep Redis's claims only from that one."""
