@@ -16,7 +16,7 @@ def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:
 
 def verdicts_of(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Verdicts:
     """Put together the replies of calls that each judged one group of indexes."""
-    verdicts = Verdicts(at=min((now for now, _, _ in replies), default=0))
-    for indexes, (_, places, originals) in zip(groups, replies):
+    verdicts = Verdicts(at=min((now for now, *_ in replies), default=0))
+    for indexes, (_, places, originals, *_) in zip(groups, replies):
         verdicts.originals.update(zip(map(indexes.__getitem__, places), originals))
     return verdicts

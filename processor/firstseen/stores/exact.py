@@ -1,19 +1,24 @@
 """The `exact` store: one Redis key for each claim."""
 
 import struct
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import count
 
 from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, position_of, stamped, time_of, times_of
 from firstseen.ports import Span
-from firstseen.settings import FOREVER
+from firstseen.settings import FOREVER, Settings
 from firstseen.state.formats import Entry
 from firstseen.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
 from firstseen.stores.digests import verdicts_of
+from firstseen.stores.link import Link
 from firstseen.stores.scripts import Script
 
 HEAD, BUCKET = b"k", b"b"
 _BYTES_PER_CLAIM = 150  # besides the key's name
+_MANY = 0.3  # of a batch; about here, declaring every record's buckets costs what the second call does
+_MOST_BEGUN = 8  # more than a worker sends ahead
 
 _CLAIM = Script("claim")
 _CLAIM_LATER = Script("claim_later")
@@ -25,11 +30,40 @@ class ExactStore(RedisStore):
     """A key's first claim is its head. A later keeper of that key goes to a bucket, named by its time and the window.
 
     One call claims the heads. Only records that a head does not settle need a second, which declares their buckets.
+    While there are many of those, that is the only call. Both ways give the same verdicts.
     """
 
+    def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
+        super().__init__(link, namespace, settings)
+        self._keys_recur = False
+        self._begun: deque[Callable[[], Verdicts]] = deque(maxlen=_MOST_BEGUN)  # batches that may need a second call
+
+    def discard(self) -> None:
+        self._begun.clear()
+
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        keys, rows, times = candidates.keys, candidates.rows, candidates.times
-        packed_spans, window = pack_spans(spans), self.window_ms
+        if not self._keys_recur:
+            self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, pack_spans(spans))))
+            return verdicts
+        while self._begun:  # or this batch's records would take buckets ahead of theirs
+            self._begun.popleft()()
+        return self._in_one_call(epoch, candidates, pack_spans(spans))
+
+    def _in_one_call(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+        # Rule *in-order* cannot see that Redis refused a part of a batch. Numbered calls can, and others need no parts.
+        most = MOST_KEYS if self._identified else MOST_KEYS // 4
+        calls, groups = self._with_buckets(epoch, candidates.keys, candidates.rows, _CLAIM_LATER, most)
+        receive = self.start_judging(epoch, calls, spans)
+
+        def verdicts() -> Verdicts:
+            replies = receive()
+            self._keys_recur = sum(recurring for *_, recurring in replies) > _MANY * len(candidates.keys)
+            return verdicts_of(groups, replies)
+
+        return verdicts
+
+    def _heads_first(self, epoch: int, candidates: Candidates, packed_spans: bytes) -> Callable[[], Verdicts]:
+        keys, rows, times, window = candidates.keys, candidates.rows, candidates.times, self.window_ms
         calls, groups = self._claiming(epoch, keys, rows)
         receive = self.start_judging(epoch, calls, packed_spans)
 
@@ -43,6 +77,7 @@ class ExactStore(RedisStore):
                     originals[index] = head
                 else:  # far from the head, or the head is flagged as having buckets
                     later.append(index)
+            self._keys_recur = len(later) > _MANY * len(keys)
             if later:
                 found = self._claim_later(epoch, pick(keys, later), pick(rows, later), packed_spans)
                 originals.update((later[index], row) for index, row in found)
@@ -91,17 +126,23 @@ class ExactStore(RedisStore):
     def _claim_later(
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes, script: Script = _CLAIM_LATER
     ) -> list[tuple[int, bytes]]:
-        calls, places = [], self._places(keys, rows)
-        order: list[int] = []
-        for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 4):
+        calls, groups = self._with_buckets(epoch, keys, rows, script, MOST_KEYS // 4, spans, b"")
+        return list(verdicts_of(groups, self.start(epoch, READY, calls)()).originals.items())
+
+    def _with_buckets(
+        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], script: Script, most: int, *spans: bytes
+    ) -> tuple[list[Call], list[Sequence[int]]]:
+        """Returns the calls that judge these records by heads and buckets, and the indexes of each one's records."""
+        calls, groups, places = [], [], self._places(keys, rows)
+        for shard, prefix, indexes in self.pieces(keys, most):
             own = pick(places, indexes)
-            numbers = {place: number for number, place in enumerate(dict.fromkeys(own))}
+            numbers = dict(zip(dict.fromkeys(own), count()))
             fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
-            arguments = (spans, stamped(self.stamp(epoch, shard), pick(rows, indexes)), self.window_ms, fours)
-            calls.append(Call(shard, script, bucket_names(prefix, numbers, (0, -1, 1)), arguments))
-            order += indexes
-        originals = (row for reply in self.start(epoch, READY, calls)() for row in reply)
-        return [(index, row) for index, row in zip(order, originals) if row]
+            claims = stamped(self.stamp(epoch, shard), pick(rows, indexes))
+            names = bucket_names(prefix, numbers, (0, -1, 1))
+            calls.append(Call(shard, script, names, [*spans, claims, self.window_ms, fours]))
+            groups.append(indexes)
+        return calls, groups
 
     def _places(self, keys: Sequence[bytes], rows: Sequence[bytes]) -> list[tuple[bytes, int]]:
         """Each key, with the number of its row's bucket."""

@@ -1,67 +1,106 @@
--- Judge records whose key has a head that does not settle the matter. Returns each one's original, or '' to keep it.
--- KEYS[2..] come in fours: a head, a bucket, and the buckets before and after. `fours` gives each record's, in 2 bytes.
-local epoch_key, header, spans, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local window_ms, fours = tonumber(ARGV[4]), ARGV[5]
+-- Judge records against their keys' heads and buckets. KEYS[2..] come in fours: a head, a bucket, and the buckets
+-- before and after. `fours` gives each record's, in 2 bytes.
+-- Returns the time, the index and original of each duplicate, and how many records needed more than a first claim.
+local epoch_key, header, spans, spans_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local window_ms, fours = tonumber(ARGV[5]), ARGV[6]
 local layout, shard, heads, window = require('layout'), require('shard'), require('heads'), require('window')
 
-local refusal = shard.open(epoch_key, header) or shard.check_floor(spans)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
 if refusal then return refusal end
 
-local sub, parse, is_own, POSITION_AND_TIME = string.sub, struct.unpack, window.is_own, layout.POSITION_AND_TIME
+local sub, byte, parse, POSITION_AND_TIME = string.sub, string.byte, struct.unpack, layout.POSITION_AND_TIME
 local ROW, STAMP, STAMPED, MOST_READ = layout.ROW_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES, 1000
-local stamp, buckets = sub(claims, 1, STAMP), 1 + 2 * window.reach()
+local SUMMARY, SUMMED_UP = heads.SUMMARY, heads.SUMMED_UP_BYTES
+local is_own, is_current, flag, put = window.is_own, heads.is_current, heads.flag, shard.put
+local keys, stamp, needed_ms, expiry = KEYS, sub(claims, 1, STAMP), shard.expiry_ms, heads.expiry()
 
 -- By name, so that a key with many records is read once and renewed once.
-local keys, stored, renewed = KEYS, {}, {}
-for first = 2, #keys, MOST_READ do
-  local values = redis.call('MGET', unpack(keys, first, math.min(first + MOST_READ - 1, #keys)))
-  for i = 1, #values do stored[keys[first + i - 1]] = values[i] end
+local stored, renewed = {}, {}
+for first = 2, #keys, 4 * MOST_READ do
+  local names = {}
+  for i = first, math.min(first + 4 * MOST_READ - 1, #keys), 4 do names[#names + 1] = keys[i] end
+  local values = redis.call('MGET', unpack(names))
+  for i = 1, #names do stored[names[i]] = values[i] end
 end
 
-local function write(key, value)
-  shard.put(key, value)
-  stored[key] = value
+local function write(key, value, own_expiry)
+  put(key, value, own_expiry)
+  if stored[key] ~= nil then stored[key] = value end
 end
 
--- `first` is the number of the record's head among the keys, and `at` where its claim begins.
-local function judge(first, at)
-  local head_key = keys[first]
-  local head = heads.live(stored[head_key], stamp)
-  if not head then
-    write(head_key, sub(claims, at, at + STAMPED - 1))
-    return ''
+-- The name and row of the claim that a record meets: its own, or else one within a window.
+local function meet(first, head, has_buckets, position, time)
+  local own, before, after = unpack(keys, first + 1, first + 3)
+  if has_buckets and (stored[own] == nil or stored[before] == nil or stored[after] == nil) then
+    stored[own], stored[before], stored[after] = unpack(redis.call('MGET', own, before, after))
   end
-  local position, time = parse(POSITION_AND_TIME, claims, at + STAMP)
-  local met, met_key
-  for i = first, first + buckets do
-    local rows = stored[keys[i]]
-    if rows and (i == first or heads.owns(head, rows)) then
-      for other = (i == first and STAMP or STAMPED) + 1, #rows - ROW + 1, ROW do
-        local other_position, other_time = parse(POSITION_AND_TIME, rows, other)
-        if is_own(position, other_position) then
-          met, met_key = '', keys[i]
-        elseif not met and other_time - time < window_ms and time - other_time < window_ms then
-          met, met_key = sub(rows, other, other + ROW - 1), keys[i]
-        end
+  local met_key, met
+  for i = first, has_buckets and first + 1 + 2 * window.reach() or first do
+    local rows = i == first and head or heads.owns(head, stored[keys[i]]) and stored[keys[i]] or ''
+    for at = (i == first and STAMP or STAMPED) + 1, #rows - ROW + 1, ROW do
+      local other_position, other_time = parse(POSITION_AND_TIME, rows, at)
+      if is_own(position, other_position) or (not met and math.abs(other_time - time) < window_ms) then
+        met_key, met = keys[i], sub(rows, at, at + ROW - 1)
       end
     end
   end
-  if not met then
-    write(keys[first + 1], head .. sub(claims, at + STAMP, at + STAMPED - 1))
-  elseif met_key == head_key then
-    shard.touch(head_key, stored[head_key])
-    return met
-  elseif not renewed[met_key] then
-    shard.touch(met_key, stored[met_key])
-    renewed[met_key] = true
-  end
-  if not renewed[head_key] then
-    heads.flag(head_key, head)
-    renewed[head_key] = true
-  end
-  return met or ''
+  return met_key, met
 end
 
-local originals = {}
-for n = 1, #fours / 2 do originals[n] = judge(4 * parse('<I2', fours, 2 * n - 1) + 2, STAMPED * (n - 1) + 1) end
-return originals
+-- For a record that the flag does not settle. `first` is the number of its head among the keys.
+local function judge_by_buckets(first, row, position, time, until_ms, apart)
+  local head_key = keys[first]
+  local value = stored[head_key]
+  local head = sub(value, 1, STAMPED)
+  local met_key, met = meet(first, head, value ~= head, position, time)
+  if not met then
+    write(keys[first + 1], head .. row)
+    stored[head_key] = flag(head_key, head, heads.latest(value, row))
+    return
+  end
+  local is_due = met_key ~= head_key and (until_ms or -1) < needed_ms
+  if is_due and apart and met == heads.latest(value) then
+    put(met_key, stored[met_key], expiry)
+    stored[head_key] = flag(head_key, head, met, true)
+  else
+    if not renewed[met_key] then shard.touch(met_key, stored[met_key]) end
+    renewed[met_key] = true
+    if is_due then stored[head_key] = flag(head_key, head, heads.latest(value)) end
+  end
+  return not is_own(position, (window.position_and_time(met))) and met
+end
+
+local indexes, originals, count, recurring = {}, {}, 0, 0
+for n = 0, #fours / 2 - 1 do
+  local low, high = byte(fours, 2 * n + 1, 2 * n + 2)
+  local first, at = 4 * (low + 256 * high) + 2, STAMPED * n + 1
+  local head_key = keys[first]
+  local value = stored[head_key]
+  if value and is_current(value, stamp) then
+    local position, time = parse(POSITION_AND_TIME, claims, at + STAMP)
+    local until_ms, apart, latest_position, latest_time, original
+    if #value == SUMMED_UP then
+      until_ms, apart, latest_position, latest_time = parse(SUMMARY, value, STAMPED + 1)
+    elseif #value == STAMPED then
+      latest_position, latest_time = parse(POSITION_AND_TIME, value, STAMP + 1)
+    end
+    if latest_time and time - latest_time >= window_ms then
+      local head, row = sub(value, 1, STAMPED), sub(claims, at + STAMP, at + STAMPED - 1)
+      write(keys[first + 1], head .. row, expiry)
+      stored[head_key] = flag(head_key, head, row, true)
+    elseif apart == 1 and time >= latest_time and until_ms >= needed_ms then
+      original = not is_own(position, latest_position) and sub(value, -ROW)
+    else
+      local row = sub(claims, at + STAMP, at + STAMPED - 1)
+      original = judge_by_buckets(first, row, position, time, until_ms, apart == 1)
+    end
+    if original then
+      count = count + 1
+      indexes[count], originals[count] = n, original
+    end
+    if #stored[head_key] > STAMPED then recurring = recurring + 1 end
+  else
+    write(head_key, sub(claims, at, at + STAMPED - 1))
+  end
+end
+return {shard.now, indexes, originals, recurring}

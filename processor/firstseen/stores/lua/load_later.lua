@@ -24,7 +24,7 @@ local function load(head_key, bucket_key, claim)
     rows = {rows[1], rows[#rows]}
   end
   shard.put(bucket_key, head .. table.concat(rows))
-  heads.flag(head_key, head)
+  heads.flag(head_key, head, heads.latest(stored_head, row))
 end
 
 for n = 1, #claims / STAMPED do load(KEYS[2 * n], KEYS[2 * n + 1], sub(claims, STAMPED * (n - 1) + 1, STAMPED * n)) end

@@ -1,7 +1,7 @@
--- Under --sliding, judge records whose key has a head. Returns each one's original, or '' to keep it.
+-- Under --sliding, judge records whose key has a head. Returns the time, and the duplicates' indexes and originals.
 -- KEYS[2..] come in fours: a head, a bucket, and the buckets before and after. `fours` gives each record's, in 2 bytes.
-local epoch_key, header, batch_spans, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local window_ms, fours = tonumber(ARGV[4]), ARGV[5]
+local epoch_key, header, batch_spans, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[4]
+local window_ms, fours = tonumber(ARGV[5]), ARGV[6]
 local layout, shard, heads, window = require('layout'), require('shard'), require('heads'), require('window')
 local spans = require('spans')
 
@@ -31,7 +31,7 @@ local function judge(first, at)
   if not head then
     live[head_key] = sub(claims, at, at + STAMPED - 1)
     shard.put(head_key, live[head_key])
-    return ''
+    return
   end
   live[head_key] = head
   local position, time = parse(POSITION_AND_TIME, claims, at + STAMP)
@@ -49,14 +49,17 @@ local function judge(first, at)
   met = not own and met
   spans.widen(lists[bucket_key], met or sub(claims, at + STAMP, at + STAMPED - 1), time)
   if not is_changed[first] then is_changed[first], changed[#changed + 1] = true, first end
-  return met or ''
+  return met
 end
 
-local originals = {}
-for n = 1, #fours / 2 do originals[n] = judge(4 * parse('<I2', fours, 2 * n - 1) + 2, STAMPED * (n - 1) + 1) end
+local indexes, originals = {}, {}
+for n = 0, #fours / 2 - 1 do
+  local original = judge(4 * parse('<I2', fours, 2 * n + 1) + 2, STAMPED * n + 1)
+  if original then indexes[#indexes + 1], originals[#originals + 1] = n, original end
+end
 for _, first in ipairs(changed) do
   local head_key, bucket_key = keys[first], keys[first + 1]
   spans.write(bucket_key, live[head_key], lists[bucket_key])
   heads.flag(head_key, live[head_key])
 end
-return originals
+return {shard.now, indexes, originals}

@@ -1,9 +1,15 @@
 -- The values of the `exact` store. A head is a stamped row, and then a flag if its key has buckets. A bucket is the
 -- head it was made under, and then rows. It counts only under that head, so that deleting the head forgets the key.
-local layout, shard = require('layout'), require('shard')
+--
+-- A flag sums the buckets up, so that records which come in order need not read them. It holds a time that the head is
+-- sure to live until, whether its row stands apart, and the row of the key's latest claim. A claim stands apart if
+-- every other is a window or more before it, and its bucket lives until that time too. Under --sliding a flag is '+'.
+local layout, shard, window = require('layout'), require('shard'), require('window')
 local sub, STAMP, STAMPED = string.sub, layout.STAMP_BYTES, layout.STAMPED_BYTES
+local FLAG, FLAG_BYTES, SPARE = '<I6B', 7, 1 / 16
+local SUMMED_UP_BYTES = STAMPED + FLAG_BYTES + layout.ROW_BYTES
 
-local heads = {}
+local heads = {SUMMARY = FLAG .. layout.POSITION_AND_TIME, SUMMED_UP_BYTES = SUMMED_UP_BYTES}
 
 -- Rule *stamp*: a head that the restore did not load was never committed, and does not count.
 function heads.is_current(head, stamp)
@@ -19,9 +25,31 @@ function heads.owns(head, bucket)
   return bucket and sub(bucket, 1, STAMPED) == head
 end
 
+-- The row of the latest claim, where the stored head tells it. Rule *latest*: give `added` for a claim that is new.
+function heads.latest(stored, added)
+  local row = #stored == STAMPED and sub(stored, STAMP + 1)
+    or #stored == SUMMED_UP_BYTES and sub(stored, STAMPED + FLAG_BYTES + 1)
+  return row and added and window.time_of(added) > window.time_of(row) and added or row
+end
+
+-- The expiry of what a flag vouches for. It is a little later than need be, which spares a busy key most renewals.
+local expiry, flags
+function heads.expiry()
+  if not flags then
+    local until_ms = shard.expiry and math.max(shard.now + math.floor(shard.ttl_ms * (1 + SPARE)), shard.expiry_ms) or 0
+    expiry = shard.expiry and string.format('%.0f', until_ms)
+    flags = {[false] = struct.pack(FLAG, until_ms, 0), [true] = struct.pack(FLAG, until_ms, 1)}
+  end
+  return expiry
+end
+
 -- Rule *head-outlives*: whatever writes or renews a bucket renews the head, so no head means no claims.
-function heads.flag(key, head)
-  shard.put(key, head .. '+')
+-- Returns the value that it wrote.
+function heads.flag(key, head, latest, apart)
+  if not flags then heads.expiry() end
+  local value = latest and head .. flags[apart or false] .. latest or head .. '+'
+  shard.put(key, value, latest and expiry)
+  return value
 end
 
 return heads

@@ -13,7 +13,8 @@
 --   unfinished               set while a script with a numbered call, or `begin`, is under way
 local call, format = redis.call, string.format
 
--- `open` sets: key, state, stamp, now, ttl_ms, until_ms, and expiry, which is false in the window `forever`.
+-- `open` sets: key, state, stamp, now, ttl_ms, until_ms, and expiry_ms with its text, expiry. In the window `forever`
+-- those two are 0 and false.
 local shard = {}
 
 function shard.clock()
@@ -86,12 +87,13 @@ function shard.open(key, header)
 
   shard.key, shard.state, shard.stamp, shard.now = key, state, stamp, shard.clock()
   shard.ttl_ms, shard.until_ms = tonumber(ttl_ms), tonumber(until_ms or 0)
-  shard.expiry = shard.ttl_ms > 0 and format('%.0f', math.max(shard.now + shard.ttl_ms, shard.until_ms))
+  shard.expiry_ms = shard.ttl_ms > 0 and math.max(shard.now + shard.ttl_ms, shard.until_ms) or 0
+  shard.expiry = shard.ttl_ms > 0 and format('%.0f', shard.expiry_ms)
   if state == 'restoring' then call('HSET', key, 'alive', format('%.0f', shard.now)) end
 end
 
-function shard.put(key, value)
-  if shard.expiry then call('SET', key, value, 'PXAT', shard.expiry) else call('SET', key, value) end
+function shard.put(key, value, expiry)
+  if shard.expiry then call('SET', key, value, 'PXAT', expiry or shard.expiry) else call('SET', key, value) end
 end
 
 -- Put off a key's expiry, as PEXPIREAT's option GT would if every server had it. Returns whether the key is there.
