@@ -37,6 +37,11 @@ def head_outlives(cut):
     touch(cut)  # or it would renew the head in this rule's place
 
 
+def latest(cut):
+    cut.lua("heads.latest", "function(stored) return original(stored) end")
+    return {"kinds": ["flush"], "window_ms": 3000}
+
+
 def level(cut):
     cut.lua("shard.check_level")
     return {"kinds": ["crash"], "variant": "changes"}
@@ -192,6 +197,7 @@ def broken(outcome):
     [
         owner,
         neighbours,
+        latest,
         confirm,
         identity,
         stamp,
