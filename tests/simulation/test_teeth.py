@@ -33,7 +33,8 @@ def neighbours(cut):
 
 
 def head_outlives(cut):
-    cut.lua("heads.flag", "function(key, head) redis.call('SET', key, head .. '+', 'KEEPTTL') end")
+    flag = "function(key, head) redis.call('SET', key, head .. '+', 'KEEPTTL') return head .. '+' end"
+    cut.lua("heads.flag", flag)
     touch(cut)  # or it would renew the head in this rule's place
 
 
