@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from firstseen.errors import FirstseenError
 from firstseen.state import ledger, shedding
 from firstseen.state.catalog import Catalog
 from firstseen.state.ledger import Ledger, idle
@@ -12,6 +13,7 @@ from firstseen.tools import forget
 from firstseen.worker import room, shed_claims, tail
 from firstseen.worker.shed_claims import ShedClaims
 from firstseen.worker.transaction import Transactor
+from tests.simulation.clients import FakeCluster
 from tests.simulation.faults import Faults
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
 from tests.simulation.run import catch_up, conclude, report, running, simulate
@@ -243,4 +245,16 @@ def test_the_journal_of_states_grows_with_the_entities():
         process.start(count)
         scheduler.run(2)
         assert 3 <= len(rows) <= 6
+        assert not breaches(conclude(world, traffic))
+
+
+def test_without_the_right_to_trim_the_journal_stays_whole(monkeypatch):
+    def refuse(*_):
+        raise FirstseenError("Kafka did not allow this user to delete.")
+
+    monkeypatch.setattr(FakeCluster, "trim", refuse)
+    with staged(mode="changes", window_ms=None) as (world, traffic, scheduler):
+        readings(world, traffic, [b"1", b"2"] * 3)
+        scheduler.run(3 * GRACE_S)
+        assert sum("the journal keeps every old state" in line for line in scheduler.trace) == 1
         assert not breaches(conclude(world, traffic))

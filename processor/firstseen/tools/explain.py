@@ -130,9 +130,11 @@ def journal_reach(pipeline: StoredPipeline) -> int | None:
     rebuilt_since = ledger.generation().since
     if rebuilt_since is not None and rebuilt_since <= ledger.creation().horizon:
         rebuilt_since = None
+    ledger.read_marks()
+    if ledger.last_trim.snapshot:
+        return max(ledger.last_trim.snapshot_at + 1, rebuilt_since or 0)
     if not ledger.journal_start():
         return rebuilt_since
-    ledger.read_marks()
     shared = [epoch.shared_settings for epoch in ledger.epochs(0, ledger.newest_epoch())]
     trimmed_to = pipeline.horizon() - min(
         int(shared_settings["window"] + shared_settings["grace"]) for shared_settings in shared

@@ -169,7 +169,7 @@ class _Inquiry:
         return list(self._pipeline.cluster.read(self._partition, max(first, self._log_start), self._offset + 1))
 
     def _select(self, entry: Entry, key: bytes) -> list[bytes]:
-        if self._first_journalled is None and entry.kind != "warm-up" and not entry.borrowed:
+        if self._first_journalled is None and entry.kind != "warm-up" and not (entry.borrowed or entry.snapshot):
             claims = map(Claim.of, filter(None, entry.rows))
             self._first_journalled = next((claim.offset for claim in claims if claim.source == self._source), None)
         return [key] if key in entry.keys else []

@@ -133,7 +133,7 @@ def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
             Acl("topic", name, False, writing, "an output") for name in sorted({*map(settings.output_for, inputs)})
         ]
     names, both = InternalTopics.of(settings.pipeline), ("Read", *writing)
-    trimming = () if settings.window == FOREVER else ("Delete",)
+    trimming = () if settings.window == FOREVER and settings.mode.claims_keys else ("Delete",)
     return [
         *acls,
         *(

@@ -11,12 +11,14 @@ from itertools import compress
 import msgspec
 import numpy as np
 
+from firstseen.errors import FirstseenError, Unavailable
 from firstseen.ports import Clock
 from firstseen.state.formats import Entry, Trim
 from firstseen.state.journal import standing_entries
 from firstseen.state.ledger import idle
 from firstseen.worker.assignment import Assignment
 from firstseen.worker.claim_index import Array
+from firstseen.worker.notices import log
 from firstseen.worker.pipeline import Pipeline
 
 LEAST_ROWS = 20_000
@@ -25,8 +27,9 @@ _ROWS_FOR_AN_ENTRY = 5  # what reading one costs, besides its own rows
 _SORTED_AT_ONCE = 500_000
 _WRITTEN_AT_ONCE = 4000
 _STEP_S = (0.01, 0.5)
+_REFUSED_S = 3600
 
-_Steps = Generator[None, None, Trim]
+_Steps = Generator[None, None, Trim | None]
 
 
 class Snapshots:
@@ -49,7 +52,7 @@ class Snapshots:
                 next(self._steps)
         except StopIteration as done:
             self._steps = None
-            trim: Trim = done.value
+            trim: Trim | None = done.value
             return trim
         finally:
             self._stepped = clock.monotonic()
@@ -58,6 +61,14 @@ class Snapshots:
     def _take(self, epoch: int, interval_s: float) -> _Steps:
         ledger = self._pipeline.ledger
         cut = yield from self._await_history(interval_s)
+        try:
+            self._pipeline.cluster.trim(ledger.names.journal, ledger.trimmed)  # only to try the right to
+        except Unavailable:
+            raise
+        except FirstseenError as refusal:  # the first release needed no such right, so this must not stop a pipeline
+            log.warning("%s Until it may, the journal keeps every old state, and restores grow longer.", refusal)
+            self._rests_until = self._clock.monotonic() + _REFUSED_S
+            return None
         survives = yield from _last_of_each_key(self._below(cut))
         name, made, count, seen = secrets.token_hex(8), 0, 0, 0
         unwritten: dict[str, Entry] = {}  # by kind
