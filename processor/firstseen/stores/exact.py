@@ -18,7 +18,6 @@ from firstseen.stores.scripts import Script
 HEAD, BUCKET = b"k", b"b"
 _BYTES_PER_CLAIM = 150  # besides the key's name
 _MANY = 0.3  # of a batch; about here, declaring every record's buckets costs what the second call does
-_MOST_BEGUN = 8  # more than a worker sends ahead
 
 _CLAIM = Script("claim")
 _CLAIM_LATER = Script("claim_later")
@@ -36,12 +35,14 @@ class ExactStore(RedisStore):
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         super().__init__(link, namespace, settings)
         self._keys_recur = False
-        self._begun: deque[Callable[[], Verdicts]] = deque(maxlen=_MOST_BEGUN)  # batches that may need a second call
+        self._begun: deque[Callable[[], Verdicts]] = deque()  # batches that may need a second call
 
     def discard(self) -> None:
         self._begun.clear()
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        while len(self._begun) > len(self._unanswered):
+            self._begun.popleft()
         if not self._keys_recur:
             self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, pack_spans(spans))))
             return verdicts

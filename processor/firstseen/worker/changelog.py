@@ -19,6 +19,7 @@ class Barriers:
         self._store, self._assignment, self._batch = store, assignment, batch
         self._latest: dict[bytes, bytes] = {}
         self._new: list[tuple[bytes, bytes]] = []
+        self._names: dict[int, bytes] = {}
 
     def fetch(self, indexes: Iterable[int]) -> None:
         """Ask Redis about these records' Kafka keys."""
@@ -47,7 +48,9 @@ class Barriers:
 
     def _name(self, index: int) -> bytes:
         kafka_key = self._batch.records.keys[index]
-        return b"" if kafka_key is None else barrier_name(source_and_offset(self._batch.rows[index])[0], kafka_key)
+        if kafka_key is not None and index not in self._names:
+            self._names[index] = barrier_name(source_and_offset(self._batch.rows[index])[0], kafka_key)
+        return self._names.get(index, b"")
 
 
 def with_barriers(settings: Settings, assignment: Assignment, batch: Batch, barriers: Barriers) -> Candidates:
@@ -117,8 +120,9 @@ def doubtful(settings: Settings, assignment: Assignment, batch: Batch, verdicts:
         if topic not in assignment.changelogs:
             continue
         source = assignment.catalog.sources[topic, records.partitions[index]]
-        before = latest.get(source, lookbacks.of(source).latest)
-        latest[source] = max(before, min(timestamp, verdicts.at))  # or one wrong clock would make all records old
+        before = latest[source] if source in latest else latest.setdefault(source, lookbacks.of(source).latest)
+        if timestamp > before:
+            latest[source] = max(before, min(timestamp, verdicts.at))  # or one wrong clock would make all records old
         published = index not in dropped and index not in batch.dead_letters
         if published and batch.keys[index]:
             # Sent again under its old timestamp, a record can outlive its claim with nothing newer in the partition.
