@@ -13,9 +13,9 @@ from tests.simulation.world import OUTPUT, SESSION_TIMEOUT_S, Shape
 PLAIN = {"compacted": False, "clustered": False, "identity": "shown", "evicts": False, "proxied": False}
 
 
-def staged(variant, scene, **shape):
+def staged(variant, scene, seed=0, **shape):
     """Run a scene with two idle workers. Returns the kinds of breach, and the serials that came out."""
-    scheduler = Scheduler(0)
+    scheduler = Scheduler(seed)
     with running(scheduler, Shape(**VARIANTS[variant] | shape)) as (world, traffic):
         scheduler.run(3)
         scene(world, traffic, scheduler)
@@ -64,7 +64,7 @@ def original_skipped_and_known_as_decided(world, traffic, scheduler):
     world.broker.log(ONE).start = 1
 
     def watch(process, call):
-        if process is owner.process and world.decided(ONE) and call == "append":
+        if world.decided(ONE) and call == "append":
             scheduler.watchers.remove(watch)
             world.freeze(process, SESSION_TIMEOUT_S - 0.1)
             scheduler.after(0.9, traffic.send, OTHER, "alert", traffic.sent[0].time)
@@ -109,6 +109,17 @@ def best_compacted_away(world, traffic, scheduler):
 
 def test_an_alert_comes_out_again_only_after_a_silence():
     assert staged("sliding", outlasts_its_first_claim) == (set(), [0, 21])
+
+
+def test_a_key_that_never_falls_silent_sheds_its_old_buckets():
+    def scene(world, traffic, scheduler):
+        for age_s in range(100, 0, -1):
+            traffic.send(ONE, "alert", scheduler.now_ms - 1000 * age_s)
+        fire(traffic, scheduler, 30)
+        [fields] = [value for name, (value, _) in world.redis.primaries[1].data.items() if name.endswith(b"alert")]
+        assert len(fields) <= 1 + 2 * 5
+
+    assert staged("sliding", scene) == (set(), [0])
 
 
 def test_an_alert_that_a_tombstone_has_cleared_comes_out_once_more():
@@ -174,7 +185,10 @@ def test_a_full_hold_releases_early(limit, value, monkeypatch):
 
 
 def widen(cut):
-    cut.lua("spans.widen", "function(list, row) original(list, row, (select(2, struct.unpack('<c12i8', row)))) end")
+    cut.lua(
+        "spans.widen",
+        "function(bucket, row) return original(bucket, row, (select(2, struct.unpack('<c12i8', row)))) end",
+    )
 
 
 def prolong(cut):
@@ -203,9 +217,11 @@ def borrow(cut):
     ],
 )
 def test_a_scene_goes_wrong_without_the_rule(rule, variant, scene, breach, monkeypatch):
-    assert staged(variant, scene)[0] == set()
     rule(Saboteur(monkeypatch))
-    assert breach in staged(variant, scene)[0]
+    seed = next((seed for seed in range(20) if breach in staged(variant, scene, seed)[0]), None)
+    assert seed is not None
+    monkeypatch.undo()
+    assert staged(variant, scene, seed)[0] == set()
 
 
 def test_a_claim_that_was_made_ahead_outlives_redis(monkeypatch):

@@ -12,7 +12,6 @@ from firstseen.settings import Settings
 from firstseen.state.catalog import Catalog
 from firstseen.state.changelog import PastBarriers
 from firstseen.state.formats import Entry
-from firstseen.state.sliding import PastCopies
 
 
 class Claimer:
@@ -21,7 +20,6 @@ class Claimer:
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._changes, self._catalog = settings.mode.compares_readings, catalog
         self._barriers = PastBarriers(settings, cluster, catalog, now_ms)
-        self._copies = PastCopies(settings.window) if settings.sliding else None
         self.lookbacks = self._barriers.lookbacks
         """A worker looks for a partition's barriers only if its mark tells of them, so these must reach the marks."""
 
@@ -40,5 +38,3 @@ class Claimer:
                 yield Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values()))
         elif made := [*self._barriers.take_superseded(), *((key, rows[index]) for index, key in claims)]:
             yield Entry(kind="claims", epoch=0, at=0, keys=[key for key, _ in made], rows=[row for _, row in made])
-        if self._copies and (copies := self._copies.entry(found, rows, published)):
-            yield copies

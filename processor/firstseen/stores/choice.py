@@ -13,7 +13,7 @@ from firstseen.stores.bloom import BloomStore
 from firstseen.stores.compact import CompactStore
 from firstseen.stores.exact import ExactStore
 from firstseen.stores.link import Link
-from firstseen.stores.sliding import SlidingStore
+from firstseen.stores.spans import SpanStore
 from firstseen.stores.states import StateStore
 
 _STORES: dict[str, Callable[[Link, bytes, Settings], RedisStore]] = {
@@ -32,7 +32,7 @@ def open_store(settings: Settings, identity: Identity, namespace: bytes, link: L
     if settings.mode.compares_readings:
         return StateStore(link, namespace, settings, identity.unchanged)
     if settings.sliding:
-        return SlidingStore(link, namespace, settings)
+        return SpanStore(link, namespace, settings)
     return _STORES[settings.store](link, namespace, settings)
 
 

@@ -1,45 +1,90 @@
--- The buckets of --sliding. One is the head it was made under, and then spans: an original's row, and the times of the
--- earliest and the latest of its records in that bucket. Those are under a window apart, so a span has no gap.
-local layout, shard, heads = require('layout'), require('shard'), require('heads')
-local sub, STAMPED, POSITION = string.sub, layout.STAMPED_BYTES, layout.POSITION_BYTES
-local SPAN, SPAN_BYTES = '<c' .. layout.ROW_BYTES .. 'i8i8', layout.ROW_BYTES + 16
+-- A key under --sliding is a hash. Its fields:
+--   m         the stamp, and the numbers of the queue's first and next entry
+--   BUCKET    `time // window` in 8 bytes. It holds its own expiry, and then spans: an original's row, and the times of
+--             the earliest and latest of its records in that bucket. Those are under a window apart, so have no gap.
+--   qNUMBER   a bucket's name and an expiry, oldest first. A key that never falls silent never expires, and by this
+--             queue its old buckets go.
+local layout, shard = require('layout'), require('shard')
+local call, sub, pack, parse = redis.call, string.sub, struct.pack, struct.unpack
+local STAMP, ROW, EXPIRY_BYTES = layout.STAMP_BYTES, layout.ROW_BYTES, 8
+local SPAN, SPAN_BYTES = '<c' .. ROW .. 'i8i8', ROW + 16
+local FEW_BUCKETS, MOST_REMOVED, NONE = 4, 8, {}
 
-local spans = {}
+local spans = {FORMAT = SPAN, BYTES = SPAN_BYTES, FIRST = EXPIRY_BYTES + 1}
+local stamp, window_ms, expiry, empty
 
-function spans.make(row, earliest, latest)
-  return {row = row, position = sub(row, 1, POSITION), earliest = earliest, latest = latest}
+function spans.open(own_stamp, own_window_ms)
+  stamp, window_ms, expiry = own_stamp, tonumber(own_window_ms), pack('<i8', tonumber(shard.expiry))
+  empty = stamp .. pack('<I4I4', 0, 0)
+  return window_ms
 end
 
-function spans.read(head, bucket)
-  local found = {}
-  for at = STAMPED + 1, heads.owns(head, bucket) and #bucket or 0, SPAN_BYTES do
-    found[#found + 1] = spans.make(struct.unpack(SPAN, bucket, at))
+local names = {}
+local function name_of(number)
+  names[number] = pack('<i8', number)
+  return names[number]
+end
+
+-- Returns the name of this time's bucket, and a list: `m`, that bucket, and the buckets before and after it.
+function spans.read(key, time)
+  local n = math.floor(time / window_ms)
+  local name = names[n] or name_of(n)
+  local held = call('HMGET', key, 'm', name, names[n - 1] or name_of(n - 1), names[n + 1] or name_of(n + 1))
+  if held[1] and sub(held[1], 1, STAMP) ~= stamp then -- rule *stamp*
+    call('UNLINK', key)
+    return name, NONE
   end
-  return found
+  return name, held
 end
 
-function spans.write(key, head, list)
-  local parts = {head}
-  for i = 1, #list do parts[i + 1] = struct.pack(SPAN, list[i].row, list[i].earliest, list[i].latest) end
-  shard.put(key, table.concat(parts))
-end
-
-function spans.find(list, row)
-  for i = 1, #list do
-    if list[i].row == row then return list[i] end
+-- Where in a bucket this original's span is, and its times.
+function spans.find(bucket, row)
+  for at = EXPIRY_BYTES + 1, bucket and #bucket or 0, SPAN_BYTES do
+    local other, earliest, latest = parse(SPAN, bucket, at)
+    if other == row then return at, earliest, latest end
   end
 end
 
--- Rule *widen*: a copy is dropped, and the next one is measured from it.
-function spans.widen(list, row, time)
-  local span = spans.find(list, row)
-  if not span then
-    list[#list + 1] = spans.make(row, time, time)
-  elseif time > span.latest then
-    span.latest = time
-  elseif time < span.earliest then
-    span.earliest = time
+-- Rule *widen*: a copy is dropped, and the next one is measured from it. Returns the bucket's spans.
+function spans.widen(bucket, row, time)
+  local at, earliest, latest = spans.find(bucket, row)
+  if not at then return (bucket and sub(bucket, EXPIRY_BYTES + 1) or '') .. pack(SPAN, row, time, time) end
+  local span = pack(SPAN, row, time < earliest and time or earliest, time > latest and time or latest)
+  if #bucket == EXPIRY_BYTES + SPAN_BYTES then return span end
+  return sub(bucket, EXPIRY_BYTES + 1, at - 1) .. span .. sub(bucket, at + SPAN_BYTES)
+end
+
+-- Remove a few expired buckets, and queue again those that were written since. Returns the queue's numbers.
+local function tidy(key, first, next_number)
+  for _ = 1, math.min(MOST_REMOVED, next_number - first) do
+    local entry = call('HGET', key, 'q' .. first)
+    if entry and parse('<i8', entry, 9) >= shard.now then break end
+    local name = entry and sub(entry, 1, 8)
+    local bucket = name and call('HGET', key, name)
+    if bucket and parse('<i8', bucket) >= shard.now then
+      call('HSET', key, 'q' .. next_number, name .. sub(bucket, 1, EXPIRY_BYTES))
+      next_number = next_number + 1
+    elseif bucket then
+      call('HDEL', key, name)
+    end
+    call('HDEL', key, 'q' .. first)
+    first = first + 1
   end
+  return first, next_number
+end
+
+-- Give a bucket these spans, and another TTL. `held` is what `read` gave.
+function spans.write(key, name, held, own)
+  local meta = held[1] or empty
+  if held[2] then
+    call('HSET', key, 'm', meta, name, expiry .. own)
+  else
+    local first, next_number = parse('<I4I4', meta, STAMP + 1)
+    if next_number - first > FEW_BUCKETS then first, next_number = tidy(key, first, next_number) end
+    meta = stamp .. pack('<I4I4', first, next_number + 1)
+    call('HSET', key, 'm', meta, name, expiry .. own, 'q' .. next_number, name .. expiry)
+  end
+  call('PEXPIREAT', key, shard.expiry)
 end
 
 return spans

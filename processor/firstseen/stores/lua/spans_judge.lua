@@ -1,0 +1,36 @@
+-- Under --sliding, judge records in order. KEYS[2..] are their keys' hashes, and each has a row.
+-- Returns the time, and the index and original of each duplicate.
+local epoch_key, header, batch_spans, spans_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local stamp, rows = ARGV[4], ARGV[6]
+local layout, shard, window, spans = require('layout'), require('shard'), require('window'), require('spans')
+
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(batch_spans, spans_ahead)
+if refusal then return refusal end
+
+local window_ms, sub, parse, is_own = spans.open(stamp, ARGV[5]), string.sub, struct.unpack, window.is_own
+local read, write, widen = spans.read, spans.write, spans.widen
+local SPAN, SPAN_BYTES, FIRST = spans.FORMAT, spans.BYTES, spans.FIRST
+local ROW, POSITION, POSITION_AND_TIME = layout.ROW_BYTES, layout.POSITION_BYTES, layout.POSITION_AND_TIME
+local keys, last_bucket, indexes, originals, count = KEYS, 2 + 2 * window.reach(), {}, {}, 0
+
+for n = 0, #keys - 2 do
+  local position, time = parse(POSITION_AND_TIME, rows, ROW * n + 1)
+  local name, held = read(keys[n + 2], time)
+  local own, met
+  for i = 2, last_bucket do
+    local bucket = held[i]
+    for at = FIRST, bucket and #bucket or 0, SPAN_BYTES do
+      local row, earliest, latest = parse(SPAN, bucket, at)
+      own = own or is_own(position, sub(row, 1, POSITION))
+      if not met and earliest - time < window_ms and time - latest < window_ms then met = row end
+    end
+  end
+  if met and not own then
+    count = count + 1
+    indexes[count], originals[count] = n, met
+  else
+    met = sub(rows, ROW * n + 1, ROW * n + ROW)
+  end
+  write(keys[n + 2], name, held, widen(held[2], met, time))
+end
+return {shard.now, indexes, originals}
