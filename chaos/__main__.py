@@ -24,6 +24,8 @@ VARIANTS = {
         Variant("changes", mode="changes"),
         Variant("compact", store="compact"),
         Variant("bloom", store="bloom"),
+        Variant("sliding", sliding=True),
+        Variant("best", best=True),
         Variant("kvrocks", kvrocks=True),
         Variant("textbook", textbook=True),
     )

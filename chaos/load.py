@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -16,6 +17,9 @@ from testbed.topics import TIMEOUT_S, Topics
 from testbed.workload import events
 
 NUMBER_HEADER = "n"
+SILENCE_S = 4
+Stream = Literal["orders", "readings", "alerts", "uplinks"]
+_GATEWAYS = 3
 _TICK_S = 0.05
 _DEVICES_A_PARTITION = 50
 
@@ -36,19 +40,22 @@ class Sent:
 
 
 class Load(Resource):
-    """Sends orders, a tenth of them retries, or with `readings` the states of devices, most of them unchanged.
+    """Sends orders, a tenth of them retries, or `readings`, most of them unchanged, or `alerts` that fire and fall
+    silent, or `uplinks` that several gateways hear.
 
     A retry goes to any partition, so that workers race for its key, unless `keyed` sends it after its original.
     """
 
-    def __init__(self, topics: Topics, topic: str, rate: int, seed: int, *, readings: bool, keyed: bool) -> None:
+    def __init__(self, topics: Topics, topic: str, rate: int, seed: int, *, stream: Stream, keyed: bool) -> None:
         self.sent: list[Sent] = []
         self.life = 0
         self._topics, self._topic, self._rate, self._keyed = topics, topic, rate, keyed
         self._chance = random.Random(seed)
         # Retries reach back five seconds, so that many have their original on the other side of a fault.
         self._orders = events(seed, reach=5 * rate)
-        self._next = self._reading if readings else self._order
+        makers = {"orders": self._order, "readings": self._reading, "alerts": self._alert, "uplinks": self._uplink}
+        self._next = makers[stream]
+        self._strengths: list[int] = []
         self._states: dict[bytes, int] = {}
         self._lock = threading.Lock()
         self._done = threading.Event()
@@ -118,6 +125,23 @@ class Load(Resource):
         order = next(self._orders)
         place = zlib.crc32(order.id) if self._keyed else self._chance.getrandbits(32)
         return order.id, order.id, order.value, place % self.partitions
+
+    def _alert(self) -> tuple[bytes, bytes, bytes, int]:
+        """Each fires for twice as long as it is then silent. One record in ten strays to another partition."""
+        number = (
+            3 * self._chance.randrange(_DEVICES_A_PARTITION)
+            + (int(time.time() / SILENCE_S) + self._chance.randrange(2)) % 3
+        )
+        name, strays = b"alert-%d" % number, not self._keyed and self._chance.random() < 0.1
+        place = self._chance.getrandbits(32) if strays else zlib.crc32(name)
+        key = b"%b/%d" % (name, len(self.sent) // 100)
+        return name, key, b'{"id":"%b","n":%d}' % (name, len(self.sent)), place % self.partitions
+
+    def _uplink(self) -> tuple[bytes, bytes, bytes, int]:
+        self._strengths = self._strengths or self._chance.sample(range(100, 1000), _GATEWAYS)
+        frame = b"frame-%d" % (len(self.sent) // _GATEWAYS)
+        value = b'{"id":"%b","rssi":%d}' % (frame, self._strengths.pop())  # so the greatest value is the strongest
+        return frame, frame, value, zlib.crc32(frame) % self.partitions
 
     def _reading(self) -> tuple[bytes, bytes, bytes, int]:
         partition = self._chance.randrange(self.partitions)

@@ -35,6 +35,7 @@ class Oracle:
     """How far from a published record its copies may be dropped: the window, or two for the store `bloom`."""
 
     waivers: Waivers = field(default_factory=Waivers)
+    sliding: bool = False
 
     def count(self, output: Iterable[Record], mode: str) -> Counts:
         """`output` is in the order of each partition."""
@@ -59,10 +60,41 @@ class Oracle:
     def _first(self, published: list[int], counts: Counts) -> None:
         times, removed_times = self._times(published), self._times(self.waivers.removed)
         counts.repeated = sum(b - a < self.window_ms for each in times.values() for a, b in pairwise(sorted(each)))
+        chains = self._chains() if self.sliding else {}
+        # Once records have been taken out of the input, a sliding window may start afresh.
+        counts.repeated += self._broken_silences(set(published)) if self.sliding and not self.waivers.removed else 0
         for number, sent in enumerate(self.sent):
+            first, last = chains.get(number, (sent.timestamp, sent.timestamp))
             covers = times[sent.id] + (removed_times[sent.id] if number in self.waivers.decided_before else [])
             if number not in self.waivers.removed:
-                counts.lost += not any(abs(time - sent.timestamp) < self.reach_ms for time in covers)
+                counts.lost += not any(first - self.reach_ms < time < last + self.reach_ms for time in covers)
+
+    def _chains(self) -> dict[int, list[int]]:
+        """For each record, the first and last time of the copies around it that are each near the next."""
+        chains, latest = {}, {}
+        for number, sent in sorted(enumerate(self.sent), key=lambda pair: pair[1].timestamp):
+            if sent.id not in latest or sent.timestamp - latest[sent.id][1] >= self.window_ms:
+                latest[sent.id] = [sent.timestamp, sent.timestamp]
+            chains[number] = latest[sent.id]
+            chains[number][1] = sent.timestamp
+        return chains
+
+    def _broken_silences(self, kept: set[int]) -> int:
+        """The records that were published right after a dropped copy in their partition."""
+        count, last = 0, {}
+        for number, sent in enumerate(self.sent):
+            before = last.get(place := (sent.life, sent.partition, sent.id))
+            if number in kept and before is not None and before not in kept:
+                count += sent.timestamp - self.sent[before].timestamp < self.window_ms
+            last[place] = number
+        return count
+
+    def share_of_weaker(self, output: Sequence[Record]) -> float:
+        """Of the published uplinks, those that had a stronger copy."""
+        strongest: dict[bytes, bytes] = {}
+        for sent in self.sent:
+            strongest[sent.id] = max(sent.value, strongest.get(sent.id, b""))
+        return sum(record.value != strongest[record.key] for record in output) / len(output)
 
     def _times(self, numbers: Iterable[int]) -> dict[bytes, list[int]]:
         times = defaultdict(list)

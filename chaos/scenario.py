@@ -22,6 +22,7 @@ from testbed.topics import Topics
 
 PARTITIONS = 6
 _STREAM_S = 15  # how long the records last, unless the fault lasts longer
+_MOST_WEAKER = 0.02  # a stop, or a busy machine, cuts a few holds short; with no hold it would be two thirds
 _SLOWEST_RATE = 400
 
 
@@ -60,7 +61,7 @@ def play(scenario: Scenario, brokers: str) -> Row:
 
 
 def _flags(variant: Variant, fault: Fault) -> list[str]:
-    return [*variant.flags, "--window", f"{fault.window_s}s", "--grace", f"{fault.grace_s}s"]
+    return [*variant.flags, "--window", f"{variant.window_s(fault.window_s)}s", "--grace", f"{fault.grace_s}s"]
 
 
 def _set_up(scenario: Scenario, fault: Fault, brokers: str, stack: ExitStack) -> Stage:
@@ -72,8 +73,9 @@ def _set_up(scenario: Scenario, fault: Fault, brokers: str, stack: ExitStack) ->
     pipeline.create(PARTITIONS, fault.input_config)
     pipeline.create(PARTITIONS, topic=pipeline.output)  # never compacted, so that it shows all that was published
     rate = max(scenario.records // _STREAM_S, _SLOWEST_RATE)
-    readings, keyed = scenario.variant.mode == "changes", bool(fault.input_config)
-    load = Load(topics, pipeline.input, rate, scenario.seed, readings=readings, keyed=keyed)
+    load = Load(
+        topics, pipeline.input, rate, scenario.seed, stream=scenario.variant.stream, keyed=bool(fault.input_config)
+    )
     flags = _flags(scenario.variant, fault)
     return stack.enter_context(Stage(pipeline, scenario.variant, flags, fault.machines, load, redis, proxy, kafka))
 
@@ -96,9 +98,13 @@ def _perform(stage: Stage, fault: Fault, row: Row) -> None:
 
 
 def _judge(stage: Stage, fault: Fault, row: Row) -> None:
-    variant, window_ms = stage.variant, 1000 * fault.window_s
-    oracle = Oracle(stage.load.sent, window_ms, window_ms * (2 if variant.store == "bloom" else 1), stage.waivers)
-    row.counts = counts = oracle.count(stage.pipeline.read(), variant.mode)
+    variant, window_ms = stage.variant, 1000 * stage.variant.window_s(fault.window_s)
+    oracle = Oracle(
+        stage.load.sent, window_ms, window_ms * (2 if variant.store == "bloom" else 1), stage.waivers, variant.sliding
+    )
+    row.counts = counts = oracle.count(output := stage.pipeline.read(), variant.mode)
+    if variant.best and (weaker := oracle.share_of_weaker(output)) > _MOST_WEAKER:
+        raise Failure(f"{weaker:.0%} of the published copies were not the strongest")
     if counts != Counts() and not variant.textbook:
         raise Failure(f"the promise is broken: {counts}")
     if crash := re.search(r"Worker \d+ (ended with|was killed by (?!SIGKILL)).*", stage.log):

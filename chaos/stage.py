@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import psutil
 from confluent_kafka import ConsumerGroupState, KafkaException
 
-from chaos.load import Load
+from chaos.load import SILENCE_S, Load, Stream
 from chaos.oracle import Waivers
 from testbed.command import Command
 from testbed.kafka import Kafka
@@ -41,11 +41,24 @@ class Variant:
     store: str = "exact"
     textbook: bool = False
     kvrocks: bool = False
+    sliding: bool = False
+    best: bool = False
+
+    @property
+    def stream(self) -> Stream:
+        return (
+            "alerts" if self.sliding else "uplinks" if self.best else "readings" if self.mode == "changes" else "orders"
+        )
+
+    def window_s(self, usual_s: int) -> int:
+        """A window slides only if it is shorter than the run."""
+        return min(usual_s, SILENCE_S - 1) if self.sliding else usual_s
 
     @property
     def flags(self) -> list[str]:
         sizing = ["--expected-keys", "1000000"] if self.store == "bloom" else []
-        return ["--key", KEY_FIELD, "--mode", self.mode, "--store", self.store, *sizing]
+        rule = ["--sliding"] if self.sliding else ["--keep", "max:rssi", "--hold", "200ms"] if self.best else []
+        return ["--key", KEY_FIELD, "--mode", self.mode, "--store", self.store, *sizing, *rule]
 
 
 @dataclass

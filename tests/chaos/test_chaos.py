@@ -16,13 +16,15 @@ def test_some_faults_on_real_servers(kafka):
         ("kill-worker", "default"),
         ("recreate-input", "compact"),
         ("lost-replies", "changes"),
+        ("flush", "sliding"),
+        ("kill-worker", "best"),
         ("flush", "textbook"),
     ]
     rows = play_all([Scenario(name, VARIANTS[variant], 3000) for name, variant in pairs], kafka.brokers, jobs=2)
-    assert [row.failure for row in rows] == [""] * 4
+    assert [row.failure for row in rows] == [""] * len(pairs)
     assert all(row.records >= 3000 and row.seconds and row.evidence for row in rows)
     *ours, textbook = rows
-    assert [row.counts for row in ours] == [Counts()] * 3
+    assert [row.counts for row in ours] == [Counts()] * len(ours)
     assert textbook.counts.repeated > 0
     assert f"| FLUSHALL | textbook | {textbook.records:,} | 0 | {textbook.counts.repeated:,} |" in render(
         rows, "markdown"

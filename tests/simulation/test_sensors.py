@@ -169,7 +169,7 @@ def test_a_stop_releases_what_is_held():
         assert world.decided(ONE) == 2
 
     settings = (("keep", "max:header:rank"), ("hold", 700))
-    assert staged("best", scene, settings=settings) == (set(), [1])
+    assert staged("best", scene, settings=settings, workers=1) == (set(), [1])
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_RECORDS", 30), ("MOST_BYTES", 30_000)])

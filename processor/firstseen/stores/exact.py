@@ -98,7 +98,7 @@ class ExactStore(RedisStore):
             later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
             keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
             for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
-                names = bucket_names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
+                names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
                 arguments = (stamped(self.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
                 calls.append(Call(shard, _LOAD_LATER, names, arguments))
             if calls:
@@ -125,9 +125,9 @@ class ExactStore(RedisStore):
         return calls, groups
 
     def _claim_later(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes, script: Script = _CLAIM_LATER
+        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
     ) -> list[tuple[int, bytes]]:
-        calls, groups = self._with_buckets(epoch, keys, rows, script, MOST_KEYS // 4, spans, b"")
+        calls, groups = self._with_buckets(epoch, keys, rows, _CLAIM_LATER, MOST_KEYS // 4, spans, b"")
         return list(verdicts_of(groups, self.start(epoch, READY, calls)()).originals.items())
 
     def _with_buckets(
@@ -140,7 +140,7 @@ class ExactStore(RedisStore):
             numbers = dict(zip(dict.fromkeys(own), count()))
             fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
             claims = stamped(self.stamp(epoch, shard), pick(rows, indexes))
-            names = bucket_names(prefix, numbers, (0, -1, 1))
+            names = _names(prefix, numbers, (0, -1, 1))
             calls.append(Call(shard, script, names, [*spans, claims, self.window_ms, fours]))
             groups.append(indexes)
         return calls, groups
@@ -156,7 +156,7 @@ def is_own(row: bytes, claim: bytes) -> bool:
     return position_of(row) == position_of(claim)
 
 
-def bucket_names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
+def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
     """For each place, the names of its key's head and of buckets around its own."""
     fronts = {
         bucket: [prefix + HEAD, *(b"%s%s%d:" % (prefix, BUCKET, bucket + shift) for shift in shifts)]

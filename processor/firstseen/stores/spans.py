@@ -60,7 +60,12 @@ class SpanStore(RedisStore):
         """Returns the calls, and the indexes of each one's keys."""
         calls, groups = [], []
         for shard, prefix, indexes in self.pieces(keys):
-            arguments = (self.stamp(epoch, shard), self.window_ms, b"".join(pick(rows, indexes)), *more)
+            arguments: tuple[bytes | int, ...] = (
+                self.stamp(epoch, shard),
+                self.window_ms,
+                b"".join(pick(rows, indexes)),
+                *more,
+            )
             calls.append(Call(shard, script, pick(keys, indexes), arguments, prefix + _KIND))
             groups.append(indexes)
         return calls, groups

@@ -22,7 +22,7 @@ MOST_RECORDS = 100_000
 MOST_BYTES = 64 * 2**20
 _HEADER_BYTES = 200  # Python's objects for one header
 _PATIENCE_S = 2  # for copies that Kafka has, and that the reader has yet to fetch
-_LOOK_AGAIN_S = 0.02
+_LOOK_AGAIN_S = 0.02  # so that a stop commits what is held before another worker's leaving starts a rebalance
 
 _Name = tuple[bytes | None, str, int]
 """A key, a topic and a partition."""
@@ -103,7 +103,7 @@ class Hold(NoHold):
         if not self._held:
             return math.inf
         left = self._held[0].due - self._clock.monotonic()
-        return left if left > 0 else _LOOK_AGAIN_S
+        return left if 0 < left < _LOOK_AGAIN_S else _LOOK_AGAIN_S
 
     def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
         now = self._clock.monotonic()

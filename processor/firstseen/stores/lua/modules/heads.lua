@@ -3,7 +3,7 @@
 --
 -- A flag sums the buckets up, so that records which come in order need not read them. It holds a time that the head is
 -- sure to live until, whether its row stands apart, and the row of the key's latest claim. A claim stands apart if
--- every other is a window or more before it, and its bucket lives until that time too. Under --sliding a flag is '+'.
+-- every other is a window or more before it, and its bucket lives until that time too.
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local sub, STAMP, STAMPED = string.sub, layout.STAMP_BYTES, layout.STAMPED_BYTES
 local FLAG, FLAG_BYTES, SPARE = '<I6B', 7, 1 / 16
