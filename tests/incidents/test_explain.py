@@ -75,7 +75,7 @@ def test_readings_that_the_journal_leaves_out_are_judged_again(pipeline, operato
     values = [(0, "a", 1), (1, "a", 1.4), (2, "a", 5), (3, "a", 5), (4, "a", 1), (-5, "a", 9), (5, "b", 1)]
     pipeline.send(*(reading(*each) for each in values), at(6, None, key="b"), reading(7, "a", 1))
     pipeline.run(*flags)
-    assert len(pipeline.read()) == 6
+    assert len(pipeline.read()) == 7
     assert list(map(operator.fate, range(9))) == [
         ("kept", 0),
         ("duplicate", 0),
@@ -85,10 +85,10 @@ def test_readings_that_the_journal_leaves_out_are_judged_again(pipeline, operato
         ("late",),
         ("kept", 6),
         ("tombstone",),
-        ("duplicate", 4),
+        ("kept", 8),
     ]
     assert operator.keys() == ["a"]
-    assert operator.json("explain", "a")["kept"][-1]["record"]["place"] == f"{pipeline.input}:0:4"
+    assert operator.json("explain", "a")["kept"][-1]["record"]["place"] == f"{pipeline.input}:0:8"
     assert operator.json("explain", "b")["outcome"] == "cleared"
 
 

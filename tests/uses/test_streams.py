@@ -46,7 +46,8 @@ def assert_kept(pipeline, label, *numbers):
 
 def insert(row, lsn, ts_ms):
     source = {"connector": "postgresql", "db": "shop", "table": "orders", "lsn": lsn, "ts_ms": ts_ms}
-    return {"before": None, "after": {"id": row}, "op": "c", "source": source, "ts_ms": ts_ms}
+    change = {"before": None, "after": {"id": row}, "op": "c", "source": source, "ts_ms": ts_ms}
+    return Record(change, key={"id": row}, partition=0)
 
 
 def test_changes_deletes_change_events_and_personal_data(pipeline, run, redis, topics):
@@ -89,7 +90,7 @@ def test_changes_deletes_change_events_and_personal_data(pipeline, run, redis, t
     client = redis.client()
     stored = [name + client.dump(name) for name in client.scan_iter()]
     journals = [topic for topic in topics.names() if topic.startswith(f"firstseen.{pipeline.name}")]
-    assert len(journals) == 3 * len(streams)
+    assert sum(not topic.endswith(".conflicts") for topic in journals) == 3 * len(streams)
     stored += [(record.key or b"") + (record.value or b"") for topic in journals for record in topics.read(topic)]
     everything = b"".join(stored).lower() + result.output.lower().encode()
     assert sum(f"{pipeline.name}-people".encode() in name for name in client.scan_iter()) > 2

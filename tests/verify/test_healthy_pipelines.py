@@ -48,8 +48,8 @@ def test_a_messy_stream_whole_and_then_as_retention_removes_it(
     pipeline.send(*messy(1500, 3))
     pipeline.run("--key", "id", "--window", "60s", "--mode", mode, "--on-duplicate", on_duplicate)
     settings = {"window": "60s", "mode": mode, "on_duplicate": on_duplicate}
-    # Where partitions merge, nothing shows which of two identical readings was the one kept.
-    assert_clean(report(**settings), 1500, ["indistinct"] if (mode, output_partitions) == ("changes", 5) else [])
+    # Where partitions merge, nothing shows which of two identical records was the one kept.
+    assert_clean(report(**settings), 1500, ["indistinct"] if output_partitions != 3 else [])
 
     for topic, share, doubt in (
         (pipeline.input, 0.2, "input_removed"),
@@ -78,7 +78,8 @@ def test_several_inputs_dead_letters_and_odd_records(pipeline, topics, report):
 
     result = firstseen("verify", *pipeline.args(*flags, "--json"))
     said = json.loads(result.stdout)
-    assert (said["findings"], said["unjudged"], said["input_records"], result.returncode) == ([], {}, 405, 0)
+    assert (said["findings"], said["input_records"], result.returncode) == ([], 405, 0)
+    assert list(said["unjudged"]) == ["indistinct"]  # the two inputs have identical records
     # Without its dead letters they are lost, the large one too: its small namesake has other content.
     assert report(input=[pipeline.input, other]).counts == {"lost": len(pipeline.read(letters))}
     with pytest.raises(SettingsError, match="window is 1h there and 1m here"):

@@ -112,7 +112,8 @@ class Fields:
 
     def preset(self, name: str) -> tuple[Column, Column]:
         """The keys, and the compared payloads."""
-        identity = Identity(self._source.settings.model_copy(update={"preset": name}))
+        settings = self._source.settings.model_copy(update={"preset": name})
+        identity = Identity(settings, kafka_keys=self._source.scope.kind != "files")
         found = [identity.identify(chunk.records) for chunk in self._chunks]
         return self.numbered(key for it in found for key in it.keys), self.numbered(
             fingerprint for it in found for fingerprint in it.fingerprints

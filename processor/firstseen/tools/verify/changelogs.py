@@ -94,9 +94,13 @@ class Changelogs:
         query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND p.id != ?4
                 AND (p.id < ?5 OR i.log IS NOT ?6)"""
+        # Of identical records in two partitions, the output may not show which one was published.
+        twins = """SELECT 1 FROM published p JOIN outputs o USING (id) JOIN contents USING (envelope, body)
+            WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND spread AND NOT sure"""
         return not STORES[audit.settings.store].knows_originals or bool(
             audit.one(query, record.key, record.time, window, record.id, barrier.id, record.input_log)
             or audit.one("SELECT 1 FROM inputs WHERE key = ? AND scope = 'before'", record.key)
+            or audit.one(twins, record.key, record.time, window)
         )
 
     def has_input(self, log: int) -> bool:
@@ -119,9 +123,18 @@ class Changelogs:
             query = """SELECT 1 FROM inputs WHERE key = ? AND log = ? AND id > ? AND id < ?
                 AND (outcome = 'kept' OR scope != 'decided')"""
             if not audit.one(query, key, log, tombstone, source):
+                if self._has_twins(key, log, tombstone, source):
+                    audit.doubt("indistinct")
+                    return True
                 why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
                 return self._lost(source, key, why)
         return log in self._inputs and self._check_end_of_row(source, log, row, key)
+
+    def _has_twins(self, key: bytes, log: int, tombstone: int, source: int) -> bool:
+        """Whether a record since the tombstone may be published, and its output taken for an identical one's."""
+        query = """SELECT 1 FROM inputs i JOIN contents USING (envelope, body)
+            WHERE i.key = ?1 AND i.log = ?2 AND id > ?3 AND id <= ?4 AND (spread OR (copies > 1 AND id < ?4))"""
+        return bool(self._audit.one(query, key, log, tombstone, source))
 
     def _check_end_of_row(self, source: int, log: int, row: int, key: bytes) -> bool:
         audit, of_row = self._audit, "SELECT id, key FROM inputs INDEXED BY input_rows WHERE log = ? AND row = ?"

@@ -44,7 +44,7 @@ def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
         if key == earlier[0] and time - earlier[1] < audit.history.narrowest_ms:
             if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(timestamp - earlier[5]))):
                 audit.doubt(excuse)
-            elif changelogs.may_lack_barriers(sink):
+            elif changelogs.may_lack_barriers(sink) or changelogs.may_lack_barriers(earlier[3]):
                 audit.doubt("barrier_removed")
             else:
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
