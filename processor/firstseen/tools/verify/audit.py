@@ -120,7 +120,11 @@ class Audit:
     def check_dropped(self, row: int, log: int, outcome: str | None) -> None:
         """Look at a true duplicate. With tags or tokens, even that must show in the output."""
         if outcome is None and row > max(self._first_stand_ins.get(log, math.inf), self.input_shadows[log]):
-            self.find("lost", row, None, f"a duplicate, but its {self.settings.on_duplicate} is not in the output")
+            twin = "SELECT spread FROM inputs JOIN contents USING (envelope, body) WHERE id = ?"
+            if self.output_edge > -math.inf and self.one(twin, row):
+                self.doubt("indistinct")  # what is left in the output may have been taken for its twin's
+            else:
+                self.find("lost", row, None, f"a duplicate, but its {self.settings.on_duplicate} is not in the output")
 
     @cached_property
     def _first_stand_ins(self) -> dict[int, float]:
