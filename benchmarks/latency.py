@@ -32,6 +32,10 @@ def _delays_ms(bench, running, warm_up_s, seconds):
         assert error is None, error
         acknowledged[key] = time.monotonic()
 
+    producer.produce(running.job.input, b'{"id":"first"}', b"first")
+    while not reader.consume(1, 1):  # start-up is no part of the warm-up
+        running.require_alive()
+
     began, sent, total = time.monotonic(), 0, RATE * (warm_up_s + seconds)
     while sent < total or len(producer) or not seen.keys() >= acknowledged.keys():
         while sent < min((time.monotonic() - began) * RATE, total):
