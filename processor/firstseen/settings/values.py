@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 
@@ -54,12 +55,15 @@ def grace(value: object) -> int:
 
 
 def hold(value: object) -> int | None:
-    if value is not None and duration(value) > LONGEST_HOLD_MS:
-        raise ValueError(
-            f"must be at most {LONGEST_HOLD_MS // 1000}s, since every record waits that long. To choose among copies "
-            "that lie further apart, export them and use `firstseen pipe --keep`"
-        )
-    return None if value is None else duration(value)
+    if value is None:
+        return None
+    with suppress(ValueError):
+        if (milliseconds := duration(value)) <= LONGEST_HOLD_MS:
+            return milliseconds
+    raise ValueError(
+        f"must be a duration such as 200ms, and at most {LONGEST_HOLD_MS // 1000}s, since every record waits that "
+        "long. To choose among copies that lie further apart, export them and use `firstseen pipe --keep`"
+    )
 
 
 def start(value: object) -> object:
