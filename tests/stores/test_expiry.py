@@ -27,7 +27,8 @@ def test_no_claim_expires_before_the_restore_said_or_sooner_than_its_ttl(drive, 
     before = store.now()
     store.commit(record("a"), record("a", 5 * W))
     store.judge(record("b"))
-    assert before + 2 * W <= min(lives_until(store)) <= max(lives_until(store)) <= store.now() + 2 * W
+    spare = {"exact": 2 * W // 16, "compact": 2 * W // 256 + 1}.get(kind, 0)  # which saves most renewals
+    assert before + 2 * W <= min(lives_until(store)) <= max(lives_until(store)) <= store.now() + 2 * W + spare
 
 
 @pytest.mark.parametrize("kind", ["exact", "bloom"])

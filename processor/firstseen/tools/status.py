@@ -204,7 +204,7 @@ def _redis_state(status: Status, newest: int) -> RedisState:
     else:
         state, detail = ("restoring", "") if status.restorer_alive else ("untrusted", REASONS["abandoned"])
     percent = status.restored_percent if state == "restoring" else None
-    if status.policy is None:
+    if not status.used_bytes:  # INFO is refused, or this is Kvrocks
         return RedisState(state, detail, status.server, restored_percent=percent)
     return RedisState(
         state,

@@ -58,7 +58,7 @@ class Room:
         if self._pipeline.settings.redis_memory and not usage.used:
             raise SettingsError(
                 "Redis does not say how much memory it uses, so --redis-memory cannot be kept to. "
-                "Grant +info, or leave the setting out."
+                "Grant +info, or leave the setting out, as you must on Kvrocks."
             )
         if (shed := last_shed(self._pipeline.ledger, newest)) != self._last_shed and ready:
             self._last_shed, self._floor = shed, usage.share

@@ -87,7 +87,9 @@ class RedisChecks:
 
     def memory(self, sample: Sample, cluster: Cluster | None) -> Result:
         assert self.status
-        if self._disks and not self._settings.redis_memory:
+        if self._disks and self._settings.redis_memory:
+            return "failed", "Kvrocks keeps its keys on disk, so --redis-memory does not apply. Leave it out."
+        if self._disks:
             return self._disk_space(sample)
         settings, memory = self._settings, self._store.memory()
         usage = Usage.of(memory, settings.redis_memory)
