@@ -252,6 +252,9 @@ class Judging(Protocol):
         Several batches may be started. Call their functions in that order, and before any other use of the store.
         """
 
+    def require_epoch(self, epoch: int) -> None:
+        """Raise `Redo` unless Redis still holds it."""
+
     def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
         """For each name that has any, its last barrier below the start of its source's span."""
 

@@ -89,6 +89,7 @@ class Broker:
         self.waiting = {}  # the processes that wait for input, as an ordered set
         self.down_until = 0.0
         self.replies_to_lose = 0
+        self.old_ends = {}  # by partition: what a deposed leader still answers
 
     def create(self, name, partitions=1, compacted=False):
         topic_id = f"{self.scheduler.rng.getrandbits(64):016x}"

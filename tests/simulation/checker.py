@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -45,6 +46,16 @@ class Sent:
         return f"<#{self.serial} {self.key}={self.message.value} at {self.time % 10**6}, sent {self.arrived % 10**6}>"
 
 
+@dataclass
+class Forget:
+    key: str
+    decided: list[Sent]
+    """The records of that key that were decided before the command began."""
+
+    done: int | None = None
+    """When it succeeded, if it did."""
+
+
 @dataclass(frozen=True)
 class Promise:
     mode: str
@@ -55,6 +66,7 @@ class Promise:
     """For how many windows a kept record may suppress its copies."""
 
     compacted: bool = False
+    forgets: Sequence["Forget"] = ()
     sliding: bool = False
     tolerant: bool = False
     """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""
@@ -100,18 +112,28 @@ def violations(sent, outputs, promise):
 
 def _first(with_tombstones, kept, promise):
     records = [record for record in with_tombstones if record.message.value is not None]
+    forgets = [forget for forget in promise.forgets if forget.key == with_tombstones[0].key]
     tombstones = [record for record in with_tombstones if record.message.value is None and record in kept]
     keepers, again = [record for record in records if record in kept], _may_come_again(with_tombstones, kept, promise)
     for a, b in combinations([record for record in keepers if record not in again], 2):
         window = min(promise.windows_since(a.arrived))
-        if abs(a.time - b.time) < window and b.arrived - a.arrived < window:
+        forgotten = any(
+            b not in forget.decided or a not in forget.decided
+            for forget in forgets
+            if a.arrived <= (forget.done or math.inf)
+        )
+        if abs(a.time - b.time) < window and b.arrived - a.arrived < window and not forgotten:
             yield "repeated", f"{a} and {b} both came out"
     # The promise assumes that the input keeps a record until it is processed. One that is withdrawn may take along
     # the copies that were dropped against it, but not those that come once the pipeline has noticed.
     withdrawn = [record for record in records if record.withdrawn]
-    for record in records:
-        window = max(promise.windows_since(record.arrived)) * promise.reach
+    for record in (record for record in records if not (record.withdrawn and record.in_calm)):  # a late dead letter
+        # A chain's older links were made under the window of their time.
+        window = max(promise.windows_since(0 if promise.sliding else record.arrived)) * promise.reach
         excuses = keepers if record.in_calm else keepers + withdrawn
+        for forget in forgets:
+            if forget.done and record.arrived > forget.done:
+                excuses = [other for other in excuses if other not in forget.decided]
         if not _leads_to(record, excuses, records if promise.sliding else (), window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
         elif record not in kept and not record.withdrawn and (deleted := _last_tombstone(record, tombstones, promise)):

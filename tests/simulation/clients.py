@@ -81,7 +81,9 @@ class FakeCluster(_Client):
         return {partition: log.start for partition, log in self._logs("starts", partitions)}
 
     def ends(self, partitions):
-        return {partition: log.end for partition, log in self._logs("ends", partitions)}
+        ends = {partition: log.end for partition, log in self._logs("ends", partitions)}
+        misled = self._broker.old_ends and self._rng.random() < 0.7
+        return {at: self._broker.old_ends.get(at, end) for at, end in ends.items()} if misled else ends
 
     def offsets_at(self, partitions, time_ms):
         return {partition: log.offset_at(time_ms) for partition, log in self._logs("offsets at", partitions)}

@@ -1,7 +1,10 @@
 """What goes wrong. Each fault is a method, which is given the slot of the worker that it should hit."""
 
+from tests.simulation.broker import ROOMY
+from tests.simulation.forgetting import start_forgetting
 from tests.simulation.redis_link import SHARDS, range_of
-from tests.simulation.world import GRACE_S, INTERNAL, SESSION_TIMEOUT_S
+from tests.simulation.traffic import LARGE_BYTES
+from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, SESSION_TIMEOUT_S
 
 WORKER = ("crash", "freeze", "zombie", "long_sleep", "stop", "rebalance", "downtime")
 REDIS = (
@@ -18,19 +21,22 @@ REDIS = (
     "backup",
     "failback",
     "botched_move",
+    "clock_jump",
     "torn_script",
 )
-KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks")
+KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks", "deposed_leader")
 INPUT = ("skip", "delete_records", "compact_input", "recreate_input", "change_window")
-ALL = WORKER + REDIS + KAFKA + INPUT
+OPERATOR = ("forget", "shrink_output")
+ALL = WORKER + REDIS + KAFKA + INPUT + OPERATOR
 
 
 class Faults:
-    def __init__(self, world, traffic):
+    def __init__(self, world, traffic, only_kafka_misleads=False):
         self._world, self._traffic, self._rng = world, traffic, world.rng
         self._scheduler, self._broker, self._redis = world.scheduler, world.broker, world.redis
         self._snapshots = []
         self.over_at = 0.0
+        self.only_kafka_misleads = only_kafka_misleads
 
     def inject(self, name, slot):
         self._scheduler.note(f"FAULT {name} ({slot.name})")
@@ -236,6 +242,32 @@ class Faults:
     def compact_marks(self, _):
         self._world.decided(self._world.partitions[0])
         self._broker.log((INTERNAL.marks, 0)).compact()
+
+    def deposed_leader(self, _):
+        """One of the internal topics has a new leader, and the old one still says where it ends."""
+        # A worker needs a true answer from Kafka or from Redis, so the two never mislead it at once.
+        trusts_redis = self._world.shape.identity == "shown" and not self._world.shape.proxied
+        topic = self._rng.choice(INTERNAL if trusts_redis and self.only_kafka_misleads else [INTERNAL.journal])
+        old_ends = self._broker.old_ends
+        old_ends.setdefault((topic, 0), self._broker.log((topic, 0)).end)
+        self._scheduler.after(self._lasting(1, 6), old_ends.pop, (topic, 0), None)
+
+    def clock_jump(self, _):
+        server = self._redis.primaries[self._node()]
+        server.jump_ms = 86_400_000
+        self._scheduler.after(self._lasting(0.5, 2), setattr, server, "jump_ms", 0)
+
+    def shrink_output(self, slot):
+        """The output refuses large records for a while, and a worker restarts and so learns of it."""
+        output = self._broker.topics[OUTPUT]
+        output.limits = ROOMY._replace(max_bytes=LARGE_BYTES)
+        self._scheduler.after(self._lasting(1, 8), setattr, output, "limits", ROOMY)
+        self.crash(slot)
+
+    def forget(self, _):
+        if self._world.shape.store != "bloom" and self._world.shape.mode == "first":
+            self._lasting(3, 3)
+            start_forgetting(self._world, self._traffic, f"k{self._rng.choice(self._traffic.keys)}")
 
     def _withdraw(self, partition, offsets):
         log, decided = self._broker.log(partition), self._world.decided(partition)

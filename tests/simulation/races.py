@@ -5,9 +5,11 @@ Each begins with two idle workers, which own a partition each.
 
 from functools import partial
 
+from tests.simulation.broker import ROOMY
 from tests.simulation.run import catch_up, conclude, running
 from tests.simulation.scheduler import Scheduler
-from tests.simulation.world import GRACE_S, SESSION_TIMEOUT_S, Shape
+from tests.simulation.traffic import LARGE_BYTES
+from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, SESSION_TIMEOUT_S, Shape
 
 WINDOW_MS = 3000
 LIFETIME_S = WINDOW_MS / 1000 + GRACE_S
@@ -91,12 +93,14 @@ def commit_during_restore(world, traffic, scheduler):
     hold(world, ["fetched", "redis", "write"], start + 1)
     traffic.send(ONE, "k", time)
     scheduler.run(0.1)
-    world.redis.primaries[1].data = {}
-    hold(world, ["append"], start + 1.2)
+    world.redis.replies_to_lose = 1  # so that the other worker has just read the marks when Redis is flushed
+    hold(world, ["committed", "redis"], start + 1.2)
     scheduler.run(0.8)
     hold(world, ["commit"], start + 2.4)
+    scheduler.run(0.25)
+    world.redis.primaries[1].data = {}
     traffic.send(OTHER, "k", time)
-    scheduler.run(1.6)
+    scheduler.run(1.4)
 
 
 def copy_of_a_later_keeper(world, traffic, scheduler):
@@ -170,7 +174,66 @@ def old_primary_returns(world, traffic, scheduler):
 
 
 SHAPES = {"skip_then_failover": {"window_ms": None}}
+
+
+def original_dead_lettered(world, traffic, scheduler):
+    """A copy is dropped against a claim whose record the output then refuses. A later copy fits, and must come out."""
+    time = scheduler.now_ms
+    hold(world, ["fetched", "redis", "redis"], scheduler.now + 1)
+    traffic.send(ONE, "k", time, large=True)
+    scheduler.run(0.1)
+    traffic.send(OTHER, "k", time)
+    scheduler.run(0.2)
+    assert (world.decided(ONE), world.decided(OTHER)) == (0, 1)
+    world.broker.topics[OUTPUT].limits = ROOMY._replace(max_bytes=LARGE_BYTES)
+    world.redis.primaries[1].data = {}
+    for slot in world.slots:
+        world.kill(slot, 0.1)
+    assert catch_up(world)
+    scheduler.run(2)
+
+
+def clock_put_right(world, traffic, scheduler):
+    """Redis's clock is a day ahead for a moment. Later come a record, a flush, and a copy."""
+    server = world.redis.primaries[1]
+    server.jump_ms = 86_400_000
+    scheduler.run(4)
+    server.jump_ms = 0
+    record = traffic.send(ONE, "k", scheduler.now_ms)
+    assert catch_up(world)
+    server.data = {}
+    traffic.echo(record)
+
+
+def old_journal_end(world, traffic, scheduler):
+    """A deposed leader tells a restore where the journal ended before a record was published."""
+    journal = (INTERNAL.journal, 0)
+    world.broker.old_ends[journal] = world.broker.log(journal).end
+    record = traffic.send(ONE, "k", scheduler.now_ms)
+    assert catch_up(world)
+    world.redis.primaries[1].data = {}
+    traffic.echo(record)
+
+
+def old_epochs_end(world, traffic, scheduler):
+    """A deposed leader confirms an epoch that a restore has ended, and a copy has been published since."""
+    epochs, time = (INTERNAL.epochs, 0), scheduler.now_ms
+    hold(world, ["fetched", "redis", "write"], scheduler.now + 1.4)
+    traffic.send(ONE, "k", time)
+    scheduler.run(0.1)
+    end, world.redis.primaries[1].data = world.broker.log(epochs).end, {}
+    traffic.send(OTHER, "k", time)
+    scheduler.run(1.2)
+    world.broker.old_ends[epochs] = end
+    scheduler.run(0.5)
+    world.broker.old_ends.clear()
+
+
 RACES = {
+    "original_dead_lettered": original_dead_lettered,
+    "clock_put_right": clock_put_right,
+    "old_journal_end": old_journal_end,
+    "old_epochs_end": old_epochs_end,
     "old_primary_returns": old_primary_returns,
     "skip_then_failover": skip_then_failover,
     "topic_swapped": topic_swapped,

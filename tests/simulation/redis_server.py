@@ -13,6 +13,8 @@ _INFO = (
 
 
 class Server:
+    jump_ms = 0
+
     """`identity` is "shown", "zero" as behind some proxies, or "denied" where INFO is."""
 
     def __init__(self, scheduler, data=(), *, skew_ms=0, identity="shown", evicts=False, parent="0" * 40):
@@ -32,7 +34,7 @@ class Server:
 
     @property
     def now(self):
-        return self._scheduler.now_ms + self._skew_ms
+        return self._scheduler.now_ms + self._skew_ms + self.jump_ms
 
     def execute(self, name, *arguments):
         command = getattr(self, "_" + name.decode().lower(), None)

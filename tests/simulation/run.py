@@ -8,13 +8,15 @@ from unittest import mock
 
 from greenlet import getcurrent
 
+from firstseen.tools import forget
 from firstseen.worker import snapshots
 from tests.simulation import faults
 from tests.simulation.checker import Promise, violations
+from tests.simulation.forgetting import CLOCK
 from tests.simulation.redis_link import few_shards
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.traffic import Traffic
-from tests.simulation.world import INTERNAL, OUTPUT, Shape, World
+from tests.simulation.world import DEAD_LETTERS, INTERNAL, OUTPUT, Shape, World
 
 VARIANTS = {
     "exact": {"store": "exact"},
@@ -47,7 +49,9 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
     with running(scheduler, shape) as (world, traffic):
         # Each run has a few kinds of fault, often, since a race needs the same two or three to meet.
         kinds = rng.sample(kinds, min(rng.randint(2, 6), len(kinds))) + ["compact_input"] * 2 * world.shape.compacted
-        injector = faults.Faults(world, traffic)
+        injector = faults.Faults(
+            world, traffic, only_kafka_misleads=not {"split_brain", "failback", "forget"} & set(kinds)
+        )
         scheduler.stall_rate = rng.choice((0, 0.003, 0.02))
         scheduler.run(rng.choice((0.05, 0.6, 0.6)))
         for _ in range(rng.randint(2, 4)):
@@ -61,7 +65,12 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
 @contextmanager
 def running(scheduler, shape):
     scheduler.note(str(shape))
-    with few_shards(), _logging_to(scheduler), mock.patch.object(snapshots, "LEAST_ROWS", 10):
+    with (
+        few_shards(),
+        mock.patch.object(forget, "time", CLOCK),
+        _logging_to(scheduler),
+        mock.patch.object(snapshots, "LEAST_ROWS", 10),
+    ):
         world = World(scheduler, shape)
         try:
             world.open()
@@ -112,7 +121,7 @@ def _ambush(world, injector, kind):
         victim = victim or (process if call == cue else None)
         calls_left -= process is victim
         if calls_left < 0:
-            strike(next(slot for slot in world.slots if slot.process is process))
+            strike(next((slot for slot in world.slots if slot.process is process), world.slots[0]))
 
     def strike(slot):
         if watch in scheduler.watchers:
@@ -129,6 +138,7 @@ def conclude(world, traffic):
     if caught_up := catch_up(world):
         world.scheduler.note("CALM")
         before = len(traffic.sent)
+        _note_dead_letters(world, traffic)
         traffic.burst()
         for record in traffic.sent[:before] if world.shape.mode == "first" else ():
             if record.withdrawn:
@@ -141,9 +151,14 @@ def conclude(world, traffic):
     breaches += [("error", error) for error in world.errors]
     if not caught_up and not breaches:
         breaches.append(("stalled", f"the pipeline had not caught up {_CATCH_UP_S} s after the last fault"))
+    _note_dead_letters(world, traffic)
     outputs = [[message for _, message in log.committed(0, log.end)] for log in world.broker.topics[OUTPUT].logs]
     promise = Promise(
-        world.shape.mode, world.windows, reach=2 if world.shape.store == "bloom" else 1, compacted=world.shape.compacted
+        world.shape.mode,
+        world.windows,
+        reach=2 if world.shape.store == "bloom" else 1,
+        compacted=world.shape.compacted,
+        forgets=traffic.forgets,
     )
     promise = replace(promise, sliding=world.shape.has("sliding"), tolerant=world.shape.has("tolerance"))
     breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
@@ -153,8 +168,17 @@ def conclude(world, traffic):
     counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
     counts.update(adoptions=sum("Redis has kept" in line for line in world.scheduler.trace))
     counts.update(sheds=sum("Shedding" in line for line in world.scheduler.trace))
+    counts.update(dead_letters=sum(log.end for log in world.broker.topics[DEAD_LETTERS].logs))
+    counts.update(forgets=sum(forget.done is not None for forget in traffic.forgets))
     counts.update(trims=world.broker.topics[INTERNAL.journal].logs[0].start > 0)
     return Outcome(breaches, world.scheduler.trace, counts)
+
+
+def _note_dead_letters(world, traffic):
+    """Like a withdrawn record, a dead letter need not come out, and must not keep its later copies from doing so."""
+    for log in world.broker.topics[DEAD_LETTERS].logs:
+        for _, message in log.committed(0, log.end):
+            traffic.sent[int(dict(message.headers)["serial"])].withdrawn = True
 
 
 def catch_up(world):
@@ -162,7 +186,7 @@ def catch_up(world):
     broker, deadline = world.broker, world.scheduler.now + _CATCH_UP_S
     while world.scheduler.now < deadline and not world.errors:
         if all(world.decided(partition) >= broker.log(partition).end for partition in world.partitions) and all(
-            log.stable_end == log.end for log in broker.topics[OUTPUT].logs
+            log.stable_end == log.end for topic in (OUTPUT, DEAD_LETTERS) for log in broker.topics[topic].logs
         ):
             return True
         world.scheduler.run(0.05)

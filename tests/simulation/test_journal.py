@@ -24,7 +24,7 @@ def append(value):
         (append(b"not msgpack"), "{place} is damaged"),
         (append(None), "{place} is damaged"),
         (append(msgpack.packb({"v": VERSION + 1})), "A newer release wrote it: upgrade this worker."),
-        (lambda journal, _: setattr(journal, "start", 2), "Nothing else may delete from that topic."),
+        (lambda journal, _: setattr(journal, "start", journal.end), "Nothing else may delete from that topic."),
     ],
 )
 def test_a_spoiled_journal_stops_the_restore_and_nothing_is_decided(spoil, words):

@@ -35,7 +35,7 @@ def test_the_promise_holds_and_the_pipeline_catches_up(variant):
         "restores",
         "adoptions",
         "trims",
-        *(faults.ALL if variant == "exact" else ()),
+        *((*faults.ALL, "dead_letters", "forgets") if variant == "exact" else ()),
     )  # fewer seeds may miss a fault
     assert [kind for kind in exercised if not totals[kind]] == []
     assert 0.1 < totals["published"] / totals["sent"] < 0.9

@@ -122,7 +122,7 @@ def forget_a_shed_key():
         scheduler.run(1)
 
         def command():
-            settings, _, cluster, store = world._prepare(process)
+            settings, _, cluster, store = world.prepare(process)
             stored = Ledger(cluster, settings.pipeline)
             stored.read_marks()
             key = next(key for entry in stored.entries(0) for key in entry.keys if key.endswith(b"k"))
@@ -238,7 +238,7 @@ def test_the_journal_of_states_grows_with_the_entities():
         rows = []
 
         def count():
-            settings, _, cluster, _ = world._prepare(process)
+            settings, _, cluster, _ = world.prepare(process)
             rows.extend(row for entry in Ledger(cluster, settings.pipeline).entries(0, idle) for row in entry.rows)
 
         process = Process(scheduler, "count")

@@ -6,9 +6,10 @@ to draw from; the others have a race in `races.py`.
 
 import pytest
 
-from firstseen.stores import adoption, exact
+from firstseen.state.ledger import Ledger
+from firstseen.stores import adoption, base, exact
 from firstseen.stores.epoch_keys import Shard
-from firstseen.worker import epochs, journal, resume, tail
+from firstseen.worker import batch, epochs, journal, resume, schedule, tail
 from firstseen.worker.member import Member
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.receipts import Receipts
@@ -78,6 +79,22 @@ def fence(cut):
 
     cut.replace(Member, "require_unchanged", lenient)
     cut.replace(Transactor, "transact", unfenced)
+
+
+def decide_first(cut):
+    cut.replace(batch, "_orphans", lambda *_: ())
+
+
+def two_clocks(cut):
+    cut.replace(schedule, "believed", lambda _settings, redis_ms, _own_ms: redis_ms)
+
+
+def true_end(cut):
+    cut.replace(Ledger, "pin_journal", lambda *_: None)
+
+
+def confirm_twice(cut):
+    cut.replace(base.RedisStore, "require_epoch", lambda *_: None)
 
 
 def orphans(cut):
@@ -237,6 +254,10 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
         (floor, "zombie_after_commit", "lost"),
         (fence, "zombie_rejoins", "repeated"),
         (borrow, "original_outrun", "lost"),
+        (decide_first, "original_dead_lettered", "lost"),
+        (two_clocks, "clock_put_right", "repeated"),
+        (true_end, "old_journal_end", "repeated"),
+        (confirm_twice, "old_epochs_end", "repeated"),
         (wait_for_open, "commit_during_restore", "repeated"),
         (head_outlives, "copy_of_a_later_keeper", "repeated"),
     ],

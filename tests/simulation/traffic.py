@@ -3,11 +3,14 @@
 from tests.simulation.broker import Message, Transaction
 from tests.simulation.checker import Sent
 
+LARGE_BYTES = 400
+
 
 class Traffic:
     def __init__(self, world):
         self._world, self._rng = world, world.rng
         self.sent = []
+        self.forgets = []
         self.keys = range(2)
         self._spread_ms = self._rng.choice((0, 2, 2, 4)) * (world.shape.window_ms or 3000)
         """How far records' times scatter. At 0 they are the times of arrival."""
@@ -37,12 +40,13 @@ class Traffic:
             self.send(partition, "contested", scheduler.now_ms, rank=rank).leads = rank == 3
             scheduler.run(self._rng.choice((0, 0.04)))
 
-    def send(self, partition, key, timestamp, value=b"1", *, roams=True, rank=None):
+    def send(self, partition, key, timestamp, value=b"1", *, roams=True, large=False, rank=None):
         world = self._world
         log = world.broker.log(partition)
         headers = [("id", key and key.encode()), ("serial", b"%d" % len(self.sent)), ("twice", None), ("twice", b"")]
         if world.shape.has("hold"):
             headers.append(("rank", b"%d" % (self._rng.randrange(5) if rank is None else rank)))
+        headers += [("padding", bytes(LARGE_BYTES))] * large
         message = Message(value, (key or "none").encode(), headers, timestamp)
         record = Sent(len(self.sent), key, message, log, log.append(message), world.scheduler.now_ms, roams)
         record.behind = self._latest.get(log, 0)
@@ -76,7 +80,7 @@ class Traffic:
         elif world.shape.mode == "first":
             # Whole tenths of a window, so that records are often exactly one window apart.
             timestamp = self._base_ms + rng.randint(0, 10) * self._spread_ms // 10 if self._spread_ms else now
-            self.send(partition, f"k{number}", timestamp, value)
+            self.send(partition, f"k{number}", timestamp, value, large=rng.random() < 0.3)
             if world.shape.has("hold") and rng.random() < 0.6:
                 world.scheduler.after(rng.random() * 0.15, self._rival, partition, f"k{number}", timestamp + 1)
         elif rng.random() < 0.1:

@@ -20,7 +20,7 @@ from tests.simulation.coordinator import FakeGroup
 from tests.simulation.redis_link import Deployment
 from tests.simulation.scheduler import Process
 
-OUTPUT = "out"
+OUTPUT, DEAD_LETTERS = "out", "dead"
 INTERNAL = InternalTopics.of("sim")
 GRACE_S = 3
 SESSION_TIMEOUT_S = 1.5
@@ -52,7 +52,7 @@ class Shape:
 def _configured(mode, store, window_ms, inputs, others):
     sizing = {"expected_keys": 200, "error_rate": 1e-9} if store == "bloom" else {}
     settings = Settings(
-        name="sim", input=inputs, output=OUTPUT, mode=mode, store=store, start="earliest",
+        name="sim", input=inputs, output=OUTPUT, mode=mode, store=store, start="earliest", dead_letters=DEAD_LETTERS,
         window=window_ms or "forever", grace=GRACE_S * 1000, **{"key": "header:id"} | sizing | dict(others),
     )  # fmt: skip
     return settings, Identity(settings)
@@ -137,7 +137,7 @@ class World:
             process.kill()
         self.scheduler.run(0)
 
-    def _prepare(self, process):
+    def prepare(self, process):
         settings, identity = _configured(
             self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs, self.shape.settings
         )
@@ -155,7 +155,7 @@ class World:
 
     def _work(self, slot, process):
         try:
-            settings, identity, cluster, store = self._prepare(process)
+            settings, identity, cluster, store = self.prepare(process)
             group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
             writer = FakeWriter(self.broker, process, slot.name)
             Worker(

@@ -16,6 +16,7 @@ from firstseen.state.agreement import Agreement, awaits_upgrade
 from firstseen.state.catalog import Catalog
 from firstseen.state.claiming import Claimer
 from firstseen.state.formats import START_OVER, Creation, Mark
+from firstseen.state.horizon import believed
 from firstseen.state.ledger import Ledger, mark_source
 from firstseen.state.reading import read_remaining
 from firstseen.state.sampling import objection_to_key
@@ -70,12 +71,13 @@ class Setup:
             raise SettingsError(obstacle)
         offsets = start_offsets(self.settings, self.cluster, catalog)
         ends = self.cluster.ends([(it.name, n) for it in catalog.outputs.values() for n in range(it.partitions)])
+        now = believed(self.settings, status.now, now_ms(self.clock))
         creation = Creation(
             starts=[
-                Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=at, caught_up=status.now)
+                Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=at, caught_up=now)
                 for (name, number), at in offsets.items()
             ],
-            horizon=status.now,
+            horizon=now,
             journal_id=catalog.internal[self._ledger.names.journal].id,
             marks_id=catalog.internal[self._ledger.names.marks].id,
             attempt=uuid.uuid4().hex,

@@ -23,6 +23,12 @@ def needed_since(settings: Settings, horizon: int) -> int:
     return 0 if settings.window == FOREVER else horizon - settings.window - settings.grace
 
 
+def believed(settings: Settings, redis_ms: int, own_ms: int) -> int:
+    """Rule *two-clocks*: Redis's time, unless it is far ahead of ours. The horizon never moves back, so one reading
+    from the future would have the journal trimmed, and every later restore would load nothing."""
+    return redis_ms if redis_ms <= own_ms + settings.grace // 2 else own_ms
+
+
 class Horizon:
     """All that one worker knows of the committed marks, and the probes that will move its own."""
 

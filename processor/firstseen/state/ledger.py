@@ -52,6 +52,7 @@ class Ledger:
         self.marks_read_to = 0
         self._options: dict[str, dict[str, Any]] = {}
         self._log = EpochLog()
+        self._written_to: dict[str, int] = {}
 
     @property
     def trimmed(self) -> int:
@@ -92,6 +93,7 @@ class Ledger:
 
     def append_epoch(self, epoch: Epoch) -> int:
         number = self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
+        self._written_to[self.names.epochs] = number + 1
         if not (epoch.rebuilt or same_settings(self.epochs(number, number)[0].key_settings, epoch.key_settings)):
             raise SettingsError("The pipeline's key settings have just changed. Start again with the new ones.")
         return number
@@ -103,6 +105,17 @@ class Ledger:
         at = max(now_ms, last.at, self.latest_time())
         epoch = msgspec.structs.replace(last, v=formats.VERSION, reason=reason, at=at, creation=None, rebuilt=None)
         return self.append_epoch(epoch), at
+
+    def pin_marks(self, now_ms: int) -> None:
+        """Rule *true-end*: a deposed leader may report an old end, but cannot acknowledge a write. So append a record
+        that says nothing, and read at least that far from now on."""
+        offset = self._cluster.append(self.names.marks, formats.encode(Trim(offset=0)), now_ms, b"end")
+        self._written_to[self.names.marks] = offset + 1
+
+    def pin_journal(self, epoch: int, now_ms: int) -> None:
+        """See `pin_marks`."""
+        nothing = formats.encode(Entry(kind="claims", epoch=epoch, at=now_ms, keys=[]))
+        self._written_to[self.names.journal] = self._cluster.append(self.names.journal, nothing, now_ms) + 1
 
     def append_entry(self, entry: Entry) -> None:
         """Write to the journal outside any transaction."""
@@ -128,7 +141,7 @@ class Ledger:
         """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
         if not self.marks:
             self.marks = {mark_source(mark): mark for mark in self.creation().starts}
-        end = self._end(self.names.marks) if end is None else end
+        end = max(self._end(self.names.marks) if end is None else end, self.marks_read_to)
         for record in self.mark_records(self.marks_read_to, end, waiting):
             if isinstance(record, Trim):
                 self.last_trim = max(self.last_trim, record, key=lambda trim: trim.offset)
@@ -229,14 +242,14 @@ class Ledger:
                 entry = formats.decode(formats.ENTRIES, value, topic, offset)
                 # Clocks differ, so a later entry may seem older. One that overrides others must not be left out.
                 recent = entry.at >= since_ms or entry.kind in ("states", "forget")
-                if recent and entry.snapshot == name and generation.holds(entry):
+                if recent and entry.keys and entry.snapshot == name and generation.holds(entry):
                     yield offset, entry
 
     def _start(self, topic: str) -> int:
         return self._cluster.starts([(topic, 0)])[topic, 0]
 
     def _end(self, topic: str) -> int:
-        return self._cluster.ends([(topic, 0)])[topic, 0]
+        return max(self._cluster.ends([(topic, 0)])[topic, 0], self._written_to.get(topic, 0))
 
     def _values(self, topic: str, start: int, end: int, waiting: Waiting = idle) -> Iterator[tuple[int, bytes | None]]:
         for records in self._cluster.read((topic, 0), start, end):

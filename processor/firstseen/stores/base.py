@@ -242,6 +242,10 @@ class RedisStore(ABC):
             if entry.keys:
                 yield entry
 
+    def require_epoch(self, epoch: int) -> None:
+        """Rule *confirm-twice*: a restore begins in Redis too, in case a deposed leader answered for Kafka."""
+        self.start(epoch, READY, [Call(0, _ALIVE, (), [100])])()
+
     def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
         pieces, starts = list(self.pieces(names)), {span.source: span.start for span in spans}
         calls = [

@@ -89,7 +89,7 @@ def read_epoch(shards: Sequence[Shard], status: Status) -> None:
 
     status.epoch, status.oldest_epoch = shards[0].epoch, min(shard.stamp for shard in shards)
     status.ready = all(shard.fields[b"state"] == READY for shard in shards)
-    status.restorer_alive = any(shard.now - int(shard.fields[b"alive"]) < _RESTORER_LEASE_MS for shard in shards)
+    status.restorer_alive = any(abs(shard.now - int(shard.fields[b"alive"])) < _RESTORER_LEASE_MS for shard in shards)
     status.restored_percent = int(shards[0].fields.get(b"percent", 0))
     status.expires = min((shard.expires for shard in shards if shard.expires > 0), default=None)
     caught_up = highest(b"t")

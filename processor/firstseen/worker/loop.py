@@ -56,7 +56,7 @@ class Worker:
         self._room = room = Room(pipeline, store, member, clock)
         agreement = Agreement.of(settings, identity.key_settings)
         self._epochs = Epochs(pipeline, agreement, store, room, member, clock, stats)
-        self._probes = Probes(pipeline, store, clock, stats)
+        self._probes = Probes(pipeline, store, clock, stats, self._warnings)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
         hold = Hold(settings, pipeline.horizon, clock) if settings.hold else NoHold()
@@ -111,7 +111,7 @@ class Worker:
         outputs.warn(self._warnings)
         self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)
         try:
-            assignment, corrections = resume(pipeline, self._member, self._epochs, catalog, outputs)
+            assignment, corrections = resume(pipeline, self._member, self._epochs, catalog, outputs, self._clock)
         finally:
             if self._unsettled and self._unsettled.shows_in(pipeline.ledger.marks):
                 self._count(self._unsettled)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from firstseen.model.claims import Claim
-from firstseen.ports import Begun, Clock, Cluster, Restoring
+from firstseen.ports import Begun, Clock, Cluster, Restoring, now_ms
 from firstseen.settings import FOREVER
 from firstseen.signals import Void
 from firstseen.state.catalog import Catalog
@@ -47,6 +47,8 @@ def restore(
         room.empty(epoch, waiting)
     elif (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
         log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
+    ledger.pin_marks(now_ms(clock))
+    ledger.pin_journal(epoch, now_ms(clock))
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
     marks = pipeline.read_marks(waiting)
     catalog, journal_end = pipeline.catalog(), ledger.journal_end()

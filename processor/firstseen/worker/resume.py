@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.ports import Partition, Status, topic_checksum
+from firstseen.ports import Clock, Partition, Status, now_ms, topic_checksum
 from firstseen.signals import Redo, Void
 from firstseen.state.catalog import Catalog
 from firstseen.state.changelog import changelogs_among
@@ -21,7 +21,7 @@ from firstseen.worker.pipeline import Pipeline
 
 
 def resume(
-    pipeline: Pipeline, member: Member, epochs: Epochs, catalog: Catalog, outputs: Outputs
+    pipeline: Pipeline, member: Member, epochs: Epochs, catalog: Catalog, outputs: Outputs, clock: Clock
 ) -> tuple[Assignment, dict[int, Mark]]:
     """Wait until Redis is trusted. Return this worker's assignment, and the marks to commit before it reads."""
     membership = member.membership()
@@ -32,6 +32,10 @@ def resume(
     # The group's offsets come first: marks that are read later cannot be behind them, unless someone moved them.
     committed = member.committed(membership)
     marks = pipeline.read_marks(member.keep_alive)
+    offsets = {(mark.topic, mark.partition): mark.offset for at, mark in marks.items() if at in catalog.partitions}
+    if any(committed.get(partition) != offsets.get(partition) for partition in membership.partitions):
+        pipeline.ledger.pin_marks(now_ms(clock))  # before taking that for a skip or a rewind
+        marks = pipeline.read_marks(member.keep_alive)
     offline = pipeline.cluster.offline(membership.partitions)  # their marks stand still, and the others go on
     online = sorted(membership.partitions - offline)
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Mapping
 
 from firstseen.model.counts import Stats
-from firstseen.ports import Clock, Fetched, Judging
-from firstseen.settings import FOREVER, Settings
+from firstseen.ports import Clock, Fetched, Judging, now_ms
+from firstseen.settings import FOREVER, Settings, format_duration
 from firstseen.signals import Redo
 from firstseen.state.catalog import Catalog
 from firstseen.state.formats import Trim
-from firstseen.state.horizon import Horizon
+from firstseen.state.horizon import Horizon, believed
 from firstseen.state.ledger import Ledger
 from firstseen.worker.assignment import Assignment
+from firstseen.worker.notices import Warnings
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.snapshots import Snapshots
 
@@ -26,13 +27,14 @@ def probe_interval_s(settings: Settings) -> float:
 class Probes:
     """Moves the horizon: read Redis's clock, then the partitions' ends. A mark that gets there is caught up."""
 
-    def __init__(self, pipeline: Pipeline, store: Judging, clock: Clock, stats: Stats) -> None:
+    def __init__(self, pipeline: Pipeline, store: Judging, clock: Clock, stats: Stats, warnings: Warnings) -> None:
+        self._warnings = warnings
         self._pipeline, self._store, self._clock, self._stats = pipeline, store, clock, stats
         self.interval_s = probe_interval_s(pipeline.settings)
 
     def probe(self, assignment: Assignment) -> None:
         catalog, horizon = assignment.catalog, self._pipeline.horizon
-        status = self._store.status()
+        status, own_ms = self._store.status(), now_ms(self._clock)
         if status.epoch != assignment.epoch:
             raise Redo("Redis has lost the epoch")
         self._pipeline.require_unchanged(catalog)
@@ -41,8 +43,14 @@ class Probes:
             raise Redo("a partition has lost or regained its leader")
         ends = self._pipeline.cluster.ends(online)
         horizon.learn(status.progress)
-        horizon.probe(status.now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
-        self.report_horizon(status.now, catalog.partitions)
+        if (now := believed(self._pipeline.settings, status.now, own_ms)) != status.now:
+            self._warnings.once(
+                "clock",
+                f"Redis's clock is {format_duration(status.now - own_ms)} ahead of this machine's. Nothing is lost, "
+                "but until they agree Redis may be restored once a window. Set both clocks right.",
+            )
+        horizon.probe(now, {catalog.sources[at]: end for at, end in ends.items()}, catalog.partitions)
+        self.report_horizon(now, catalog.partitions)
         if status.used_bytes:
             self._stats.note_memory(status.used_bytes, status.max_bytes)
 

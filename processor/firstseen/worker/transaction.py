@@ -96,6 +96,7 @@ class Transactor:
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
+        self._store.require_epoch(assignment.epoch)
         self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
         pipeline.require_same_topics(assignment.catalog, marks)
         writer.commit({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)  # 7. commit

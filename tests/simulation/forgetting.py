@@ -1,0 +1,41 @@
+"""The real `forget`, as one more process beside the workers."""
+
+from types import SimpleNamespace
+
+from greenlet import getcurrent
+
+from firstseen.errors import Unavailable
+from firstseen.state.ledger import Ledger
+from firstseen.tools import forget
+from tests.simulation.checker import Forget
+from tests.simulation.scheduler import Process
+
+CLOCK = SimpleNamespace(
+    monotonic=lambda: getcurrent().process.monotonic(), sleep=lambda s: getcurrent().process.sleep(s)
+)
+"""Stands in for the module `time` there."""
+
+
+def start_forgetting(world, traffic, key):
+    partitions = {world.broker.log(partition): partition for partition in world.partitions}
+    own = [record for record in traffic.sent if record.key == key and record.log in partitions]
+    outcome = Forget(key, [record for record in own if record.offset < world.decided(partitions[record.log])])
+    traffic.forgets.append(outcome)
+    process = Process(world.scheduler, "forget")
+
+    def run():
+        getcurrent().process = process
+        settings, _, cluster, store = world.prepare(process)
+        ledger = Ledger(cluster, settings.pipeline)
+        try:
+            pipeline = SimpleNamespace(
+                settings=settings, store=store, ledger=ledger, epoch=ledger.current(), horizon=lambda: 0
+            )
+            forget.forget_keys(pipeline, [key.encode()])
+        except Unavailable:
+            return
+        outcome.done = world.scheduler.now_ms
+        world.scheduler.note(f"{key} is forgotten")
+
+    world.processes.append(process)
+    process.start(run)
