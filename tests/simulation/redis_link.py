@@ -24,7 +24,8 @@ def few_shards():
     """Every commit calls every shard, and three have the same races as all of them."""
     tags = shards._hash_tags()
     chosen = tags[:: len(tags) // SHARDS]
-    with mock.patch.object(shards, "_hash_tags", chosen.copy):
+    table = shards.table(clustered=True)[:3]
+    with mock.patch.multiple(shards, _hash_tags=chosen.copy, table=lambda _: table):
         yield
 
 

@@ -39,6 +39,18 @@ def test_compact_finds_every_key_as_its_table_grows_and_shrinks(drive):
     assert store.judge(*many(range(6000))).keys() == set(range(300))
 
 
+def test_compact_spreads_over_many_keys_that_expire_together(drive, server):
+    store = drive("compact", server)
+    store.expire_from_now_on()
+    for first in range(0, 20_000, 2000):
+        store.commit(*many(range(first, first + 2000)))
+    client, names = server.client(), store.names()
+    assert len(names) > 100
+    assert max(map(client.hlen, names)) < 20
+    expiries = {name: client.pexpiretime(name) for name in names}
+    assert all(at == expiries[name[: name.rindex(b"t") + 1]] > 0 for name, at in expiries.items())
+
+
 def test_small_bloom_generations_cost_little_however_many_keys_are_expected(drive):
     store = drive("bloom", expected_keys=10**9)
     store.restore(claims([record(number, 10 * W * number) for number in range(500)]))

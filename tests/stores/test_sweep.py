@@ -23,7 +23,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
     assert sweep(new)
     new.store.finish(new.epoch, {}, 0)
 
-    assert len(new.names()) <= 3
+    assert len(new.names()) <= (3 if kind == "exact" else 6)
     assert set(new.judge(*many(range(5)))) == {0, 1, 2}
     assert len(neighbour.names()) == 5
     assert not new.begin().sweep_owed

@@ -31,6 +31,12 @@ _STAMP = struct.Struct("<I")
 STAMP_BYTES = _STAMP.size
 STAMPED_BYTES = STAMP_BYTES + ROW_BYTES
 
+# A row's stem is what it shares with many others: the topic checksum, high offset with partition, and high time.
+_STEM = [*range(4), *range(8, 12), *range(18, 20)]
+_OTHER = [*range(4, 8), *range(12, 18), *range(20, 24)]  # low offset, low time, fingerprint
+STEM_LAST = _OTHER + _STEM
+"""The order in which the `compact` store takes a row's bytes."""
+
 LUA_LAYOUT: dict[str, int | str] = {
     "ROW_BYTES": ROW_BYTES,
     "POSITION_BYTES": POSITION_BYTES,
@@ -39,11 +45,11 @@ LUA_LAYOUT: dict[str, int | str] = {
     "POSITION_AND_TIME": "<c12i8",
     "CHECKSUM_AND_OFFSET": "<I4I6",
     "POSITION_WORDS": "<I4I4I4",
-    # Topic checksum, low offset, high offset with partition, low time, high time, fingerprint.
-    "ROW_PARTS": "c4c4c4c6c2c4",
-    "STEM_PARTS": "c4c4c2",  # the first, third and fifth, which many rows share
+    "STEM_PARTS": "c4c4c2",
+    "STEM_BYTES": len(_STEM),
     "OTHER_PARTS": "c4c6c4",
-    "SHORT_ROW_BYTES": 3 + 4 + 6 + 4,  # the number of a stem, and the other parts
+    "OTHER_BYTES": len(_OTHER),
+    "SHORT_ROW_BYTES": len(_OTHER) + 3,  # with the number of a stem
 }
 """Sizes, and formats for Lua's `struct`, under the names by which the scripts use them."""
 

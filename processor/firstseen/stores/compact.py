@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from firstseen.model.claims import Candidates, Verdicts
+import numpy as np
+
+from firstseen.model.claims import ROW_BYTES, STEM_LAST, Candidates, Verdicts
 from firstseen.ports import Progress, Span
 from firstseen.state.formats import Entry
+from firstseen.stores import shards
 from firstseen.stores.base import READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
-from firstseen.stores.digests import digests_of, verdicts_of
+from firstseen.stores.digests import DIGEST_BYTES, digests_of, verdicts_of
 from firstseen.stores.exact import stale_heads
 from firstseen.stores.scripts import Script
-from firstseen.stores.shards import TABLE
 
 _BYTES_PER_CLAIM = 42
 
@@ -20,7 +23,7 @@ _DELETE = Script("compact_delete", "allow-oom")
 
 
 class CompactStore(RedisStore):
-    """The table is one Redis key, so a script can lay it out as it likes and one call judges a batch.
+    """Every call declares all of the table's keys, so a script can lay it out as it likes and one call judges a batch.
 
     Claims need no epoch's stamp, because `begin` deletes the table.
     """
@@ -39,7 +42,7 @@ class CompactStore(RedisStore):
         # Judging sweeps too. This is for shards that get no records, and the lease moves only every few seconds.
         if self._ttl_ms and lease != self._swept_at_lease:
             self._swept_at_lease = lease
-            calls += [Call(shard, _DELETE, [prefix + TABLE], [b""]) for shard, prefix in enumerate(self.prefixes)]
+            calls += [Call(shard, _DELETE, self._table, [b""], prefix) for shard, prefix in enumerate(self.prefixes)]
         self.start(epoch, READY, calls)()
 
     def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
@@ -52,7 +55,7 @@ class CompactStore(RedisStore):
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""
         calls = [
-            Call(shard, _DELETE, [prefix + TABLE], [digests_of(self.namespace, pick(keys, indexes))])
+            Call(shard, _DELETE, self._table, [digests_of(self.namespace, pick(keys, indexes))], prefix)
             for shard, prefix, indexes in self.pieces(keys)
         ]
         self.start(epoch, state, calls)()
@@ -64,9 +67,23 @@ class CompactStore(RedisStore):
         self, script: Script, keys: Sequence[bytes], rows: Sequence[bytes], *more: int
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls, and the indexes of each one's keys."""
-        calls, groups = [], []
+        calls, groups, table = [], [], self._table
         for shard, prefix, indexes in self.pieces(keys):
-            digests, packed = digests_of(self.namespace, pick(keys, indexes)), b"".join(pick(rows, indexes))
-            calls.append(Call(shard, script, [prefix + TABLE], (digests, packed, self.window_ms, *more)))
-            groups.append(indexes)
+            digests = _matrix(digests_of(self.namespace, pick(keys, indexes)), DIGEST_BYTES)
+            # A digest's first byte chooses its hash. A key's records stay in order, and no other order matters.
+            order = np.argsort(digests[:, 0] % (len(table) - 1), kind="stable")
+            ordered = _matrix(b"".join(pick(rows, indexes)), ROW_BYTES)[order]
+            records = np.hstack((digests[order], ordered[:, STEM_LAST]))
+            calls.append(
+                Call(shard, script, table, (records.tobytes(), ordered.tobytes(), self.window_ms, *more), prefix)
+            )
+            groups.append(pick(indexes, order.tolist()))
         return calls, groups
+
+    @property
+    def _table(self) -> list[bytes]:
+        return shards.table(self.link.clustered)
+
+
+def _matrix(joined: bytes, width: int) -> "np.ndarray[Any, Any]":
+    return np.frombuffer(joined, np.uint8).reshape(-1, width)

@@ -12,8 +12,8 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 CLUSTER_SHARDS = 48
 """Divides evenly among 2, 3, 4, 6, 8, 12, 16 or 24 primaries."""
 
-TABLE = b"t"
-"""The one key of the `compact` store in each shard."""
+_TABLE = b"t"
+_TABLE_HASHES = {False: 128, True: 4}  # in each shard, by whether there are several
 
 GENERATION = (b"p", b"f", b"g")
 """The `bloom` store's pending claims and two filters. A generation's number follows, unless the window is forever."""
@@ -27,6 +27,12 @@ def namespace(pipeline: str, epochs_topic_id: str) -> bytes:
 def prefixes(space: bytes, clustered: bool) -> list[bytes]:
     """The start of each shard's key names. A letter for the key's kind comes next, and then the logical key."""
     return [space + tag for tag in _hash_tags()] if clustered else [space]
+
+
+@cache
+def table(clustered: bool) -> list[bytes]:
+    """The keys of the `compact` store in each shard: one that describes its table, and the hashes for its pages."""
+    return [_TABLE, *(b"%b%d" % (_TABLE, number) for number in range(_TABLE_HASHES[clustered]))]
 
 
 def spread(keys: Sequence[bytes], shards: int) -> list[list[int]]:

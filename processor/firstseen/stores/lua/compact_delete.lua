@@ -1,15 +1,15 @@
 -- Delete the heads of these digests. With none, this only sweeps.
-local epoch_key, table_key, header, digests = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local epoch_key, header, digests = KEYS[1], ARGV[1], ARGV[2]
 local shard, pages, DIGEST = require('shard'), require('pages'), require('layout').DIGEST_BYTES
 
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 
-pages.open(table_key)
+pages.open(false)
 for first = 1, #digests, DIGEST do
   local home = pages.number_of(digests, first)
   local at = pages.locate(pages.read(home), string.sub(digests, first, first + DIGEST - 1), 1)
   if at then pages.remove(home, at) end
 end
-pages.save(false)
+pages.save()
 return {}

@@ -1,14 +1,14 @@
 -- Load journalled claims, however near they are to others of their key.
-local epoch_key, table_key, header = KEYS[1], KEYS[2], ARGV[1]
-local digests, rows, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
+local epoch_key, header = KEYS[1], ARGV[1]
+local records, rows, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
 local shard, window, pages, entries = require('shard'), require('window'), require('pages'), require('entries')
 local ROW = require('layout').ROW_BYTES
 
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 
-entries.claim_heads(table_key, digests, rows, function(n, digest, home, head_at)
-  local row, head = string.sub(rows, ROW * (n - 1) + 1, ROW * n), entries.row_at(pages.loaded[home], head_at)
+entries.claim_heads(records, function(n, digest, home, head_at)
+  local row, head = string.sub(rows, ROW * (n - 1) + 1, ROW * n), entries.row_at(pages.read(home), head_at)
   if row == head then return end
   local time = window.time_of(row)
   local name, number = entries.bucket_of(digest, head, time, window_ms, 0)
@@ -21,7 +21,7 @@ entries.claim_heads(table_key, digests, rows, function(n, digest, home, head_at)
     at = pages.locate(page, name, at + pages.ENTRY_BYTES)
   end
   found[#found + 1] = {at = #page + 1, time = time}
-  pages.append(number, entries.make(name, rows, n))
+  entries.add(name, number, records, n)
   -- After the window was widened, a bucket may be due many claims. Whatever is near one of them is near the earliest
   -- or the latest. A borrowed claim stays regardless, because its record has yet to find it.
   if #found == 3 and not borrowed then

@@ -1,19 +1,23 @@
 -- Claims in the table of the `compact` store. A key's first claim is its head, under the key's digest. Later ones go
 -- to buckets, named by their time and the window, and the head's flag says that there are some.
 local layout, shard, pages = require('layout'), require('shard'), require('pages')
-local call, sub, pack, parse = redis.call, string.sub, struct.pack, struct.unpack
-local DIGEST, ROW, ROW_PARTS = layout.DIGEST_BYTES, layout.ROW_BYTES, layout.ROW_PARTS
+local call, pack, parse = redis.call, struct.pack, struct.unpack
+local DIGEST, OTHER, STEM = layout.DIGEST_BYTES, layout.OTHER_BYTES, layout.STEM_BYTES
 local WORD, MOST_STEMS = 2 ^ 32, 2 ^ 24
-local loaded, locate, marks = pages.loaded, pages.locate, pages.marks
+local locate, marks = pages.locate, pages.marks
 
 local entries = {}
 
 -- A row's stem is what it shares with many others: its topic and partition, and the high bytes of its offset and time.
--- The table numbers the stems, so a short row is the stem's number and the other parts, and loses nothing.
-local STEM_PARTS, SHORT_ROW_PARTS = layout.STEM_PARTS, 'c3' .. layout.OTHER_PARTS
-local numbers, stems = {}, {}
+-- The table numbers the stems, so a short row is the other parts and the stem's number, and loses nothing.
+local STEM_PARTS, SHORT_ROW_PARTS = layout.STEM_PARTS, layout.OTHER_PARTS .. 'c3'
+local tails, stems = {}, {}
 
-local function number_stem(stem)
+-- The worker sends each record as its digest, its row's other parts, and its stem.
+local RECORD, RECORD_PARTS = DIGEST + OTHER + STEM, string.format('c%dc%dc%d', DIGEST, OTHER, STEM)
+
+-- What a new entry ends in: its stem's number, and a mark.
+local function tail_of(stem)
   local number = call('HGET', pages.key, 'stem' .. stem)
   if not number then
     local made = call('HINCRBY', pages.key, 'stems', 1)
@@ -21,20 +25,18 @@ local function number_stem(stem)
     number = pack('<I3', made)
     call('HSET', pages.key, 'stem' .. stem, number, 'number' .. number, stem)
   end
-  numbers[stem] = number
-  return number
+  tails[stem] = number .. marks[false]
+  return tails[stem]
 end
 
--- The entry for the nth of the rows.
-local function make(digest, rows, n)
-  local topic, offset, place, time, era, fingerprint = parse(ROW_PARTS, rows, ROW * (n - 1) + 1)
-  local stem = topic .. place .. era
-  return digest .. (numbers[stem] or number_stem(stem)) .. offset .. time .. fingerprint .. marks[false]
+-- Add the nth record's claim to a bucket.
+function entries.add(name, number, records, n)
+  local _, others, stem = parse(RECORD_PARTS, records, RECORD * (n - 1) + 1)
+  pages.append(number, name, others, tails[stem] or tail_of(stem))
 end
-entries.make = make
 
 function entries.row_at(page, at)
-  local number, offset, time, fingerprint = parse(SHORT_ROW_PARTS, page, at + DIGEST)
+  local offset, time, fingerprint, number = parse(SHORT_ROW_PARTS, page, at + DIGEST)
   local stem = stems[number] or call('HGET', pages.key, 'number' .. number)
   stems[number] = stem
   local topic, place, era = parse(STEM_PARTS, stem)
@@ -54,23 +56,29 @@ end
 
 -- Open the table, give each key without a head its record's claim, and save. For the other keys, call `taken` with
 -- the record's number, the digest, and the head's page and place.
-function entries.claim_heads(table_key, digests, rows, taken)
-  local homes, number_of, append = {}, pages.number_of, pages.append
-  pages.open(table_key)
-  pages.expect(#digests / DIGEST)
-  for n = 1, #digests / DIGEST do homes[n] = number_of(digests, DIGEST * (n - 1) + 1) end
-  pages.read_ahead(homes)
-  for n, home in ipairs(homes) do
-    local digest = sub(digests, DIGEST * (n - 1) + 1, DIGEST * n)
-    local at = locate(loaded[home], digest, 1)
-    if at then taken(n, digest, home, at) else append(home, make(digest, rows, n)) end
+function entries.claim_heads(records, taken)
+  local total, number_of, insert = #records / RECORD, pages.number_of, pages.insert
+  pages.open(true)
+  pages.expect(total)
+  for before = 0, total - 1, pages.AT_ONCE do
+    local homes = {}
+    for i = 1, math.min(pages.AT_ONCE, total - before) do
+      homes[i] = number_of(records, RECORD * (before + i - 1) + 1)
+    end
+    pages.read_ahead(homes)
+    for i = 1, #homes do
+      local digest, others, stem = parse(RECORD_PARTS, records, RECORD * (before + i - 1) + 1)
+      local at = insert(homes[i], digest, others, tails[stem] or tail_of(stem))
+      if at then taken(before + i, digest, homes[i], at) end
+    end
+    pages.flush()
   end
-  pages.save(true)
+  pages.save()
 end
 
 -- Rule *head-outlives*: whatever writes or renews a bucket renews the head, so no head means no claims.
 function entries.flag_head(digest, home)
-  pages.touch(home, locate(loaded[home], digest, 1), true)
+  pages.touch(home, locate(pages.read(home), digest, 1), true)
 end
 
 return entries
