@@ -161,7 +161,9 @@ class RedisStore(ABC):
         commands = []
         kept = adoptable(self.link, self._shards, epoch if void is None else void)
         for prefix, shard, keep in zip(self.prefixes, self._shards, kept):
-            keys = [prefix + kind for kind in (b"e", _SWEEP_OWED, shards.TABLE, *shards.GENERATION)]
+            keys = [
+                prefix + kind for kind in (b"e", _SWEEP_OWED, *shards.table(self.link.clustered), *shards.GENERATION)
+            ]
             server = (shard.server, shard.address, shard.info.evicted, int(shard.info.may_evict))
             arguments = (epoch, until if self._ttl_ms else 0, *server, shard.fields[b"server"] if keep else b"")
             commands.append((shard.node, ("EVAL", text_of(_BEGIN), len(keys), *keys, *arguments)))
