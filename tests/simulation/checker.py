@@ -154,7 +154,8 @@ def _leads_to(record, originals, links, window):
 
 def _silences(records, kept, promise):
     """A sliding window publishes no record that is near a copy in front of it, unless a barrier lies between."""
-    if promise.compacted or any(record.message.value is None for record in records):
+    forgotten = any(forget.key == records[0].key for forget in promise.forgets)
+    if forgotten or promise.compacted or any(record.message.value is None for record in records):
         return
     for a, b in combinations(records, 2):
         window = min(promise.windows_since(a.arrived))

@@ -71,6 +71,9 @@ class Deployment:
         return Topology([("fake", owner) for owner in sorted(set(self.owners))], _slots(tuple(self.owners)))
 
     def answer(self, node, server, command):
+        if command[:2] == [b"CLUSTER", b"NODES"]:
+            lines = (b"id address master - 0 0 0 connected" + b" 0" * (each in self.owners) for each in self.primaries)
+            return b"\n".join(lines)
         if command[:2] == [b"CLUSTER", b"COUNTKEYSINSLOT"]:
             return sum(key_slot(key) == int(command[2]) for key in server.data)
         if self.clustered and command[0] == b"EVAL":

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+from greenlet import getcurrent
 
 from firstseen.errors import FirstseenError
 from firstseen.state import ledger, shedding
@@ -122,6 +123,7 @@ def forget_a_shed_key():
         scheduler.run(1)
 
         def command():
+            getcurrent().process = process
             settings, _, cluster, store = world.prepare(process)
             stored = Ledger(cluster, settings.pipeline)
             stored.read_marks()

@@ -41,7 +41,20 @@ def has_strays(link: Link, shard: Shard) -> bool:
     """Rule *no-strays*: a primary that fails while a slot is being moved leaves that slot's keys on two servers."""
     others = [node for node in link.nodes if node != shard.node]
     counts = link.send([(node, ("CLUSTER", "COUNTKEYSINSLOT", key_slot(shard.name))) for node in others])()
-    return any(count != 0 for count in counts)  # a refusal counts too
+    return any(count != 0 for count in counts) or _has_primary_without_slots(link, shard)  # a refusal counts too
+
+
+def _has_primary_without_slots(link: Link, shard: Shard) -> bool:
+    """A new primary holds keys before it owns its first slot, and no list of slots names it."""
+    [nodes] = link.send([(shard.node, ("CLUSTER", "NODES"))])()
+    if not isinstance(nodes, bytes):
+        return True
+    for line in nodes.splitlines():
+        _, _, flags, _, _, _, _, _, *slots = line.split()
+        owns_none = all(slot.startswith(b"[") for slot in slots)  # brackets mark a slot that is on the move
+        if b"master" in flags and b"fail" not in flags.split(b",") and owns_none:
+            return True
+    return False
 
 
 def _same_process(shard: Shard) -> bool:

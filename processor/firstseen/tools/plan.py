@@ -20,7 +20,7 @@ from firstseen.stores.address import parse_address
 from firstseen.stores.scripts import script_commands
 
 DEFAULT_USER = "firstseen"
-_DIRECT_COMMANDS = ("cluster|countkeysinslot", "cluster|slots", "eval", "info", "scan")
+_DIRECT_COMMANDS = ("cluster|countkeysinslot", "cluster|nodes", "cluster|slots", "eval", "info", "scan")
 _OPERATOR_COMMANDS = ("mget", "unlink")
 _BROKER_DEFAULTS = {"max.message.bytes": "1048588", "compression.type": "producer"}
 

@@ -40,6 +40,7 @@ class ShedClaims:
         if shed < self.shed:
             self._start_over()
         while shed != self.shed:
+            ledger.pin_journal(epoch, max(since_ms, 1))
             start = ledger.journal_start()
             try:
                 self._read(shed, since_ms, waiting)
