@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -67,6 +67,9 @@ class Promise:
 
     compacted: bool = False
     forgets: Sequence["Forget"] = ()
+    set_aside: Container[int] | None = None
+    """The serials in the conflicts topic, where a dropped record's content must be there or in the output."""
+
     sliding: bool = False
     tolerant: bool = False
     """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""
@@ -136,6 +139,15 @@ def _first(with_tombstones, kept, promise):
                 excuses = [other for other in excuses if other not in forget.decided]
         if not _leads_to(record, excuses, records if promise.sliding else (), window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
+        elif (
+            promise.set_aside is not None
+            and record.serial not in promise.set_aside
+            and not record.withdrawn
+            and not _leads_to(
+                record, [other for other in excuses if other.message.value == record.message.value], (), window
+            )
+        ):
+            yield "lost", f"{record} was dropped, and its content is neither in the output nor set aside"
         elif record not in kept and not record.withdrawn and (deleted := _last_tombstone(record, tombstones, promise)):
             after = [other for other in excuses if other.log is record.log and other.offset > deleted.offset]
             if not _leads_to(record, after, (), math.inf if promise.sliding else window):

@@ -161,6 +161,9 @@ def conclude(world, traffic):
         forgets=traffic.forgets,
     )
     promise = replace(promise, sliding=world.shape.has("sliding"), tolerant=world.shape.has("tolerance"))
+    conflicts = world.broker.topics.get("firstseen.sim.conflicts")
+    if conflicts and not (world.shape.has("hold") or world.shape.has("sliding")):
+        promise = replace(promise, set_aside=_serials(conflicts))
     breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
     counts = Counter(sent=len(traffic.sent), published=sum(map(len, outputs)), seconds=int(world.scheduler.now))
     injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]
@@ -176,9 +179,12 @@ def conclude(world, traffic):
 
 def _note_dead_letters(world, traffic):
     """Like a withdrawn record, a dead letter need not come out, and must not keep its later copies from doing so."""
-    for log in world.broker.topics[DEAD_LETTERS].logs:
-        for _, message in log.committed(0, log.end):
-            traffic.sent[int(dict(message.headers)["serial"])].withdrawn = True
+    for serial in _serials(world.broker.topics[DEAD_LETTERS]):
+        traffic.sent[serial].withdrawn = True
+
+
+def _serials(topic):
+    return {int(dict(message.headers)["serial"]) for log in topic.logs for _, message in log.committed(0, log.end)}
 
 
 def catch_up(world):
@@ -186,7 +192,9 @@ def catch_up(world):
     broker, deadline = world.broker, world.scheduler.now + _CATCH_UP_S
     while world.scheduler.now < deadline and not world.errors:
         if all(world.decided(partition) >= broker.log(partition).end for partition in world.partitions) and all(
-            log.stable_end == log.end for topic in (OUTPUT, DEAD_LETTERS) for log in broker.topics[topic].logs
+            log.stable_end == log.end
+            for topic in broker.topics.keys() - {*world.inputs, *INTERNAL}
+            for log in broker.topics[topic].logs
         ):
             return True
         world.scheduler.run(0.05)

@@ -66,3 +66,10 @@ def test_a_withdrawn_record_excuses_only_the_copies_that_came_before_the_calm():
     assert breaches(sent, []) == []
     sent[1].in_calm = True
     assert breaches(sent, []) == ["lost"]
+
+
+@pytest.mark.parametrize(("set_aside", "expected"), [({1}, []), (set(), ["lost"])])
+def test_other_content_under_a_kept_key_must_be_set_aside(set_aside, expected):
+    sent = records(("a", 0, b"1"), ("a", 0, b"2"), ("a", 0, b"1"))
+    found = violations(sent, [[sent[0].message]], Promise("first", WINDOW, set_aside=set_aside))
+    assert [kind for kind, _ in found] == expected

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 
+from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.identity.differences import differing_fields, ways_on
 from firstseen.model.records import Identities, Records
@@ -85,5 +86,8 @@ def objection_to_key(settings: Settings, identity: Identity, cluster: Cluster, i
         return ""
     sample = ConflictSample(settings, identity)
     for records in newest_records(cluster, inputs, sample.RECORDS):
-        sample.add(records, identity.identify(records))
+        try:
+            sample.add(records, identity.identify(records))
+        except Unavailable:  # the Schema Registry, which the workers wait for. They will set any conflicts aside.
+            break
     return sample.objection() if sample.is_alarming else ""
