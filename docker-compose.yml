@@ -1,4 +1,4 @@
-# A trial on one machine. It has no passwords, so its ports are published on loopback only. See docs/deploy.md.
+# A trial on one machine. It has no passwords, so its ports are published on loopback only. See docs/servers.md.
 name: firstseen
 
 x-firstseen: &firstseen

@@ -2,7 +2,7 @@
 #
 #   firstseen run --config config/iot-sensors.yaml
 #
-# Producers should use the device's id as the Kafka key. docs/iot-sensors.md explains the choices.
+# Producers should use the device's id as the Kafka key. docs/examples.md explains the choices.
 
 brokers: ${KAFKA_BROKERS:-localhost:9092}
 redis: ${REDIS_URL:-redis://localhost:6379}

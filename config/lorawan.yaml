@@ -2,7 +2,7 @@
 #
 #   firstseen run --config config/lorawan.yaml
 #
-# An uplink's copies must share a partition, so the Kafka key cannot be the gateway. docs/iot-sensors.md says more.
+# An uplink's copies must share a partition, so the Kafka key cannot be the gateway. docs/examples.md says more.
 
 brokers: ${KAFKA_BROKERS:-localhost:9092}
 redis: ${REDIS_URL:-redis://localhost:6379}

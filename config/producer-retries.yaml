@@ -2,7 +2,7 @@
 #
 #   firstseen run --config config/producer-retries.yaml
 #
-# docs/producer-retries.md explains the choices.
+# docs/examples.md explains the choices.
 
 brokers: ${KAFKA_BROKERS:-localhost:9092}
 redis: ${REDIS_URL:-redis://localhost:6379}

@@ -91,5 +91,5 @@ def test_a_payload_past_the_size_limit():
 
 
 def test_the_manual_names_every_oddity():
-    manual = (Path(__file__).parents[2] / "docs" / "keys.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
     assert ODDITIES.keys() <= set(re.findall(r"`(\w+)`", manual))

@@ -1,4 +1,4 @@
-"""Keys, fingerprints and readings outlive a release. The expected values are built from docs/keys.md."""
+"""Keys, fingerprints and readings outlive a release. The expected values are built from keys.py's docstring."""
 
 from hashlib import blake2b
 

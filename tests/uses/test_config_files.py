@@ -62,7 +62,7 @@ def test_producer_retries(run, topics):
 
 
 def test_iot_sensors(run, topics):
-    table = re.findall(r"\| (12:\d\d) \| ([\d.]+) \| (\w+) \| (\w+)", (ROOT / "docs" / "iot-sensors.md").read_text())
+    table = re.findall(r"\| (12:\d\d) \| ([\d.]+) \| (\w+) \| (\w+)", (ROOT / "docs" / "examples.md").read_text())
     assert len(table) == 8
 
     def reading(device, at, temperature, door, gateway):

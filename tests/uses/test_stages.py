@@ -39,7 +39,7 @@ def test_stages_that_run_on_start_together():
 
 
 def test_the_event_bus_page_lists_pipelines_that_share_no_topic(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "event-bus.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "examples.md").read_text()
     (tmp_path / "bus.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     payments, rest = load_pipelines(tmp_path / "bus.yaml", environ={})
     assert not re.fullmatch(rest.input_regex, payments.input[0])

@@ -1,4 +1,4 @@
-# Passwords belong in the Secret `firstseen`, whose FIRSTSEEN_* variables add to this file. See docs/deploy.md.
+# Passwords belong in the Secret `firstseen`, whose FIRSTSEEN_* variables add to this file. See docs/servers.md.
 name: orders
 brokers: kafka:9092
 redis: ${REDIS_URL}

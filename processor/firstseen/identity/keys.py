@@ -1,7 +1,26 @@
-"""The bytes of a logical key. This is a stored format, described in docs/keys.md.
+"""The bytes of a logical key. This is a stored format.
 
 Text is its own UTF-8. Every other kind of part, and the separator, begins with a byte that UTF-8 never uses, and the
 kinds that may hold any byte have a known length. So a key reads back in one way only.
+
+Stored key settings name the version of these rules, which is 2. A key takes 1 to 64 bytes. Its parts are joined by
+the byte `FF`. H is BLAKE2b with a 16-byte digest.
+
+- Text: Its UTF-8, so a UUID takes 36 bytes
+- Number, boolean: `FE`, then one spelling: `1200`, `0.25`, `1e-07`, `true`
+- Other bytes, up to 62: `FD`, the length, the bytes
+- Object, array, longer bytes, parsed payload: `FC`, H(`v` + canonical bytes)
+- Raw payload: `FC`, H(`r` + payload)
+- Empty cell: `FE`
+
+A key with a placeholder ends with its payload as one more part. A joined key of over 64 bytes, and every key under
+`--hash-keys`, becomes `FC`, H(`k` + key).
+
+Canonical bytes are the shortest MessagePack, with members sorted by name. A whole number is an integer, a fraction
+that is the shortest spelling of a double is that double, and any other number is its spelling in an extension of type
+1. A fingerprint is XXH32 of the compared value's canonical bytes. A pipeline's claim holds it with the lowest bit
+cleared, or holds XXH32 of the payload's own bytes with that bit set. A reading in mode `changes` is their H. Under
+`--tolerance` the numbers are left out of H and follow it in the clear, even with `--hash-keys`.
 """
 
 import re

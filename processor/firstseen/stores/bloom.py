@@ -1,4 +1,27 @@
-"""The `bloom` store: exact claims until their commit, and from then on bits in a filter."""
+"""The `bloom` store: exact claims until their commit, and from then on bits in a filter.
+
+A generation holds the keys kept in one window of record time. A record is looked up in its own generation and in both
+neighbours. So a copy less than one window away is always dropped, and one that is two or more windows away never is,
+in a backlog as in live traffic.
+
+A generation expires a window and the grace period after it was last written or met. Punctual traffic keeps two or
+three alive, and each further window of a backlog adds one until the backlog is worked off. If a stuck clock keeps
+feeding one generation, its filter is closed after twice that lifetime and left to expire, and a second one takes
+over.
+
+A filter is a very sparse Bloom filter with one bit for each key, stored as lists of the set bits' places. At the
+default rate a place takes 4 bytes. Memory is taken only as keys arrive, so a stray timestamp costs a few hundred
+bytes and not a whole filter.
+
+- `--expected-keys` too low: The filter adds layers, each four times as large as the last. The rate holds. Lookups
+  take longer, and places grow by a byte.
+- `--expected-keys` too high: A key costs more, but the filter stays below its full size.
+- `--error-rate`: Bounds the share of unique records that are dropped, over all the filters and layers of a lookup.
+  Each factor of 256 costs or saves a byte a key, so the true rate is often far lower.
+
+Keys that were forgotten under another store stay forgotten after a switch to `bloom`. Clearing such a key's bit also
+lets a copy of any key through that shares it, which is as rare as a false drop.
+"""
 
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
