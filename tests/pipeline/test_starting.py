@@ -78,6 +78,20 @@ def test_a_start_that_was_left_in_the_file_publishes_nothing_again_unasked(pipel
     assert ids(pipeline) == ["a", "a"]
 
 
+def test_latest_that_was_left_in_the_file_skips_nothing_unasked(pipeline, tmp_path):
+    config = tmp_path / "pipeline.yaml"
+    config.write_text("key: id\nstart: latest\n")
+    pipeline.send({"id": "before"})
+    pipeline.run("--config", config)
+    pipeline.send({"id": "a"})
+    pipeline.run("--config", config)
+    assert firstseen("reset", *pipeline.args("--config", config, "--yes")).returncode == 0
+    pipeline.send({"id": "backlog"})
+    assert "`start: latest` would skip" in refusal(pipeline, "--config", config)
+    pipeline.run("--config", config, "--start", "latest")
+    assert ids(pipeline) == ["a"]
+
+
 def test_the_kafka_key_of_a_compacted_topic_is_refused_in_mode_first(pipeline):
     pipeline.create(1, {"cleanup.policy": "compact"})
     pipeline.send(Record({"id": 1}, key="k"), Record({"id": 2}, key="k"))

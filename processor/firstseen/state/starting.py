@@ -22,8 +22,10 @@ def obstacle_to_starting(settings: Settings, cluster: Cluster, catalog: Catalog)
     """Why a new pipeline may not begin where its settings say, or nothing."""
     if (group := start_group(settings)) and (obstacle := _obstacle_in_group(group, cluster, catalog)):
         return obstacle
-    if settings.start is not None and (settings.start == "latest" or not settings.start_is_saved):
+    if settings.start is not None and not settings.start_is_saved:
         return ""
+    if settings.start == "latest" and cluster.starts(catalog.sources) == cluster.ends(catalog.sources):
+        return ""  # there is nothing to skip
     outputs = {settings.output_for(topic) for topic in catalog.inputs} & catalog.outputs.keys()
     partitions = [(topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)]
     since = settings.start
@@ -37,9 +39,14 @@ def obstacle_to_starting(settings: Settings, cluster: Cluster, catalog: Catalog)
                     "that group stopped, --start latest or --start TIME leaves out what came before, and "
                     "--start earliest publishes everything."
                 )
+            harm = (
+                ", and `start: latest` would skip whatever the input has received since"
+                if settings.start == "latest"
+                else " that its `start` would publish again"
+            )
             return (
-                f"{cause} that its `start` would publish again. That setting comes from a file or a variable, and may "
-                "be left from an earlier start. Say where to begin with --start on the command line."
+                f"{cause}{harm}. That setting comes from a file or a variable, and may be left from an earlier start. "
+                "Say where to begin with --start on the command line."
             )
     return ""
 
