@@ -17,6 +17,8 @@ _DAY_OF_1970, _DAY_OF_2100 = 25_569, 73_051  # as spreadsheets count days
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
+_YEAR_2001_MS, _YEAR_2040_MS = 978_307_200_000, 2_208_988_800_000
+_ANY_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([ T][0-9]{1,2}:[0-9].*)?")
 
 
 def parse_time(value: object, time_format: str | None = None) -> int | None:
@@ -112,3 +114,8 @@ def _from_epoch(text: str) -> int | None:
             nanoseconds = math.floor(_UNROUNDED.multiply(number, unit))
             return nanoseconds if abs(nanoseconds // 10**6) <= TIME_MAX_MS else None
     return None
+
+
+def looks_like_time(text: str) -> bool:
+    """A guess, for advice: a date in any order, or a time in the years that records are from."""
+    return bool(_ANY_DATE.fullmatch(text)) or _YEAR_2001_MS < (parse_time(text) or 0) < _YEAR_2040_MS

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from firstseen.cli.main import main
+from tests.files.test_messages import framed, schema, uplink  # noqa: F401
 from tests.profile import streams
 
 EVENTS = [{"specversion": "1.0", "source": f"/{n % 2}", "id": n // 2, "data": {"n": n}} for n in range(200)]
@@ -103,6 +104,14 @@ def test_a_key_with_conflicts_leads_to_no_command_that_drops(profile, lines):
     found = profile(path, "--key", "order")
     assert set(found["differing"]) == {"id", "type", "at"}
     assert [step["command"] for step in found["steps"]] == [f"firstseen profile {path}"]
+
+
+def test_fields_that_the_schema_lacks_are_no_key(invoke, schema, tmp_path):  # noqa: F811
+    messages = [uplink(b"same", 1) + b"\xc2\x0c" + framed(b"id-%d" % n) for n in [*range(300), *range(30)]]
+    (file := tmp_path / "uplinks.bin").write_bytes(framed(*messages))
+    result = invoke(str(file), "--proto", schema["proto"], "--message", schema["message"])
+    assert "--key record:value" in result.output
+    assert "[unknown]" not in result.output
 
 
 def test_without_repeats_nothing_is_called_good(invoke, profile, lines):

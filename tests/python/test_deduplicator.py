@@ -100,7 +100,7 @@ def test_conflicts_are_counted_named_and_handed_over(where, caplog):
         passed(seen, paid)
     [warning] = caplog.messages
     assert "--ignore at.s --ignore type" in warning
-    assert "--key order --key at.s --key type" in warning
+    assert "--key order --key FIELD" in warning
     assert passed(Deduplicator("order", ignore=["type", "at"]), made, paid).conflicts == []
 
 

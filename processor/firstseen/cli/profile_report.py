@@ -8,7 +8,7 @@ from typing import Any
 
 from firstseen.cli.printing import format_bytes, format_time, safe, table
 from firstseen.identity import ODDITIES
-from firstseen.identity.differences import SHOWN_FIELDS_MAX, ways_on
+from firstseen.identity.differences import SHOWN_FIELDS_MAX, Differing, ways_on
 from firstseen.settings import FOREVER, Settings, format_duration
 from firstseen.tools.profile.commands import Step
 from firstseen.tools.profile.fields import Example
@@ -163,7 +163,8 @@ def _warnings(profile: Profile, settings: Settings) -> Iterator[str]:
     records = profile.scope.records
     if profile.conflicts:
         share = _share(profile.conflicts, profile.duplicates)
-        yield f"{share} of the duplicates differ from the record that is kept. {ways_on(settings, profile.differing)}"
+        advice = ways_on(settings, Differing(profile.differing, profile.possible_key_parts))
+        yield f"{share} of the duplicates differ from the record that is kept. {advice}"
     if profile.keyless > records / 100:
         yield f"{_share(profile.keyless, records)} of the records have no usable key, and their copies would pass."
     if profile.mode.compares_readings and profile.cross_partition and profile.scope.kind == "topics":
@@ -239,19 +240,19 @@ def _memory(profile: Profile, sizing: Sizing, title: str) -> Section:
     if sizing.live_claims is not None:
         ttl = format_duration(sizing.window_ms + profile.grace_ms)
         rate = "if the rate that was read goes on for" if sizing.extrapolated else "in the busiest"
-        notes.append(f"Steady is {_claims(sizing.live_claims)}, {rate} {ttl} (window plus grace).")
+        notes.append(f"Steady is {_keys(sizing.live_claims)}, {rate} {ttl} (window plus grace).")
         notes.append("A restore adds a window for a while, so leave room for that.")
     elif sizing.window_ms != FOREVER:
         notes.append("The records came in one burst, which gives no rate for a steady stream.")
-    notes.append(f"The whole input, read at once, leaves {_claims(sizing.backlog_claims)}.")
+    notes.append(f"The whole input, read at once, leaves {_keys(sizing.backlog_claims)}.")
     if len(sizing.stores) > 1:
         notes.append(f"bloom is sized for --expected-keys {sizing.expected_keys}, and can drop a unique record.")
     section.notes = [" ".join(notes)]
     return section
 
 
-def _claims(count: int) -> str:
-    return f"{count:,} claim" + "s" * (count != 1)
+def _keys(count: int) -> str:
+    return f"{count:,} key" + "s" * (count != 1)
 
 
 def _format_warning(found: Suggestions) -> Iterator[str]:

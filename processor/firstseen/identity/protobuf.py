@@ -15,7 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from firstseen.identity.keys import encode_part
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path
-from firstseen.identity.values import normal_float, normalise, text_or_bytes
+from firstseen.identity.values import UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
 
 # The registry knows these files by heart, so a schema imports them without a reference.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
@@ -63,7 +63,7 @@ class Converter(dict[type, _Convert]):
                 if field.is_extension:
                     members[f"[{field.full_name}]"] = (self._of_field(field) or normalise)(value)
             if unknown := UnknownFieldSet(message):
-                members["[unknown]"] = normalise(_unknown(unknown))
+                members[UNKNOWN_FIELDS] = normalise(_unknown(unknown))
             return members
 
         return convert

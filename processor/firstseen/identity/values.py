@@ -31,6 +31,9 @@ LOSSLESS = decimal.Context(
 _PLAIN_DIGITS = 64
 _PLAIN_LIMIT = 10**_PLAIN_DIGITS
 
+UNKNOWN_FIELDS = "[unknown]"
+"""Holds what a Protobuf message has beyond its schema. It is compared, but no key: a newer schema empties it."""
+
 
 class Exact(Decimal):
     """A number that neither an int nor a float holds. It is a subclass because msgspec writes a Decimal as text."""

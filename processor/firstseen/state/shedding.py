@@ -7,6 +7,7 @@ look those up in their own index of the journal, and put back the ones that a ba
 from collections.abc import Iterable
 
 from firstseen.model.memory import Memory, Usage, mebibytes
+from firstseen.model.stores import STORES
 from firstseen.settings import Settings
 from firstseen.state.formats import Entry, Shortage
 from firstseen.state.ledger import Ledger
@@ -50,13 +51,15 @@ def can_shed(settings: Settings) -> bool:
 def describe_shortage(settings: Settings, shortage: Shortage, usage: Usage) -> str:
     remedy = usage.remedy(shortage.enough)
     if not shortage.waiting:
+        # A shorter window would let copies through, and a Bloom filter would drop unique records.
+        smaller = ", or restart all workers with --store compact" if STORES[settings.store].holds_records else ""
         return (
-            f"The claims of one --window and --grace do not fit in Redis's {mebibytes(usage.limit)} "
+            f"The keys of one --window and --grace do not fit in Redis's {mebibytes(usage.limit)} "
             f"({usage.limited_by}). Workers keep shedding them and looking them up in the journal, which is slower and "
-            f"loses nothing. {remedy}, or choose a shorter --window or a smaller --store."
+            f"loses nothing. {remedy}{smaller}."
         )
     cause = (
-        "Shedding this pipeline's claims did not make room, so other data takes it up"
+        "Shedding this pipeline's keys did not make room, so other data takes it up"
         if can_shed(settings)
         else "--sliding needs every key there"
         if settings.sliding

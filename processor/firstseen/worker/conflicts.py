@@ -5,7 +5,7 @@ from itertools import islice
 
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity
-from firstseen.identity.differences import differing_fields, ways_on
+from firstseen.identity.differences import Differing, differing_fields, ways_on
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.model.records import Records
 from firstseen.ports import Cluster
@@ -24,7 +24,7 @@ class ConflictWarnings:
         subject = f"conflict:{records.topics[index]}"
         if subject in self._warnings:
             return
-        (topic, topic_id), fields = assignment.topic_of(original), []
+        (topic, topic_id), fields = assignment.topic_of(original), Differing()
         still_there = topic in assignment.catalog.inputs and assignment.catalog.inputs[topic].id == topic_id
         with suppress(Unavailable):  # retention may have taken the original, and the warning can do without it
             if still_there and original.partition != UNKNOWN_PARTITION and (kept := self._read(topic, original)):

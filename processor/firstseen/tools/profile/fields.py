@@ -11,7 +11,7 @@ from firstseen.identity import Identity, parse_time
 from firstseen.identity.keys import encode_documents, encode_parts
 from firstseen.identity.parts import parse_field, parse_part
 from firstseen.identity.paths import Path
-from firstseen.identity.values import MISSING
+from firstseen.identity.values import MISSING, UNKNOWN_FIELDS
 from firstseen.tools.profile.history import Column
 from firstseen.tools.profile.inputs import Chunk, Input
 from firstseen.tools.profile.kinds import Kind, kind_of
@@ -66,8 +66,8 @@ class Fields:
         self._values = [value for chunk in chunks for value in chunk.records.values]
         self._rows = np.flatnonzero([value is not None for value in self._values])
         if source.scope.kind == "topics":
-            stamps = np.concatenate([chunk.records.timestamps for chunk in chunks])
-            self._rows = self._rows[np.argsort(stamps[self._rows], kind="stable")]
+            timestamps = np.concatenate([chunk.records.timestamps for chunk in chunks])
+            self._rows = self._rows[np.argsort(timestamps[self._rows], kind="stable")]
         self.ignored = settings.ignore
         self._payloads: dict[tuple[str, ...], Column] = {}
         documents = self._documents(())
@@ -153,7 +153,7 @@ def _leaves(node: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     """Arrays count as one value: a key is seldom one of their items."""
     if type(node) is dict and len(steps) < _DEPTH_MAX:
         for name, value in node.items():
-            if type(name) is str:
+            if type(name) is str and name != UNKNOWN_FIELDS:
                 yield from _leaves(value, (*steps, name))
     elif steps and node is not None:
         yield steps

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from firstseen.identity import parse_time
+from firstseen.times import looks_like_time
 
-_YEAR_2001_MS, _YEAR_2040_MS = 978_307_200_000, 2_208_988_800_000
 _LABELS_MAX = 50
 _WHOLE = re.compile(r"-?[0-9]{1,40}")
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?")
-_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([ T][0-9]{1,2}:[0-9].*)?")
 _SERIAL = re.compile(r"[0-9]+|(?<=[-_.])[a-z]$|(?<=-)[0-9a-z]*[0-9][0-9a-z]*")
 
 
@@ -36,7 +34,7 @@ def kind_of(values: list[Any], records: int) -> Kind:
     if not some or any(isinstance(value, list | dict) for value in some):
         return Kind.CONTENT
     texts = [value.decode(errors="replace") if type(value) is bytes else str(value) for value in some]
-    if np.mean(list(map(_is_time, texts))) > 0.9:
+    if np.mean(list(map(looks_like_time, texts))) > 0.9:
         return Kind.TIME
     if all(map(_WHOLE.fullmatch, texts)):
         numbers = np.array(texts, float)
@@ -48,7 +46,3 @@ def kind_of(values: list[Any], records: int) -> Kind:
     if many:
         return Kind.CONTENT if np.mean([" " in text for text in texts]) > 0.5 else Kind.ID
     return Kind.HOST if len({_SERIAL.sub("", text) for text in texts}) == 1 else Kind.LABEL
-
-
-def _is_time(text: str) -> bool:
-    return bool(_DATE.fullmatch(text)) or _YEAR_2001_MS < (parse_time(text) or 0) < _YEAR_2040_MS

@@ -7,7 +7,7 @@ import numpy as np
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import describe_key
-from firstseen.identity.differences import differing_fields
+from firstseen.identity.differences import Differing, differing_fields
 from firstseen.identity.times import TIME_MAX_MS
 from firstseen.settings import FOREVER, parse_duration
 from firstseen.settings.modes import Mode
@@ -90,6 +90,8 @@ class Profile:
     conflicts: int
     differing: list[str]
     """The fields in which conflicts among the first records differ, the most frequent first."""
+    possible_key_parts: list[str]
+    """Those of them that could join the key."""
     example: Example | None
     bytes_saved: int
     keyless: int
@@ -118,7 +120,7 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
     if window_ms and window_ms != settings.window:
         recommended = size(history, history.originals(window_ms), window_ms, source)
     conflicts = history.count(rows["fingerprint"] != rows["fingerprint"][originals])
-    differing, example = _differences(source, first_chunks) if conflicts else ([], None)
+    differing, example = _differences(source, first_chunks) if conflicts else (Differing(), None)
     return Profile(
         scope,
         key=source.identity.key_names,
@@ -136,7 +138,8 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
         duplicate_rate=duplicates / scope.records,
         cross_partition=history.count(rows["source"] != rows["source"][_previous(history) if changes else originals]),
         conflicts=conflicts,
-        differing=differing,
+        differing=[*differing.names],
+        possible_key_parts=[*differing.key_parts],
         example=example,
         bytes_saved=round(float(np.dot(rows["size"][dropped], history.weights[dropped]))),
         keyless=passed["keyless"],
@@ -174,7 +177,7 @@ def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[st
     return passed, oddities, first_chunks
 
 
-def _differences(source: Input, chunks: list[Chunk]) -> tuple[list[str], Example | None]:
+def _differences(source: Input, chunks: list[Chunk]) -> tuple[Differing, Example | None]:
     fields = Fields(source, chunks)
     repeats = Repeats(fields, fields.numbered(key for it in chunks for key in it.identities.keys))
     conflicting = repeats.differ(fields.numbered(number for it in chunks for number in it.identities.fingerprints))
@@ -216,10 +219,10 @@ def _delays(history: History, changes: bool) -> tuple[Delays | None, int | None]
         return None, None
     earlier = np.where(same, twins, history.firsts)
     # A retry keeps its payload's time, yet is caught only if it also reaches Kafka within a window.
-    stamps = np.clip(rows["timestamp"], -TIME_MAX_MS, TIME_MAX_MS)
-    delays = np.maximum(np.abs(rows["time"] - rows["time"][earlier]), np.abs(stamps - stamps[earlier]))
+    timestamps = np.clip(rows["timestamp"], -TIME_MAX_MS, TIME_MAX_MS)
+    delays = np.maximum(np.abs(rows["time"] - rows["time"][earlier]), np.abs(timestamps - timestamps[earlier]))
     reached = history.log_times()
-    in_log = reached - np.maximum(reached, stamps)[earlier]
+    in_log = reached - np.maximum(reached, timestamps)[earlier]
     replayed = history.count(copies & (in_log > 2 * delays + 1000))
     delays = np.maximum(delays, in_log)
 
