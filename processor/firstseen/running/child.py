@@ -28,6 +28,10 @@ class LogLine:
     once: str | None
 
 
+class CaughtUp:
+    """The worker has reached the goal of --until-caught-up, and needs no replacement."""
+
+
 class _Forwarder(logging.Handler):
     def __init__(self, channel: "_Channel") -> None:
         super().__init__()
@@ -47,7 +51,7 @@ class _Channel:
     def ask_to_stop(self, *_: object) -> None:
         self._asked = True  # a handler that raised could make the client drop records that it had gathered
 
-    def send(self, news: LogLine | Stats | FirstseenError) -> None:
+    def send(self, news: LogLine | Stats | CaughtUp | FirstseenError) -> None:
         try:
             self._pipe.send(news)
         except OSError:  # the supervisor is gone, and a worker does not outlive it
@@ -79,15 +83,18 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) 
         # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
         gc.freeze()
         gc.disable()
+        warned = False
         while not channel.stopping():
             try:
                 with open_worker(settings, identity, prepared, own_id, channel.stopping, stats) as worker:
-                    worker.run()
+                    if worker.run():
+                        channel.send(CaughtUp())
                 return
             except Unavailable as outage:  # no client can be made without an OAuth token
-                if stats.state != "waiting":
+                if not warned:
                     log.warning("%s Waiting; nothing is lost.", outage)
-                stats.state = "waiting"
+                warned = True
+                stats.enter("waiting")
                 time.sleep(1)
     except FirstseenError as error:
         channel.send(error)

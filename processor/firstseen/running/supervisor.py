@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from firstseen.errors import FirstseenError
 from firstseen.model.counts import State, Stats
 from firstseen.running.assembly import worker_id
-from firstseen.running.child import LogLine, work
+from firstseen.running.child import CaughtUp, LogLine, work
 from firstseen.running.stages import awaited
 from firstseen.running.start import Prepared, present_ends
 from firstseen.settings import Settings
@@ -45,6 +45,7 @@ class Slot:
     heard_at: float = field(default_factory=time.monotonic)
     restarts: int = 0
     crashes: int = 0
+    caught_up: bool = False
     start_at: float | None = 0
     """When to start a process. None while one runs, and after the last has finished."""
 
@@ -112,7 +113,7 @@ class Supervisor:
         if name not in self._awaited:
             return True
         feeders = (other for other in self.slots if other.settings.pipeline in self._awaited[name])
-        if any(other.stats.state != "caught_up" for other in feeders):
+        if not all(other.caught_up for other in feeders):
             return False
         try:
             prepared = replace(slot.prepared, goal=present_ends(slot.settings))
@@ -161,6 +162,8 @@ class Supervisor:
         slot.heard_at = time.monotonic()
         if isinstance(news, Stats):
             slot.stats = news
+        elif isinstance(news, CaughtUp):
+            slot.caught_up = True
         elif isinstance(news, LogLine):
             self._log(slot, news)
         elif self.error is None:
@@ -170,10 +173,9 @@ class Supervisor:
         assert slot.process is not None
         slot.process.join()
         status, committed = slot.process.exitcode or 0, slot.stats.commits
-        caught_up = slot.stats.state == "caught_up"
-        slot.retire("caught_up" if caught_up else "stopped")
+        slot.retire("caught_up" if slot.caught_up else "stopped")
         slot.process = slot.pipe = None
-        if self.interrupted or self.error or caught_up:
+        if self.interrupted or self.error or slot.caught_up:
             return
         slot.crashes = 1 if committed or status == 0 else slot.crashes + 1
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
@@ -185,21 +187,21 @@ class Supervisor:
             return
         self._log(slot, LogLine(logging.WARNING, f"Worker {slot.number} {how}. Starting another.", None))
         slot.restarts += 1
-        slot.stats.state = "starting"
+        slot.stats.enter("starting")
         slot.start_at = time.monotonic() + min(0.1 * (2 ** min(slot.crashes - 1, 10) - 1), _LONGEST_PAUSE_S)
 
-    def _log(self, slot: Slot, said: LogLine) -> None:
+    def _log(self, slot: Slot, logged: LogLine) -> None:
         """Several workers that meet the same trouble give one line."""
         pipeline, now = slot.settings.pipeline, time.monotonic()
-        if said.once:
-            if (pipeline, said.once) in self._said:
+        if logged.once:
+            if (pipeline, logged.once) in self._said:
                 return
-            self._said.add((pipeline, said.once))
+            self._said.add((pipeline, logged.once))
         self._recent = {line: heard for line, heard in self._recent.items() if now - heard[1] < 5}
-        if self._recent.setdefault((pipeline, said.message), (slot.number, now))[0] != slot.number:
+        if self._recent.setdefault((pipeline, logged.message), (slot.number, now))[0] != slot.number:
             return
         context = {
             "pipeline": pipeline if self._several or slot.settings.log_format == "json" else None,
             "worker": slot.number if slot.settings.workers > 1 or slot.settings.log_format == "json" else None,
         }
-        log.log(said.level, "%s", said.message, extra=context)
+        log.log(logged.level, "%s", logged.message, extra=context)
