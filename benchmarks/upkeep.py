@@ -10,7 +10,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.throughput import warm_up
 from testbed.waiting import wait_until
 
-_RESTORED = re.compile(r"Restored ([\d,]+) claims in ([\d.]+) s")
+_RESTORED = re.compile(r"Restored ([\d,]+) keys in ([\d.]+) s")
 _IDLE_S = 30
 
 

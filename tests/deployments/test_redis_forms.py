@@ -35,7 +35,7 @@ def test_sentinel_failover(pipeline, traffic):
         traffic.flows(run)
         sentinel.sentinels[0].kill()  # the first that the URL names
         sentinel.failover()
-        run.wait_for("Redis has kept its claims")
+        run.wait_for("Redis has kept its keys")
         traffic.verify(run)
         assert sentinel.primary.call("DBSIZE") == traffic.sent + 1
 

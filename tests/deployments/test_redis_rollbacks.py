@@ -22,7 +22,7 @@ def send(pipeline, ids):
 
 
 def loaded(output):
-    return [int(count.replace(",", "")) for count in re.findall(r"Restored ([\d,]+) claims", output)]
+    return [int(count.replace(",", "")) for count in re.findall(r"Restored ([\d,]+) keys", output)]
 
 
 @pytest.mark.parametrize("flags", KINDS, ids=["exact", "compact", "bloom", "changes"])
@@ -113,7 +113,7 @@ def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
 @pytest.mark.parametrize(
     ("hidden", "sharded", "cause"),
     [
-        (False, False, "has kept its claims"),
+        (False, False, "has kept its keys"),
         (True, False, "has lost writes"),
         (False, True, "has lost writes"),
     ],

@@ -80,7 +80,7 @@ def test_scram_with_only_what_plan_lists(secure, pipeline, redis):
     run = pipeline.start(*flags)
     send(1, 2, 1)
     redis.call("FLUSHALL")
-    run.wait_for("Restored [0-9]+ claims")
+    run.wait_for("Restored [0-9]+ keys")
     send(3, 3)
     request = {TopicPartition(journal, 0): OffsetSpec.earliest()}
     run.wait_until(lambda: [at.offset for at in results(pipeline.topics.admin.list_offsets(request)).values()] > [0])

@@ -80,7 +80,7 @@ def test_a_redis_that_evicts_and_is_too_small_for_the_claims(pipeline, redis):
     redis.call("CONFIG", "SET", "maxmemory", redis.client().info()["used_memory"] - 1_000_000)
     pipeline.send(*with_retries(range(20_001), 1))
     said = pipeline.run("--key", "id").stderr
-    assert "Redis may evict claims" in said
+    assert "Redis may evict keys" in said
     assert "Shedding" in said
     assert_each_once(pipeline, range(20_001))
 

@@ -73,10 +73,10 @@ def _story(settings: Settings, typed: str, story: KeyStory) -> str:
 
 def _keeping(settings: Settings, each: Keeping) -> str:
     record = each.record
-    how = "claimed by the warm-up" if each.warm_up else "published again" if each.state == "republished" else "kept"
+    how = "seen by the warm-up" if each.warm_up else "published again" if each.state == "republished" else "kept"
     line = f"{each.key} was {how} at {record.place}, with the time {format_time(record.time)}."
     if each.state == "expired":
-        return f"{line} Its claim has expired."
+        return f"{line} Its window has passed."
     if each.state in ("replaced", "republished"):
         return line
     return f"{line} {_reach(settings, record, each.forgotten_at, each.undone_by)}"

@@ -34,7 +34,7 @@ HELP: dict[str, dict[str, Any]] = {
     "name": {"description": "With --redis, the name that the state is saved under."},
     "redis": {"default": "", "description": "Keep the state here from run to run. Needs --name."},
     "hash_keys": {"description": "Save only digests of keys in the state."},
-    "grace": {"description": "How long claims outlive the window, in a stream or in saved state."},
+    "grace": {"description": "How long keys are remembered past the window, in a stream or in saved state."},
     **{name: {} for name in _AS_FOR_RUN},
 }
 """Every setting that `pipe` uses, with what its --help says differently from `run`'s."""
@@ -91,7 +91,7 @@ def _without_unused(settings: Settings, flags: dict[str, Any], *, saves: bool) -
     if settings.hash_keys and not saves:
         unused["hash_keys"] = "hides the keys in saved state, and there is none without --state or --redis"
     if "grace" in given and (settings.window == FOREVER or not (saves or settings.time)):
-        unused["grace"] = "lengthens a finite --window's claims, with --time or in saved state, and here has no effect"
+        unused["grace"] = "remembers keys past a finite --window, with --time or in saved state, and here has no effect"
     if settings.on_conflict == "set-aside" and not flags.keys() & {"conflicts", "duplicates"}:
         unused["on_conflict"] = "set-aside needs --conflicts FILE, and does nothing without it"
     shared = given if settings.input or settings.input_regex else read_environment(os.environ, os.environ).keys()

@@ -22,7 +22,7 @@ _FORGETS = "The pipeline will forget its place in the input, and every key that 
 @state_option
 @json_option
 def command(settings: Settings, yes: bool, state: str | None, as_json: bool) -> None:
-    """Clear the state of a stopped pipeline: its offsets, its claims and its internal topics.
+    """Clear the state of a stopped pipeline: its offsets, the keys it has seen and its internal topics.
 
     The input, the output, the conflicts and the other side topics stay as they are.
     Use it to retire a pipeline, or to replay on purpose.

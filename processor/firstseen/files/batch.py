@@ -27,7 +27,7 @@ class Rows:
 
 
 @dataclass(slots=True)
-class Batch:
+class FileBatch:
     """Rows of one file as records: the topic is the file's name, the partition its number, the offset the line."""
 
     raw: list[bytes]

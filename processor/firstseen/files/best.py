@@ -13,7 +13,7 @@ from typing import Any, cast
 from firstseen.engine.lookup import Lookup
 from firstseen.engine.packed import PackedState
 from firstseen.engine.state import Slot, has_buckets
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.positions import Positions, position_in
 from firstseen.model.claims import ROW_BYTES
 from firstseen.model.records import Rank
@@ -23,8 +23,8 @@ _RANK = struct.Struct("<dd")
 
 
 def with_best(
-    batches: Iterable[Batch], positions: Positions, settings: Settings
-) -> Iterator[tuple[Batch, dict[int, bytes]]]:
+    batches: Iterable[FileBatch], positions: Positions, settings: Settings
+) -> Iterator[tuple[FileBatch, dict[int, bytes]]]:
     """Yield each batch and, for each row that a better copy replaces, the claim of the best.
 
     The rows wait on disk, so a stream works too.
@@ -50,7 +50,7 @@ def with_best(
             yield batch, {at: held[:ROW_BYTES] for at, (held, row) in rivals if held and not held.startswith(row)}
 
 
-def _groups(batch: Batch, rows: list[bytes], firsts: PackedState, settings: Settings) -> list[int]:
+def _groups(batch: FileBatch, rows: list[bytes], firsts: PackedState, settings: Settings) -> list[int]:
     """In a window, the copies to choose among are a key's first row and those that would be dropped against it."""
     if not has_buckets(settings):
         return [0] * len(rows)
@@ -59,7 +59,7 @@ def _groups(batch: Batch, rows: list[bytes], firsts: PackedState, settings: Sett
     return [position_in(outcome.originals.get(index, row)) for index, row in enumerate(rows)]
 
 
-def _choose(batch: Batch, rows: list[bytes], groups: list[int], best: PackedState, settings: Settings) -> None:
+def _choose(batch: FileBatch, rows: list[bytes], groups: list[int], best: PackedState, settings: Settings) -> None:
     keys = batch.identities.keys
     slots: list[Slot] = list(zip(filter(None, keys), compress(groups, keys)))
     if settings.keep == "last" and not settings.time:

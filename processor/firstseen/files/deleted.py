@@ -8,7 +8,7 @@ from typing import Any
 from firstseen.engine.saved import SavedState, life_ms
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.atomic import OutputFile
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.dialect import Dialect
 from firstseen.files.reader import FileReader
 from firstseen.files.sink import Sink
@@ -43,7 +43,7 @@ class Deleted:
         self._placeholders = Placeholders(reader.settings.placeholder)
         self._unreadable = 0
 
-    def meet(self, batch: Batch) -> None:
+    def meet(self, batch: FileBatch) -> None:
         """Note a batch's keys as present. A long key is stored as a digest, so its parts are saved beside that."""
         keys = batch.identities.keys
         self._state.meet(list(filter(None, keys)))

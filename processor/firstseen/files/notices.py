@@ -6,7 +6,7 @@ from typing import Any
 
 from firstseen.engine.examples import Examples
 from firstseen.engine.lookup import Outcome
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.positions import Positions, position_in
 from firstseen.files.reader import FileReader
 from firstseen.identity.differences import differing_fields, ways_on
@@ -21,7 +21,7 @@ class Notices:
         can_conflict = self._settings.mode.claims_keys and (self._settings.key or self._settings.preset)
         self._examples = Examples() if of_conflicts and can_conflict else None
 
-    def about(self, batch: Batch, rows: list[bytes], outcome: Outcome, keyless: list[int]) -> None:
+    def about(self, batch: FileBatch, rows: list[bytes], outcome: Outcome, keyless: list[int]) -> None:
         settings, oddities = self._settings, batch.identities.oddities
         if keyless and settings.on_missing_key == "pass":
             self._once("keyless", f"{self.no_key(batch, keyless[0])} Such rows pass.")
@@ -42,7 +42,7 @@ class Notices:
             if outcome.conflicts:
                 self._conflict(batch, outcome, self._examples.pairs(outcome, documents))
 
-    def no_key(self, batch: Batch, index: int) -> str:
+    def no_key(self, batch: FileBatch, index: int) -> str:
         problem = f"{_place(batch, index)} has no usable {self._reader.identity.key_names}"
         oddities, table = batch.identities.oddities, self._reader.table
         if table:
@@ -57,7 +57,7 @@ class Notices:
             return f"{problem}, and some lines are not JSON (a table needs --format csv)."
         return problem + "."
 
-    def _conflict(self, batch: Batch, outcome: Outcome, pairs: list[tuple[Any, Any]]) -> None:
+    def _conflict(self, batch: FileBatch, outcome: Outcome, pairs: list[tuple[Any, Any]]) -> None:
         """If the original is no longer to be had, say what is known, and warn again when one can be compared."""
         positions = {index: position_in(outcome.originals[index]) for index in outcome.conflicts}
         index = next(filter(positions.get, positions), outcome.conflicts[0])
@@ -80,5 +80,5 @@ class Notices:
             _log.warning("%s", message)
 
 
-def _place(batch: Batch, index: int) -> str:
+def _place(batch: FileBatch, index: int) -> str:
     return f"{batch.records.topics[index]}:{batch.records.offsets[index]}"

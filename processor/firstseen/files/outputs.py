@@ -10,7 +10,7 @@ from typing import BinaryIO, Self
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files.atomic import OutputFile
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.reader import FileReader
 from firstseen.files.sink import Sink
 from firstseen.files.source import UTF8, suffix_of
@@ -66,7 +66,7 @@ class Outputs:
         """Whether the output is lost unless `finish` is reached."""
         return _MAIN in self._files and self._files[_MAIN].is_draft
 
-    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
         self._begun()[_MAIN].write(batch, base, originals, left_out)
 
@@ -74,7 +74,7 @@ class Outputs:
         self._begun()
         self._sinks[_MAIN].write(lines)
 
-    def set_aside(self, use: str, batch: Batch, indexes: Sequence[int]) -> None:
+    def set_aside(self, use: str, batch: FileBatch, indexes: Sequence[int]) -> None:
         """Write these rows to the side file for this use, if there is one."""
         if indexes and use in self._paths:
             self._begun()[use].copy(batch, indexes)

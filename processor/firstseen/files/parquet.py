@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.files.batch import Batch, Rows
+from firstseen.files.batch import FileBatch, Rows
 from firstseen.files.dialect import Dialect
 from firstseen.files.header import Table, no_column, plain_names
 from firstseen.files.sink import Sink
@@ -80,7 +80,7 @@ class ParquetWriter(Dropping):
         self._waiting: list[Any] = []
         self._bytes = 0
 
-    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         everything = range(len(batch.raw))
         if self._place_of:
             tags = [self._place_of(originals[at]) if at in originals else None for at in everything]
@@ -89,7 +89,7 @@ class ParquetWriter(Dropping):
         else:
             self.copy(batch, [at for at in everything if at not in originals and at not in left_out])
 
-    def copy(self, batch: Batch, indexes: Sequence[int]) -> None:
+    def copy(self, batch: FileBatch, indexes: Sequence[int]) -> None:
         self._take(batch.arrow, indexes)
 
     def _take(self, rows: Any, indexes: Sequence[int]) -> None:

@@ -13,7 +13,7 @@ from firstseen.engine.state import RecentState, State
 from firstseen.engine.storage import Storage, check_note
 from firstseen.engine.upgrade import recognise_old_copies
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.best import with_best
 from firstseen.files.deleted import Deleted, check_deleted
 from firstseen.files.notices import Notices
@@ -156,7 +156,7 @@ class Pipe:
         if report["keyless"] and report["keyless"] == report["read"]:
             raise self._reader.no_row_has_a_key()
 
-    def _judge(self, state: State, batch: Batch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
+    def _judge(self, state: State, batch: FileBatch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
         settings, among = self._settings, None
         if replaced:
             among = [index for index in range(len(rows)) if index not in replaced]
@@ -165,7 +165,7 @@ class Pipe:
         lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged, among)
         return lookup.judge(range(len(rows)) if among is None else among)
 
-    def _batches(self, state: State, advance: Advance) -> Iterator[Batch]:
+    def _batches(self, state: State, advance: Advance) -> Iterator[FileBatch]:
         settings, batches = self._settings, self._reader.batches(advance)
         time_matters = settings.window != FOREVER or settings.keep == "last" or settings.mode.compares_readings
         while batch := self._next(batches):
@@ -181,18 +181,21 @@ class Pipe:
                 found.keys[index] = None
             yield batch
 
-    def _next(self, batches: Iterator[Batch]) -> Batch | None:
+    def _next(self, batches: Iterator[FileBatch]) -> FileBatch | None:
         self._waits_for_input = True
         try:
             return None if self._interrupted else next(batches, None)
         finally:
             self._waits_for_input = False
 
-    def _write(self, batch: Batch, rows: list[bytes], outcome: Outcome) -> None:
+    def _write(self, batch: FileBatch, rows: list[bytes], outcome: Outcome) -> None:
         keys, untimed, rule = batch.identities.keys, set(batch.untimed), self._settings.on_missing_key
         keyless = [] if all(keys) else [index for index, key in enumerate(keys) if not key and index not in untimed]
         if keyless and rule == "stop":
-            raise FirstseenError(f"{self._notices.no_key(batch, keyless[0])} Mend it, or use --on-missing-key pass.")
+            raise FirstseenError(
+                f"{self._notices.no_key(batch, keyless[0])} "
+                "Mend it, or write such rows, copies and all, with --on-missing-key pass."
+            )
         dead = keyless if rule == "dead-letter" else []
         originals = {index: position_in(claim) for index, claim in outcome.originals.items()}
         self._outputs.write(batch, self._positions.base(batch), originals, set(dead))
@@ -223,7 +226,8 @@ def _refuse_conflicts(settings: Settings, saving: Saving | None) -> None:
     if saving and settings.mode.claims_keys:
         raise SettingsError(
             f"With state, --keep {settings.keep} cannot hold: an earlier run's row would win over a better one. "
-            "Add --mode changes under a new --name or --state file, or leave --keep out."
+            "Leave --keep out, or add --mode changes under a new --name or --state file, where all that was seen "
+            "before passes again."
         )
     if not saving and settings.mode.compares_readings:
         raise SettingsError(

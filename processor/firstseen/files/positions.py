@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from dataclasses import replace
 
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.model.claims import pack_rows, source_and_offset
 
 
@@ -15,14 +15,14 @@ class Positions:
         self._bases: list[int] = []
         self._end = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: FileBatch) -> None:
         self._bases += [self._end] * (batch.records.partitions[0] + 1 - len(self._bases))
         self._end = self._bases[-1] + batch.records.offsets[-1]
 
-    def base(self, batch: Batch) -> int:
+    def base(self, batch: FileBatch) -> int:
         return self._bases[batch.records.partitions[0]]
 
-    def claims(self, batch: Batch) -> list[bytes]:
+    def claims(self, batch: FileBatch) -> list[bytes]:
         """The claim that each row would make."""
         records = batch.records
         if records.partitions[0]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.files.batch import Batch, Rows
+from firstseen.files.batch import FileBatch, Rows
 from firstseen.files.dates import DateReader
 from firstseen.files.documents import item_rows, json_rows, starts_document
 from firstseen.files.header import Table, plain_names
@@ -96,12 +96,12 @@ class FileReader:
         return None if None in sizes else sum(filter(None, sizes))
 
     def follow_saved_state(self, *, version_1: bool) -> None:
-        """Make digests that a header in other letters does not change. With `version_1`, set `Batch.version_1` too."""
+        """Make digests that a header in other letters does not change. With `version_1`, fill that field in too."""
         parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
         self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
         self._version_1 = version_1
 
-    def document(self, batch: Batch, index: int) -> Any:
+    def document(self, batch: FileBatch, index: int) -> Any:
         """One row, parsed. A table's cells go by the names that the settings give their columns."""
         if self.table:
             return dict(zip(self.table.labels(self._named, self.table.columns), batch.cells[index]))
@@ -118,7 +118,7 @@ class FileReader:
                     return again.document(again._identify(rows, source.name, number), rows.lines.index(line))
         return None
 
-    def batches(self, advance: Advance = no_advance) -> Iterator[Batch]:
+    def batches(self, advance: Advance = no_advance) -> Iterator[FileBatch]:
         """Yield each batch as soon as its rows have arrived, telling `advance` how many bytes were read."""
         for number, source in enumerate(self.sources):
             for rows in self._rows(source, advance):
@@ -199,12 +199,12 @@ class FileReader:
             self.table, self._labels = table, table.labels(self._named, spelled)
         return self.table
 
-    def _identify(self, rows: Rows, name: str, number: int) -> Batch:
+    def _identify(self, rows: Rows, name: str, number: int) -> FileBatch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
         values: list[bytes | None] = list(rows.values or without_endings(rows.raw))
-        stamps = [_UNTIMED if self.settings.time else now] * count
+        timestamps = [_UNTIMED if self.settings.time else now] * count
         records = Records(
-            values, [self._record_key] * count, [None] * count, stamps, [name] * count, [number] * count, rows.lines
+            values, [self._record_key] * count, [None] * count, timestamps, [name] * count, [number] * count, rows.lines
         )
         if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
             self._refuse_unknown_letters(rows, name)
@@ -222,7 +222,7 @@ class FileReader:
         for index in untimed:
             found.times[index] = now
         records.timestamps = found.times
-        return Batch(rows.raw, records, found, untimed, rows.cells, rows.arrow, old)
+        return FileBatch(rows.raw, records, found, untimed, rows.cells, rows.arrow, old)
 
     def _identities(self, identity: Identity, rows: Rows, records: Records, labels: list[str]) -> Identities:
         if self.table:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from firstseen.files import tokens
-from firstseen.files.batch import Batch
+from firstseen.files.batch import FileBatch
 from firstseen.files.header import Table
 from firstseen.files.sink import Sink
 from firstseen.files.source import without_ending
@@ -26,14 +26,14 @@ class Dropping:
         if table:
             self._sink.write(self._heading(table))
 
-    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
         rows = batch.raw.copy()
         for index in (*left_out, *originals):
             rows[index] = b""
         self._sink.write(b"".join(rows))
 
-    def copy(self, batch: Batch, indexes: Sequence[int]) -> None:
+    def copy(self, batch: FileBatch, indexes: Sequence[int]) -> None:
         """Write just these rows."""
         self._sink.write(b"".join(map(batch.raw.__getitem__, indexes)))
 
@@ -52,7 +52,7 @@ class Tagging(Dropping):
         self._form, self._place_of = form, place_of
         self._table: Table | None = None
 
-    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         rows = []
         for index, row in enumerate(batch.raw):
             place = self._place_of(originals[index]) if index in originals else ""
@@ -81,7 +81,7 @@ class Tokenising(Dropping):
         super().__init__(sink)
         self._pointers = scratch
 
-    def write(self, batch: Batch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         rows: list[bytes] = []
         at, lines = self._sink.position, batch.records.offsets
         first = base + lines[0]

@@ -20,6 +20,11 @@ class StoreKind:
     """The settings that fix its size in advance, which all workers must share."""
 
     @property
+    def unused_sizes(self) -> tuple[str, ...]:
+        """The settings that size only other stores."""
+        return tuple(name for kind in STORES.values() for name in kind.sized_by if name not in self.sized_by)
+
+    @property
     def lists_keys(self) -> bool:
         return self.holds_records
 

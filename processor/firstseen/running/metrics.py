@@ -213,9 +213,9 @@ def markdown() -> str:
         ("Reasons to restore Redis", "reason", {name: f"Because {text}." for name, text in REASONS.items()}),
         ("States of a worker", "state", {state: _STATES[state] for state in get_args(State)}),
     ]
-    for heading, label, meanings in tables:
+    for heading, label, descriptions in tables:
         lines += ["", f"### {heading}", "", f"| `{label}` | Meaning |", "|---|---|"]
-        lines += [f"| `{name}` | {meaning} |" for name, meaning in meanings.items()]
+        lines += [f"| `{name}` | {description} |" for name, description in descriptions.items()]
     return "\n".join(lines)
 
 

@@ -87,12 +87,12 @@ def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: 
         )
     if status.policy is None:
         log.warning(
-            "Redis does not answer INFO in full, so evicted claims could go unnoticed and let duplicates through. "
+            "Redis does not answer INFO in full, so evicted keys could go unnoticed and let duplicates through. "
             "Make sure that its maxmemory-policy is noeviction, or grant +info."
         )
     elif status.policy != "noeviction":
         log.warning(
-            "Redis may evict claims (maxmemory-policy is %s), and each eviction pauses the pipeline for a restore. "
+            "Redis may evict keys (maxmemory-policy is %s), and each eviction pauses the pipeline for a restore. "
             "Set it to noeviction.",
             status.policy,
         )

@@ -45,10 +45,9 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
 def unused(settings: "Settings") -> dict[str, str]:
     """The settings that would have no effect on a pipeline, each with what to say."""
     found = {}
-    if settings.store != "bloom":
-        for name in ("expected_keys", "error_rate"):
-            if getattr(settings, name) != type(settings).model_fields[name].default:
-                found[name] = f"--{name.replace('_', '-')} sizes a Bloom filter. Add --store bloom, or leave it out."
+    for name in STORES[settings.store].unused_sizes:
+        if getattr(settings, name) != type(settings).model_fields[name].default:
+            found[name] = f"--{name.replace('_', '-')} sizes a Bloom filter. Add --store bloom, or leave it out."
     if settings.schema_registry and (settings.proto or settings.format not in ("avro", "protobuf", "json-schema")):
         found["schema_registry"] = (
             "--schema-registry and --proto both give the schema. Keep the one that the producers use."
@@ -135,7 +134,7 @@ def _keep_on_topics(settings: "Settings") -> Iterator[str]:
     elif settings.preset == "debezium":
         yield "--keep chooses among copies that differ, and those of a Debezium event do not. Leave it out."
     elif not store.knows_originals:
-        yield "--keep must know which copy has a key's claim, which --store bloom does not. Use --store compact."
+        yield "--keep must know which copy of a key was kept, which --store bloom does not. Use --store compact."
     elif not settings.hold:
         yield f"A topic has no end, so --keep {settings.keep} must know how long to wait for copies. Add --hold 200ms."
     elif settings.hold * 4 > settings.grace:

@@ -133,7 +133,10 @@ class Settings(BaseModel):
     )  # fmt: skip
 
     on_duplicate: Annotated[Literal["drop", "tag", "token"], _CHOICE] = _setting(
-        "drop", DUPLICATES, "", "Drop a duplicate, publish it with a mark, or publish a small pointer to its original."
+        "drop",
+        DUPLICATES,
+        "",
+        "Drop a duplicate, publish it tagged as one, or publish a small pointer to its original.",
     )
     on_conflict: Annotated[Literal["set-aside", "drop"] | None, _CHOICE] = _setting(
         None, DUPLICATES, "",
@@ -159,7 +162,9 @@ class Settings(BaseModel):
         "Where a new pipeline begins: `earliest`, `latest`, a time, or `group:NAME` for where that consumer group "
         "stands. Needed when the output already holds records; otherwise `earliest`.",
     )  # fmt: skip
-    warm_up: bool = _setting(False, RUNNING, "", "First claim the window before the start, without publishing it.")
+    warm_up: bool = _setting(
+        False, RUNNING, "", "First learn the keys of the window before the start, without publishing it."
+    )
     until_caught_up: bool = _setting(False, RUNNING, "", "Stop at the ends that the inputs had at the start.")
     workers: int = _setting(1, RUNNING, "N", "How many worker processes to run.", ge=1, le=256)
     instance_id: Annotated[str, AfterValidator(values.name)] | None = _setting(
@@ -169,11 +174,11 @@ class Settings(BaseModel):
 
     store: Annotated[Literal["exact", "compact", "bloom"], _CHOICE] = _setting(
         "exact", STORE, "",
-        "How Redis holds claims. `compact` keeps the same promise in less memory. `bloom` is smaller still, but can "
+        "How Redis holds keys. `compact` keeps the same promise in less memory. `bloom` is smaller still, but can "
         "drop a unique record.",
     )  # fmt: skip
     grace: Annotated[int, BeforeValidator(values.grace)] = _setting(
-        "2m", STORE, "DURATION", "How long claims outlive the window. Longer lag or downtime costs a restore."
+        "2m", STORE, "DURATION", "How long keys outlive the window. Longer lag or downtime costs a restore."
     )
     redis_memory: Annotated[int | None, BeforeValidator(memory_size)] = _setting(
         None, STORE, "SIZE",

@@ -11,7 +11,10 @@ _ACKS = "a record that not every in-sync replica holds can be lost"
 _BROKERS = "every client must reach the same cluster. Use --brokers"
 
 RESERVED: dict[str, tuple[tuple[str, ...], str]] = {
-    "isolation.level": (("read_committed",), "an aborted record would claim its key, and the real one be dropped"),
+    "isolation.level": (
+        ("read_committed",),
+        "an aborted record would count as the first of its key, and the real one be dropped",
+    ),
     "enable.auto.commit": (_FALSE, _COMMITS),
     "auto.commit.enable": (_FALSE, _COMMITS),
     "enable.auto.offset.store": (_FALSE, _COMMITS),

@@ -36,8 +36,8 @@ def markdown() -> str:
         lines += [f"### {heading}", "", "| Flag | In a file | Default | Meaning |", "|---|---|---|---|"]
         for entry in entries:
             usage = f"{entry.flag} {entry.metavar}".strip().replace("|", "\\|")
-            meaning = entry.description + (" Repeatable." if entry.repeatable else "")
-            lines.append(f"| `{usage}` | `{entry.name}` | {entry.default and f'`{entry.default}`'} | {meaning} |")
+            description = entry.description + (" Repeatable." if entry.repeatable else "")
+            lines.append(f"| `{usage}` | `{entry.name}` | {entry.default and f'`{entry.default}`'} | {description} |")
         lines.append("")
     lines += ["### Kafka properties that are refused", "", "Each is also refused with `topic.` before it.", ""]
     lines += ["| Property | Unless it is | Reason |", "|---|---|---|"]

@@ -79,6 +79,6 @@ def _check_numbering(inputs: list[Topic]) -> None:
             raise FirstseenError(f"{topic.name} has over {1 << PARTITION_BITS:,} partitions, the most firstseen reads.")
         if (twin := seen.setdefault(topic_checksum(topic.id), topic)) != topic:
             raise FirstseenError(
-                f"The ids of {twin.name} and {topic.name} have the same 32-bit checksum, so claims cannot tell them "
-                "apart. Read one of the two in a pipeline of its own."
+                f"The ids of {twin.name} and {topic.name} have the same 32-bit checksum, so their records cannot be "
+                "told apart. Read one of the two in a pipeline of its own."
             )

@@ -47,9 +47,9 @@ class PastBarriers:
         return self.lookbacks.key_tombstones(records, found, {at: source_of(checksums[at[0]], at[1]) for at in places})
 
     def entry(
-        self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool], origins: Sequence[int]
+        self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool], sources: Sequence[int]
     ) -> Entry | None:
-        """The barriers among one partition's records. `origins` are the sources that unplaced ones may be from."""
+        """The barriers among one partition's records. `sources` are those that unplaced ones may be from."""
         if self._settings.mode.compares_readings:
             chosen = [i for i, value in enumerate(records.values) if value is None and published[i]]
             chosen *= self._settings.key != ("record:key",)  # under that key, a tombstone clears its own entity
@@ -61,7 +61,7 @@ class PastBarriers:
                 continue
             own = [barrier_of(rows[index], found.keys[index])]
             if records.partitions[index] == UNKNOWN_PARTITION:  # it lay before all that is left of the input
-                own = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in origins]
+                own = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in sources]
             for barrier in own:
                 source, offset = source_and_offset(barrier)
                 barriers.append((barrier_name(source, kafka_key), barrier))

@@ -24,13 +24,13 @@ class Claimer:
         """A worker looks for a partition's barriers only if its mark tells of them, so these must reach the marks."""
 
     def entries(
-        self, records: Records, found: Identities, published: Sequence[bool], origins: Sequence[int] = ()
+        self, records: Records, found: Identities, published: Sequence[bool], sources: Sequence[int] = ()
     ) -> Iterator[Entry]:
-        """For records of unknown place, `origins` are the sources that they may have come from."""
+        """For records of unknown place, `sources` are those that they may have come from."""
         found = self._barriers.key_tombstones(records, found)
         found = replace(found, fingerprints=marked(found.fingerprints, of_bytes=False))
         rows = pack_rows(records, found, self._catalog.checksums)
-        if barriers := self._barriers.entry(records, found, rows, published, origins):
+        if barriers := self._barriers.entry(records, found, rows, published, sources):
             yield barriers
         claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]
         if self._changes:  # an entity's state is what its readers saw last

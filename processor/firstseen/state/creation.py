@@ -187,4 +187,6 @@ def check_internal(ledger: Ledger, cluster: Cluster, catalog: Catalog) -> None:
                 "Set retention.ms=-1 and retention.bytes=-1 on it."
             )
         if limits.compacted and name != ledger.names.marks:
-            raise FirstseenError(f"{name} is compacted, which would lose claims. Set cleanup.policy=delete on it.")
+            raise FirstseenError(
+                f"{name} is compacted, which would let duplicates through. Set cleanup.policy=delete on it."
+            )

@@ -232,7 +232,7 @@ class Ledger:
             if start > self.trimmed:
                 raise FirstseenError(
                     f"{topic} now starts at offset {start}, and firstseen trimmed it only to {self.trimmed}. Without "
-                    f"the missing claims, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
+                    f"the missing records, duplicates would pass. Nothing else may delete from that topic. {START_OVER}"
                 )
         trim = self.last_trim
         for name, low, high in replay_order(trim, since_ms, lowest, max(first, start), end):

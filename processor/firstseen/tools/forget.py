@@ -49,12 +49,12 @@ def require_deletion(pipeline: StoredPipeline) -> None:
 def forget(pipeline: StoredPipeline, typed: Sequence[Sequence[str]]) -> Forgetting:
     """Forget keys, each given as its parts or as one text. If any is malformed, none is forgotten."""
     require_deletion(pipeline)
-    meanings = [pipeline.keys_for(parts) for parts in typed]
-    keys = {key for keys in meanings for key in keys}
+    keys_of_each = [pipeline.keys_for(parts) for parts in typed]
+    keys = {key for keys in keys_of_each for key in keys}
     found = find(pipeline, keys)
     # The journal does not know of a claim in flight, so only Redis can say that there is nothing to do.
     restores = bool(found.rows or found.from_journal) and forget_keys(pipeline, sorted(keys))
-    return Forgetting([any(key in found.rows for key in keys) for keys in meanings], restores)
+    return Forgetting([any(key in found.rows for key in keys) for keys in keys_of_each], restores)
 
 
 def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:

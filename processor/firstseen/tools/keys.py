@@ -90,7 +90,7 @@ def find(
 
     since = needed_since(pipeline.settings, pipeline.horizon())
     for key, events in key_histories(pipeline.ledger, lambda entry: select(entry.keys), since).items():
-        if live := standing(events, pipeline.settings.mode == "changes"):
+        if live := standing(events, pipeline.settings.mode.compares_readings):
             found.rows[key] = max(live, key=lambda event: event.claim.time).row
             if pipeline.settings.sliding:
                 found.latest[key] = latest_time(events, found.rows[key])
@@ -109,8 +109,8 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     if status.epoch != newest or not status.ready:
         return newest, "Redis is yet to be restored"
     if has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon())):
-        return newest, "claims were shed from Redis to keep it below its memory limit"
-    if pipeline.settings.mode == "changes" and any(
+        return newest, "keys were shed from Redis to keep it below its memory limit"
+    if pipeline.settings.mode.compares_readings and any(
         source in status.progress and status.progress[source].offset < mark.offset
         for source, mark in pipeline.ledger.marks.items()
     ):

@@ -189,9 +189,11 @@ class _Inquiry:
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {self._pipeline.settings.dead_letters}, because {reason}.")
         if record:
-            return self._answer("unknown", f"The journal has no claim of it, and {self._pipeline.cannot_identify}.")
+            return self._answer(
+                "unknown", f"The journal does not list it as kept, and {self._pipeline.cannot_identify}."
+            )
         if self._offset < self._log_start:
-            return self._answer("too_old", "Kafka has deleted the record, and the journal has no claim of it.")
+            return self._answer("too_old", "Kafka has deleted the record, and the journal does not list it as kept.")
         return self._answer("unknown", "That offset holds a transaction's marker, or an aborted or compacted record.")
 
     def _among_claims(self, events: list[Event], record: Records, time: int, mark: Mark) -> Explanation:

@@ -117,16 +117,16 @@ class PublishedWindow:
             for records in self._input():
                 _take(gone, self._output.digests(records))
             for partition, start in sorted(self._output_starts.items()):
-                origins = self._origins(*partition)
+                sources = self._sources_of(*partition)
                 for records in self._output.read({partition: start}):
-                    yield records, _take(gone, self._output.digests(records)), origins
+                    yield records, _take(gone, self._output.digests(records)), sources
         for records in self._input():
             source = self._pipeline.catalog.sources[records.topics[0], records.partitions[0]]
             kept, forgotten = self._offsets.kept[source], self._offsets.forgotten[source]
             pairs = zip(records.offsets, _take(held, self._output.digests(records)))
             yield records, [(seen or offset in kept) and offset not in forgotten for offset, seen in pairs], [source]
 
-    def _origins(self, output: str, number: int) -> list[int]:
+    def _sources_of(self, output: str, number: int) -> list[int]:
         catalog = self._pipeline.catalog
         return [
             source

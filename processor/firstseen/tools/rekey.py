@@ -74,10 +74,10 @@ def rekey(
     claimer = Claimer(settings, pipeline.cluster, pipeline.catalog, now_ms(time))
     identifier = InputIdentifier(settings, identity, pipeline.cluster)
     chains = Chains(settings.window, pipeline.catalog.checksums)
-    for records, published, origins in PublishedWindow(pipeline, since).read():
+    for records, published, sources in PublishedWindow(pipeline, since).read():
         found = identifier.identify(records)
         if rebuild:
-            rebuild.add(claimer.entries(records, found, published, origins))
+            rebuild.add(claimer.entries(records, found, published, sources))
         if rebuild and settings.sliding:
             chains.add(records, found, published)
         result.published += sum(published)

@@ -128,7 +128,7 @@ class Batcher:
             stops[keyless[0]] = (
                 f"it has no usable key at {self._identity.key_names}. "
                 f"{self._identity.why_no_key(records, keyless[0])}. "
-                "To let such records through, give --on-missing-key pass or dead-letter"
+                "Give --on-missing-key dead-letter to set such records aside, or pass to publish them, copies and all"
             )
         if refused and not self._settings.dead_letters:
             stops[min(refused)] = f"{refused[min(refused)]}. Change that topic setting, or add --dead-letters TOPIC"

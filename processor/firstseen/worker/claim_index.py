@@ -154,8 +154,8 @@ def _to_file(run: _Run) -> _Run:
             mapped = np.asarray(np.memmap(file, np.uint8, "r"))
     except OSError as error:
         raise Unavailable(
-            f"Cannot write the index of shed claims to a temporary file ({error.strerror}). It takes {BYTES_PER_CLAIM} "
-            "bytes a claim in each worker. Make room there, or set TMPDIR to a writable folder on a larger disk."
+            f"Cannot write the index of shed keys to a temporary file ({error.strerror}). It takes {BYTES_PER_CLAIM} "
+            "bytes a key in each worker. Make room there, or set TMPDIR to a writable folder on a larger disk."
         ) from None
     split = run.places.nbytes
     return _Run(mapped[:split].view(np.int64), mapped[split:].view(_CLAIM), run.buckets, run.made_until)

@@ -26,11 +26,11 @@ REASONS = {
     "unidentified": "it hides its identity, and over 1,000 workers have started since the last restore",
     "rolled_back": "it has lost writes, as in a failover that it does not report",
     "torn": "it has kept only part of a script, as Kvrocks may in a crash or a failover",
-    FULL: "it was near its memory limit, so its claims were shed",
-    "superseded": "the newest epoch was started elsewhere",
+    FULL: "it was near its memory limit, so its keys were shed",
+    "superseded": "the latest restore was begun elsewhere",
     "abandoned": "the last restore did not finish",
     "skipped": "input offsets were skipped",
-    "orphaned": "it may hold claims of records that will not be published",
+    "orphaned": "it may hold keys of records that will not be published",
     "behind": "it missed the states of a committed batch",
     "forgotten": "keys were forgotten that could not be deleted in place",
     "rekeyed": "`rekey` has run, or the pipeline was upgraded",
@@ -167,7 +167,7 @@ class Epochs:
         begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind), void)
         if reason == FULL:
             log.info(
-                "Shedding the claims in Redis, because %s. Workers will look them up in the journal; nothing is lost.",
+                "Shedding the keys in Redis, because %s. Workers will look them up in the journal; nothing is lost.",
                 usage.describe() if usage.limit else "it is full",
             )
         else:
@@ -183,7 +183,7 @@ class Epochs:
             self._room.warn_if_too_small()
         say = log.debug if reason in ("created", FULL) else log.info
         rest = " Redis had kept the rest." if begun.kept else ""
-        say("Restored %s claims in %.1f s, as epoch %d.%s", f"{loaded:,}", took, epoch, rest)
+        say("Restored %s keys in %.1f s.%s", f"{loaded:,}", took, rest)
 
     def _let_begin(self, rival: int) -> None:
         """Another worker has started an epoch at the same moment. Ours can keep Redis's claims only from that one."""

@@ -21,7 +21,7 @@ class Judged(NamedTuple):
     """What becomes of each record."""
 
     claimed: Verdicts
-    """What Redis said, which tells the claims that were made."""
+    """What Redis said, which is what the journal needs. On a changelog, a barrier may overrule it in `verdicts`."""
 
     barriers: Entry | None
 

@@ -64,7 +64,7 @@ class Worker:
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
         publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
-        self._unsettled: Transaction | None = None  # it failed, and may have taken effect all the same
+        self._in_doubt: Transaction | None = None  # it failed, and may have taken effect all the same
         self._failures = 0
 
     def run(self) -> bool:
@@ -109,15 +109,15 @@ class Worker:
         self._member.subscribe(catalog.inputs)
         outputs = Outputs(pipeline.settings, catalog, pipeline.cluster, self._writer, self._clock)
         outputs.warn(self._warnings)
-        self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)
+        self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)  # aborts what a crash left
         try:
             assignment, corrections = resume(pipeline, self._member, self._epochs, catalog, outputs, self._clock)
         finally:
-            if self._unsettled and self._unsettled.shows_in(pipeline.ledger.marks):
-                self._count(self._unsettled)
+            if self._in_doubt and self._in_doubt.shows_in(pipeline.ledger.marks):
+                self._count(self._in_doubt)
             if pipeline.horizon.latest:  # by our own clock, since Redis may give no answer
                 self._probes.report_horizon(now_ms(self._clock), catalog.partitions)
-        self._unsettled = None
+        self._in_doubt = None
         if corrections:
             self._stats.note_skipped(sum(mark.offset - assignment.marks[at].offset for at, mark in corrections.items()))
             self._transact(Transaction(assignment, corrections), ())
@@ -143,7 +143,7 @@ class Worker:
             self._room.between_transactions(assignment)
 
     def _transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
-        assignment, self._unsettled = transaction.assignment, transaction
+        assignment, self._in_doubt = transaction.assignment, transaction
         try:
             self._transactor.transact(transaction, batches)
         finally:
@@ -160,7 +160,7 @@ class Worker:
 
     def _count(self, committed: Transaction) -> None:
         self._stats.note_commit(committed.counts, committed.timestamps, now_ms(self._clock))
-        self._unsettled = None
+        self._in_doubt = None
 
     def _abandon(self) -> None:
         self._transactor.abort()

@@ -59,7 +59,7 @@ class Publisher:
             self._dead_letter(assignment, batch.records, batch.dead_letters, settings.dead_letters)
         if settings.conflicts_topic and conflicts:
             explained = self._explained(assignment, batch.records, dropped, conflicts, conflicts)
-            self._set_aside(assignment, self._restamped(explained), settings.conflicts_topic)
+            self._set_aside(assignment, self._with_present_timestamp(explained), settings.conflicts_topic)
         if settings.duplicates and (copies := dropped.keys() - conflicts):
             explained = self._explained(assignment, batch.records, dropped, copies, conflicts)
             self._set_aside(assignment, explained, settings.duplicates)
@@ -132,9 +132,9 @@ class Publisher:
             ]
             for index, reason in reasons.items()
         }
-        self._set_aside(assignment, self._restamped(_extended(records, added)), topic)
+        self._set_aside(assignment, self._with_present_timestamp(_extended(records, added)), topic)
 
-    def _restamped(self, records: Records) -> Records:
+    def _with_present_timestamp(self, records: Records) -> Records:
         """Retention counts from a record's timestamp, and its own may be long past, or be what was refused."""
         added: dict[int, Headers] = {
             at: [(headers.TIMESTAMP, b"%d" % own)] for at, own in enumerate(records.timestamps)

@@ -46,7 +46,7 @@ def restore(
     if ledger.epochs(epoch, epoch)[0].reason == FULL:
         room.empty(epoch, waiting)
     elif (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
-        log.warning("Claims from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
+        log.warning("Keys from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     ledger.pin_marks(now_ms(clock))
     ledger.pin_journal(epoch, now_ms(clock))
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
@@ -58,7 +58,7 @@ def restore(
     shed.catch_up(epoch, since, waiting)
     if kept := begun.kept:
         share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
-        log.info("Redis has kept its claims%s, so only what it lacks is loaded.", share)
+        log.info("Redis has kept its keys%s, so only what it lacks is loaded.", share)
         if tail.is_cut_off(start := tail.start_of(kept.values(), marks), ledger.last_trim):
             raise Void(epoch, "replaced")
         recent = room.while_loading(standing_entries(ledger.entries(since, waiting, start)))

@@ -111,7 +111,7 @@ def _skipping(mark: Mark, offset: int, start: int, epoch: int) -> Mark:
 def _warn_of_rewind(mark: Mark, committed: int | None) -> None:
     log.warning(
         "The group's offset for %s:%d %s. Resuming at %d, since all before it has been processed. "
-        "To replay on purpose, use `firstseen reset`.",
+        "To replay on purpose, and publish those records again, use `firstseen reset`.",
         mark.topic, mark.partition, "is gone" if committed is None else f"was moved to {committed}", mark.offset,
     )  # fmt: skip
 

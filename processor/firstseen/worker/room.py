@@ -141,7 +141,7 @@ class Room:
             self._pipeline.read_marks(waiting)
             enough = enough_to_go_on(self._pipeline, usage, loaded, bytes_needed, waiting)
             self._advice = self._publish(usage, enough, waiting=True)
-        return self._advice + ("" if self._may_scan else " Or grant +scan, and workers free their own claims.")
+        return self._advice + ("" if self._may_scan else " Or grant +scan, and workers free their own keys.")
 
     def _advice_is_due(self) -> bool:
         return self._clock.monotonic() - self._advised_at >= _ADVICE_INTERVAL_S

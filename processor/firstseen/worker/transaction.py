@@ -30,8 +30,8 @@ class Transaction:
         self.assignment = assignment
         self.positions: dict[int, int] = {}
         self.marks = dict(corrections or {})
-        """The marks that it commits. They are complete once it is closed."""
-        self.closed = False
+        """The marks that it commits. They are complete once it is sealed."""
+        self.sealed = False
         self.refused = False
         """Whether it ends in front of a batch that a full Redis refused."""
         self.counts = Counts()
@@ -45,8 +45,8 @@ class Transaction:
         self.timestamps.fromlist(batch.records.timestamps)
         self.error, self._orphaned = batch.error, batch.orphaned
 
-    def close(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
-        """Return the marks that have moved. With none, there is nothing to commit."""
+    def seal(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
+        """Take no more batches, and return the marks that have moved. With none, there is nothing to commit."""
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
             caught_up = horizon.caught_up(source, offset)
@@ -59,12 +59,12 @@ class Transaction:
         self.marks = {
             at: msgspec.structs.replace(mark, receipt=receipt or msgspec.UNSET) for at, mark in self.marks.items()
         }
-        self.closed = True
+        self.sealed = True
         return self.marks
 
     def shows_in(self, committed: Mapping[int, Mark]) -> bool:
         """Whether these marks show that it took effect."""
-        return self.closed and bool(self.marks) and all(committed.get(at) == mark for at, mark in self.marks.items())
+        return self.sealed and bool(self.marks) and all(committed.get(at) == mark for at, mark in self.marks.items())
 
 
 class Transactor:
@@ -79,26 +79,31 @@ class Transactor:
     def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         """Decide these batches, all or none. The records, their claims and the marks become true in one commit.
 
-        A crash at any earlier line leaves the marks where they were, so the same records are read again. Each then
-        meets its own claim in Redis, which keeps it. A crash at a later line only leaves Redis behind Kafka.
+        After a crash before step 7, Kafka aborts what was written and the marks stay, so the same records are read
+        again. Redis has no rollback, and needs none: a claim names its record's offset, and a record that meets its
+        own claim is kept again. So a copy that was dropped against that claim meanwhile is no loss either. Where the
+        record will never be published, the epoch is voided: see `resume`.
+
+        A crash after step 7 only leaves Redis behind Kafka.
         """
         assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
-        self._receipts.take_over(assignment)
+        self._receipts.take_over(assignment)  # only for a Redis that does not report its failovers
 
         for each in self._judged(transaction, batches):  # 1. judge: claim each key in Redis
-            transaction.add(each.batch, self._publisher.publish(assignment, each.batch, each.verdicts))  # 2. publish
+            counts = self._publisher.publish(assignment, each.batch, each.verdicts)  # 2. publish, uncommitted
+            transaction.add(each.batch, counts)
             self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
-        if not (marks := transaction.close(pipeline.horizon, self._store.receipt(assignment.epoch))):
-            return
+        if not (marks := transaction.seal(pipeline.horizon, self._store.receipt(assignment.epoch))):
+            return  # nothing was read, so nothing was written, and it is the first write that opens the transaction
         trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
 
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
-        self._store.require_epoch(assignment.epoch)
+        self._store.require_epoch(assignment.epoch)  # nor has Redis been flushed or replaced
         self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
-        pipeline.require_same_topics(assignment.catalog, marks)
+        pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
         writer.commit({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)  # 7. commit
 
         self._settle(assignment, marks, journal_end)

@@ -75,12 +75,12 @@ class RedisChecks:
             return "ok", "Kvrocks keeps its keys on disk, and evicts none."
         if self.status.policy is None:
             return "warning", (
-                "Redis does not answer INFO in full, so evicted claims would go unnoticed, and a failover "
+                "Redis does not answer INFO in full, so evicted keys would go unnoticed, and a failover "
                 "costs a full restore. Grant +info, or make sure that maxmemory-policy is noeviction."
             )
         if self.status.policy != "noeviction":
             return "failed", (
-                f"maxmemory-policy is {self.status.policy}, so Redis may evict claims, and each eviction pauses the "
+                f"maxmemory-policy is {self.status.policy}, so Redis may evict keys, and each eviction pauses the "
                 "pipeline for a restore. Set it to noeviction on every server."
             )
         return "ok", "maxmemory-policy is noeviction."
@@ -114,7 +114,7 @@ class RedisChecks:
         # A running pipeline's claims are among what is used, so only the limit itself is sure to be too small.
         remedy = usage.remedy(int((usage.used + 2 * need) / SHED_AT) + 1)
         if can_shed(settings) and usage.share < WAIT_AT:
-            return "warning", f"{seen} {remedy}, or workers may shed claims, which is slower and loses nothing."
+            return "warning", f"{seen} {remedy}, or workers may shed keys, which is slower and loses nothing."
         fails = need > usage.limit or usage.share >= WAIT_AT
         return "failed" if fails else "warning", f"{seen} {remedy}: when Redis is full, the pipeline waits."
 

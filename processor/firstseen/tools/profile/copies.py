@@ -32,7 +32,7 @@ class Repeats:
         found: Column = column[self.earlier] != column[self.later]
         return found
 
-    def may_be_restamped(self, field: Field) -> bool:
+    def may_change_in_resend(self, field: Field) -> bool:
         """Whether sending a record again could change this field as it changes here."""
         if len(self.later) > (_RECORDS_A_KEY_MAX - 1) * self._keys:
             return False
@@ -49,11 +49,11 @@ class Repeats:
         # Senders take turns, so a later record's sender sends first records too. `refunded` never comes first.
         return field.kind is Kind.HOST or np.isin(new, field.numbers[self.earlier]).mean() > _MOSTLY
 
-    def are_resends(self, stamps: list[Field], shared: list[Field]) -> bool:
-        """Whether the evidence is clear that rows which differ only in these stamps are copies."""
-        changed = np.any([self.differ(it.numbers) for it in stamps], axis=0)
+    def are_resends(self, per_send: list[Field], shared: list[Field]) -> bool:
+        """Whether the evidence is clear that rows which differ only in the `per_send` fields are copies."""
+        changed = np.any([self.differ(it.numbers) for it in per_send], axis=0)
         earlier, later = self.earlier[changed], self.later[changed]
-        if len(later) < _PAIRS_MIN or not self._most_come_once or not all(map(self._is_stamp, stamps)):
+        if len(later) < _PAIRS_MIN or not self._most_come_once or not all(map(self._is_per_send, per_send)):
             return False
         if any(it.follows_the_log() for it in shared):
             return True
@@ -65,7 +65,7 @@ class Repeats:
         replayed = max(np.mean(np.diff(earlier) > 0), np.mean(np.diff(later) == 1)) > _MOSTLY
         return has_id and len(varied) > 1 and bool(soon or replayed)
 
-    def _is_stamp(self, field: Field) -> bool:
+    def _is_per_send(self, field: Field) -> bool:
         """A counter may be a version, and a word a type. An id that is ever sent twice is an event's own."""
         if field.kind is Kind.ID:
             return len(field.values) - 1 == np.count_nonzero(field.numbers)

@@ -65,8 +65,10 @@ class History:
             indexes = repeated[start : start + _BATCH]
             rows = self.rows[indexes]
             times = rows["time"].tolist()
-            tags = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
-            packed = [Claim(tag, 0, index, time, 0).row for tag, index, time in zip(tags, indexes.tolist(), times)]
+            sources = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
+            packed = [
+                Claim(source, 0, index, time, 0).row for source, index, time in zip(sources, indexes.tolist(), times)
+            ]
             records = Records([b""] * len(rows), [None] * len(rows), timestamps=rows["timestamp"].tolist())
             found = Identities(rows["key"].tolist(), times, [0] * len(rows), rows["reading"].tolist())
             outcome = Lookup(state, settings, records, found, packed, self._unchanged).judge(range(len(rows)))
@@ -77,14 +79,14 @@ class History:
 
     def log_times(self) -> Column:
         """The time that the log had reached at each row. A replay keeps its old timestamps, but not its old place."""
-        stamps = self.rows["timestamp"]
-        stamps = np.where((stamps >= self.start) & (stamps <= self.end), stamps, self.start)
-        logs = np.zeros(len(stamps), int) if self._files else self.rows["source"]
+        timestamps = self.rows["timestamp"]
+        timestamps = np.where((timestamps >= self.start) & (timestamps <= self.end), timestamps, self.start)
+        logs = np.zeros(len(timestamps), int) if self._files else self.rows["source"]
         order = np.argsort(logs, kind="stable")
-        reached = np.empty_like(stamps)
+        reached = np.empty_like(timestamps)
         for log in np.split(order, np.flatnonzero(np.diff(logs[order])) + 1):
             # It takes two records in a row to move the time on, so that one wrong clock does not.
-            reached[log] = np.maximum.accumulate(np.minimum(stamps[log], stamps[np.r_[log[0], log[:-1]]]))
+            reached[log] = np.maximum.accumulate(np.minimum(timestamps[log], timestamps[np.r_[log[0], log[:-1]]]))
         return reached
 
     def count_keys(self, chosen: Column) -> int:

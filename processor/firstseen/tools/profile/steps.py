@@ -1,5 +1,6 @@
 """What to run after a profile."""
 
+from firstseen.model.stores import STORES
 from firstseen.settings import format_duration
 from firstseen.tools.profile.commands import Step, Typed, quote
 from firstseen.tools.profile.measure import Profile
@@ -45,4 +46,4 @@ def _after_figures(found: Profile, typed: Typed) -> list[Step]:
 def _unused(typed: Typed) -> tuple[str, ...]:
     if typed.files:
         return _SIZING_ONLY
-    return () if typed.settings.store == "bloom" else ("expected_keys", "error_rate")
+    return STORES[typed.settings.store].unused_sizes

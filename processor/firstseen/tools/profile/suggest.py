@@ -84,10 +84,10 @@ def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions
     singles = [_judge(fields, (field,)) for field in fields.all]
     partial = [it.parts[0] for it in singles if it.candidate.verdict not in _SAFE and it.candidate.coverage > 0.9]
     joined = sorted(_combinations(fields, partial), key=_Judged.rank)[:_COMBINATIONS_SHOWN]
-    # Where no few fields will do, the whole payload may, less what is stamped anew.
-    stamps = [it.ignore for it in sorted(singles + joined, key=_Judged.rank) if it.ignore][:2]
-    stamps += [(field.name,) for field in fields.all if field.in_payload and field.kind is Kind.TIME][:3]
-    lenient = [_judge(fields, (), ignore) for ignore in dict.fromkeys(stamps)]
+    # Where no few fields will do, the whole payload may, less what each send sets anew.
+    per_send = [it.ignore for it in sorted(singles + joined, key=_Judged.rank) if it.ignore][:2]
+    per_send += [(field.name,) for field in fields.all if field.in_payload and field.kind is Kind.TIME][:3]
+    lenient = [_judge(fields, (), ignore) for ignore in dict.fromkeys(per_send)]
     whole = _judge(fields, ())
     # Equal payloads may be different events, which only a header or the Kafka key tells apart.
     enveloped = [_judge(fields, (it,), whole=True) for it in fields.all if it.name in whole.candidate.differing]
@@ -162,17 +162,17 @@ def _judge(fields: Fields, parts: tuple[Field, ...], ignore: tuple[str, ...] = (
     columns = [*(it.numbers for it in parts), *([fields.payloads(ignore)] if whole else [])]
     repeats = Repeats(fields, np.where(np.all(columns, axis=0), first_of(*columns) + 1, 0))
     differs = {it.name: rows for it in fields.all if (rows := repeats.differ(it.numbers)).any()}
-    stamps = [it for it in fields.all if it.name in differs and repeats.may_be_restamped(it)]
+    per_send = [it for it in fields.all if it.name in differs and repeats.may_change_in_resend(it)]
     unexplained = np.zeros(len(repeats.later), bool)
-    for name in differs.keys() - {it.name for it in stamps}:
+    for name in differs.keys() - {it.name for it in per_send}:
         unexplained |= differs[name]
     # Records with an id each and nothing but the key in common give no reason to think of copies.
     in_common = any(len(it.values) > 2 and it not in parts and it.name not in differs for it in fields.all)
-    unrelated = not in_common and any(it.kind is Kind.ID for it in stamps)
+    unrelated = not in_common and any(it.kind is Kind.ID for it in per_send)
     if unrelated or 2 * unexplained.sum() > len(unexplained) or any(it.kind is Kind.CONTENT for it in parts):
-        stamps = []
+        per_send = []
     if not whole:
-        ignore = tuple(it.name for it in stamps if it.in_payload)
+        ignore = tuple(it.name for it in per_send if it.in_payload)
     # The fields do not cover the whole payload: rare and deep ones are left out.
     conflicts = unexplained | repeats.differ(fields.payloads(ignore))
 
@@ -182,7 +182,7 @@ def _judge(fields: Fields, parts: tuple[Field, ...], ignore: tuple[str, ...] = (
     candidate = _candidate(fields, flags, repeats, conflicts)
     if candidate.verdict == "good" and differs:
         shared = [it for it in fields.all if it.name not in differs]
-        if not (stamps and repeats.are_resends(stamps, shared)):
+        if not (per_send and repeats.are_resends(per_send, shared)):
             candidate.verdict = "unsure"
     luck = sum(_LUCK[it.kind] for it in parts) + _LUCK_OF_THE_PAYLOAD * whole
     alone = len(parts) == 1 and parts[0].kind is not Kind.ID

@@ -72,8 +72,8 @@ class Publishing:
         writer.write(routed)
         found = self._pipeline.identity.identify(records)
         source = self._pipeline.catalog.sources.get((topic, partition), -1)
-        origins = [source] if source in ledger.marks else []
-        for entry in self._claimer.entries(self._placed(records), found, [True] * len(records), origins):
+        sources = [source] if source in ledger.marks else []
+        for entry in self._claimer.entries(self._placed(records), found, [True] * len(records), sources):
             ledger.write_entry(writer, msgspec.structs.replace(entry, epoch=self._epoch, at=self._at))
         # The output may delete these records sooner than the side topic does, so it cannot be the only witness.
         receipt = Recovered(topic=topic, partition=partition, offsets=records.offsets, timestamps=records.timestamps)

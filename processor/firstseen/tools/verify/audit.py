@@ -147,8 +147,8 @@ class Audit:
         report.output_records = self.one("SELECT count(*) FROM outputs WHERE form != 'dead-letter'")
         report.unjudged += Counter({scope: scopes.get(scope, 0) for scope in ("unread", "skipped")})
         if self.history.narrowest_ms != FOREVER and not self.history.young:
-            stamped = {log.topic.name for log in self.inputs.values() if not log.limits.log_append_time}
-            report.timestamps_stood_in = sorted(stamped)
+            create_time_topics = {log.topic.name for log in self.inputs.values() if not log.limits.log_append_time}
+            report.timestamps_stood_in = sorted(create_time_topics)
         for name in sorted(
             {log.topic.name for log in self.logs if log.role == "output" and log.limits.log_append_time}
         ):

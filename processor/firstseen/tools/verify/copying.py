@@ -113,7 +113,7 @@ class _Copier:
     def __post_init__(self) -> None:
         self.logs: list[Log] = []
         self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
-        self._restamped: set[str] = set()
+        self._append_time_topics: set[str] = set()
         self._delete: tuple[object, bytes, int] | None = None  # the last input record's row, key and time, if it is one
 
     def copy_outputs(self, topics: list[Topic], feeders: dict[str, str]) -> None:
@@ -161,7 +161,7 @@ class _Copier:
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
         limits = self.cluster.limits([topic.name for topic in topics])
-        self._restamped.update(name for name in limits if role == "output" and limits[name].log_append_time)
+        self._append_time_topics.update(name for name in limits if role == "output" and limits[name].log_append_time)
         partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
         for partition, end in sorted(self.cluster.ends(partitions).items()):
             log = Log(role, partitions[partition], partition[1], limits[partition[0]])
@@ -189,7 +189,9 @@ class _Copier:
 
     def _digests(self, records: Records, output: str) -> tuple[list[int], list[int]]:
         # The client cannot send the timestamp 0, so a worker publishes 1.
-        timestamps = repeat(0) if output in self._restamped else [timestamp or 1 for timestamp in records.timestamps]
+        timestamps = (
+            repeat(0) if output in self._append_time_topics else [timestamp or 1 for timestamp in records.timestamps]
+        )
         envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], timestamps)
         return (
             [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],

@@ -110,8 +110,8 @@ class _Absent:
         """)
         # An original that is left in the output vouches for its copies, unless its key cannot be worked out there.
         merged = len({log.topic.name for log in audit.inputs.values()}) > 1 and "record:topic" in audit.settings.key
-        restamped = any(log.role == "output" and log.limits.log_append_time for log in audit.logs)
-        output_edge = math.inf if audit.history.warmed_up or merged or restamped else audit.output_edge
+        append_time = any(log.role == "output" and log.limits.log_append_time for log in audit.logs)
+        output_edge = math.inf if audit.history.warmed_up or merged or append_time else audit.output_edge
         self.edge = min(audit.input_edge, output_edge)
         """Records with timestamps up to this one may be gone without a trace."""
 

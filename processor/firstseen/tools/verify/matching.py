@@ -113,11 +113,11 @@ def _match_twins(audit: Audit) -> None:
             guessed = not only_source and audit.one(
                 "SELECT spread FROM contents WHERE (envelope, body) = (?, ?)", *twin[:2]
             )
-            restamped = audit.logs[log].limits.log_append_time
+            append_time = audit.logs[log].limits.log_append_time
             audit.rows(
-                "UPDATE outputs SET input_id = ?, sure = ? WHERE id = ?", source, only_source and not restamped, sink
+                "UPDATE outputs SET input_id = ?, sure = ? WHERE id = ?", source, only_source and not append_time, sink
             )
-            if restamped or (guessed and audit.settings.mode.compares_readings):
+            if append_time or (guessed and audit.settings.mode.compares_readings):
                 audit.rows("INSERT OR IGNORE INTO indistinct SELECT key FROM inputs WHERE id = ?", source)
         if sink > audit.output_shadows[log] and not guessed:
             previous[source_log, log] = source
