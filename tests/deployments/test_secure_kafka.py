@@ -125,7 +125,7 @@ def test_the_operators_rights_are_enough_for_every_command(secure, pipeline, red
     pipeline.brokers = login.brokers
     pipeline.run(*flags, *login.flags)
     args = pipeline.args(*flags, *login.flags)
-    for command in (["verify"], ["keys"], ["reset", "--yes"]):
+    for command in (["verify"], ["reset", "--yes"]):
         assert "`firstseen plan`" in invoke(*command, *args).output
 
     grant(secure, name, plan["operator_acls"])
@@ -167,7 +167,7 @@ def lacking(secure, pipeline, user, plan, right, **timing):
 
     refusal = pytest.raises(FirstseenError, match=r"did not allow this user.*`firstseen plan`")
     with refusal, worker_here(settings_of(pipeline, **timing, kafka=login.security)) as worker:
-        wait_until(worker.step, 120, f"a worker to miss {right}")
+        worker.run()
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,14 @@ from firstseen.kafka.clients import Clients
 from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
 from firstseen.tools.reset import internal_topics
+from testbed.command import firstseen
 
 
 def test_reset_deletes_nothing_until_it_has_the_right_name_and_a_redis(pipeline, operator, redis):
     pipeline.send({"id": 1})
     pipeline.run("--key", "id")
-    misspelt = operator("reset", "--name", f"{pipeline.name}x", "--yes", status=1)
+    misspelt = firstseen("reset", "--name", f"{pipeline.name}x", "--brokers", pipeline.brokers, "--yes")
+    assert misspelt.returncode == 1
     assert f"Did you mean --name {pipeline.name}?" in misspelt.stderr
 
     settings = Settings(name=pipeline.name, brokers=pipeline.brokers)

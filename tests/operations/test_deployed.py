@@ -36,7 +36,8 @@ def local_services(ports):
     services = json.loads(re.sub(address, lambda m: f"{HOST}:{ports[m[1]]}", text))
     for service in services.values():
         files = {"python": sys.executable}
-        files |= {volume.split(":")[1]: str(ROOT / volume.split(":")[0]) for volume in service.get("volumes", ())}
+        mounts = (volume.split(":") for volume in service.get("volumes", ()) if ":" in volume)
+        files |= {target: str(ROOT / source) for source, target, *_ in mounts}
         service["argv"] = [files.get(word, word) for word in service.get("entrypoint", []) + service.get("command", [])]
         service["probe"] = [files.get(word, word) for word in service.get("healthcheck", {}).get("test", [])[1:]]
     return services

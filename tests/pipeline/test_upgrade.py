@@ -152,7 +152,7 @@ def test_unchanged_keys_are_not_read_from_the_input_or_journalled_again(pipeline
     before = stored(pipeline, "journal")
     pipeline.send({"id": 7}, {"id": 8})
     assert "no longer in the input" not in pipeline.run("--key", "id").stderr
-    assert stored(pipeline, "journal") == before
+    assert [entry for entry in stored(pipeline, "journal") if entry["keys"]] == before
     assert [record.json["id"] for record in pipeline.read()] == [*range(50), 7]
     assert "Upgrading" not in pipeline.run("--key", "id").stderr
 

@@ -83,6 +83,7 @@ def test_faust(pipeline, topics, local, tmp_path):
 def test_run_stops_when_asked_and_at_a_failing_function_and_goes_on_from_there(pipeline):
     def run(key, **more):
         where = {"brokers": pipeline.brokers, "redis": pipeline.redis_url}
+        more["on_conflict"] = "set-aside"  # or sampling would call the key function before any worker does
         return firstseen.run(input=pipeline.input, output=pipeline.output, key=key, **where, **more)
 
     def asking(to_stop):

@@ -39,6 +39,8 @@ def descends(shard: Shard) -> bool:
 
 def has_strays(link: Link, shard: Shard) -> bool:
     """Rule *no-strays*: a primary that fails while a slot is being moved leaves that slot's keys on two servers."""
+    if not link.clustered:
+        return False
     others = [node for node in link.nodes if node != shard.node]
     counts = link.send([(node, ("CLUSTER", "COUNTKEYSINSLOT", key_slot(shard.name))) for node in others])()
     return any(count != 0 for count in counts) or _has_primary_without_slots(link, shard)  # a refusal counts too
