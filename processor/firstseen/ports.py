@@ -139,7 +139,7 @@ class Reader(Protocol):
 
 
 class Writer(Protocol):
-    """A transactional producer. `write`, `flush` and `commit` raise `Redo` once the transaction has failed."""
+    """A transactional producer. Each call from `write` to `commit` raises `Redo` once the transaction has failed."""
 
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         """End any transaction left under this id, and get ready for these topics, which take batches this large."""
@@ -153,9 +153,12 @@ class Writer(Protocol):
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
         """Produce records to their `topics` and `partitions`, where -1 means by key. Opens the transaction."""
 
+    def send_offsets(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+        """Add the group's offsets. The broker refuses an old generation, and holds up a next owner until the end."""
+
     def flush(self) -> None: ...
 
-    def commit(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+    def commit(self) -> None:
         """After an exception the outcome may be either. The marks tell which, once `ready` has returned."""
 
     def abort(self) -> None:

@@ -17,6 +17,11 @@ def write(writer, topic, *values):
     writer.flush()
 
 
+def commit(writer, offsets, metadata):
+    writer.send_offsets(offsets, metadata)
+    writer.commit()
+
+
 def ready_writer(kafka, own_id, **options):
     writer = kafka.writer(own_id, **options)
     writer.ready([kafka.topic], 2**20)
@@ -108,7 +113,7 @@ def test_an_open_transaction_holds_back_readers_but_not_the_end(any_kafka):
     assert [value for records in blocked for value in records.values] == [b"behind it"]
 
     write(writer, kafka.topic, b"kept", None)
-    writer.commit({first: 7}, group.poll().metadata)
+    commit(writer, {first: 7}, group.poll().metadata)
     assert kafka.until(lambda: group.committed([first, (kafka.topic, 1)])) == {first: 7}
     assert kafka.cluster.group_offsets() == {first: 7}
     reader.seek({first: 2})
@@ -126,7 +131,7 @@ def test_a_successor_with_the_same_id_aborts_and_fences_a_writer(any_kafka):
     ready_writer(kafka, "a")
     assert values(kafka, 0, 1) == []
     with pytest.raises(Redo):
-        old.commit({(kafka.topic, 0): 1}, group.poll().metadata)
+        commit(old, {(kafka.topic, 0): 1}, group.poll().metadata)
     assert kafka.cluster.group_offsets() == {}
 
 
@@ -136,7 +141,7 @@ def test_a_transaction_times_out_and_its_writer_can_start_again(any_kafka):
     write(writer, kafka.topic, b"slow")
     assert values(kafka, 0, 1) == []
     with pytest.raises(Redo):
-        writer.commit({(kafka.topic, 0): 1}, group.poll().metadata)
+        commit(writer, {(kafka.topic, 0): 1}, group.poll().metadata)
     writer.abort()
     writer.ready([kafka.topic], 2**20)
     write(writer, kafka.topic, b"again")
@@ -155,10 +160,20 @@ def test_a_commit_is_fenced_by_generation_and_not_by_ownership(any_kafka):
 
     write(writer, kafka.topic, b"stale")
     with pytest.raises(Redo):
-        writer.commit({foreign: 1}, before.metadata)
+        commit(writer, {foreign: 1}, before.metadata)
     writer.abort()
     writer.ready([kafka.topic], 2**20)
     write(writer, kafka.topic, b"fresh")
-    writer.commit({foreign: 2}, group.poll().metadata)
+    commit(writer, {foreign: 2}, group.poll().metadata)
     assert kafka.until(lambda: other.committed([foreign])) == {foreign: 2}
     assert values(kafka, 0, end_of(kafka)) == [b"fresh"]
+
+
+def test_offsets_that_were_sent_hold_up_the_next_owner_until_the_transaction_ends(any_kafka):
+    kafka, first = any_kafka, (any_kafka.topic, 0)
+    group, writer = join(kafka), ready_writer(kafka, "a")
+    writer.write(Records([b"unflushed"], [None], [None], [5000], [kafka.topic], [0]))
+    writer.send_offsets({first: 1}, group.poll().metadata)
+    assert kafka.group().committed([first]) is None
+    writer.commit()
+    assert kafka.until(lambda: group.committed([first])) == {first: 1}

@@ -215,14 +215,16 @@ class FakeWriter(_Client):
         while self._queue:
             self._deliver(self._rng.choice(self._queue)[0])
 
-    def commit(self, offsets, metadata):
+    def send_offsets(self, offsets, metadata):
+        transaction = self._enlist("send offsets")
+        if not self._broker.group.accepts(metadata):
+            raise Redo("the transaction failed (the member was replaced)")
+        self._broker.group.add_offsets(transaction, offsets)
+
+    def commit(self):
         broker = self._broker
         self.flush()
-        transaction = self._enlist("send offsets")
-        if not broker.group.accepts(metadata):
-            raise Redo("the transaction failed (the member was replaced)")
-        broker.group.add_offsets(transaction, offsets)
-        self._enlist("commit")
+        transaction = self._enlist("commit")
         self._transaction = None
         if broker.loses_reply():
             # The request has arrived, is still on its way, or is lost. A new producer aborts whatever is undecided.

@@ -116,6 +116,11 @@ class KafkaWriter:
             )
         producer.flush(0.02)
 
+    def send_offsets(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+        positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+        with self._transacting() as producer:
+            _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
+
     def flush(self) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         with self._transacting() as producer:
@@ -124,11 +129,8 @@ class KafkaWriter:
                 if time.monotonic() > deadline:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
-    def commit(self, offsets: Mapping[Partition, int], metadata: object) -> None:
-        positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+    def commit(self) -> None:
         with self._transacting() as producer:
-            if positions:
-                _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
             _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
         self._open = False
 

@@ -99,12 +99,13 @@ class Transactor:
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
 
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
+        writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
         self._store.require_epoch(assignment.epoch)  # nor has Redis been flushed or replaced
         self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
         pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
-        writer.commit({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)  # 7. commit
+        writer.commit()  # 7. commit
 
         self._settle(assignment, marks, journal_end)
         if trim:

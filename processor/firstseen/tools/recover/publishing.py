@@ -81,7 +81,7 @@ class Publishing:
         writer.flush()
         if ledger.newest_epoch() != self._epoch:  # rule *confirm*
             raise FirstseenError(f"A worker or another command has begun to use the pipeline. Stop it. {_AGAIN}")
-        writer.commit({}, None)
+        writer.commit()
 
     def _marks_with_barriers(self, source: int) -> list[Mark]:
         """A worker looks for a partition's barriers only if its mark tells of them."""
