@@ -32,8 +32,6 @@ class Input:
     kept: int = 0
     checksum: int = 0
     kept_checksum: int = 0
-    by_key: bool = False
-    """Whether any copy of a key will do. A hold cannot wait for a partition that a backlog leaves unread for long."""
 
 
 @dataclass
@@ -97,13 +95,13 @@ class Bench(Resource):
         self.kafka = self._cleanup.enter_context(Kafka(full_jit=True, local=True))
         self.topics = Topics(self.kafka.config)
 
-    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6, config=None, by_key=False) -> Input:
+    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6, config=None) -> Input:
         """Make an input of records, each paired with whether it must be kept."""
-        made = Input(f"in-{secrets.token_hex(3)}", partitions, by_key=by_key)
+        made = Input(f"in-{secrets.token_hex(3)}", partitions)
 
         def counted():
             for record, kept in records:
-                checksum = digest((record.key if by_key else record.value) or b"")
+                checksum = digest(record.value or b"")
                 made.records += 1
                 made.checksum += checksum
                 made.kept += kept
@@ -166,7 +164,7 @@ class Bench(Resource):
                 raise TimeoutError(f"{running.process.argv} stalled at {share:.0%}:\n{running.process.output}")
             time.sleep(_SAMPLE_S)
 
-        self._check(running, count, checksum, source.by_key)
+        self._check(running, count, checksum)
         steady = [sample for sample in samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
         if len(steady) < 3:
             raise ValueError("The run was too short to measure. Give it more records.")
@@ -177,9 +175,9 @@ class Bench(Resource):
         early, late = ((end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, middle), (middle, last)))
         return Figures(records / seconds, late / early, *(each / records * 1e6 for each in cpu), peak_mb, state)
 
-    def _check(self, running, count, checksum, by_key):
+    def _check(self, running, count, checksum):
         for _ in range(3):  # a repartitioned contender commits its input before the last of its output
-            found = [digest((m.key() if by_key else m.value()) or b"") for m in self.topics.scan(running.job.output)]
+            found = [digest(message.value() or b"") for message in self.topics.scan(running.job.output)]
             if (len(found), sum(found)) == (count, checksum):
                 return
         raise AssertionError(f"{running.process.argv} wrote {len(found):,} records, or the wrong ones, not {count:,}.")

@@ -109,10 +109,7 @@ def workloads(records, runs, only):
         "hot-keys": (by_id, lambda: bench.fill(inputs.hot_keys(records))),
         "changes": ((*by_id, "--mode", "changes"), lambda: bench.fill(inputs.readings(records, records // 20))),
         "recurring-keys": (by_id, lambda: bench.fill(inputs.recurring(records))),
-        "best-copy": (
-            (*by_id, "--keep", "max:rssi", "--hold", "200ms"),
-            lambda: bench.fill(inputs.uplinks(records), by_key=True),
-        ),
+        "best-copy": ((*by_id, "--keep", "max:rssi", "--hold", "200ms"), lambda: bench.fill(inputs.uplinks(records))),
         "sliding": ((*by_id, "--sliding"), lambda: bench.fill(inputs.alerts(records))),
         "avro": encoded("avro", inputs.avro_orders),
         "protobuf": encoded("protobuf", inputs.protobuf_orders),

@@ -1,6 +1,7 @@
 """The operator's commands on pipelines with --sliding, --keep and a tolerance for each field."""
 
 import time
+from collections import Counter
 
 import pytest
 
@@ -83,6 +84,22 @@ def test_the_best_copy_is_explained_and_a_stop_releases_it(pipeline, operator, t
     assert worker.stop().returncode == 0
     assert [record.json["rssi"] for record in pipeline.read()] == [-70, -70, 0]
     assert "1 dropped copies were better" in " ".join(verified(operator)["notes"])
+
+
+def test_the_best_copy_wins_in_a_backlog_that_overflows_the_hold(pipeline, topics):
+    """The client reads a little of each partition, and then stays in one."""
+    partitions, frames, behind = 3, 4000, 20
+    pipeline.create(partitions)
+    heard = (
+        Record({"id": f"{at}:{frame}", "rssi": rssi, "raw": "a" * 10_000}, partition=at, timestamp=BEGAN + number)
+        for number in range(frames + behind)
+        for at in range(partitions)
+        for frame, rssi in ((number, -90), (number - behind, -70))
+        if 0 <= frame < frames
+    )
+    topics.send(pipeline.input, heard, {"compression.codec": "lz4"})
+    pipeline.run("--key", "id", "--keep", "max:rssi", "--hold", "50ms")
+    assert Counter(record.json["rssi"] for record in pipeline.read()) == {-70: partitions * frames}
 
 
 def test_a_tolerance_for_each_field_is_explained(pipeline, operator):

@@ -31,7 +31,7 @@ class KafkaReader:
     def __init__(
         self, clients: Clients, *, fetch_wait_ms: int = 200, reuse: bool = False, committed: bool = True
     ) -> None:
-        """Without `reuse`, each `seek` starts a new consumer, which remembers nothing of a topic that was recreated."""
+        """Without `reuse`, a `seek` to nothing ends the consumer, and with it all it knew of a recreated topic."""
         self._clients, self._fetch_wait_ms, self._reuse = clients, fetch_wait_ms, reuse
         self._isolation = "read_committed" if committed else "read_uncommitted"
         self._consumer: Consumer | None = None
@@ -40,7 +40,7 @@ class KafkaReader:
         self._count = 16  # grows once the records are known to be small
 
     def seek(self, offsets: Mapping[Partition, int]) -> None:
-        if not self._reuse:
+        if not (offsets or self._reuse):
             self.close()
         topics = {topic for topic, _ in offsets}
         self._only_topic = min(topics) if len(topics) == 1 else None

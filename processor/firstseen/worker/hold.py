@@ -7,9 +7,9 @@ the order of the offsets. The marks do not cover what is held, so a crash only h
 import math
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 
 from firstseen.model.claims import Candidates, source_and_offset, times_of
 from firstseen.model.records import Rank, Records
@@ -70,6 +70,10 @@ class NoHold:
     def next_due_s(self) -> float:
         return math.inf
 
+    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+        """The source to read now, before the hold has to give up on the copies that Kafka has there."""
+        return None
+
     def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
         """Take a batch, and yield those that may be judged now. `drained` says that the reader had nothing more."""
         yield batch
@@ -105,6 +109,14 @@ class Hold(NoHold):
         left = self._held[0].due - self._clock.monotonic()
         return left if 0 < left < _LOOK_AGAIN_S else _LOOK_AGAIN_S
 
+    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+        if not self._held:
+            return None
+        oldest = self._held[0]
+        if not self._is_full(0.5) and self._clock.monotonic() < oldest.due + self._patience_s / 2:
+            return None
+        return next(filterfalse(self._is_at_end, map(sources.__getitem__, self._unpassed(oldest))), None)
+
     def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
         now = self._clock.monotonic()
         if batch.positions or batch.is_last:
@@ -112,8 +124,8 @@ class Hold(NoHold):
         while self._held and (everything or self._is_full() or self._is_over(self._held[0], now, drained)):
             yield self._release(self._held.popleft())
 
-    def _is_full(self) -> bool:
-        return self._numbered - self._held[0].first_number > MOST_RECORDS or self._size > MOST_BYTES
+    def _is_full(self, share: float = 1) -> bool:
+        return self._numbered - self._held[0].first_number > share * MOST_RECORDS or self._size > share * MOST_BYTES
 
     def _is_over(self, held: _Held, now: float, drained: bool) -> bool:
         """The clock alone would not do in a backlog, where a copy may wait behind the records of other partitions."""
@@ -121,9 +133,14 @@ class Hold(NoHold):
             return True
         if now < held.due:
             return False
-        passed = (self._timestamps[at] - timestamp > self._hold_ms for at, timestamp in held.timestamps.items())
-        at_end = (self._positions[source] >= self._horizon.known_end(source) for source in held.batch.positions)
-        return all(passed) or (drained and all(at_end))
+        return not self._unpassed(held) or (drained and all(map(self._is_at_end, held.batch.positions)))
+
+    def _unpassed(self, held: _Held) -> list[Partition]:
+        """The batch's partitions in which nothing has been read yet that is later than the hold."""
+        return [at for at, timestamp in held.timestamps.items() if self._timestamps[at] - timestamp <= self._hold_ms]
+
+    def _is_at_end(self, source: int) -> bool:
+        return self._positions[source] >= self._horizon.known_end(source)
 
     def _add(self, batch: Batch, now: float) -> None:
         records = batch.records

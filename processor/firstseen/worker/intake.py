@@ -24,6 +24,7 @@ class Intake:
         self._probed = self._last_began = float("-inf")
         self._hold = hold
         self._positions: dict[int, int] = {}  # how far the input is read, which with a hold is past the marks
+        self._only: int | None = None  # a source that the hold waits for
 
     @property
     def is_holding(self) -> bool:
@@ -31,9 +32,14 @@ class Intake:
 
     def start(self, assignment: Assignment) -> None:
         """Stand at the marks."""
-        self._reader.seek({(mark.topic, mark.partition): mark.offset for mark in assignment.marks.values()})
         self._probed = float("-inf")
         self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
+        self._read(assignment, None)
+
+    def _read(self, assignment: Assignment, only: int | None) -> None:
+        """Read on in one source, or in all. Left alone, the client may stay in one partition for a whole backlog."""
+        self._only, partitions = only, assignment.catalog.partitions
+        self._reader.seek({partitions[at]: offset for at, offset in self._positions.items() if only in (at, None)})
 
     def stop(self) -> None:
         self._hold.clear()
@@ -52,6 +58,8 @@ class Intake:
                 timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s, self._hold.next_due_s())
                 if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
                     clock.sleep(early)
+            if (awaited := self._hold.awaited(catalog.sources)) != self._only:
+                self._read(assignment, awaited)
             fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
             moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
             batch = self._batcher.make(assignment, replace(fetched, positions=moved), positions)
@@ -60,7 +68,7 @@ class Intake:
                 self._last_began = clock.monotonic()  # paces the reading of what is only held, too
             stopping = self._member.stopping()
             ends = stopping or batch.is_last or self._goal.is_reached_at(positions)
-            for ready in self._hold.exchange(batch, drained=not fetched.more, everything=ends):
+            for ready in self._hold.exchange(batch, drained=not fetched.more and awaited is None, everything=ends):
                 if ready.records and began is None:
                     began = self._last_began = clock.monotonic()
                 yield ready
