@@ -15,7 +15,7 @@ from firstseen.stores.digests import DIGEST_BYTES, digests_of, verdicts_of
 from firstseen.stores.exact import stale_heads
 from firstseen.stores.scripts import Script
 
-_BYTES_PER_CLAIM = 42
+_BYTES_PER_CLAIM = 43
 
 _JUDGE = Script("compact_judge")
 _LOAD = Script("compact_load")

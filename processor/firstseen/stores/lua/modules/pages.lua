@@ -6,7 +6,7 @@ local layout, shard = require('layout'), require('shard')
 local call, sub, find, format, concat = redis.call, string.sub, string.find, string.format, table.concat
 local floor, min, pack, parse = math.floor, math.min, struct.pack, struct.unpack
 local MARK_AT = layout.DIGEST_BYTES + layout.SHORT_ROW_BYTES
-local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 18, 256, 32768
+local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 14, 256, 32768
 local SWEEPS_A_TTL, MOST_SWEPT = 8, 2000
 
 -- Redis spends its time copying pages, which is much quicker while they are still in the CPU's cache.
