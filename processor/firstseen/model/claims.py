@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Records
 
 # Topic checksum; partition in the top 16 bits and offset in the lower 48; time; fingerprint. This is a stored format.
@@ -64,15 +65,18 @@ def split_source(source: int) -> tuple[int, int]:
     return divmod(source, 1 << PARTITION_BITS)
 
 
-def pack_rows(records: Records, identities: Identities, checksums: Mapping[str, int]) -> list[bytes]:
-    """The row that each record would claim its key with."""
+def pack_rows(
+    records: Records, identities: Identities, checksums: Mapping[str, int], *, of_bytes: bool | None = None
+) -> list[bytes]:
+    """The row that each record would claim its key with. A pipeline's rows say which kind their fingerprints are."""
     rows = np.empty(len(records), _ROWS)
     if len(checksums) == 1:
         (rows["checksum"],) = checksums.values()
     else:
         rows["checksum"] = _column(list(map(checksums.__getitem__, records.topics)))
     rows["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
-    rows["time"], rows["fingerprint"] = _column(identities.times), _column(identities.fingerprints)
+    rows["time"], fingerprints = _column(identities.times), _column(identities.fingerprints)
+    rows["fingerprint"] = fingerprints if of_bytes is None else marked(fingerprints, of_bytes=of_bytes)
     packed: list[bytes] = rows.view(f"V{ROW.size}").tolist()
     return packed
 
@@ -181,6 +185,10 @@ def times_of(rows: Iterable[bytes]) -> list[int]:
 
 def fingerprint_of(row: bytes) -> int:
     return int.from_bytes(row[20:24], "little")
+
+
+def same_fingerprint(row: bytes, other: bytes) -> bool:
+    return row[20:24] == other[20:24]
 
 
 def stamp_of(epoch: int) -> bytes:

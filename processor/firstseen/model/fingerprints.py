@@ -5,13 +5,13 @@ can only prove two payloads the same. The lowest bit tells them apart. Release 0
 kind, so an odd fingerprint may be of either.
 """
 
-from itertools import repeat
-from operator import and_, or_
+import numpy as np
+from numpy.typing import NDArray
 
 
-def marked(fingerprints: list[int], *, of_bytes: bool) -> list[int]:
+def marked(fingerprints: NDArray[np.int64], *, of_bytes: bool) -> NDArray[np.int64]:
     """These fingerprints, as claims hold them."""
-    return list(map(or_, fingerprints, repeat(1)) if of_bytes else map(and_, fingerprints, repeat(0xFFFFFFFE)))
+    return fingerprints & ~1 | of_bytes
 
 
 def matches(stored: int, of_value: int, of_bytes: int) -> bool:

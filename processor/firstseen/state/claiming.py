@@ -1,11 +1,9 @@
 """The journal entries for records that are published already: in a warm-up, a rebuild, an upgrade or a recovery."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from firstseen.model.changes import state_of
 from firstseen.model.claims import pack_rows
-from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Records
 from firstseen.ports import Cluster
 from firstseen.settings import Settings
@@ -28,8 +26,7 @@ class Claimer:
     ) -> Iterator[Entry]:
         """For records of unknown place, `sources` are those that they may have come from."""
         found = self._barriers.key_tombstones(records, found)
-        found = replace(found, fingerprints=marked(found.fingerprints, of_bytes=False))
-        rows = pack_rows(records, found, self._catalog.checksums)
+        rows = pack_rows(records, found, self._catalog.checksums, of_bytes=False)
         if barriers := self._barriers.entry(records, found, rows, published, sources):
             yield barriers
         claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]

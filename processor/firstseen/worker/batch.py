@@ -10,7 +10,6 @@ from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
-from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Rank, Records
 from firstseen.ports import Fetched, Partition, Span
 from firstseen.settings import Settings
@@ -35,7 +34,6 @@ class Batch:
 
     rows: list[bytes]
     keys: list[bytes | None]
-    fingerprints: list[int]
     event_times: Sequence[int]
     tombstones: list[int]
     """The indexes of those that pass unjudged, or in mode `changes` of all."""
@@ -76,7 +74,6 @@ class Batcher:
             self._settings.copies_differ or self._contents.bytes_pay(assignment, fetched)
         )
         found = self._identity.identify(records, by_bytes=by_bytes)
-        found.fingerprints = marked(found.fingerprints, of_bytes=by_bytes)
         for subject, warning in found.warnings.items():
             self._warnings.once(subject, warning)
         refused = assignment.outputs.refusals(records)
@@ -95,7 +92,7 @@ class Batcher:
             found = assignment.lookbacks.key_tombstones(records, found, catalog.sources)
 
         dead_letters = refused | self._dead_for_no_key(records, keyless)
-        rows = pack_rows(records, found, catalog.checksums)
+        rows = pack_rows(records, found, catalog.checksums, of_bytes=by_bytes)
         judged, candidates = _candidates(records, found, rows, dead_letters)
         counts = Counts(oddities=fetched.oddities + found.oddities)
         counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
@@ -115,8 +112,7 @@ class Batcher:
         return Batch(
             records, positions, candidates, judged,
             spans=[Span(source, starts[source], end) for source, end in positions.items()],
-            rows=rows, keys=found.keys, fingerprints=found.fingerprints, event_times=found.event_times or found.times,
-            ranks=found.ranks,
+            rows=rows, keys=found.keys, event_times=found.event_times or found.times, ranks=found.ranks,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
             alone=bool(records) and self._contents.reads_slowly,
         )  # fmt: skip

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from firstseen.identity import Identity
 from firstseen.identity.comparison import fingerprints_of_bytes
-from firstseen.model.claims import Claim, fingerprint_of
+from firstseen.model.claims import Claim, fingerprint_of, same_fingerprint
 from firstseen.model.fingerprints import matches, may_be_of_bytes
 from firstseen.model.records import Records
 from firstseen.ports import Clock, Cluster, Fetched
@@ -38,11 +38,11 @@ class Contents:
         return not any(assignment.outputs.limits[topic].compacted for topic, _ in fetched.positions)
 
     def conflicts(
-        self, assignment: Assignment, records: Records, fingerprints: list[int], dropped: Mapping[int, bytes]
+        self, assignment: Assignment, records: Records, rows: list[bytes], dropped: Mapping[int, bytes]
     ) -> set[int]:
         """Those of the dropped records whose content is not their original's. Ask before the batch is written."""
         unmatched = {}
-        if others := [index for index, row in dropped.items() if row and fingerprint_of(row) != fingerprints[index]]:
+        if others := [index for index, row in dropped.items() if row and not same_fingerprint(row, rows[index])]:
             taken = records.take(others)
             kinds = zip(others, self._identity.identify(taken).fingerprints, fingerprints_of_bytes(taken.values))
             unmatched = {

@@ -38,12 +38,12 @@ class Publisher:
         """Write each record where its verdict sends it, and count it."""
         if not batch.records:
             return Counts()
-        settings, records, fingerprints = self._settings, batch.records, batch.fingerprints
+        settings, records = self._settings, batch.records
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
             dropped = {batch.judged[index]: row for index, row in dropped.items()}
         compares = settings.mode.claims_keys and not settings.copies_differ
-        conflicts = self._conflicts(assignment, records, fingerprints, dropped) if compares else set()
+        conflicts = self._conflicts(assignment, batch, dropped) if compares else set()
 
         chosen = [True] * len(records)
         for index in batch.dead_letters:
@@ -80,12 +80,10 @@ class Publisher:
             )
         return counts
 
-    def _conflicts(
-        self, assignment: Assignment, records: Records, fingerprints: list[int], dropped: Mapping[int, bytes]
-    ) -> set[int]:
-        conflicts = self._contents.conflicts(assignment, records, fingerprints, dropped)
+    def _conflicts(self, assignment: Assignment, batch: Batch, dropped: Mapping[int, bytes]) -> set[int]:
+        conflicts = self._contents.conflicts(assignment, batch.records, batch.rows, dropped)
         if conflicts:
-            self._conflict_warnings.note(assignment, records, min(conflicts), Claim.of(dropped[min(conflicts)]))
+            self._conflict_warnings.note(assignment, batch.records, min(conflicts), Claim.of(dropped[min(conflicts)]))
         return conflicts
 
     def _explained(
