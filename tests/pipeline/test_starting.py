@@ -98,3 +98,8 @@ def test_the_kafka_key_of_a_compacted_topic_is_refused_in_mode_first(pipeline):
     assert "Add --mode changes" in refusal(pipeline, "--key", "record:key")
     pipeline.run("--key", "record:key", "--mode", "changes")
     assert ids(pipeline) == [1, 2]
+
+
+def test_the_client_s_debugging_comes_from_workers_too(pipeline):
+    pipeline.send({"id": 1})
+    assert "Transaction successfully committed" in pipeline.run("--key", "id", "-X", "debug=eos").stderr

@@ -1,5 +1,6 @@
 """Shedding claims and taking snapshots of states: each rule holds, and the promise breaks without it."""
 
+import re
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -10,8 +11,9 @@ from firstseen.errors import FirstseenError
 from firstseen.state import ledger, shedding
 from firstseen.state.catalog import Catalog
 from firstseen.state.ledger import Ledger, idle
+from firstseen.stores.base import RedisStore
 from firstseen.tools import forget
-from firstseen.worker import room, shed_claims, tail
+from firstseen.worker import restore, room, shed_claims, tail
 from firstseen.worker.shed_claims import ShedClaims
 from firstseen.worker.transaction import Transactor
 from tests.simulation.clients import FakeCluster
@@ -260,3 +262,26 @@ def test_without_the_right_to_trim_the_journal_stays_whole(monkeypatch):
         scheduler.run(3 * GRACE_S)
         assert sum("the journal keeps every old state" in line for line in scheduler.trace) == 1
         assert not breaches(conclude(world, traffic))
+
+
+def test_a_restore_shows_its_progress_in_the_log_and_in_redis(monkeypatch):
+    monkeypatch.setattr(restore, "_REPORT_S", -1)
+    monkeypatch.setattr(restore, "_SIGN_OF_LIFE_S", -1)
+    shown, keep_restoring = [], RedisStore.keep_restoring
+
+    def noting(store, *args):
+        keep_restoring(store, *args)
+        shown.append(store.status().restored_percent)
+
+    with staged(window_ms=600_000) as (world, traffic, scheduler):
+        for number in range(40):
+            traffic.send(ONE, f"k{number}", scheduler.now_ms)
+            scheduler.run(0.1)
+        monkeypatch.setattr(RedisStore, "keep_restoring", noting)
+        scheduler.trace.clear()
+        world.redis.primaries[1].data = {}
+        assert catch_up(world)
+        scheduler.run(3)
+        logged = list(map(int, re.findall(r"restore is (\d+)%", "\n".join(scheduler.trace))))
+    assert shown == logged == sorted(logged)
+    assert logged[0] == 0 < 90 < logged[-1] <= 100

@@ -204,4 +204,5 @@ class Supervisor:
             "pipeline": pipeline if self._several or slot.settings.log_format == "json" else None,
             "worker": slot.number if slot.settings.workers > 1 or slot.settings.log_format == "json" else None,
         }
-        log.log(logged.level, "%s", logged.message, extra=context)
+        # The worker has applied the levels, and lets -X debug through without --verbose.
+        log.handle(log.makeRecord(log.name, logged.level, "", 0, "%s", (logged.message,), None, extra=context))
