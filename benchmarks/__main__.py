@@ -52,7 +52,7 @@ suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
 suite(
     failover.failover, "failover", "The pause after Redis restarts from disk or is flushed.",
     click.option("--records", default=[100_000, 1_000_000], multiple=True, show_default=True),
-    click.option("--only", type=click.Choice(list(failover.KINDS)), multiple=True, default=["exact"]),
+    click.option("--only", type=click.Choice(list(failover.KINDS)), multiple=True, default=list(failover.KINDS)),
 )  # fmt: skip
 suite(
     backlog.backlog, "backlog", "A backlog of many windows, in a Redis with room for a few.",

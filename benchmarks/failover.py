@@ -15,6 +15,7 @@ KINDS = {
     "compact": ("--store", "compact"),
     "bloom": ("--store", "bloom", "--expected-keys", "10000000"),
     "changes": ("--mode", "changes"),
+    "sliding": ("--sliding",),
 }
 
 
@@ -22,8 +23,8 @@ def failover(records, only):
     rows = []
     with Bench() as bench:
         for count in records:
+            source = bench.fill(inputs.orders(count))
             for kind in only:
-                source = bench.fill(inputs.orders(count))
                 with bench.start(firstseen("--key", "id", "--window", "1d", *KINDS[kind]), source) as running:
                     rows.append([kind, f"{source.kept:,}", *(f"{s:.1f}" for s in _pauses(bench, running, source))])
     report.table(["Store", "Keys", "Seconds after a restart from disk", "After a flush"], rows)
@@ -31,17 +32,16 @@ def failover(records, only):
 
 def _pauses(bench, running, source):
     """From Redis answering until new records are committed."""
-    redis, sent = running.redis, 0
+    redis = running.redis
 
     def send(count):
-        nonlocal sent
-        fresh = (Record({"id": f"fresh-{number}"}, key=str(number)) for number in range(sent, sent + count))
-        bench.topics.send(source.topic, fresh)
-        sent += count
+        numbers = range(source.records, source.records + count)
+        bench.topics.send(source.topic, (Record({"id": f"fresh-{number}"}, key=str(number)) for number in numbers))
+        source.records += count
 
     def catch_up():
         began = time.monotonic()
-        wait_until(lambda: bench.decided(running) >= source.records + sent, _PATIENCE_S, "the pipeline to catch up")
+        wait_until(lambda: bench.decided(running) >= source.records, _PATIENCE_S, "the pipeline to catch up")
         return time.monotonic() - began
 
     catch_up()
