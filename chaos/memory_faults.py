@@ -1,6 +1,6 @@
 """A Redis that is too small for the claims."""
 
-from chaos.fault import fault
+from chaos.fault import REDIS_ONLY, fault
 from chaos.stage import Stage
 
 _SHEDDING = "Shedding"
@@ -15,10 +15,10 @@ def _squeeze(stage: Stage, policy: str, share: float) -> None:
 
 
 def _sheds(stage: Stage) -> bool:
-    return stage.variant.mode == "first" and not stage.variant.textbook
+    return stage.variant.mode == "first" and not (stage.variant.sliding or stage.variant.textbook)
 
 
-@fault("Redis nears `maxmemory`, under a policy that evicts")
+@fault("Redis nears `maxmemory`, under a policy that evicts", servers=REDIS_ONLY)
 def small_redis(stage: Stage) -> str:
     stage.mid_batch()
     with stage.recovering():
@@ -33,7 +33,7 @@ def small_redis(stage: Stage) -> str:
     return f"workers shed {stage.log.count(_SHEDDING)} times, and nothing was evicted"
 
 
-@fault("Other data fills Redis; then `kill -9` of the workers and of Redis")
+@fault("Other data fills Redis; then `kill -9` of the workers and of Redis", servers=REDIS_ONLY)
 def crowded_out(stage: Stage) -> str:
     stage.mid_batch()
     with stage.noticed(_WAITING):
