@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import stat
 from datetime import date
@@ -124,3 +125,8 @@ def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
 def test_parquet_that_cannot_be_read(pipe, contents, options, says):
     with pytest.raises(FirstseenError, match=says):
         pipe(*contents, **options)
+
+
+def test_json_lines_with_any_ending_join_an_array_whole(pipe):
+    output, _ = pipe('[{"id":1}]', '{"id":2}\r{"id":3}\r\n{"id":4}', key="id")
+    assert json.loads(output) == [{"id": number} for number in (1, 2, 3, 4)]

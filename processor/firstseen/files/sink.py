@@ -54,7 +54,7 @@ class Sink:
         if self._line_open:
             data = b"\n" + data
         if self.as_array and ends_row:
-            data = (b",\n" if self._items else b"[\n") + data[:-1].replace(b"\n", b",\n")
+            data = (b",\n" if self._items else b"[\n") + b",\n".join(data.splitlines())
             self._items, ends_row = True, False
         self._written += len(data)
         self._line_open = self._lines and ends_row and not data.endswith(self._endings)
