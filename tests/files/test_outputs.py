@@ -130,3 +130,14 @@ def test_parquet_that_cannot_be_read(pipe, contents, options, says):
 def test_json_lines_with_any_ending_join_an_array_whole(pipe):
     output, _ = pipe('[{"id":1}]', '{"id":2}\r{"id":3}\r\n{"id":4}', key="id")
     assert json.loads(output) == [{"id": number} for number in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("copies", [2, 20_000])
+def test_a_side_file_whose_reader_has_left_fails_the_run(pipe, tmp_path, monkeypatch, copies):
+    reading, writing = os.pipe()
+    os.close(reading)
+    monkeypatch.setattr("firstseen.files.atomic._INHERITED", {"/dev/fd/3": writing})
+    with pytest.raises(FirstseenError, match="reader of /dev/fd/3 left early"):
+        pipe("a\n" * copies, output=tmp_path / "out", side_files={"duplicates": "/dev/fd/3"})
+    os.close(writing)
+    assert os.listdir(tmp_path) == []

@@ -1,8 +1,8 @@
 """Everything that one run of `pipe` writes: its output and its side files, in the form of its input."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -25,7 +25,7 @@ class Outputs:
     `reserved` are the other paths that the run writes to.
 
     What a path held stays until `finish`, except that a stream's side files appear with their first row, since a
-    stream may never end. Raises BrokenPipeError when the reader of a pipe has gone.
+    stream may never end. Raises BrokenPipeError when the reader of the output has gone.
     """
 
     def __init__(
@@ -77,7 +77,8 @@ class Outputs:
     def set_aside(self, use: str, batch: FileBatch, indexes: Sequence[int]) -> None:
         """Write these rows to the side file for this use, if there is one."""
         if indexes and use in self._paths:
-            self._begun()[use].copy(batch, indexes)
+            with self._writing(use):
+                self._begun()[use].copy(batch, indexes)
             if self._reader.size is None:
                 self._files[use].publish()
 
@@ -93,10 +94,11 @@ class Outputs:
 
     def finish(self) -> None:
         """End every file and put it in its place: the output last, so that no row is in none of them."""
-        for writer in self._begun().values():
-            writer.finish()
-        for file in self._files.values():
-            file.finish()
+        for use, writer in self._begun().items():
+            with self._writing(use):
+                writer.finish()
+                if use in self._files:
+                    self._files[use].finish()
         for file in self._files.values():
             file.publish()
 
@@ -114,9 +116,22 @@ class Outputs:
                 self._writers[use] = writer = self._writer(
                     sink, reader.settings.on_duplicate if use == _MAIN else "drop"
                 )
-                sink.begin(reader.first.bom, reader.first.encoding)
-                writer.begin(reader.table)
+                with self._writing(use):
+                    sink.begin(reader.first.bom, reader.first.encoding)
+                    writer.begin(reader.table)
         return self._writers
+
+    @contextmanager
+    def _writing(self, use: str) -> Iterator[None]:
+        """Only the output's own reader may end a run quietly, since no other can know that the output is enough."""
+        try:
+            yield
+        except BrokenPipeError:
+            if use == _MAIN:
+                raise
+            raise FirstseenError(
+                f"The reader of {self._paths[use]} left early, so the run did not finish. Name a file in its place."
+            ) from None
 
     def _writer(self, sink: Sink, on_duplicate: str) -> Dropping:
         reader = self._reader
