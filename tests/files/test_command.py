@@ -98,6 +98,7 @@ def test_a_kafka_pipelines_file_leaves_its_redis_alone(redis, tmp_path):
         (["f", "--grace", "1h"], "has no effect"),
         (["f", "--sliding"], "--window 10m"),
         (["f", "--state", "g", "--dry-run", "-o", "./f"], "would replace"),
+        (["f", "--state", "g", "-o", "./f"], "would replace"),
         (["f", "--dry-run"], "Add --state"),
         (["f", "--key", "a", "--on-conflict", "set-aside"], "needs --conflicts FILE"),
         (["f", "--mode", "changes", "--conflicts", "g"], "--conflicts is for --mode first"),

@@ -60,8 +60,11 @@ def command(
     reader = FileReader(files, settings, **reading)
     if "grace" in flags and not storage and reader.size is not None:
         raise SettingsError("--grace is for streams and saved state. Of a file, every key is remembered. Leave it out.")
-    if dry_run and path and os.path.realpath(path) in map(os.path.realpath, files):
-        raise SettingsError(f"--dry-run still writes the output, which would replace {path}. Leave -o out.")
+    if storage and path and _is_input(path, reader):
+        raise SettingsError(
+            f"With saved state, the output would replace {path} by only its new rows, and a second run by none. "
+            "Give -o another file."
+        )
     pipe = Pipe(reader, {use: flags[use] for use in SIDE_FILES if use in flags}, saving)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")
@@ -118,6 +121,10 @@ def _interrupting(pipe: Pipe) -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _is_input(path: str, reader: FileReader) -> bool:
+    return os.path.isfile(path) and any(os.path.samestat(os.stat(path), each.status) for each in reader.sources)
 
 
 def _saving(storage: Storage | None, deleted: str | None, yes: bool, dry_run: bool) -> Saving | None:
