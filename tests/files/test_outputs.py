@@ -141,3 +141,11 @@ def test_a_side_file_whose_reader_has_left_fails_the_run(pipe, tmp_path, monkeyp
         pipe("a\n" * copies, output=tmp_path / "out", side_files={"duplicates": "/dev/fd/3"})
     os.close(writing)
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_output_leaves_no_deleted_keys_and_no_state(pipe, tmp_path):
+    saving = {"state": tmp_path / "state", "deleted": str(tmp_path / "gone")}
+    with pytest.raises(FirstseenError, match="No space left"):
+        pipe(KEPT, suffix=".csv", key="id", output="/dev/full", **saving)
+    assert os.listdir(tmp_path) == []

@@ -88,8 +88,10 @@ class Deleted:
         lines = map(self._table_line, [self._names, *rows]) if self._as_table else map(self._json_line, rows)
         sink.write("".join(lines).encode(errors="surrogateescape"))
         self._file.finish()
-        self._file.publish()
         return gone
+
+    def publish(self) -> None:
+        self._file.publish()
 
     def close(self) -> None:
         self._file.close()

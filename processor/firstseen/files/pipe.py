@@ -114,6 +114,8 @@ class Pipe:
                 self._copy(state, advance)
             self._gone = self._deleted.write() if self._deleted else []
             self._outputs.finish()
+            if self._deleted:
+                self._deleted.publish()
             if not saving.dry_run:
                 self._outputs.settle()
                 check_note(storage, *notes, write=True)
