@@ -1,5 +1,6 @@
 """`-o FILE`, side files and Parquet."""
 
+import csv
 import gzip
 import io
 import json
@@ -149,3 +150,13 @@ def test_a_full_output_leaves_no_deleted_keys_and_no_state(pipe, tmp_path):
     with pytest.raises(FirstseenError, match="No space left"):
         pipe(KEPT, suffix=".csv", key="id", output="/dev/full", **saving)
     assert os.listdir(tmp_path) == []
+
+
+def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
+    output, _ = pipe("id,v\n1,a,\n1,a,\n2,b,extra\n", suffix=".csv", key="id", on_duplicate="tag")
+    rows = list(csv.DictReader(output.decode().splitlines()))
+    assert [(row["firstseen_duplicate_of"][-2:], row[None]) for row in rows] == [
+        ("", [""]),
+        (":2", [""]),
+        ("", ["extra"]),
+    ]

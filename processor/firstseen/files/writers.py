@@ -57,8 +57,7 @@ class Tagging(Dropping):
         for index, row in enumerate(batch.raw):
             place = self._place_of(originals[index]) if index in originals else ""
             if self._table:
-                gaps = max(len(self._table.columns) - len(batch.cells[index]), 0) + 1
-                row = _extended(row, self._table.separator * gaps + (place and self._table.dialect.spell(place)))
+                row = _tagged_row(row, len(batch.cells[index]), self._table, place)
             elif place:
                 row = (
                     _tagged_json(row, place)
@@ -112,6 +111,17 @@ class Tokenising(Dropping):
 def _extended(row: bytes, addition: str) -> bytes:
     text = without_ending(row)
     return text + addition.encode(errors="surrogateescape") + row[len(text) :]
+
+
+def _tagged_row(row: bytes, cells: int, table: Table, place: str) -> bytes:
+    """The tag stands under its name, however many cells the row has."""
+    tag, width = place and table.dialect.spell(place), len(table.columns)
+    if cells <= width:
+        return _extended(row, table.separator * (width - cells + 1) + tag)
+    text = without_ending(row)
+    spellings = table.dialect.spellings(text.decode(errors="surrogateescape"))
+    spellings.insert(width, tag)
+    return table.separator.join(spellings).encode(errors="surrogateescape") + row[len(text) :]
 
 
 def _tagged_json(row: bytes, place: str) -> bytes:
