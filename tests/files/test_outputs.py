@@ -160,3 +160,8 @@ def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
         (":2", [""]),
         ("", ["extra"]),
     ]
+
+
+def test_parquet_with_string_views(pipe):
+    table = pa.table({"id": pa.array(["a", "a", "b"], pa.string_view())})
+    assert read(pipe(parquet(table), parquet(table)).output).to_pydict() == {"id": ["a", "b"]}

@@ -93,8 +93,14 @@ class ParquetWriter(Dropping):
         self._take(batch.arrow, indexes)
 
     def _take(self, rows: Any, indexes: Sequence[int]) -> None:
-        self._waiting.append(rows.take(pa.array(indexes, pa.int64())))
-        self._bytes += self._waiting[-1].nbytes
+        try:
+            taken = [rows.take(pa.array(indexes, pa.int64()))]
+        except pa.ArrowNotImplementedError:  # for string and binary views
+            taken = (
+                pa.Table.from_batches([rows.slice(at, 1) for at in indexes], rows.schema).combine_chunks().to_batches()
+            )
+        self._waiting += taken
+        self._bytes += sum(each.nbytes for each in taken)
         if self._bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
