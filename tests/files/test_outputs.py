@@ -6,7 +6,7 @@ import io
 import json
 import os
 import stat
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -165,3 +165,21 @@ def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
 def test_parquet_with_string_views(pipe):
     table = pa.table({"id": pa.array(["a", "a", "b"], pa.string_view())})
     assert read(pipe(parquet(table), parquet(table)).output).to_pydict() == {"id": ["a", "b"]}
+
+
+def int96(*times):
+    table = pa.table({"at": pa.array(*times), "all": pa.ListArray.from_arrays([0, 1, 2], pa.array(*times))})
+    pq.write_table(table, file := io.BytesIO(), use_deprecated_int96_timestamps=True, store_schema=False)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"), [("us", [datetime(9999, 12, 31), datetime(1, 1, 1)]), ("ns", [10**18 + 1, 10**18 + 2])]
+)
+def test_the_int96_times_of_spark_and_hive_stay_as_they_were(pipe, unit, times):
+    data = int96(times, pa.timestamp(unit))
+    given, written = (
+        pq.ParquetFile(io.BytesIO(each), coerce_int96_timestamp_unit=unit) for each in (data, pipe(data, data).output)
+    )
+    assert written.read().to_string(preview_cols=2) == given.read().to_string(preview_cols=2)
+    assert {column.physical_type for column in written.schema} == {"INT96"}

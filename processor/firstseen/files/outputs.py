@@ -143,7 +143,8 @@ class Outputs:
         if reader.parquet:
             from firstseen.files.parquet import ParquetWriter
 
-            parquet = ParquetWriter(sink, reader.schema, self._place_of if on_duplicate == "tag" else None)
+            place_of = self._place_of if on_duplicate == "tag" else None
+            parquet = ParquetWriter(sink, reader.schema, place_of, int96=reader.int96)
             self._stack.callback(parquet.abandon)
             return parquet
         sink.as_array = reader.array

@@ -1,7 +1,7 @@
 """Parquet, read as a table whose cells have types. Rows are written from what was read, so no type changes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -33,7 +33,8 @@ class ParquetFile:
         self._source = source
         try:
             with open(source.name, "rb") as file:
-                own = pq.read_schema(file)
+                self._unit, self.int96 = _int96_layout(file, source.name)
+                own = _opened(file, self._unit).schema_arrow
         except (OSError, pa.ArrowException) as error:
             raise self._unreadable(error) from None
         self.schema = schema or own
@@ -53,7 +54,7 @@ class ParquetFile:
         read, size = 0, self._source.size or 0
         try:
             with open(self._source.name, "rb") as file:
-                parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+                parquet = _opened(file, self._unit)
                 total = parquet.metadata.num_rows
                 for found in parquet.iter_batches(_ROWS_IN_BATCH, use_threads=False):
                     arrow = pa.RecordBatch.from_arrays(found.select(self._places).columns, schema=self.schema)
@@ -69,14 +70,38 @@ class ParquetFile:
         return FirstseenError(f"Cannot read {self._source.name} as Parquet: {error}")
 
 
+def _opened(file: BinaryIO, int96_unit: str) -> Any:
+    return pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit)
+
+
+def _int96_layout(file: BinaryIO, name: str) -> tuple[str, bool]:
+    """Return the unit that holds the file's INT96 times exactly, and whether those are its only timestamps.
+
+    Spark and Hive write them. In nanoseconds, pyarrow's default, the year 9999 overflows silently and becomes 1816.
+    """
+    micro, nano = _opened(file, "us"), _opened(file, "ns")
+    columns = [each.path for each in micro.schema if each.physical_type == "INT96"]
+    if not columns:
+        return "us", False
+    only = all(each.logical_type.type != "TIMESTAMP" for each in micro.schema)
+    for unit, ours, other in (("us", micro, nano), ("ns", nano, micro)):
+        pairs = zip(*(each.iter_batches(_ROWS_IN_BATCH, columns=columns, use_threads=False) for each in (ours, other)))
+        if all(mine.cast(theirs.schema, safe=False).equals(theirs) for mine, theirs in pairs):
+            return unit, only
+    raise FirstseenError(
+        f"{name} has INT96 times with nanoseconds, and others too far off to be read as finely. Export it with its "
+        "times in microseconds."
+    )
+
+
 class ParquetWriter(Dropping):
     """Writes the rows that are kept or, given `place_of`, every row with a column that names its original."""
 
-    def __init__(self, sink: Sink, schema: Any, place_of: Callable[[int], str] | None) -> None:
+    def __init__(self, sink: Sink, schema: Any, place_of: Callable[[int], str] | None, *, int96: bool) -> None:
         super().__init__(sink)
         self._place_of, self._file = place_of, _Binary(sink)
         self._schema = schema.append(pa.field(TAG, pa.string())) if place_of else schema
-        self._writer = pq.ParquetWriter(self._file, self._schema)
+        self._writer = pq.ParquetWriter(self._file, self._schema, use_deprecated_int96_timestamps=int96)
         self._waiting: list[Any] = []
         self._bytes = 0
 

@@ -72,6 +72,8 @@ class FileReader:
         """Whether that source is a JSON array."""
         self.schema: Any = None
         """Its schema, if it is Parquet."""
+        self.int96 = False
+        """Whether it stores its timestamps as INT96, as Spark does."""
         self.skipped = 0
         """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
         self._given = settings
@@ -167,7 +169,8 @@ class FileReader:
             from firstseen.files.parquet import ParquetFile
 
             parquet = ParquetFile(source, self._named, self.schema)
-            self.schema = parquet.schema
+            if not self.table:
+                self.schema, self.int96 = parquet.schema, parquet.int96
             self._lay_out(source, parquet.table)
             return parquet.rows(advance)
         return self._table_rows(source, advance)
