@@ -144,3 +144,9 @@ def test_without_a_key_whole_rows_are_compared(db):
     with pytest.raises(FirstseenError, match="--ignore id"):
         db.clean(table="keyed")
     assert db.clean(table="keyed", ignore=["id"]).duplicates == 1
+
+
+def test_text_in_sqlite_that_is_not_utf8_is_named_as_the_cause(sqlite):
+    sqlite.run(f"CREATE TABLE people ({PEOPLE})", "INSERT INTO people VALUES (1, CAST(x'4a6f73e9' AS text))")
+    with pytest.raises(FirstseenError, match="not UTF-8"):
+        sqlite.clean("email")

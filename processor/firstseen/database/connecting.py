@@ -19,6 +19,9 @@ _CLASH = "If --repoint would make two referring rows the same, merge or delete o
 _REMEDIES = {
     "55P03": _BUSY,
     "SQLITE_BUSY": _BUSY,
+    "user-defined function raised exception": (  # All that SQLite's driver tells of either.
+        "Unless you interrupted it, a cell holds text that is not UTF-8. Convert such cells, and run again."
+    ),
     "40P01": "Run again.",
     **dict.fromkeys(("23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"), _CLASH),
     "42501": "Connect as a user who may see and change every row of the table, and of those that refer to it.",
@@ -48,7 +51,8 @@ def transaction(text: str, *, commit: bool) -> Iterator[Database]:
         # Later lines may quote users' rows.
         said = str(error.orig).partition("\n")[0].rstrip(".")
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
-        raise FirstseenError(f"The database says: {said}. {outcome} {_REMEDIES.get(str(code), '')}".strip()) from None
+        remedy = _REMEDIES.get(str(code)) or _REMEDIES.get(said, "")
+        raise FirstseenError(f"The database says: {said}. {outcome} {remedy}".strip()) from None
 
 
 def _parse(text: str) -> URL:
