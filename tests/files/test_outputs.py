@@ -183,3 +183,17 @@ def test_the_int96_times_of_spark_and_hive_stay_as_they_were(pipe, unit, times):
     )
     assert written.read().to_string(preview_cols=2) == given.read().to_string(preview_cols=2)
     assert {column.physical_type for column in written.schema} == {"INT96"}
+
+
+def test_deleted_keys_keep_every_digit_and_spell_bytes_in_hex(pipe, tmp_path):
+    number = "12345678901234567890.125"
+    table = pa.table({"n": [Decimal(number)], "b": [b"\xff\x01"]})
+    exports = [
+        ("n", f'{{"n":{number}}}', "", f'{{"n":{number}}}\n'),
+        ("n", parquet(table), parquet(table.slice(0, 0)), f"n\n{number}\n"),
+        ("b", parquet(table), parquet(table.slice(0, 0)), "b\nff01\n"),
+    ]
+    for at, (key, before, after, gone) in enumerate(exports):
+        for export in (before, after):
+            pipe(export, key=key, state=tmp_path / str(at), deleted=str(tmp_path / "gone"), confirmed=True)
+        assert (tmp_path / "gone").read_text() == gone

@@ -55,7 +55,7 @@ class Deleted:
         rows = zip(indexes, zip(*(part.read(records, documents) for part in self._parts)))
         self._state.save_spellings(
             {
-                keys[at] or b"": json.dumps(values, default=str).encode()
+                keys[at] or b"": json.dumps(values, default=_as_text).encode()
                 for at, values in rows
                 if self._names_a_row(values)
             }
@@ -110,7 +110,16 @@ class Deleted:
         )
 
     def _json_line(self, values: Sequence[Any]) -> str:
-        return json.dumps(dict(zip(self._names, values)), separators=(",", ":")) + "\n"
+        texts = (each if type(each) is _Digits else json.dumps(each, separators=(",", ":")) for each in values)
+        return "{" + ",".join(f"{json.dumps(name)}:{text}" for name, text in zip(self._names, texts)) + "}\n"
+
+
+class _Digits(str):
+    """A fraction as its key spells it. As a float it could name another row."""
+
+
+def _as_text(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _is_spelled(key: bytes) -> bool:
@@ -119,4 +128,5 @@ def _is_spelled(key: bytes) -> bool:
 
 
 def _parts(key: bytes) -> list[Any]:
-    return [json.loads(part[1:]) if part.startswith(LITERAL) else part.decode() for part in key.split(SEPARATOR)]
+    parts = key.split(SEPARATOR)
+    return [json.loads(part[1:], parse_float=_Digits) if part.startswith(LITERAL) else part.decode() for part in parts]
