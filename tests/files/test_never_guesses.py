@@ -194,3 +194,10 @@ def test_ordinary_rows_keep_the_digests_that_version_0_1_stored(tmp_path, table)
     (tmp_path / "t.csv").write_text(table)
     (batch,) = FileReader([tmp_path / "t.csv"], Settings(key="id", mode="changes", time="At")).batches()
     assert (batch.identities.keys, batch.identities.readings[0].hex()) == ([b"1"], "2208e3b17e6dcc97cd7c760052aa2029")
+
+
+@pytest.mark.parametrize("title", ["", "Orders,,\n"])
+def test_a_header_whose_last_column_has_no_name_is_no_title(pipe, title):
+    output, summary = pipe(title + "id,v,\n1,a,x\n2,b,y\n1,a,x\n", suffix=".csv")
+    assert output.decode() == title + "id,v,\n1,a,x\n2,b,y\n"
+    assert (summary.read, summary.duplicates, summary.skipped) == (3, 1, 0)

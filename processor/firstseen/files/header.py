@@ -137,8 +137,12 @@ def _header(rows: list[_Row], named: Sequence[str]) -> _Row | None:
     # With no name to go by, only a blank line or the padding of a spreadsheet sets a title apart.
     usual = max(Counter(row.filled for row in rows).items(), key=lambda item: item[::-1])[0]
     at = next((at for at, row in enumerate(near) if row.filled >= usual), 0)
-    apart = at and (near[at - 1].end < near[at].start or len(near[at - 1].cells) >= usual)
-    return near[at if apart else 0]
+    last = near[max(at - 1, 0)]
+    if last.end < near[at].start:
+        return near[at]
+    if 1 < last.filled == usual - 1 < len(last.cells):  # This is no padding: the last column has no name.
+        return last
+    return near[at if len(last.cells) >= usual else 0]
 
 
 def _only(readings: list[_Reading], name: str, form: str) -> _Reading:
