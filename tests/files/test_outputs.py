@@ -1,10 +1,12 @@
 """`-o FILE`, side files and Parquet."""
 
+import csv
 import gzip
 import io
+import json
 import os
 import stat
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -124,3 +126,74 @@ def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
 def test_parquet_that_cannot_be_read(pipe, contents, options, says):
     with pytest.raises(FirstseenError, match=says):
         pipe(*contents, **options)
+
+
+def test_json_lines_with_any_ending_join_an_array_whole(pipe):
+    output, _ = pipe('[{"id":1}]', '{"id":2}\r{"id":3}\r\n{"id":4}', key="id")
+    assert json.loads(output) == [{"id": number} for number in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("copies", [2, 20_000])
+def test_a_side_file_whose_reader_has_left_fails_the_run(pipe, tmp_path, monkeypatch, copies):
+    reading, writing = os.pipe()
+    os.close(reading)
+    monkeypatch.setattr("firstseen.files.atomic._INHERITED", {"/dev/fd/3": writing})
+    with pytest.raises(FirstseenError, match="reader of /dev/fd/3 left early"):
+        pipe("a\n" * copies, output=tmp_path / "out", side_files={"duplicates": "/dev/fd/3"})
+    os.close(writing)
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_output_leaves_no_deleted_keys_and_no_state(pipe, tmp_path):
+    saving = {"state": tmp_path / "state", "deleted": str(tmp_path / "gone")}
+    with pytest.raises(FirstseenError, match="No space left"):
+        pipe(KEPT, suffix=".csv", key="id", output="/dev/full", **saving)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
+    output, _ = pipe("id,v\n1,a,\n1,a,\n2,b,extra\n", suffix=".csv", key="id", on_duplicate="tag")
+    rows = list(csv.DictReader(output.decode().splitlines()))
+    assert [(row["firstseen_duplicate_of"][-2:], row[None]) for row in rows] == [
+        ("", [""]),
+        (":2", [""]),
+        ("", ["extra"]),
+    ]
+
+
+def test_parquet_with_string_views(pipe):
+    table = pa.table({"id": pa.array(["a", "a", "b"], pa.string_view())})
+    assert read(pipe(parquet(table), parquet(table)).output).to_pydict() == {"id": ["a", "b"]}
+
+
+def int96(*times):
+    table = pa.table({"at": pa.array(*times), "all": pa.ListArray.from_arrays([0, 1, 2], pa.array(*times))})
+    pq.write_table(table, file := io.BytesIO(), use_deprecated_int96_timestamps=True, store_schema=False)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"), [("us", [datetime(9999, 12, 31), datetime(1, 1, 1)]), ("ns", [10**18 + 1, 10**18 + 2])]
+)
+def test_the_int96_times_of_spark_and_hive_stay_as_they_were(pipe, unit, times):
+    data = int96(times, pa.timestamp(unit))
+    given, written = (
+        pq.ParquetFile(io.BytesIO(each), coerce_int96_timestamp_unit=unit) for each in (data, pipe(data, data).output)
+    )
+    assert written.read().to_string(preview_cols=2) == given.read().to_string(preview_cols=2)
+    assert {column.physical_type for column in written.schema} == {"INT96"}
+
+
+def test_deleted_keys_keep_every_digit_and_spell_bytes_in_hex(pipe, tmp_path):
+    number = "12345678901234567890.125"
+    table = pa.table({"n": [Decimal(number)], "b": [b"\xff\x01"]})
+    exports = [
+        ("n", f'{{"n":{number}}}', "", f'{{"n":{number}}}\n'),
+        ("n", parquet(table), parquet(table.slice(0, 0)), f"n\n{number}\n"),
+        ("b", parquet(table), parquet(table.slice(0, 0)), "b\nff01\n"),
+    ]
+    for at, (key, before, after, gone) in enumerate(exports):
+        for export in (before, after):
+            pipe(export, key=key, state=tmp_path / str(at), deleted=str(tmp_path / "gone"), confirmed=True)
+        assert (tmp_path / "gone").read_text() == gone
