@@ -26,7 +26,13 @@ def worker_id(settings: Settings, number: int) -> str:
 
 @contextmanager
 def open_worker(
-    settings: Settings, identity: Identity, prepared: Prepared, own_id: str, stopping: Callable[[], bool], stats: Stats
+    settings: Settings,
+    identity: Identity,
+    prepared: Prepared,
+    own_id: str,
+    stopping: Callable[[], bool],
+    stats: Stats,
+    on_commit: Callable[[], None] = lambda: None,
 ) -> Iterator[Worker]:
     """Yield a worker that is ready to `run`. On the way out it leaves its group."""
     clients = Clients(settings)
@@ -43,4 +49,5 @@ def open_worker(
             stopping=stopping,
             stats=stats,
             goal=prepared.goal,
+            on_commit=on_commit,
         )

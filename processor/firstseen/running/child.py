@@ -32,6 +32,10 @@ class CaughtUp:
     """The worker has reached the goal of --until-caught-up, and needs no replacement."""
 
 
+class Committed:
+    """The worker has made its first commit, so a crash from now on is not one of a series."""
+
+
 class _Forwarder(logging.Handler):
     def __init__(self, channel: "_Channel") -> None:
         super().__init__()
@@ -46,21 +50,27 @@ class _Channel:
         self._pipe, self._stats = pipe, stats
         self._asked = False
         self._reported = self._collected = time.monotonic()
-        self._commits = 0
+        self._has_committed = False
 
     def ask_to_stop(self, *_: object) -> None:
         self._asked = True  # a handler that raised could make the client drop records that it had gathered
 
-    def send(self, news: LogLine | Stats | CaughtUp | FirstseenError) -> None:
+    def send(self, news: LogLine | Stats | CaughtUp | Committed | FirstseenError) -> None:
         try:
             self._pipe.send(news)
         except OSError:  # the supervisor is gone, and a worker does not outlive it
             self._asked = True
 
+    def committed(self) -> None:
+        if not self._has_committed:
+            self._has_committed = True
+            self.send(Committed())
+        self._reported = float("-inf")
+
     def stopping(self) -> bool:
         now = time.monotonic()
-        if now - self._reported > _REPORT_INTERVAL_S or self._stats.commits != self._commits:
-            self._reported, self._commits = now, self._stats.commits
+        if now - self._reported > _REPORT_INTERVAL_S:
+            self._reported = now
             self.send(self._stats)
         if now - self._collected > _COLLECT_INTERVAL_S:
             self._collected = now
@@ -86,7 +96,9 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) 
         warned = False
         while not channel.stopping():
             try:
-                with open_worker(settings, identity, prepared, own_id, channel.stopping, stats) as worker:
+                with open_worker(
+                    settings, identity, prepared, own_id, channel.stopping, stats, channel.committed
+                ) as worker:
                     if worker.run():
                         channel.send(CaughtUp())
                 return

@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from firstseen.errors import FirstseenError
 from firstseen.model.counts import State, Stats
 from firstseen.running.assembly import worker_id
-from firstseen.running.child import CaughtUp, LogLine, work
+from firstseen.running.child import CaughtUp, Committed, LogLine, work
 from firstseen.running.stages import awaited
 from firstseen.running.start import Prepared, present_ends
 from firstseen.settings import Settings
@@ -164,6 +164,8 @@ class Supervisor:
             slot.stats = news
         elif isinstance(news, CaughtUp):
             slot.caught_up = True
+        elif isinstance(news, Committed):
+            slot.crashes = 0
         elif isinstance(news, LogLine):
             self._log(slot, news)
         elif self.error is None:
@@ -172,12 +174,12 @@ class Supervisor:
     def _ended(self, slot: Slot) -> None:
         assert slot.process is not None
         slot.process.join()
-        status, committed = slot.process.exitcode or 0, slot.stats.commits
+        status = slot.process.exitcode or 0
         slot.retire("caught_up" if slot.caught_up else "stopped")
         slot.process = slot.pipe = None
         if self.interrupted or self.error or slot.caught_up:
             return
-        slot.crashes = 1 if committed or status == 0 else slot.crashes + 1
+        slot.crashes = 1 if status == 0 else slot.crashes + 1
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         if slot.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
             self.error = FirstseenError(

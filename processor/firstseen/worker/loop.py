@@ -46,9 +46,10 @@ class Worker:
         stopping: Callable[[], bool],
         stats: Stats,
         goal: Mapping[int, int] | None = None,
+        on_commit: Callable[[], None] = lambda: None,
     ) -> None:
         """With a `goal`, an end offset for each source, the worker finishes when the whole pipeline has got there."""
-        self._writer, self._clock, self._stats = writer, clock, stats
+        self._writer, self._clock, self._stats, self._on_commit = writer, clock, stats, on_commit
         self._goal = Goal() if goal is None else EndOffsets(goal)
         self._warnings, self._outage = Warnings(), Outage(clock)
         self._member = member = Member(group, clock, stopping)
@@ -161,6 +162,7 @@ class Worker:
     def _count(self, committed: Transaction) -> None:
         self._stats.note_commit(committed.counts, committed.timestamps, now_ms(self._clock))
         self._in_doubt = None
+        self._on_commit()
 
     def _abandon(self) -> None:
         self._transactor.abort()
