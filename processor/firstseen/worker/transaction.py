@@ -99,7 +99,8 @@ class Transactor:
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
 
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
-        writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in marks.values()}, metadata)
+        fenced = assignment.marks | marks if trim else marks  # whoever trims next must wait for this cut
+        writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in fenced.values()}, metadata)
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
         self._store.require_epoch(assignment.epoch)  # nor has Redis been flushed or replaced
