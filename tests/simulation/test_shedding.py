@@ -4,10 +4,12 @@ import re
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from greenlet import getcurrent
 
 from firstseen.errors import FirstseenError
+from firstseen.model.memory import SHED_AT, Usage
 from firstseen.state import ledger, shedding
 from firstseen.state.catalog import Catalog
 from firstseen.state.ledger import Ledger, idle
@@ -15,8 +17,9 @@ from firstseen.stores.base import RedisStore
 from firstseen.tools import forget
 from firstseen.worker import restore, room, shed_claims, tail
 from firstseen.worker.shed_claims import ShedClaims
+from firstseen.worker.shortage import Census, enough_for_a_window
 from firstseen.worker.transaction import Transactor
-from tests.simulation.clients import FakeCluster
+from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
 from tests.simulation.run import catch_up, conclude, report, running, simulate
@@ -285,3 +288,35 @@ def test_a_restore_shows_its_progress_in_the_log_and_in_redis(monkeypatch):
         logged = list(map(int, re.findall(r"restore is (\d+)%", "\n".join(scheduler.trace))))
     assert shown == logged == sorted(logged)
     assert logged[0] == 0 < 90 < logged[-1] <= 100
+
+
+def test_a_cut_holds_up_the_next_owner_of_the_partition_that_gives_the_right_to_cut(monkeypatch):
+    """Even if that partition's mark stands still. Or a zombie's cut could commit while its successor reads below it."""
+    fenced, send_offsets = [], FakeWriter.send_offsets
+
+    def noting(writer, offsets, metadata):
+        if any(message.key == b"trim" for *_, message in writer._queue):
+            fenced.append(ONE in offsets)
+        send_offsets(writer, offsets, metadata)
+
+    monkeypatch.setattr(FakeWriter, "send_offsets", noting)
+    with staged(mode="changes", window_ms=None, workers=1) as (_, traffic, scheduler):
+        traffic.hold_up(ONE, 60)
+        for number in range(100):
+            traffic.send(OTHER, "a", scheduler.now_ms, b"%d" % number, roams=False)
+            scheduler.run(0.1)
+    assert set(fenced) == {True}
+
+
+def test_the_size_for_a_window_goes_by_two_whole_periods_even_early_in_one():
+    """The input has a record every millisecond, and the claims are those of the first tenth of a period."""
+    settings, period = SimpleNamespace(window=9000, grace=1000), 10_000
+    census, now = Census(settings), 5 * period + 1000
+    census.add([b"k"] * 1000, np.arange(5 * period, now))
+    pipeline = SimpleNamespace(
+        catalog=lambda: SimpleNamespace(sources={ONE: 0}),
+        cluster=SimpleNamespace(offline=lambda _: set(), offsets_at=lambda _, time: {ONE: min(time, now)}),
+        ledger=SimpleNamespace(marks={}),
+    )
+    enough = enough_for_a_window(pipeline, census, Usage(0, 1000), lambda claims, _: claims, now)
+    assert enough == int(2 * period / SHED_AT)

@@ -56,7 +56,7 @@ def describe_shortage(settings: Settings, shortage: Shortage, usage: Usage) -> s
         return (
             f"The keys of one --window and --grace do not fit in Redis's {mebibytes(usage.limit)} "
             f"({usage.limited_by}). Workers keep shedding them and looking them up in the journal, which is slower and "
-            f"loses nothing. {remedy}{smaller}."
+            f"loses nothing. {remedy}, which is enough for the input so far{smaller}."
         )
     cause = (
         "Shedding this pipeline's keys did not make room, so other data takes it up"

@@ -130,7 +130,8 @@ class Room:
         usage = self.usage()
         if not usage.limit or not self._advice_is_due() or usage.share >= WAIT_AT:
             return
-        if enough := enough_for_a_window(self._pipeline, self.shed_claims.census, usage, self._store.bytes_needed):
+        census, now = self.shed_claims.census, now_ms(self._clock)
+        if enough := enough_for_a_window(self._pipeline, census, usage, self._store.bytes_needed, now):
             log.warning("%s", self._publish(usage, enough, waiting=False))
 
     def _why_waiting(self, usage: Usage, loaded: bool) -> str:

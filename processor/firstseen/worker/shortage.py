@@ -39,7 +39,9 @@ class Census:
         return claims * self._key_bytes // max(self._claims, 1)
 
 
-def enough_for_a_window(pipeline: Pipeline, census: Census, emptied: Usage, bytes_needed: BytesNeeded) -> int | None:
+def enough_for_a_window(
+    pipeline: Pipeline, census: Census, emptied: Usage, bytes_needed: BytesNeeded, now_ms: int
+) -> int | None:
     """A limit at which the pipeline would not shed once it has caught up. None if the present one will do."""
     if not census.counts:
         return None
@@ -55,7 +57,8 @@ def enough_for_a_window(pipeline: Pipeline, census: Census, emptied: Usage, byte
     catalog, period = pipeline.catalog(), census.period_ms
     partitions = catalog.sources.keys() - pipeline.cluster.offline(catalog.sources)
     if period:
-        times = (max(busiest * period - period // 2, 0), max(busiest * period + period * 3 // 2, 0))
+        end = min(busiest * period + period * 3 // 2, now_ms)  # a period that is under way has yet to get its records
+        times = (max(end - 2 * period, 0), max(end, 0))
         first, last = (sum(pipeline.cluster.offsets_at(partitions, time).values()) for time in times)
         return limit_for(max(two, int((last - first) * _kept_share(pipeline))))
     return limit_for(one + unread(pipeline, catalog, partitions))
