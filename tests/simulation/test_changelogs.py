@@ -5,11 +5,16 @@ import random
 
 import pytest
 
+from firstseen.model.barriers import barrier_name
+from firstseen.model.claims import source_of
+from firstseen.ports import topic_checksum
 from firstseen.worker import changelog
+from firstseen.worker.shed_claims import ShedClaims
 from tests.simulation import faults
 from tests.simulation.broker import Message
 from tests.simulation.run import catch_up, running
 from tests.simulation.scheduler import Scheduler
+from tests.simulation.test_shedding import shed
 from tests.simulation.traffic import Traffic
 from tests.simulation.world import OUTPUT, Shape
 
@@ -18,7 +23,7 @@ WINDOW_MS = 6000
 BY_ID = (("key", "id"), ("time", "source.ts_ms"))
 BY_ARRIVAL = (("key", "id"),)
 PRESET = (("key", ()), ("preset", "debezium"))
-FAULTS = ("crash", "zombie", "rebalance", "flush", "failover", "lose_redis_replies", "lose_kafka_replies")
+FAULTS = ("crash", "zombie", "rebalance", "flush", "failover", "lose_redis_replies", "lose_kafka_replies", "crowd")
 
 
 class Feed:
@@ -127,6 +132,28 @@ def test_a_replay_across_a_delete_ends_with_the_insert(settings, again):
         feed.replay(3)
         # Under an id, 4 comes again behind the second tombstone, and only once.
         assert ids(feed.output()) == [1, 2, None, 4, *again]
+
+
+def copy_after_a_shed_tombstone():
+    scheduler = Scheduler(0)
+    with started(scheduler, BY_ARRIVAL, window_ms=30_000) as (world, _):
+        feed = Feed(world)
+        feed.change(b"a")
+        feed.tombstone(b"a")
+        feed.output()
+        server, source = world.redis.primaries[1], source_of(topic_checksum(world.broker.topics["in0"].id), 0)
+        [barrier] = [name for name in server.data if name.endswith(barrier_name(source, b"a"))]
+        shed(world)
+        scheduler.run(1)
+        assert barrier not in server.data
+        feed.send(feed.history[0])
+        return ids(feed.output())
+
+
+def test_rule_shed_barriers(monkeypatch):
+    assert copy_after_a_shed_tombstone() == [1, None, 1]
+    monkeypatch.setattr(ShedClaims, "latest_barriers", lambda _, names, in_redis: in_redis)
+    assert copy_after_a_shed_tombstone() == [1, None]
 
 
 def test_a_tombstone_is_known_by_its_delete_across_a_restart():

@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from firstseen.errors import Unavailable
-from firstseen.model.claims import Claim
+from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.settings import FOREVER
 from firstseen.worker import claim_index
 from firstseen.worker.claim_index import ClaimIndex
@@ -31,8 +31,16 @@ def test_it_finds_just_the_standing_claims_within_a_window(window, monkeypatch):
         keys, times = draw(20)
         asked = list(zip(keys, times))
         assert index.near(keys, times) == {
-            row: key for key, time, row in held if any(key == other and abs(time - at) < window for other, at in asked)
+            (row, key)
+            for key, time, row in held
+            if any(key == other and abs(time - at) < window for other, at in asked)
         }
+
+
+def test_keys_that_share_a_row_are_all_found():
+    index, row = ClaimIndex(10), Claim(1, UNKNOWN_PARTITION, 0, 5, 0).row
+    index.add([b"a", b"b"], [row, row], 0)
+    assert index.near([b"a", b"b"], [5, 5]) == {(row, b"a"), (row, b"b")}
 
 
 def test_claims_expire_only_with_the_newest_beside_them():
@@ -40,9 +48,9 @@ def test_claims_expire_only_with_the_newest_beside_them():
     index.add([b"old"], rows[:1], made_at=1)
     index.add([b"new"], rows[1:], made_at=2)
     index.expire(made_before=2)
-    assert index.near([b"new"], [5]) == {rows[1]: b"new"}
+    assert index.near([b"new"], [5]) == {(rows[1], b"new")}
     index.expire(made_before=3)
-    assert (len(index), index.near([b"new"], [5])) == (0, {})
+    assert (len(index), index.near([b"new"], [5])) == (0, set())
 
 
 def test_a_folder_that_cannot_be_written_means_wait_and_loses_no_claim(monkeypatch, tmp_path):
@@ -54,4 +62,4 @@ def test_a_folder_that_cannot_be_written_means_wait_and_loses_no_claim(monkeypat
         index.add([b"b"], rows[1:], 0)
     (tmp_path / "missing").mkdir()
     index.add([b"b"], rows[1:], 0)
-    assert index.near([b"a", b"b"], [5, 5]) == {rows[0]: b"a", rows[1]: b"b"}
+    assert index.near([b"a", b"b"], [5, 5]) == {(rows[0], b"a"), (rows[1], b"b")}

@@ -11,6 +11,7 @@ from firstseen.state.formats import Mark
 from firstseen.state.lookback import Lookbacks
 from firstseen.state.transactions import LeadIns
 from firstseen.worker.outputs import Outputs
+from firstseen.worker.shed_claims import ShedClaims
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Assignment:
     owed: Mapping[int, set[int]]
     """By source, the offsets whose claims a restore loaded while they were undecided."""
 
+    shed: ShedClaims
     lookbacks: Lookbacks
     lead_ins: LeadIns
     changelogs: Collection[str]

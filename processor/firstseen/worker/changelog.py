@@ -13,7 +13,7 @@ from firstseen.worker.batch import Batch
 
 
 class Barriers:
-    """The barriers that bear on one batch: the latest that Redis has from before it, and then its own."""
+    """The barriers that bear on one batch: the latest from before it, and then its own."""
 
     def __init__(self, store: Judging, assignment: Assignment, batch: Batch) -> None:
         self._store, self._assignment, self._batch = store, assignment, batch
@@ -24,7 +24,8 @@ class Barriers:
     def fetch(self, indexes: Iterable[int]) -> None:
         """Ask Redis about these records' Kafka keys."""
         if names := list(set(filter(None, map(self._name, indexes)))):
-            self._latest = self._store.latest_barriers(self._assignment.epoch, names, self._batch.spans)
+            in_redis = self._store.latest_barriers(self._assignment.epoch, names, self._batch.spans)
+            self._latest = self._assignment.shed.latest_barriers(names, in_redis)
 
     def before(self, index: int) -> bytes | None:
         """The last barrier of this record's Kafka key. Ask in the batch's order."""

@@ -13,8 +13,7 @@ from firstseen.model.claims import ROW_BYTES, times_of
 from firstseen.settings import FOREVER
 
 RUN_CLAIMS = 500_000
-_CLAIM = np.dtype([("check", "<i8"), ("time", "<i8"), ("forgets", "<u4"), ("row", f"V{ROW_BYTES}")])
-BYTES_PER_CLAIM = 8 + _CLAIM.itemsize
+_FIELDS = [("check", "<i8"), ("time", "<i8"), ("forgets", "<u4")]
 _MOST_BUCKETS = 2**60
 
 Array = np.ndarray[Any, Any]
@@ -35,7 +34,8 @@ class _Run:
 class ClaimIndex:
     """A key is known by 126 bits of Python's own hash, which is quick, and good only within this process."""
 
-    def __init__(self, window_ms: int) -> None:
+    def __init__(self, window_ms: int, row_bytes: int = ROW_BYTES) -> None:
+        self._claim = np.dtype([*_FIELDS, ("row", f"V{row_bytes}")])
         self._window_ms, self._salt = window_ms, os.urandom(8)
         self._filed: list[_Run] = []
         self._newest: _Run | None = None
@@ -54,9 +54,9 @@ class ClaimIndex:
             assert self._newest
             self._filed.append(_to_file(self._newest))
             self._newest = None
-        claims = np.empty(len(keys), _CLAIM)
+        claims = np.empty(len(keys), self._claim)
         claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(rows), self._forgets
-        claims["row"] = np.frombuffer(b"".join(rows), _CLAIM["row"])
+        claims["row"] = np.frombuffer(b"".join(rows), self._claim["row"])
         buckets = self._buckets(claims["time"])
         self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), made_at))
         self._unsorted_claims += len(keys)
@@ -76,15 +76,18 @@ class ClaimIndex:
         if not self._runs:
             self._forgotten = {}
 
-    def near(self, keys: Sequence[bytes], times: Sequence[int]) -> dict[bytes, bytes]:
-        """Return, by row, the key of each claim that is less than a window from a record of that key."""
+    def near(self, keys: Sequence[bytes], times: Sequence[int]) -> set[tuple[bytes, bytes]]:
+        """Return the row and key of each claim that is less than a window from a record of that key.
+
+        Keys may share a row, where the records' places in the input are unknown.
+        """
         self._sort()
         record_times = np.fromiter(times, np.int64, len(times))
         buckets = self._buckets(record_times)
         places = _hashes(keys) + buckets
         order = np.argsort(places)  # sorted searches stay in the processor's caches
         places, buckets = places[order], buckets[order]
-        found: dict[bytes, bytes] = {}
+        found: set[tuple[bytes, bytes]] = set()
         for run in self._runs:
             asking = np.flatnonzero((buckets >= run.buckets[0] - 1) & (buckets <= run.buckets[1] + 1))
             for indexes, claims in _around(run, places[asking], order[asking]):
@@ -154,8 +157,9 @@ def _to_file(run: _Run) -> _Run:
             mapped = np.asarray(np.memmap(file, np.uint8, "r"))
     except OSError as error:
         raise Unavailable(
-            f"Cannot write the index of shed keys to a temporary file ({error.strerror}). It takes {BYTES_PER_CLAIM} "
-            "bytes a key in each worker. Make room there, or set TMPDIR to a writable folder on a larger disk."
+            f"Cannot write the index of shed keys to a temporary file ({error.strerror}). It takes "
+            f"{run.places.itemsize + run.claims.itemsize} bytes a key in each worker. "
+            "Make room there, or set TMPDIR to a writable folder on a larger disk."
         ) from None
     split = run.places.nbytes
-    return _Run(mapped[:split].view(np.int64), mapped[split:].view(_CLAIM), run.buckets, run.made_until)
+    return _Run(mapped[:split].view(np.int64), mapped[split:].view(run.claims.dtype), run.buckets, run.made_until)

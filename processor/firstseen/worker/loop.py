@@ -112,7 +112,9 @@ class Worker:
         outputs.warn(self._warnings)
         self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)  # aborts what a crash left
         try:
-            assignment, corrections = resume(pipeline, self._member, self._epochs, catalog, outputs, self._clock)
+            assignment, corrections = resume(
+                pipeline, self._member, self._epochs, self._room.shed_claims, catalog, outputs, self._clock
+            )
         finally:
             if self._in_doubt and self._in_doubt.shows_in(pipeline.ledger.marks):
                 self._count(self._in_doubt)

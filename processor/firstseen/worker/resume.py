@@ -18,10 +18,17 @@ from firstseen.worker.member import Member
 from firstseen.worker.notices import log
 from firstseen.worker.outputs import Outputs
 from firstseen.worker.pipeline import Pipeline
+from firstseen.worker.shed_claims import ShedClaims
 
 
 def resume(
-    pipeline: Pipeline, member: Member, epochs: Epochs, catalog: Catalog, outputs: Outputs, clock: Clock
+    pipeline: Pipeline,
+    member: Member,
+    epochs: Epochs,
+    shed: ShedClaims,
+    catalog: Catalog,
+    outputs: Outputs,
+    clock: Clock,
 ) -> tuple[Assignment, dict[int, Mark]]:
     """Wait until Redis is trusted. Return this worker's assignment, and the marks to commit before it reads."""
     membership = member.membership()
@@ -74,7 +81,7 @@ def resume(
     settings = pipeline.settings
     assignment = Assignment(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
-        lookbacks=Lookbacks(current, settings.window + settings.grace),
+        shed=shed, lookbacks=Lookbacks(current, settings.window + settings.grace),
         lead_ins=LeadIns(settings, pipeline.cluster), changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
     )  # fmt: skip

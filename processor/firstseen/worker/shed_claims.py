@@ -1,10 +1,12 @@
-"""The claims that were shed from Redis, as one worker has read them from the journal."""
+"""The claims and barriers that were shed from Redis, as one worker has read them from the journal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from firstseen.errors import Unavailable
+from firstseen.model.barriers import BARRIER_BYTES, offset_of
 from firstseen.model.claims import Candidates, source_and_offset
+from firstseen.settings import FOREVER
 from firstseen.state.formats import Entry
 from firstseen.state.journal import standing_entries
 from firstseen.state.ledger import Waiting
@@ -12,6 +14,8 @@ from firstseen.state.shedding import follows, last_shed
 from firstseen.worker.claim_index import ClaimIndex
 from firstseen.worker.pipeline import Pipeline
 from firstseen.worker.shortage import Census
+
+_MOST_UNINDEXED = 100_000
 
 
 class ShedClaims:
@@ -26,6 +30,9 @@ class ShedClaims:
         """The journal offset up to which they have been read."""
         self.census = Census(self._pipeline.settings)
         self._index = ClaimIndex(self._pipeline.settings.window)
+        self._barriers = ClaimIndex(FOREVER, BARRIER_BYTES)
+        self._unindexed: dict[bytes, bytes] = {}  # barriers, so that a row which is often deleted is indexed seldom
+        self._made_until = 0
         self._forgets: list[Entry] = []
         self._borrowed: dict[bytes, set[bytes]] = {}
         self._unshed: list[Entry] = []
@@ -54,6 +61,8 @@ class ShedClaims:
             self._index.expire(since_ms)
             if not self._index:
                 self.census, self._forgets = Census(self._pipeline.settings), []
+        if self._barriers:
+            self._barriers.expire(since_ms)
         if self._unshed and self._unshed[0].at < since_ms:
             self._unshed = [entry for entry in self._unshed if entry.at >= since_ms]
 
@@ -62,8 +71,15 @@ class ShedClaims:
 
         Redis then gives every verdict as if nothing had been shed. In particular, a record's own claim still wins.
         """
-        found = self._index.near(candidates.keys, candidates.times) if self._index and candidates.keys else {}
-        return _borrowed(sorted(found.items())) if found else None
+        found = self._index.near(candidates.keys, candidates.times) if self._index and candidates.keys else ()
+        return _borrowed(sorted(found)) if found else None
+
+    def latest_barriers(self, names: Sequence[bytes], in_redis: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """Rule *shed-barriers*: Redis's answer, with the shed ones. Those are committed, so before every batch."""
+        if self._barriers:
+            for barrier, name in self._barriers.near(names, [0] * len(names)):
+                _keep_later(in_redis, name, barrier)
+        return in_redis
 
     def never_shed(self) -> Iterator[Entry]:
         """Rule *keep-borrowed*: what a restore must load from below the line, since no look-up stands in for it."""
@@ -83,15 +99,22 @@ class ShedClaims:
         earlier = list(self._forgets)  # they may void claims that were in flight
         for entry in islice(standing_entries(chain(earlier, unread())), len(earlier), None):
             self._add(entry)
+        self._index_barriers()
         self.shed = shed
         self._drop_decided()
 
     def _add(self, entry: Entry) -> None:
+        self._made_until = max(self._made_until, entry.at)
         if entry.kind == "forget":
             self._forgets.append(entry)
             self._index.forget(entry.keys)
             for key in entry.keys:
                 self._borrowed.pop(key, None)
+        elif entry.kind == "barriers":
+            for name, barrier in zip(entry.keys, entry.rows):
+                _keep_later(self._unindexed, name, barrier)
+            if len(self._unindexed) >= _MOST_UNINDEXED:
+                self._index_barriers()
         elif entry.kind not in ("claims", "warm-up"):
             self._unshed.append(entry)
         elif entry.borrowed:
@@ -101,6 +124,11 @@ class ShedClaims:
         elif entry.keys:
             self.census.add(entry.keys, self._index.add(entry.keys, entry.rows, entry.at))
 
+    def _index_barriers(self) -> None:
+        if self._unindexed:
+            self._barriers.add(list(self._unindexed), list(self._unindexed.values()), self._made_until)
+            self._unindexed = {}
+
     def _drop_decided(self) -> None:
         left = ((key, set(filter(self._is_undecided, rows))) for key, rows in self._borrowed.items())
         self._borrowed = {key: rows for key, rows in left if rows}
@@ -109,6 +137,11 @@ class ShedClaims:
         source, offset = source_and_offset(row)
         mark = self._pipeline.ledger.marks.get(source)
         return mark is None or offset >= mark.offset
+
+
+def _keep_later(barriers: dict[bytes, bytes], name: bytes, barrier: bytes) -> None:
+    if name not in barriers or offset_of(barrier) >= offset_of(barriers[name]):
+        barriers[name] = barrier
 
 
 def _borrowed(claims: list[tuple[bytes, bytes]]) -> Entry:
