@@ -10,8 +10,9 @@ from firstseen.model.claims import source_of
 from firstseen.ports import topic_checksum
 from firstseen.worker import changelog
 from firstseen.worker.shed_claims import ShedClaims
-from tests.simulation import faults
+from tests.simulation import faults, races
 from tests.simulation.broker import Message
+from tests.simulation.races import ONE, OTHER
 from tests.simulation.run import catch_up, running
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.test_shedding import shed
@@ -218,3 +219,29 @@ def test_in_mode_changes_the_reading_after_a_late_one_is_published():
         for at, value in ((now, "V"), (now - 9, "U"), (now + 1, "V"), (now + 2, "V")):
             feed.send(Message(json.dumps({"id": 1, "at": at, "v": value}).encode(), b"a", None, now))
         assert [json.loads(message.value)["v"] for message in feed.output()] == ["V", "U", "V"]
+
+
+def test_the_barrier_of_a_record_that_was_never_published_goes_with_its_epoch():
+    """An old change is kept but not committed. In the next epoch it is a copy of another partition's record."""
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(window_ms=3000, compacted=True)) as (world, traffic):
+        scheduler.run(3)
+        now = scheduler.now_ms
+        traffic.send(ONE, "another", now, b"2")
+        traffic.send(ONE, "another", now, None)
+        traffic.send(OTHER, "k", now)
+        assert catch_up(world)
+        scheduler.run(0.1)
+        races.hold(world, ["fetched", "write"], scheduler.now + 4)
+        old = traffic.send(ONE, "k", now - 10_000)
+        scheduler.run(0.1)
+        assert not scheduler.watchers
+        data = world.redis.primaries[1].data
+        [epoch_key] = [name for name, (value, _) in data.items() if isinstance(value, dict) and b"stamp" in value]
+        del data[epoch_key]
+        traffic.send(OTHER, "k", old.time)
+        assert catch_up(world)
+        traffic.send(ONE, "k", now)
+        assert catch_up(world)
+        log = world.broker.log((OUTPUT, 0))
+        assert [message.value for _, message in log.committed(0, log.end)] == [b"2", None]

@@ -253,12 +253,13 @@ class RedisStore(ABC):
         calls = [
             Call(shard, _READ_BARRIERS, pick(names, some), (), prefix + _BARRIERS) for shard, prefix, some in pieces
         ]
-        return {
-            names[index]: barrier
-            for (_, _, some), lists in zip(pieces, self.start(epoch, READY, calls)())
-            for index, stored in zip(some, lists)
-            if stored and (barrier := latest_below(stored, starts))
-        }
+        found = {}
+        for (shard, _, some), lists in zip(pieces, self.start(epoch, READY, calls)()):
+            stamp = self.stamp(epoch, shard)
+            for index, stored in zip(some, lists):
+                if stored and stored.startswith(stamp) and (barrier := latest_below(stored[len(stamp) :], starts)):
+                    found[names[index]] = barrier
+        return found
 
     def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span]) -> int:
         replies = self._adding(epoch, READY, barriers, {span.source: span.start for span in spans})()
@@ -274,7 +275,8 @@ class RedisStore(ABC):
             for name in pick(names, indexes):
                 source, offset = source_and_offset(barriers[name])
                 additions += floors.get(source, offset + 1).to_bytes(8, "little"), barriers[name]
-            calls.append(Call(shard, _ADD_BARRIERS, pick(names, indexes), [b"".join(additions)], prefix + _BARRIERS))
+            arguments = self.stamp(epoch, shard), b"".join(additions)
+            calls.append(Call(shard, _ADD_BARRIERS, pick(names, indexes), arguments, prefix + _BARRIERS))
         return self.start(epoch, state, calls)
 
     def keep_restoring(self, epoch: int, percent: int = 0) -> None:

@@ -37,7 +37,7 @@ class Barriers:
             self._new.append((name, self._latest[name]))
 
     def save(self) -> Entry | None:
-        """Tell Redis of the new ones at once. They are facts about the input, so an abort need not take them back."""
+        """Tell Redis of the new ones at once. An abort need not take them back: they last as its claims do."""
         if not self._new:
             return None
         assignment = self._assignment

@@ -1,6 +1,6 @@
--- Add one barrier to each list in KEYS[2..], and return the time. Barriers are facts, so lists only ever merge.
+-- Add one barrier to each list in KEYS[2..], and return the time. Under one stamp, lists only ever merge.
 -- Each comes behind its floor, the offset below which its partition is decided. Down there, only the latest matters.
-local epoch_key, header, additions = KEYS[1], ARGV[1], ARGV[2]
+local epoch_key, header, stamp, additions = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local layout, shard = require('layout'), require('shard')
 local SIZE = layout.BARRIER_BYTES
 
@@ -26,10 +26,10 @@ for i = 2, #KEYS do
   local floor, first = struct.unpack('<I8', additions, at)
   at = first + SIZE
   local list, barrier = redis.call('GET', KEYS[i]) or '', string.sub(additions, first, at - 1)
-  if list == '' then
-    list = barrier
+  if string.sub(list, 1, #stamp) ~= stamp then -- rule *stamp*: a record that was kept then may be dropped now
+    list = stamp .. barrier
   elseif not string.find(list, barrier, 1, true) then
-    list = merged(list .. barrier, floor)
+    list = stamp .. merged(string.sub(list, #stamp + 1) .. barrier, floor)
   end
   shard.put(KEYS[i], list)
 end
