@@ -5,11 +5,17 @@ import random
 
 import pytest
 
+from firstseen.model.barriers import barrier_name
+from firstseen.model.claims import source_of
+from firstseen.ports import topic_checksum
 from firstseen.worker import changelog
-from tests.simulation import faults
+from firstseen.worker.shed_claims import ShedClaims
+from tests.simulation import faults, races
 from tests.simulation.broker import Message
+from tests.simulation.races import ONE, OTHER
 from tests.simulation.run import catch_up, running
 from tests.simulation.scheduler import Scheduler
+from tests.simulation.test_shedding import shed
 from tests.simulation.traffic import Traffic
 from tests.simulation.world import OUTPUT, Shape
 
@@ -18,7 +24,7 @@ WINDOW_MS = 6000
 BY_ID = (("key", "id"), ("time", "source.ts_ms"))
 BY_ARRIVAL = (("key", "id"),)
 PRESET = (("key", ()), ("preset", "debezium"))
-FAULTS = ("crash", "zombie", "rebalance", "flush", "failover", "lose_redis_replies", "lose_kafka_replies")
+FAULTS = ("crash", "zombie", "rebalance", "flush", "failover", "lose_redis_replies", "lose_kafka_replies", "crowd")
 
 
 class Feed:
@@ -129,6 +135,28 @@ def test_a_replay_across_a_delete_ends_with_the_insert(settings, again):
         assert ids(feed.output()) == [1, 2, None, 4, *again]
 
 
+def copy_after_a_shed_tombstone():
+    scheduler = Scheduler(0)
+    with started(scheduler, BY_ARRIVAL, window_ms=30_000) as (world, _):
+        feed = Feed(world)
+        feed.change(b"a")
+        feed.tombstone(b"a")
+        feed.output()
+        server, source = world.redis.primaries[1], source_of(topic_checksum(world.broker.topics["in0"].id), 0)
+        [barrier] = [name for name in server.data if name.endswith(barrier_name(source, b"a"))]
+        shed(world)
+        scheduler.run(1)
+        assert barrier not in server.data
+        feed.send(feed.history[0])
+        return ids(feed.output())
+
+
+def test_rule_shed_barriers(monkeypatch):
+    assert copy_after_a_shed_tombstone() == [1, None, 1]
+    monkeypatch.setattr(ShedClaims, "latest_barriers", lambda _, names, in_redis: in_redis)
+    assert copy_after_a_shed_tombstone() == [1, None]
+
+
 def test_a_tombstone_is_known_by_its_delete_across_a_restart():
     with started(Scheduler(0), PRESET) as (world, _):
         feed = Feed(world)
@@ -191,3 +219,29 @@ def test_in_mode_changes_the_reading_after_a_late_one_is_published():
         for at, value in ((now, "V"), (now - 9, "U"), (now + 1, "V"), (now + 2, "V")):
             feed.send(Message(json.dumps({"id": 1, "at": at, "v": value}).encode(), b"a", None, now))
         assert [json.loads(message.value)["v"] for message in feed.output()] == ["V", "U", "V"]
+
+
+def test_the_barrier_of_a_record_that_was_never_published_goes_with_its_epoch():
+    """An old change is kept but not committed. In the next epoch it is a copy of another partition's record."""
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(window_ms=3000, compacted=True)) as (world, traffic):
+        scheduler.run(3)
+        now = scheduler.now_ms
+        traffic.send(ONE, "another", now, b"2")
+        traffic.send(ONE, "another", now, None)
+        traffic.send(OTHER, "k", now)
+        assert catch_up(world)
+        scheduler.run(0.1)
+        races.hold(world, ["fetched", "write"], scheduler.now + 4)
+        old = traffic.send(ONE, "k", now - 10_000)
+        scheduler.run(0.1)
+        assert not scheduler.watchers
+        data = world.redis.primaries[1].data
+        [epoch_key] = [name for name, (value, _) in data.items() if isinstance(value, dict) and b"stamp" in value]
+        del data[epoch_key]
+        traffic.send(OTHER, "k", old.time)
+        assert catch_up(world)
+        traffic.send(ONE, "k", now)
+        assert catch_up(world)
+        log = world.broker.log((OUTPUT, 0))
+        assert [message.value for _, message in log.committed(0, log.end)] == [b"2", None]

@@ -13,7 +13,7 @@ from firstseen.worker.batch import Batch
 
 
 class Barriers:
-    """The barriers that bear on one batch: the latest that Redis has from before it, and then its own."""
+    """The barriers that bear on one batch: the latest from before it, and then its own."""
 
     def __init__(self, store: Judging, assignment: Assignment, batch: Batch) -> None:
         self._store, self._assignment, self._batch = store, assignment, batch
@@ -24,7 +24,8 @@ class Barriers:
     def fetch(self, indexes: Iterable[int]) -> None:
         """Ask Redis about these records' Kafka keys."""
         if names := list(set(filter(None, map(self._name, indexes)))):
-            self._latest = self._store.latest_barriers(self._assignment.epoch, names, self._batch.spans)
+            in_redis = self._store.latest_barriers(self._assignment.epoch, names, self._batch.spans)
+            self._latest = self._assignment.shed.latest_barriers(names, in_redis)
 
     def before(self, index: int) -> bytes | None:
         """The last barrier of this record's Kafka key. Ask in the batch's order."""
@@ -36,7 +37,7 @@ class Barriers:
             self._new.append((name, self._latest[name]))
 
     def save(self) -> Entry | None:
-        """Tell Redis of the new ones at once. They are facts about the input, so an abort need not take them back."""
+        """Tell Redis of the new ones at once. An abort need not take them back: they last as its claims do."""
         if not self._new:
             return None
         assignment = self._assignment
