@@ -136,7 +136,14 @@ def test_one_transaction_that_makes_a_change_twice():
         steps = enumerate(["AB", "BA", "AB"], start)
         return [change("u", *step, mysql(at) | {"gtid": "u:7", "file": file}) for at, step in steps]
 
-    assert kept(changes(transaction("a.1", 70) * 2 + transaction("b.5", 900))) == [1, 2, 3]
+    old, new = transaction("a.1", 70), transaction("b.5", 900)
+    assert kept(changes(old * 2)) == kept(changes(old[:2] + new[2:])) == kept(changes(old + new[2:])) == [1, 2, 3]
+    assert kept(changes([*old, change("u", "B", "C", mysql(80) | {"gtid": "u:8"}), *new])) == [1, 2, 3, 4]
+
+
+def test_connectors_that_share_a_partition_do_not_end_each_others_transactions():
+    sources = [{"name": name, "gtid": f"{name}:7"} for name in "xyx"]
+    assert kept(changes([change("u", "A", "B", mysql(at) | each) for at, each in enumerate(sources, 70)])) == [1, 2, 3]
 
 
 def test_a_transaction_is_remembered_whatever_else_is_looked_at():

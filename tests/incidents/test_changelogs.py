@@ -127,11 +127,30 @@ def test_a_mysql_transaction_that_makes_a_change_twice_across_a_restart(pipeline
     changes = transaction("a.1", 70)
     pipeline.send(*changes[:-1])
     pipeline.run(*PRESET)
-    pipeline.send(changes[-1], *changes, *transaction("b.5", 900))
+    pipeline.send(changes[-1], *changes, *transaction("b.5", 900)[:-2])
     pipeline.run(*PRESET)
     assert [record.json for record in pipeline.read()] == [each.value for each in changes]
     last = len(changes) - 1
-    assert [operator.fate(offset) for offset in (last, 3 * last + 2)] == [("kept", last), ("duplicate", last)]
+    assert [operator.fate(offset) for offset in (last, 2 * last + 1)] == [("kept", last), ("duplicate", last)]
+    assert verified(operator)
+
+
+def test_a_mysql_failover_in_the_middle_of_a_transaction(pipeline, operator):
+    def sent(file, start, stop):
+        steps = list(enumerate([("u:7", "AB"), ("u:7", "BA"), ("u:7", "AB"), ("u:8", "BC")], 70))[start:stop]
+        return [
+            Record({"op": "u", "before": a, "after": b, "source": {"gtid": gtid, "file": file, "pos": at}}, key="row")
+            for at, (gtid, (a, b)) in steps
+        ]
+
+    for records, states in [
+        (sent("a.1", 0, 2), "BA"),
+        (sent("b.5", 2, 3), "BAB"),
+        (sent("b.5", 3, 4) + sent("b.5", 0, 2) + sent("c.2", 2, 4), "BABCBABC"),
+    ]:
+        pipeline.send(*records)
+        pipeline.run(*PRESET)
+        assert "".join(record.json["after"] for record in pipeline.read()) == states
     assert verified(operator)
 
 

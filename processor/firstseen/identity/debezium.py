@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
@@ -19,17 +19,65 @@ _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
 
-_Place = tuple[str, int]
-_Positions = dict[bytes, tuple[str, ...]]
+_Stream = tuple[str, int, str]
+"""A topic, a partition and the connector that writes to it."""
 
 
 @dataclass(slots=True)
 class _Transaction:
-    """What one partition has had of a MySQL transaction."""
+    """One connector's unbroken run of records of a MySQL transaction, in one partition."""
 
+    gtid: str
+    first_offset: int
     last_offset: int
-    positions: _Positions
-    """For each change in each binlog file, the positions at which it was made."""
+    numbers: dict[tuple[bytes, str, str], int | None] = field(default_factory=dict)
+    """What each change was given at each binlog file and position, so that a second look gives the same."""
+
+    counts: dict[bytes, tuple[str, int]] = field(default_factory=dict)
+    """The file in which each change was first seen, and at how many positions there."""
+
+    images: dict[bytes, set[bytes | None]] = field(default_factory=dict)
+    """The state in which each row was left, with None for deleted. Without Kafka keys, those of a table's rows."""
+
+    unsure: set[bytes] = field(default_factory=set)
+    """The rows, or tables, that have had a change which may be new or a copy. Their later ones must follow it out."""
+
+    def on_any_server(self, change: list[Any], *, barriers: bool) -> list[Any] | None:
+        """After a failover a change has the same GTID but another file and position, so those are left out.
+
+        One transaction can make the same change twice, as in A to B, back to A, and to B. Only their positions in one
+        file tell those apart, so each gets its number among them. Under another file, a change that was seen before
+        is a copy if it cannot follow from its row's state. If it can, nothing tells, so it gets no key. It is then
+        published as a barrier, which brings out the row's later changes too if it was a copy after all. Files have
+        no barriers, so there it keeps its position, and a replay from the same server cannot bring it out alone.
+        """
+        file, position, _ = (str(change[1].pop(name, None)) for name in _OF_ONE_SERVER)
+        sighting = (digest(canonical(change)), file, position)
+        if sighting not in self.numbers:
+            self.numbers[sighting] = self._number(change, sighting[0], file)
+        if (number := self.numbers[sighting]) is None:
+            return None if barriers else [*change, file, position]
+        return [*change, number]
+
+    def _number(self, change: list[Any], name: bytes, file: str) -> int | None:
+        event, source, row = change
+        subject = digest(canonical([source.get("db"), source.get("table"), row]))
+        images = self.images.setdefault(subject, set())
+        before, after = (digest(canonical(event[side])) if side in event else None for side in ("before", "after"))
+        first_file, count = self.counts.get(name, (file, 0))
+        follows = before in images if before else after not in images and (None in images or event.get("op") != "c")
+        if file == first_file:
+            self.counts[name] = (file, count + 1)
+        elif follows or subject in self.unsure:
+            self.unsure.add(subject)
+        else:
+            return count - 1
+        if row is not None:
+            images.clear()
+        elif before:
+            images.discard(before)
+        images.add(after)
+        return count if file == first_file else None
 
 
 def unwrap(document: Any) -> Any:
@@ -53,34 +101,48 @@ class Changes:
 
     def __init__(self, kafka_keys: bool) -> None:
         self._kafka_keys = kafka_keys
-        self._transactions: defaultdict[_Place, dict[str, _Transaction]] = defaultdict(dict)
+        self._transactions: defaultdict[_Stream, dict[tuple[int, str], _Transaction]] = defaultdict(dict)
 
     def of_envelopes(self, records: Records, events: list[Any]) -> list[Any]:
         """Records of one MySQL transaction must come in their order, from its first one in their partition on."""
-        places, gtids = list(zip(records.topics, records.partitions)), list(map(gtid_of, events))
-        self._forget_ended(dict(zip(places, records.offsets)), set(zip(places, gtids)))
+        places = list(zip(records.topics, records.partitions))
+        ends = dict(zip(places, records.offsets))
+        current: dict[_Stream, _Transaction | None] = {}
         changes = []
-        for place, offset, gtid, event, kafka_key in zip(places, records.offsets, gtids, events, records.keys):
+        for place, offset, event, kafka_key in zip(places, records.offsets, events, records.keys):
             change = change_version_1(event, kafka_key)
             if change is not None and not self._is_singled_out(event["source"], event.get("op"), kafka_key):
                 change = None
-            # Identical rows of a table with no primary key go to any partition, where they could not be numbered.
-            if change is not None and gtid and not self._lacks_primary_key(kafka_key):
-                transactions = self._transactions[place]
-                transactions[gtid] = transaction = transactions.pop(gtid, None) or _Transaction(offset, {})
-                transaction.last_offset = max(transaction.last_offset, offset)
-                change = _on_any_server(change, transaction.positions)
+            if gtid := gtid_of(event):
+                stream = (*place, str(event["source"].get("name")))
+                transaction = current[stream] if stream in current else self._go_on(stream, offset, ends[place])
+                if transaction is None or transaction.gtid != gtid:
+                    if transaction and offset < 0:  # With no offsets, this would be taken for a second look.
+                        self._transactions[stream].pop((offset, gtid), None)
+                    begun = _Transaction(gtid, offset, offset)
+                    transaction = self._transactions[stream].setdefault((offset, gtid), begun)
+                current[stream], transaction.last_offset = transaction, max(transaction.last_offset, offset)
+                # Identical rows of a table with no primary key go to any partition, where they could not be numbered.
+                if change is not None and not self._lacks_primary_key(kafka_key):
+                    change = transaction.on_any_server(change, barriers=self._kafka_keys)
             changes.append(change)
         return changes
 
-    def _forget_ended(self, ends: dict[_Place, int], needed: set[tuple[_Place, str]]) -> None:
-        """The offsets tell, so that a second look at earlier records does not end the transaction under way."""
-        for place in self._transactions.keys() & ends.keys():
-            transactions = self._transactions[place]
-            begun = [gtid for gtid, each in transactions.items() if each.last_offset <= ends[place]]
-            for gtid in sorted(begun, key=lambda gtid: transactions[gtid].last_offset)[:-1]:
-                if (place, gtid) not in needed:
-                    del transactions[gtid]
+    def _go_on(self, stream: _Stream, start: int, end: int) -> _Transaction | None:
+        """Return the transaction of the record in front of a batch, and forget those that have ended.
+
+        The offsets tell, so that a second look at earlier records does not end the transaction under way.
+        """
+        transactions = self._transactions[stream]
+        previous = max(
+            (each for each in transactions.values() if each.first_offset < start),
+            key=lambda each: (min(each.last_offset, start - 1), len(each.numbers)),
+            default=None,
+        )
+        passed = [each for each in transactions.values() if each.last_offset <= end and each is not previous]
+        for each in sorted(passed, key=lambda each: (each.last_offset, len(each.numbers)) if end >= 0 else (0, 0))[:-1]:
+            del transactions[each.first_offset, each.gtid]
+        return previous
 
     def of_cloud_event(self, event: Any, kafka_key: bytes | None) -> Any:
         """Return an event's id. Debezium's converter makes that from the log position, so there the change is added."""
@@ -109,19 +171,6 @@ class Changes:
 
     def _lacks_primary_key(self, kafka_key: bytes | None) -> bool:
         return kafka_key is None and self._kafka_keys
-
-
-def _on_any_server(change: list[Any], positions: _Positions) -> list[Any]:
-    """After a failover a change has the same GTID but another file and position, so those are left out.
-
-    One transaction can make the same change twice, as in A to B, back to A, and to B. Only their positions in one
-    file tell those apart, so each gets its number among them.
-    """
-    file, position, _ = (str(change[1].pop(name, None)) for name in _OF_ONE_SERVER)
-    name = digest(canonical([change, file]))
-    if position not in (known := positions.get(name, ())):
-        positions[name] = known = (*known, position)
-    return [*change, known.index(position)]
 
 
 def times_and_deletes(events: list[Any], fallbacks: list[int]) -> tuple[list[int], set[int]]:

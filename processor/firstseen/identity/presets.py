@@ -89,7 +89,8 @@ def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) ->
         key=(change if current else _event_part(change.name, debezium.change_version_1),),
         without_key=(
             "It is no change with a log position of its own. That is usual for heartbeats, for incremental snapshots, "
-            "and for snapshots and PostgreSQL's inserts in a table with no primary key"
+            "for snapshots and PostgreSQL's inserts in a table with no primary key, and for a change that a MySQL "
+            "transaction may have made again across a failover"
         ),
         ignore=(
             *(Path((field,)) for field in debezium.VOLATILE),

@@ -136,7 +136,9 @@ class _Copier:
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
-        identifier = InputIdentifier(self.settings, self.identity, self.cluster)
+        # A new identity, since one remembers MySQL's transactions by their offsets, and the outputs' are others.
+        identity = Identity(self.settings, fingerprints=self.settings.can_conflict)
+        identifier = InputIdentifier(self.settings, identity, self.cluster)
         for log, records in self._read("input", topics):
             found, timestamps = identifier.identify(records), records.timestamps
             if found.event_times and self.settings.mode.claims_keys:
