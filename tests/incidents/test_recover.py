@@ -47,6 +47,8 @@ def test_a_conflict_stays_until_the_settings_say_what_it_is(pipeline, operator):
     pipeline.send(*({"id": 1, "kind": kind, "sent": n} for n, kind in zip((0, 0, 1, 2, 3), "aaabb")))
     pipeline.run("--key", "id", "--duplicates", copies)
     assert outcomes(operator, "--yes") == {2: "conflict", 3: "conflict", 4: "conflict"}
+    assert "was dropped as a duplicate" in operator("explain", "--at", f"{pipeline.input}:0:1").stdout
+    assert "was set aside as a conflict with" in operator("explain", "--at", f"{pipeline.input}:0:3").stdout
     operator("rekey", "--key", "id", "--key", "kind", "--yes")
     assert operator.fate(3) == ("set_aside",)
     assert outcomes(operator, "--yes") == {2: "conflict", 3: "published", 4: "conflict"}
@@ -125,3 +127,18 @@ def test_a_worker_that_starts_meanwhile_repeats_nothing(pipeline, operator, monk
     operator("recover", "--yes", "-X", "transaction.timeout.ms=120000")
     assert workers[0].wait().returncode == 0
     assert values(pipeline) == [first, third, second]
+
+
+def test_a_new_pipeline_recovers_what_a_damaged_one_had_set_aside(pipeline, operator, monkeypatch):
+    events = [{"order": 1, "event": name} for name in "abc"]
+    pipeline.send(events[0], events[1], events[1], events[2])
+    pipeline.run("--key", "order")
+    old = pipeline.name
+    monkeypatch.setattr(pipeline, "name", f"{old}-2")
+    pipeline.run("--key", "event", "--start", f"group:{old}", "--warm-up")
+    conflicts = ("--conflicts", f"firstseen.{old}.conflicts", "--yes")
+    assert outcomes(operator, *conflicts) == {1: "published", 2: "duplicate", 3: "published"}
+    pipeline.send(*events)
+    pipeline.run("--key", "event")
+    assert values(pipeline) == events
+    operator("verify")

@@ -26,7 +26,7 @@ def judge(pipeline: StoredPipeline, aside: list[Aside], include_old: bool, advan
     held = _Held(pipeline, open_ones)
     # A time from the payload says nothing of where in the output a record lies.
     since = 0 if settings.time else min(each.timestamp for each in open_ones) - settings.window
-    for records in _delivered(pipeline, output, since):
+    for records in _delivered(pipeline, output, since, aside):
         held.read(records)
         advance(len(records))
     for each in open_ones:
@@ -46,12 +46,18 @@ def judge(pipeline: StoredPipeline, aside: list[Aside], include_old: bool, advan
                     held.add(each.key, each.time, each.fingerprint, each.reading, each.kafka_key)
 
 
-def _delivered(pipeline: StoredPipeline, output: Output, since: int) -> Iterator[Records]:
-    """What the readers have had: the output and, after a warm-up, the input before the start."""
+def _delivered(pipeline: StoredPipeline, output: Output, since: int, aside: list[Aside]) -> Iterator[Records]:
+    """What the readers have had: the output and, after a warm-up, the input before the start.
+
+    They have not had what an earlier pipeline set aside from that input, unless the output has it.
+    """
     cluster, ledger, sources = pipeline.cluster, pipeline.ledger, pipeline.catalog.sources
     if ledger.creation().warmed_up:
+        withheld = {(each.partition, each.offset) for each in aside}
         for partition, first in cluster.offsets_at(sources, max(since, 0)).items():
-            yield from read_remaining(cluster, partition, first, ledger.began_at(sources[partition]))
+            for records in read_remaining(cluster, partition, first, ledger.began_at(sources[partition])):
+                if had := [i for i, offset in enumerate(records.offsets) if (partition, offset) not in withheld]:
+                    yield records.take(had)
     yield from output.read(output.starts(since, own=False))
 
 
