@@ -51,7 +51,7 @@ def test_every_fate_is_told_while_redis_is_down(pipeline, operator, redis):
     assert operator.fate(7) == ("dead_lettered",)
     assert operator.fate(7, "--dead-letters", f"{dead}.other") == ("not_kept",)
     text = operator("explain", "--at", f"{pipeline.input}:0:4").stdout
-    assert f"dropped as a duplicate of {pipeline.input}:0:3" in text
+    assert f"set aside as a conflict with {pipeline.input}:0:3" in text
     assert "payload differs" in text
     assert operator("explain", "123").stdout.splitlines()[-1] == (
         f"123 was kept at {pipeline.input}:0:3, with the time 2023-11-14T22:14:20Z. "

@@ -109,8 +109,11 @@ def _explanation(settings: Settings, explanation: Explanation) -> str:
         lines = [f"{explanation.place} was published, although it is a copy of {original}."]
     elif explanation.outcome == "duplicate":
         originals = " or ".join(record.place for record in explanation.kept)
-        lines = [f"{explanation.place} was {_treated(settings)} as a duplicate of {originals}."]
+        how = "set aside as a conflict with" if explanation.set_aside_in else f"{_treated(settings)} as a duplicate of"
+        lines = [f"{explanation.place} was {how} {originals}."]
         lines += ["Its payload differs from the kept one's."] * explanation.conflict
+        if explanation.set_aside_in:
+            lines.append(f"It is in {explanation.set_aside_in}, where `firstseen recover` judges it again.")
         lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), *since))
     else:
         lines = [f"{explanation.place} {_VERDICTS[explanation.outcome]}"]

@@ -50,6 +50,9 @@ class Explanation:
     """When those were forgotten, if they all were."""
 
     conflict: bool = False
+    set_aside_in: str | None = None
+    """The topic that holds it, for a duplicate that is a conflict."""
+
     undone_by: str | None = None
     """The place of a barrier, or a late reading, after which the next copy is published."""
 
@@ -225,6 +228,8 @@ class _Inquiry:
             originals = [Event("kept", (0, 0), Claim.of(barrier).row)]
         if STORES[settings.store].knows_originals and not settings.copies_differ:
             self._explanation.conflict = self._differs(record, [event.claim for event in originals])
+            if self._explanation.conflict and self._is_conflict():
+                self._explanation.set_aside_in = settings.conflicts_topic
         if all(abs(event.claim.time - time) >= window for event in originals):
             why = "The key had not been silent for a window since that record."
         elif held and all(map(self._is_later, originals)):
