@@ -62,7 +62,9 @@ def _script(plan: Plan, brokers: str) -> Iterator[str]:
     yield from (f"# {line}" for line in granting(plan.create_acls))
     yield "\n# Optional: what the operator's commands need beyond a worker's rights"
     yield from (f"# {line}" for line in granting(plan.operator_acls))
-    yield f"# {shlex.join([*user, *plan.operator_redis_rules])}  # for keys, purge and reset\n"
+    if plan.operator_redis_rules:
+        yield f"# {shlex.join([*user, *plan.operator_redis_rules])}  # for keys, purge and reset"
+    yield ""
 
 
 def _tool(name: str, brokers: str) -> str:

@@ -34,7 +34,7 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
     if result.keyless:
         say(f"{result.keyless:,} of them have no usable key at {safe(result.key)}, so their copies would pass.")
     if yes:
-        say(f"To publish what was set aside, run `firstseen recover --name {result.pipeline}`.")
+        say("To publish what was set aside, run this command again with `recover` in place of `rekey`.")
         say("Then start the pipeline with the new settings.")
     else:
         say("Nothing was changed. To go ahead, add --yes.")
