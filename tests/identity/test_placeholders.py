@@ -11,7 +11,9 @@ def customers(email):
     return [{"email": email, "name": name} for name in ("Ann", "Bo", "Cy")] + [{"name": "Ann", "email": email}]
 
 
-@pytest.mark.parametrize("email", ["N/A", "n/a", "\\N", "NULL", "nuLL", "None", "undefined", "Unknown", "-", NIL])
+@pytest.mark.parametrize(
+    "email", ["N/A", "n/a", "#N/A", "\\N", "NULL", "nuLL", "None", "undefined", "Unknown", "-", NIL]
+)
 def test_three_customers_with_no_email_are_kept_and_a_copy_is_not(email):
     found = identity("email").identify(batch(customers(email)))
     assert (kept(found), found.oddities) == ([1, 2, 3], {"placeholder_key": 4})

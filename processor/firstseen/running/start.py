@@ -65,7 +65,8 @@ def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
     inputs = ", ".join(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
-    rule = "Keeping a record whose value has changed" if settings.mode.compares_readings else "Dropping duplicates"
+    verb = {"drop": "Dropping", "tag": "Tagging"}.get(settings.on_duplicate, "Writing tokens for")
+    rule = "Keeping a record whose value has changed" if settings.mode.compares_readings else f"{verb} duplicates"
     log.info(
         "Pipeline %s: %s -> %s. %s. Key: %s. Window: %s.",
         settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),

@@ -100,7 +100,7 @@ class Settings(BaseModel):
     placeholder: Annotated[tuple[str, ...], BeforeValidator(values.placeholders), Field(max_length=100)] = _setting(
         values.PLACEHOLDERS, IDENTITY, "VALUE",
         "A key part that means no value, so that only records with the same content are copies. Replaces the list: "
-        "`N/A`, `NULL`, `None`, `undefined`, `unknown`, `\\N`, `-` and the nil UUID. `''` empties it.",
+        "`N/A`, `#N/A`, `NULL`, `None`, `undefined`, `unknown`, `\\N`, `-` and the nil UUID. `''` empties it.",
     )  # fmt: skip
     ignore: Paths = _setting((), IDENTITY, "PATH", "A field to leave out when payloads are compared.")
     compare: Paths = _setting((), IDENTITY, "PATH", "A field to compare, instead of the whole payload.")

@@ -14,7 +14,7 @@ from firstseen.settings.durations import FOREVER, parse_duration
 from firstseen.times import parse_time
 
 NIL_UUID = "00000000-0000-0000-0000-000000000000"
-PLACEHOLDERS = ("N/A", "NULL", "None", "undefined", "unknown", "\\N", "-", NIL_UUID)
+PLACEHOLDERS = ("N/A", "#N/A", "NULL", "None", "undefined", "unknown", "\\N", "-", NIL_UUID)
 LONGEST_TOPIC = 249
 LONGEST_HOLD_MS = 5000
 LONGEST_NAME = 200  # leaves room for what the internal topics' names add

@@ -20,7 +20,8 @@ VERSION = 2
 
 START_OVER = (
     "To go on from where the pipeline stands, stop it and run it under a new --name, with "
-    "`--start group:OLD_NAME --warm-up`."
+    "`--start group:OLD_NAME --warm-up`. Later, `firstseen recover --conflicts firstseen.OLD_NAME.conflicts` "
+    "publishes what the old pipeline set aside."
 )
 SKIPS_REMEMBERED = 16
 _ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
