@@ -205,7 +205,7 @@ def flush_node(stage: Stage) -> str:
     victim = stage.redis.primaries[0]
     keys = _keys(stage, victim)
     stage.mid_batch(victim)
-    with stage.recovering(), stage.noticed("kept its claims in 32 of 48 shards"):
+    with stage.recovering(), stage.noticed("kept its keys in 32 of 48 shards"):
         victim.call("FLUSHALL")
     return f"{keys:,} keys were flushed, and the other nodes kept theirs"
 
