@@ -31,6 +31,8 @@ test: install ## Run every test, on real Kafka and Redis
 	@# Ahead of the tests, so that a slow download counts against no test's time limit.
 	@$(BIN)/python -m testbed.kafka
 	@$(BIN)/python -m testbed.kafka 2.7.2 2.8.2
+	@# Tests start thousands of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
+	@$(BIN)/python -m compileall -q processor testbed chaos
 	$(BIN)/python -m pytest -n 6 --dist loadgroup $(ARGS)
 
 lint: install ## Check style and types
