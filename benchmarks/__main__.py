@@ -36,7 +36,7 @@ suite(
     click.option("--chart", type=click.Path(path_type=Path), help="Draw the result into this SVG file."),
 )  # fmt: skip
 suite(
-    throughput.workloads, "workloads", "Other keys, streams, modes and stores.", records, runs,
+    throughput.workloads, "workloads", "Other keys, streams, modes and stores, in turns with `main`.", records, runs,
     click.option("--only", multiple=True, metavar="NAME,...", help="These beside `main`. A wrong name lists all."),
 )  # fmt: skip
 suite(
@@ -50,7 +50,7 @@ suite(
 )  # fmt: skip
 suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
 suite(
-    failover.failover, "failover", "The pause after Redis restarts from disk or is flushed.",
+    failover.failover, "failover", "The pause after Redis restarts from disk.",
     click.option("--records", default=[100_000, 1_000_000], multiple=True, show_default=True),
     click.option("--only", type=click.Choice(list(failover.KINDS)), multiple=True, default=list(failover.KINDS)),
 )  # fmt: skip

@@ -6,8 +6,8 @@ import signal
 import statistics
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from contextlib import ExitStack, contextmanager
+from dataclasses import astuple, dataclass, fields
 
 import psutil
 from xxhash import xxh3_64_intdigest as digest
@@ -21,6 +21,7 @@ from testbed.topics import Record, Topics
 
 _SAMPLE_S = 0.25  # watching takes CPU from the contender
 _STEADY = (0.4, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
+_SAMPLES_A_TURN = 4
 _STALL_S = 120
 
 
@@ -56,6 +57,9 @@ class Figures:
     @classmethod
     def median(cls, runs):
         return cls(*(statistics.median(getattr(run, field.name) for run in runs) for field in fields(cls)))
+
+    def over(self, other):
+        return Figures(*(own / theirs for own, theirs in zip(astuple(self), astuple(other))))
 
 
 @dataclass
@@ -142,38 +146,36 @@ class Bench(Resource):
 
     def follow(self, running: Running, source: Input, copies=False, stop=True) -> Figures:
         """Watch a contender work through its input, then check what it wrote."""
-        count, checksum = (source.records, source.checksum) if copies else (source.kept, source.kept_checksum)
-        servers = [[psutil.Process(node.pid) for node in nodes] for nodes in (running.primaries, self.kafka.nodes)]
-        samples, peak_mb, moved = [(0, 0, 0, 0, 0)], 0, time.monotonic()
-        while True:
-            running.require_alive()
-            # The output's growth is the smoother measure, where there is enough of it.
-            if count > source.records / 20:
-                share = sum(self.topics.ends(running.job.output).values()) / count
-            else:
-                share = self.decided(running) / source.records
-            if len(samples) == 1:  # once there is progress, every process has started
-                tree = running.tree()
-            peak_mb = max(peak_mb, running.resident_mb(tree))
-            if share > samples[-1][0]:
-                moved = time.monotonic()
-                samples.append((share, moved, *map(running.cpu_s, (tree, *servers))))
-            if share >= 1 and self.decided(running) >= source.records:
-                break
-            if time.monotonic() - moved > _STALL_S:
-                raise TimeoutError(f"{running.process.argv} stalled at {share:.0%}:\n{running.process.output}")
-            time.sleep(_SAMPLE_S)
+        watch = Watch(self, running, source, copies)
+        while not watch.finished:
+            watch.sample()
+        return self._conclude(watch, stop)
 
-        self._check(running, count, checksum)
-        steady = [sample for sample in samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
-        if len(steady) < 3:
-            raise ValueError("The run was too short to measure. Give it more records.")
-        share, seconds, *cpu = (last - first for first, last in zip(steady[0], steady[-1]))
-        records = share * source.records
-        state = self._state_bytes(running) / source.kept if stop else 0
-        first, middle, last = steady[0], steady[len(steady) // 2], steady[-1]
-        early, late = ((end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, middle), (middle, last)))
-        return Figures(records / seconds, late / early, *(each / records * 1e6 for each in cpu), peak_mb, state)
+    def in_turns(self, *trials: tuple[Contender, Input]) -> list[Figures]:
+        """Run these a second at a time, always the one that is furthest behind, with the others frozen.
+
+        A machine whose speed drifts then slows them alike. Timers run on meanwhile, so compare only like programs.
+        """
+        with ExitStack() as stack:
+            watches = []
+            for contender, source in trials:
+                watch = Watch(self, stack.enter_context(self.start(contender, source)), source, contender.copies)
+                while not watch.share:
+                    watch.sample()
+                watch.freeze()
+                watches.append(watch)
+            while unfinished := [watch for watch in watches if not watch.finished]:
+                watch = min(unfinished, key=lambda watch: watch.share)
+                watch.thaw()
+                for _ in range(_SAMPLES_A_TURN):
+                    watch.sample()
+                if not watch.finished:
+                    watch.freeze()
+            return [self._conclude(watch, stop=True) for watch in watches]
+
+    def _conclude(self, watch: "Watch", stop: bool) -> Figures:
+        self._check(watch.running, watch.count, watch.checksum)
+        return watch.figures(self._state_bytes(watch.running) / watch.source.kept if stop else 0)
 
     def _check(self, running, count, checksum):
         for _ in range(3):  # a repartitioned contender commits its input before the last of its output
@@ -195,3 +197,63 @@ class Bench(Resource):
             return sum(info["used_memory"] - info["used_memory_startup"] for info in infos)
         heap = re.search(r"heap-bytes (\d+)", running.process.output)
         return max(while_running, on_disk()) or (int(heap[1]) if heap else 0)
+
+
+class Watch:
+    """Samples of one contender's progress, each with the time and the CPU time that it has had so far."""
+
+    def __init__(self, bench: Bench, running: Running, source: Input, copies: bool) -> None:
+        self._bench, self.running, self.source = bench, running, source
+        self.count, self.checksum = (source.records, source.checksum) if copies else (source.kept, source.kept_checksum)
+        self.share, self.finished = 0, False
+        self._redis, self._brokers = (
+            [psutil.Process(node.pid) for node in nodes] for nodes in (running.primaries, bench.kafka.nodes)
+        )
+        self._tree, self._samples, self._peak_mb = [], [], 0
+        self._frozen_s = self._frozen_broker_s = 0
+        self._moved = time.monotonic()
+
+    def sample(self) -> None:
+        bench, running = self._bench, self.running
+        time.sleep(_SAMPLE_S)
+        running.require_alive()
+        # The output's growth is the smoother measure, where there is enough of it.
+        if self.count > self.source.records / 20:
+            share = sum(bench.topics.ends(running.job.output).values()) / self.count
+        else:
+            share = bench.decided(running) / self.source.records
+        if not self._samples:  # once there is progress, every process has started
+            self._tree = running.tree()
+        self._peak_mb = max(self._peak_mb, running.resident_mb(self._tree))
+        seconds, broker_s = self._clocks()
+        if share > self.share:
+            self.share, self._moved = share, seconds
+            self._samples.append((share, seconds, *map(running.cpu_s, (self._tree, self._redis)), broker_s))
+        self.finished = share >= 1 and bench.decided(running) >= self.source.records
+        if not self.finished and seconds - self._moved > _STALL_S:
+            raise TimeoutError(f"{running.process.argv} stalled at {share:.0%}:\n{running.process.output}")
+
+    def freeze(self) -> None:
+        for process in self._tree:
+            process.suspend()
+        self._frozen_at = self._clocks()
+
+    def thaw(self) -> None:
+        seconds, broker_s = (now - then for then, now in zip(self._frozen_at, self._clocks()))
+        self._frozen_s, self._frozen_broker_s = self._frozen_s + seconds, self._frozen_broker_s + broker_s
+        for process in self._tree:
+            process.resume()
+
+    def _clocks(self) -> tuple[float, float]:
+        return time.monotonic() - self._frozen_s, self.running.cpu_s(self._brokers) - self._frozen_broker_s
+
+    def figures(self, state_bytes: float) -> Figures:
+        steady = [sample for sample in self._samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
+        if len(steady) < 3:
+            raise ValueError("The run was too short to measure. Give it more records.")
+        first, middle, last = steady[0], steady[len(steady) // 2], steady[-1]
+        share, seconds, *cpu = (end - start for start, end in zip(first, last))
+        records = share * self.source.records
+        early, late = ((end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, middle), (middle, last)))
+        cpu_us = (each / records * 1e6 for each in cpu)
+        return Figures(records / seconds, late / early, *cpu_us, self._peak_mb, state_bytes)

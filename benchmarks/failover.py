@@ -1,4 +1,4 @@
-"""How long output pauses after Redis restarts from disk or is flushed, by the number of keys that it holds."""
+"""How long output pauses after Redis restarts from disk, by the number of keys that it holds."""
 
 import time
 
@@ -26,11 +26,12 @@ def failover(records, only):
             source = bench.fill(inputs.orders(count))
             for kind in only:
                 with bench.start(firstseen("--key", "id", "--window", "1d", *KINDS[kind]), source) as running:
-                    rows.append([kind, f"{source.kept:,}", *(f"{s:.1f}" for s in _pauses(bench, running, source))])
-    report.table(["Store", "Keys", "Seconds after a restart from disk", "After a flush"], rows)
+                    rows.append([kind, f"{source.kept:,}", f"{_pause_s(bench, running, source):.1f}"])
+                report.note(str(rows[-1]))
+    report.table(["Store", "Keys", "Seconds after a restart from disk"], rows)
 
 
-def _pauses(bench, running, source):
+def _pause_s(bench, running, source):
     """From Redis answering until new records are committed."""
     redis = running.redis
 
@@ -52,10 +53,4 @@ def _pauses(bench, running, source):
     redis.kill()
     send(100)
     redis.start()
-    yield catch_up()
-
-    began = time.monotonic()
-    redis.call("FLUSHALL", "ASYNC")
-    send(100)
-    catch_up()
-    yield time.monotonic() - began
+    return catch_up()

@@ -49,6 +49,22 @@ def medians(bench, trials, runs):
     return figures
 
 
+def over_base(bench, base, trials, runs):
+    """Run each (contender, input) in turns with the base. Returns the medians of its figures over the base's."""
+    ratios, rows = {}, []
+    for name, trial in trials.items():
+        pairs = [bench.in_turns(base, trial) for _ in range(runs)]
+        report.note(f"{name}: {pairs}")
+        own, bases = (Figures.median([pair[side] for pair in pairs]) for side in (1, 0))
+        ratios[name] = Figures.median([figures.over(of_base) for of_base, figures in pairs])
+        cpu = (f"{getattr(own, part):.1f} ({getattr(bases, part):.1f})" for part in ("cpu_us", "redis_us", "broker_us"))
+        rate, sizes = f"{own.rate / 1000:.0f} ({bases.rate / 1000:.0f})", (own.peak_mb, own.state_bytes)
+        rows.append([name, f"{ratios[name].rate:.2f}", rate, *cpu, *(f"{size:,.0f}" for size in sizes)])
+    header = ["Speed over the base", "Thousand records/s (the base's)", "CPU s a million: own", "Redis", "Broker"]
+    report.table(["", *header, "Peak MB", "State bytes a key"], rows)
+    return ratios
+
+
 def warm_up(bench, source):
     bench.warm_up(CONTENDERS["firstseen"], source)
 
@@ -122,9 +138,8 @@ def workloads(records, runs, only):
     with Bench() as bench, registry:
         warm_up(bench, main())
         trials = {name: (firstseen(*choices[name][0], title=name), choices[name][1]()) for name in names}
-        figures = medians(bench, trials, runs)
-    main_rate = figures.pop("main").rate
+        ratios = over_base(bench, trials.pop("main"), trials, runs)
     report.targets(
-        report.target(f"{name}, over main", each.rate / main_rate, _WORKLOAD_TARGETS.get(name, _OTHER_WORKLOADS_TARGET))
-        for name, each in figures.items()
+        report.target(f"{name}, over main", each.rate, _WORKLOAD_TARGETS.get(name, _OTHER_WORKLOADS_TARGET))
+        for name, each in ratios.items()
     )
