@@ -27,7 +27,7 @@ from firstseen.worker.room import Room
 from firstseen.worker.schedule import EndOffsets, Goal, Probes
 from firstseen.worker.transaction import Transaction, Transactor
 
-_LONGEST_BACK_OFF_S = 2
+_LONGEST_BACK_OFF_S = 1
 _QUIET_S = 2  # with no records to prove it, a failure counts as over after this long
 
 
