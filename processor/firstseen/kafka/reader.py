@@ -50,7 +50,7 @@ class KafkaReader:
                 "fetch.queue.backoff.ms": 2,
                 "fetch.error.backoff.ms": 100,
                 # The client unpacks a whole answer at once, and zstd can make it five thousand times as large.
-                "fetch.max.bytes": 40 * 1024,
+                "fetch.max.bytes": 60 * 1024,
                 "queued.max.messages.kbytes": 16 * 1024,  # of values: keys and headers are bounded only by the count
                 "queued.min.messages": 5000,
             }

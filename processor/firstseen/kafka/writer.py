@@ -58,7 +58,7 @@ class KafkaWriter:
             if self._producer is None:
                 defaults = {
                     "transaction.timeout.ms": 10_000,
-                    "linger.ms": 50,  # a commit does not wait for it
+                    "linger.ms": 200,  # a commit does not wait for it
                     "queue.buffering.max.kbytes": 128 * 1024,
                     "retry.backoff.ms": 10,
                 }
