@@ -11,7 +11,7 @@ from firstseen.stores.choice import bytes_needed
 from firstseen.tools.profile.history import Column, History
 from firstseen.tools.profile.inputs import Input
 
-RESTORE_CLAIMS_PER_S = 273_000  # measured: see docs/performance.md
+RESTORE_CLAIMS_PER_S = 228_000  # measured: see docs/performance.md
 _BURST_MS = 60_000  # a whole input that came within this time says nothing of a rate
 _DAY_MS = 86_400_000
 
