@@ -211,6 +211,16 @@ def test_the_index_is_made_again_from_the_packs(archive, small_parts, days, harm
     assert archive.get("1") == days[1]
 
 
+def test_no_chunk_is_freed_while_the_lists_of_pointers_are_away(archive, days, tmp_path):
+    archive.add("0", days[0])
+    away = (archive.path / "files").rename(tmp_path / "away")
+    for command in (archive.damaged, lambda: archive.add("1", b"other")):
+        with pytest.raises(FirstseenError, match="lost its directory `files`"):
+            command()
+    away.rename(archive.path / "files")
+    assert archive.get("0") == days[0]
+
+
 def test_get_checks_signatures_as_well_as_the_packs_checksums(archive):
     archive.add("a", b"the right bytes\n")
     with open_store(archive.path, "add") as store:

@@ -100,6 +100,11 @@ def open_store(path: Path, use: Use, on_wait: Callable[[], None] = lambda: None)
             except BlockingIOError:
                 on_wait()
                 fcntl.flock(lock, kind)
+        if (path / "packs").is_dir() and not (path / "files").is_dir():  # Going on would free every chunk.
+            raise FirstseenError(
+                f"{path} has lost its directory `files`, which says what every archived file consists of. Put it back "
+                "from a backup. To give those files up instead, make it anew, empty."
+            )
         if use != "read":
             for directory in _DIRECTORIES:
                 (path / directory).mkdir(mode=0o700, exist_ok=True)  # The files may have been private.
