@@ -4,12 +4,12 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psutil
-from confluent_kafka import ConsumerGroupState, KafkaException
+from confluent_kafka import Consumer, ConsumerGroupState, KafkaException, TopicPartition
 
 from chaos.load import SILENCE_S, Load, Stream
 from chaos.oracle import Waivers
@@ -18,7 +18,7 @@ from testbed.kafka import Kafka
 from testbed.pipeline import Pipeline
 from testbed.process import Resource
 from testbed.proxy import Proxy
-from testbed.topics import results
+from testbed.topics import TIMEOUT_S, results
 from testbed.waiting import wait_until
 from testbed.workload import KEY_FIELD
 
@@ -88,6 +88,8 @@ class Stage(Resource):
 
     def _open(self) -> None:
         self.topics.wait_for_coordinator(self.pipeline.name, self.pipeline.input)
+        config = self.topics.config | {"group.id": self.pipeline.name, "isolation.level": "read_uncommitted"}
+        self._onlooker = self._cleanup.enter_context(closing(Consumer(config)))
         self.start_all()
 
     @property
@@ -148,7 +150,9 @@ class Stage(Resource):
             self.wait(lambda: len(re.findall(pattern, self.log)) > before, f"the log line {pattern!r}")
 
     def committed(self) -> dict[int, int]:
-        return self.topics.committed(self.pipeline.name, self.pipeline.input)
+        """Through a consumer, since the admin client crashes the process if the coordinator dies during its call."""
+        partitions = [TopicPartition(self.pipeline.input, number) for number in range(self.load.partitions)]
+        return {at.partition: at.offset for at in self._onlooker.committed(partitions, TIMEOUT_S) if at.offset >= 0}
 
     def wait_for_members(self, count: int | None = None) -> None:
         """Wait until the group has so many workers, by default all, each with some partitions."""
