@@ -19,6 +19,7 @@ from firstseen.engine.storage import Storage
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.files import FileReader
 from firstseen.files.options import ReadOptions
+from firstseen.files.outputs import is_same_file
 from firstseen.files.pipe import Pipe, Saving
 from firstseen.settings import Settings
 
@@ -60,7 +61,7 @@ def command(
     reader = FileReader(files, settings, **reading)
     if "grace" in flags and not storage and reader.size is not None:
         raise SettingsError("--grace is for streams and saved state. Of a file, every key is remembered. Leave it out.")
-    if storage and path and _is_input(path, reader):
+    if storage and path and any(is_same_file(path, source.status) for source in reader.sources):
         raise SettingsError(
             f"With saved state, the output would replace {path} by only its new rows, and a second run by none. "
             "Give -o another file."
@@ -121,10 +122,6 @@ def _interrupting(pipe: Pipe) -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _is_input(path: str, reader: FileReader) -> bool:
-    return os.path.isfile(path) and any(os.path.samestat(os.stat(path), each.status) for each in reader.sources)
 
 
 def _saving(storage: Storage | None, deleted: str | None, yes: bool, dry_run: bool) -> Saving | None:

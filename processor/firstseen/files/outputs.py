@@ -20,6 +20,11 @@ _MAIN = "output"
 _TEXT = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt")
 
 
+def is_same_file(path: str, status: os.stat_result) -> bool:
+    """Whether the path leads, by any link, to the regular file that has this status."""
+    return os.path.isfile(path) and os.path.samestat(os.stat(path), status)
+
+
 class Outputs:
     """`output` is an open file or a path, and `side_files` gives a path for each use, such as `duplicates`.
     `reserved` are the other paths that the run writes to.
@@ -175,7 +180,7 @@ class Outputs:
             if reader.parquet and use in self._paths and suffix_of(path) in _TEXT:
                 raise SettingsError(f"Parquet comes out as Parquet. Give {named[use]} the extension .parquet.")
             for name, other in taken:
-                if os.path.isfile(path) and os.path.samestat(os.stat(path), other):
+                if is_same_file(path, other):
                     if use != _MAIN:
                         raise SettingsError(f"Writing to {path} would overwrite {name}. Name another file.")
                     if reader.options.get("each"):
