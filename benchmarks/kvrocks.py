@@ -19,8 +19,8 @@ import psutil
 
 from benchmarks.memory import batches, candidates, restoring
 from firstseen.model.claims import Candidates
-from firstseen.stores.base import RedisStore
-from firstseen.stores.exact import HEAD
+from firstseen.stream.stores.base import RedisStore
+from firstseen.stream.stores.exact import HEAD
 from testbed.install import install
 from testbed.kvrocks import Kvrocks
 

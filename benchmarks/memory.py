@@ -12,13 +12,13 @@ from contextlib import closing, contextmanager
 import click
 
 from firstseen.identity import Identity
-from firstseen.model.changes import judge_changes
 from firstseen.model.claims import Candidates, Claim
+from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
-from firstseen.state.formats import Entry
-from firstseen.stores import shards
-from firstseen.stores.base import RedisStore
-from firstseen.stores.choice import open_store
+from firstseen.stream.journal.formats import Entry
+from firstseen.stream.redis import shards
+from firstseen.stream.stores.base import RedisStore
+from firstseen.stream.stores.choice import open_store
 from testbed.cluster import Cluster
 from testbed.redis import Redis
 from testbed.waiting import wait_until

@@ -11,9 +11,9 @@ import redis
 
 from benchmarks import report
 from firstseen.settings import Settings
-from firstseen.stores.scanning import PAGE_KEYS
-from firstseen.tools.pipeline import open_pipeline
-from firstseen.tools.purge import purge, purge_raw
+from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.purge import purge, purge_raw
+from firstseen.stream.redis.scanning import PAGE_KEYS
 from testbed.kafka import Kafka
 from testbed.pipeline import Pipeline
 from testbed.redis import Redis

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from firstseen.files import FileReader
+from firstseen.batch.files import FileReader
 from firstseen.settings import Settings
 
 HEADER = "id,name,note,at\n"

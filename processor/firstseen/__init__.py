@@ -13,32 +13,32 @@ if TYPE_CHECKING:
     from firstseen.api.messages import Message as Message
     from firstseen.api.pipeline import run as run
     from firstseen.api.tokens import expand as expand
+    from firstseen.batch.files.tokens import expand_file as expand_file
     from firstseen.errors import FirstseenError as FirstseenError
     from firstseen.errors import SettingsError as SettingsError
     from firstseen.errors import Unavailable as Unavailable
-    from firstseen.files.tokens import expand_file as expand_file
     from firstseen.identity.key_function import KeyFunction as KeyFunction
     from firstseen.identity.key_function import Record as Record
     from firstseen.model.summary import Summary as Summary
     from firstseen.settings import Settings as Settings
-    from firstseen.tools.expand import Expander as Expander
-    from firstseen.tools.expand import NoOriginal as NoOriginal
+    from firstseen.stream.admin.expand import Expander as Expander
+    from firstseen.stream.admin.expand import NoOriginal as NoOriginal
 
 _MODULES = {
     "Deduplicator": "api.deduplicator",
-    "Expander": "tools.expand",
+    "Expander": "stream.admin.expand",
     "FirstseenError": "errors",
     "Fresh": "api.fresh",
     "KeyFunction": "identity.key_function",
     "Message": "api.messages",
-    "NoOriginal": "tools.expand",
+    "NoOriginal": "stream.admin.expand",
     "Record": "identity.key_function",
     "Settings": "settings",
     "SettingsError": "errors",
     "Summary": "model.summary",
     "Unavailable": "errors",
     "expand": "api.tokens",
-    "expand_file": "files.tokens",
+    "expand_file": "batch.files.tokens",
     "run": "api.pipeline",
 }
 

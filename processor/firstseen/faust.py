@@ -15,7 +15,7 @@ from weakref import WeakSet
 from firstseen.api.deduplicator import Deduplicator
 from firstseen.api.judge import Judge, Outage
 from firstseen.api.messages import Message, to_records
-from firstseen.engine.lookup import Lookup
+from firstseen.batch.engine.lookup import Lookup
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 
 if TYPE_CHECKING:

@@ -1,9 +1,9 @@
 import threading
 from contextlib import closing
 
-from firstseen.kafka.clients import Clients
-from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
+from firstseen.stream.kafka.clients import Clients
+from firstseen.stream.kafka.cluster import KafkaCluster
 from testbed.kafka import Kafka
 from testbed.topics import Topics
 

@@ -3,12 +3,12 @@ from html.parser import HTMLParser
 
 import pytest
 
-from firstseen.files import FileReader
+from firstseen.batch.files import FileReader
+from firstseen.profile.inputs import FileInput
+from firstseen.profile.measure import measure
+from firstseen.profile.sample import Sample
+from firstseen.profile.sizing import RESTORE_CLAIMS_PER_S
 from firstseen.settings import FOREVER, Settings
-from firstseen.tools.profile.inputs import FileInput
-from firstseen.tools.profile.measure import measure
-from firstseen.tools.profile.sample import Sample
-from firstseen.tools.profile.sizing import RESTORE_CLAIMS_PER_S
 
 T0 = 1_750_000_000
 

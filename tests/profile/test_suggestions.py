@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from firstseen.cli.main import main
-from tests.files.test_messages import framed, schema, uplink  # noqa: F401
+from tests.batch.files.test_messages import framed, schema, uplink  # noqa: F401
 from tests.profile import streams
 
 EVENTS = [{"specversion": "1.0", "source": f"/{n % 2}", "id": n // 2, "data": {"n": n}} for n in range(200)]

@@ -80,7 +80,7 @@ def test_several_topics_headers_and_records_that_no_time_divides(pipeline, profi
     scope = profile(*both, "--key", "n", "--limit", 100)["scope"]
     assert (scope["cut"], scope["records"], scope["unread"]) == ("share", 100, 300)
 
-    monkeypatch.setattr("firstseen.tools.profile.suggest.BYTES_MAX", 4000)
+    monkeypatch.setattr("firstseen.profile.suggest.BYTES_MAX", 4000)
     scope = profile(*both)["scope"]
     assert scope["cut"] == "share"
     assert scope["bytes"] <= 4000

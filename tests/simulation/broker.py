@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from firstseen.ports import Limits
+from firstseen.stream.ports import Limits
 from tests.simulation.coordinator import Coordinator
 
 ROOMY = Limits(max_bytes=2**20, ahead_ms=2**63 - 1, behind_ms=2**63 - 1)

@@ -1,4 +1,4 @@
-"""The Kafka ports of `firstseen.ports`, on the fake broker.
+"""The Kafka ports of `firstseen.stream.ports`, on the fake broker.
 
 The product hands over sets, whose order differs from process to process, so nothing here may depend on that order.
 """
@@ -8,10 +8,10 @@ from itertools import compress
 
 from firstseen.errors import Unavailable
 from firstseen.model.records import Records
-from firstseen.ports import Fetched, Topic
-from firstseen.signals import Redo
-from firstseen.state.catalog import side_topics
-from firstseen.state.ledger import InternalTopics
+from firstseen.stream.journal.catalog import side_topics
+from firstseen.stream.journal.ledger import InternalTopics
+from firstseen.stream.ports import Fetched, Topic
+from firstseen.stream.signals import Redo
 from tests.simulation.broker import Message
 
 

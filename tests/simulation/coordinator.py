@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from firstseen.errors import Unavailable
-from firstseen.ports import Membership
+from firstseen.stream.ports import Membership
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class Coordinator:
 
 
 class FakeGroup:
-    """See `firstseen.ports.Group`."""
+    """See `firstseen.stream.ports.Group`."""
 
     def __init__(self, broker, process):
         self._broker, self._group, self._process = broker, broker.group, process

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from greenlet import getcurrent
 
 from firstseen.errors import Unavailable
-from firstseen.state.ledger import Ledger
-from firstseen.tools import forget
+from firstseen.stream.admin import forget
+from firstseen.stream.journal.ledger import Ledger
 from tests.simulation.checker import Forget
 from tests.simulation.scheduler import Process
 

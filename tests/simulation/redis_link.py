@@ -9,10 +9,10 @@ import hiredis
 from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from firstseen.stores import shards
-from firstseen.stores.discovery import Topology
-from firstseen.stores.link import Link
-from firstseen.stores.packing import Packer
+from firstseen.stream.redis import shards
+from firstseen.stream.redis.discovery import Topology
+from firstseen.stream.redis.link import Link
+from firstseen.stream.redis.packing import Packer
 from tests.simulation.redis_server import Server
 
 SHARDS = 3

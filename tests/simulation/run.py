@@ -8,8 +8,8 @@ from unittest import mock
 
 from greenlet import getcurrent
 
-from firstseen.tools import forget
-from firstseen.worker import snapshots
+from firstseen.stream.admin import forget
+from firstseen.stream.worker import snapshots
 from tests.simulation import faults
 from tests.simulation.checker import Promise, violations
 from tests.simulation.forgetting import CLOCK

@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from firstseen.stores import base, scripts
+from firstseen.stream.redis import scripts
+from firstseen.stream.stores import base
 
 _REPLACING = """
 local module = (function()

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from firstseen.model.barriers import barrier_name
 from firstseen.model.claims import source_of
-from firstseen.ports import topic_checksum
-from firstseen.worker import changelog
-from firstseen.worker.shed_claims import ShedClaims
+from firstseen.rules.barriers import barrier_name
+from firstseen.stream.ports import topic_checksum
+from firstseen.stream.worker import changelog
+from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from tests.simulation import faults, races
 from tests.simulation.broker import Message
 from tests.simulation.races import ONE, OTHER

@@ -8,8 +8,8 @@ import pytest
 from firstseen.errors import Unavailable
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.settings import FOREVER
-from firstseen.worker import claim_index
-from firstseen.worker.claim_index import ClaimIndex
+from firstseen.stream.worker.memory import claim_index
+from firstseen.stream.worker.memory.claim_index import ClaimIndex
 
 
 @pytest.mark.parametrize("window", [1, 10, FOREVER])

@@ -3,8 +3,8 @@
 import msgpack
 import pytest
 
-from firstseen.state.formats import VERSION, Entry
-from firstseen.state.ledger import Ledger
+from firstseen.stream.journal.formats import VERSION, Entry
+from firstseen.stream.journal.ledger import Ledger
 from tests.simulation.broker import Message
 from tests.simulation.clients import FakeCluster
 from tests.simulation.run import catch_up, running

@@ -2,7 +2,7 @@
 
 import pytest
 
-from firstseen.worker import hold, journal, sliding
+from firstseen.stream.worker import hold, journal, sliding
 from tests.simulation import races
 from tests.simulation.races import LIFETIME_S, ONE, OTHER, WINDOW_MS
 from tests.simulation.run import VARIANTS, catch_up, conclude, running, simulate

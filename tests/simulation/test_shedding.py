@@ -10,15 +10,16 @@ from greenlet import getcurrent
 
 from firstseen.errors import FirstseenError
 from firstseen.model.memory import SHED_AT, Usage
-from firstseen.state import ledger, shedding
-from firstseen.state.catalog import Catalog
-from firstseen.state.ledger import Ledger, idle
-from firstseen.stores.base import RedisStore
-from firstseen.tools import forget
-from firstseen.worker import restore, room, shed_claims, tail
-from firstseen.worker.shed_claims import ShedClaims
-from firstseen.worker.shortage import Census, enough_for_a_window
-from firstseen.worker.transaction import Transactor
+from firstseen.stream.admin import forget
+from firstseen.stream.journal import ledger, shedding
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.ledger import Ledger, idle
+from firstseen.stream.stores.base import RedisStore
+from firstseen.stream.worker import restore, tail
+from firstseen.stream.worker.memory import room, shed_claims
+from firstseen.stream.worker.memory.shed_claims import ShedClaims
+from firstseen.stream.worker.memory.shortage import Census, enough_for_a_window
+from firstseen.stream.worker.transaction import Transactor
 from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold

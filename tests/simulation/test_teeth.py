@@ -6,14 +6,15 @@ to draw from; the others have a race in `races.py`.
 
 import pytest
 
-from firstseen.state.ledger import Ledger
-from firstseen.stores import adoption, base, exact
-from firstseen.stores.epoch_keys import Shard
-from firstseen.worker import batch, epochs, journal, resume, schedule, tail
-from firstseen.worker.member import Member
-from firstseen.worker.pipeline import Pipeline
-from firstseen.worker.receipts import Receipts
-from firstseen.worker.transaction import Transactor
+from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.redis import adoption
+from firstseen.stream.redis.epoch_keys import Shard
+from firstseen.stream.stores import base, exact
+from firstseen.stream.worker import batch, epochs, journal, resume, schedule, tail
+from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.pipeline import Pipeline
+from firstseen.stream.worker.receipts import Receipts
+from firstseen.stream.worker.transaction import Transactor
 from tests.simulation import races
 from tests.simulation.run import simulate
 from tests.simulation.sabotage import Saboteur

@@ -10,10 +10,10 @@ from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
-from firstseen.state.creation import Setup
-from firstseen.state.ledger import InternalTopics
-from firstseen.stores.choice import namespace_of, open_store
-from firstseen.worker.loop import Worker
+from firstseen.stream.journal.ledger import InternalTopics
+from firstseen.stream.setup.creation import Setup
+from firstseen.stream.stores.choice import namespace_of, open_store
+from firstseen.stream.worker.loop import Worker
 from tests.simulation.broker import Broker
 from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter
 from tests.simulation.coordinator import FakeGroup

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from firstseen.running.stages import awaited, in_stages
 from firstseen.settings import Settings, load_pipelines
-from firstseen.state.catalog import input_names
+from firstseen.stream.journal.catalog import input_names
+from firstseen.stream.running.stages import awaited, in_stages
 
 
 @pytest.mark.parametrize(

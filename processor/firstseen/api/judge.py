@@ -8,15 +8,15 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 
-from firstseen.engine.examples import Examples
-from firstseen.engine.in_redis import RedisStorage, SharedState
-from firstseen.engine.lookup import Lookup, Outcome
-from firstseen.engine.state import RecentState, Slot, State
-from firstseen.engine.storage import check_note
-from firstseen.engine.upgrade import recognise_old_copies
+from firstseen.batch.engine.examples import Examples
+from firstseen.batch.engine.in_redis import RedisStorage, SharedState
+from firstseen.batch.engine.lookup import Lookup, Outcome
+from firstseen.batch.engine.state import RecentState, Slot, State
+from firstseen.batch.engine.storage import check_note
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity, KeyFunction
 from firstseen.identity.differences import differing_fields, ways_on
+from firstseen.migrations.saved_state_v1 import recognise_old_copies
 from firstseen.model.claims import OFFSET_MASK, PARTITION_BITS, ROW_BYTES, Claim
 from firstseen.model.counts import Counts
 from firstseen.model.records import Records

@@ -12,10 +12,10 @@ from firstseen.errors import SettingsError
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.model.summary import Summary
-from firstseen.running.assembly import open_worker, worker_id
-from firstseen.running.stalls import watching_stalls
-from firstseen.running.start import prepare
 from firstseen.settings import load_settings
+from firstseen.stream.running.assembly import open_worker, worker_id
+from firstseen.stream.running.stalls import watching_stalls
+from firstseen.stream.running.start import prepare
 
 
 def run(

@@ -6,7 +6,7 @@ from typing import Any
 
 from firstseen.api.messages import to_records
 from firstseen.settings import load_settings
-from firstseen.tools.expand import Expander
+from firstseen.stream.admin.expand import Expander
 
 
 def expand(messages: Iterable[object], config: str | Path | None = None, **settings: Any) -> list[bytes | None]:

@@ -11,11 +11,11 @@ from typing import BinaryIO
 
 import click
 
-from firstseen.archive.disk import UNFINISHED, Damage, replacing
-from firstseen.archive.getting import check, content
-from firstseen.archive.manifests import read_header
-from firstseen.archive.removing import remove
-from firstseen.archive.store import Store, Use, open_store
+from firstseen.batch.archive.disk import UNFINISHED, Damage, replacing
+from firstseen.batch.archive.getting import check, content
+from firstseen.batch.archive.manifests import read_header
+from firstseen.batch.archive.removing import remove
+from firstseen.batch.archive.store import Store, Use, open_store
 from firstseen.cli.options import json_option
 from firstseen.cli.printing import format_bytes, format_time, print_json, progress, safe, say, table
 from firstseen.errors import FirstseenError, needing_extra
@@ -42,7 +42,7 @@ def add_command(store: Path, file: BinaryIO, name: str | None, as_json: bool) ->
     """
     # Without its compiled part, fastcdc prints a notice, which would spoil the JSON.
     with needing_extra("archive", "Adding to an archive"), redirect_stdout(sys.stderr):
-        from firstseen.archive.adding import add
+        from firstseen.batch.archive.adding import add
 
     found = os.fstat(file.fileno())
     if name is None and (file.fileno() == 0 or not stat.S_ISREG(found.st_mode)):

@@ -8,7 +8,7 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.identity import Identity
 from firstseen.settings import Settings
-from firstseen.tools.check import Finding, check
+from firstseen.stream.admin.check import Finding, check
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 

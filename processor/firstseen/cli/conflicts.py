@@ -1,7 +1,7 @@
 """Saying what became of a pipeline's conflicts."""
 
 from firstseen.settings import Settings
-from firstseen.worker.conflicts import where_conflicts_go
+from firstseen.stream.worker.conflicts import where_conflicts_go
 
 
 def describe_conflicts(settings: Settings, count: int) -> str:

@@ -11,13 +11,13 @@ from typing import BinaryIO
 
 import click
 
+from firstseen.batch.files import expand_file
+from firstseen.batch.files.source import Source
+from firstseen.batch.normalize.manifest import load
+from firstseen.batch.normalize.tables import expand
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.files import expand_file
-from firstseen.files.source import Source
-from firstseen.normalize.manifest import load
-from firstseen.normalize.tables import expand
 from firstseen.settings import Settings
 
 
@@ -73,8 +73,8 @@ def _expand_folder(folder: Path, output: BinaryIO) -> int:
 
 def _expand_topics(settings: Settings, topic: str | None, as_json: bool, output: BinaryIO, summary: _Summary) -> None:
     # Here, so that a file is expanded without loading the clients.
-    from firstseen.tools.expand import Expander
-    from firstseen.tools.pipeline import open_pipeline
+    from firstseen.stream.admin.expand import Expander
+    from firstseen.stream.admin.pipeline import open_pipeline
 
     topics = [topic] if topic else []
     if not topic or (not (settings.input or settings.input_regex) and (settings.name or settings.output)):

@@ -7,10 +7,10 @@ from firstseen.cli.printing import format_time, print_json, safe, say
 from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings
-from firstseen.tools.barriers import LATE_READING
-from firstseen.tools.explain import Keeping, KeyStory, explain_key
-from firstseen.tools.outcome import Explanation, explain_record, parse_place
-from firstseen.tools.pipeline import Kept, open_pipeline
+from firstseen.stream.admin.barriers import LATE_READING
+from firstseen.stream.admin.explain import Keeping, KeyStory, explain_key
+from firstseen.stream.admin.outcome import Explanation, explain_record, parse_place
+from firstseen.stream.admin.pipeline import Kept, open_pipeline
 
 _MOST_LINES = 10
 _VERDICTS = {

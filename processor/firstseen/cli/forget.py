@@ -6,8 +6,8 @@ from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.cli.saved_state import find_saved, forget_keys, state_option
 from firstseen.settings import Settings
-from firstseen.tools.forget import forget
-from firstseen.tools.pipeline import open_pipeline
+from firstseen.stream.admin.forget import forget
+from firstseen.stream.admin.pipeline import open_pipeline
 
 RESTORES = "The workers restore Redis from the journal before they publish anything more."
 

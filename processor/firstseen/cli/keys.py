@@ -6,8 +6,8 @@ from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, say, table
 from firstseen.cli.saved_state import find_saved, show_keys, state_option
 from firstseen.settings import Settings
-from firstseen.tools.keys import list_keys
-from firstseen.tools.pipeline import open_pipeline
+from firstseen.stream.admin.keys import list_keys
+from firstseen.stream.admin.pipeline import open_pipeline
 
 
 @click.command("keys")

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from firstseen.batch.files.options import ReadOptions
+from firstseen.batch.files.source import Source
+from firstseen.batch.normalize.repeats import Repeats, find_repeats
+from firstseen.batch.normalize.tables import Normalized, normalize, open_table
 from firstseen.cli.options import json_option
 from firstseen.cli.printing import format_bytes, print_json, progress, say, table
 from firstseen.cli.reading import table_options
 from firstseen.errors import SettingsError
-from firstseen.files.options import ReadOptions
-from firstseen.files.source import Source
-from firstseen.normalize.repeats import Repeats, find_repeats
-from firstseen.normalize.tables import Normalized, normalize, open_table
 
 
 @click.command("normalize")

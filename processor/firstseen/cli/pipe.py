@@ -11,16 +11,16 @@ from typing import Any
 
 import click
 
+from firstseen.batch.engine.storage import Storage
+from firstseen.batch.files import FileReader
+from firstseen.batch.files.options import ReadOptions
+from firstseen.batch.files.outputs import is_same_file
+from firstseen.batch.files.pipe import Pipe, Saving
 from firstseen.cli.options import flag_options, json_option, showing_only
 from firstseen.cli.pipe_settings import HELP, SIDE_FILES, load
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.cli.reading import reading_options
-from firstseen.engine.storage import Storage
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.files import FileReader
-from firstseen.files.options import ReadOptions
-from firstseen.files.outputs import is_same_file
-from firstseen.files.pipe import Pipe, Saving
 from firstseen.settings import Settings
 
 _BAR_FROM_BYTES = 10_000_000

@@ -4,8 +4,8 @@ import logging
 import os
 from typing import Any
 
+from firstseen.batch.engine.storage import Storage
 from firstseen.cli.options import start_logs
-from firstseen.engine.storage import Storage
 from firstseen.errors import SettingsError
 from firstseen.settings import FOREVER, Settings, load_settings
 from firstseen.settings.environment import CONFIG_VARIABLE, read_environment
@@ -69,7 +69,7 @@ def _storage(settings: Settings, flags: dict[str, Any], state: str | None, *, fr
     if state is not None:
         if in_redis or ("name" in flags and not from_file):
             raise SettingsError("--state keeps the state in a file, and --redis with --name in Redis. Choose one.")
-        from firstseen.engine.in_sqlite import SqliteStorage
+        from firstseen.batch.engine.in_sqlite import SqliteStorage
 
         return SqliteStorage(state)
     if "redis" in flags and not settings.name:
@@ -78,7 +78,7 @@ def _storage(settings: Settings, flags: dict[str, Any], state: str | None, *, fr
         raise SettingsError("--name alone would save nothing. Add --redis URL, or use --state FILE instead.")
     if not in_redis:
         return None
-    from firstseen.engine.in_redis import RedisStorage
+    from firstseen.batch.engine.in_redis import RedisStorage
 
     return RedisStorage(settings, "pipe")
 

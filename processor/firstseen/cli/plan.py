@@ -8,9 +8,9 @@ import click
 
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, safe, say
-from firstseen.kafka.layout import TopicSpec
 from firstseen.settings import Settings
-from firstseen.tools.plan import Acl, Plan, make_plans
+from firstseen.stream.admin.plan import Acl, Plan, make_plans
+from firstseen.stream.kafka.layout import TopicSpec
 
 
 @click.command()

@@ -9,20 +9,20 @@ from typing import Any
 
 import click
 
+from firstseen.batch.files import FileReader
+from firstseen.batch.files.options import ReadOptions, flags_of
 from firstseen.cli.options import flag_options, json_option, showing_only, start_logs
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.cli.profile_report import as_text, report_of
 from firstseen.cli.reading import reading_options
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.files import FileReader
-from firstseen.files.options import ReadOptions, flags_of
+from firstseen.profile.commands import Typed
+from firstseen.profile.fields import RECORDS_MAX
+from firstseen.profile.inputs import FileInput, Input
+from firstseen.profile.measure import Profile, measure
+from firstseen.profile.steps import next_steps
+from firstseen.profile.suggest import Suggestions, suggest
 from firstseen.settings import FOREVER, Settings, load_settings
-from firstseen.tools.profile.commands import Typed
-from firstseen.tools.profile.fields import RECORDS_MAX
-from firstseen.tools.profile.inputs import FileInput, Input
-from firstseen.tools.profile.measure import Profile, measure
-from firstseen.tools.profile.steps import next_steps
-from firstseen.tools.profile.suggest import Suggestions, suggest
 
 _LIMIT = 10_000_000
 _NAME = "firstseen-profile"  # about as long as a pipeline's name, which is a part of every Redis key
@@ -135,8 +135,8 @@ def _open_topics(stack: ExitStack, settings: Settings, limit: int | None) -> Inp
     if settings.format in ("csv", "tsv"):
         raise SettingsError(f"--format {settings.format} is for files. For topics, use --format raw.")
 
-    from firstseen.kafka.clients import Clients
-    from firstseen.kafka.cluster import KafkaCluster
-    from firstseen.tools.profile.topics import TopicInput
+    from firstseen.profile.topics import TopicInput
+    from firstseen.stream.kafka.clients import Clients
+    from firstseen.stream.kafka.cluster import KafkaCluster
 
     return TopicInput(settings, stack.enter_context(closing(KafkaCluster(Clients(settings)))), limit)

@@ -9,13 +9,13 @@ from typing import Any
 from firstseen.cli.printing import format_bytes, format_time, safe, table
 from firstseen.identity import ODDITIES
 from firstseen.identity.differences import SHOWN_FIELDS_MAX, Differing, ways_on
+from firstseen.profile.commands import Step
+from firstseen.profile.fields import Example
+from firstseen.profile.inputs import Scope
+from firstseen.profile.measure import Delays, Period, Profile
+from firstseen.profile.sizing import RESTORE_CLAIMS_PER_S, Sizing
+from firstseen.profile.suggest import Candidate, Suggestions
 from firstseen.settings import FOREVER, Settings, format_duration
-from firstseen.tools.profile.commands import Step
-from firstseen.tools.profile.fields import Example
-from firstseen.tools.profile.inputs import Scope
-from firstseen.tools.profile.measure import Delays, Period, Profile
-from firstseen.tools.profile.sizing import RESTORE_CLAIMS_PER_S, Sizing
-from firstseen.tools.profile.suggest import Candidate, Suggestions
 
 _WIDTH, _BAR_WIDTH = 100, 24
 

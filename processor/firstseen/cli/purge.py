@@ -9,8 +9,8 @@ from firstseen.cli.keys import say_notes
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.settings import Settings
-from firstseen.tools.pipeline import open_pipeline
-from firstseen.tools.purge import Purge, purge, purge_raw
+from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.purge import Purge, purge, purge_raw
 
 
 @click.command("purge")

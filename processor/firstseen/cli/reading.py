@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from firstseen.files.options import Quoting, ReadOptions
+from firstseen.batch.files.options import Quoting, ReadOptions
 
 Command = Callable[..., Any]
 

@@ -5,8 +5,8 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, progress, safe, say, table
 from firstseen.settings import Settings
-from firstseen.tools.pipeline import open_pipeline
-from firstseen.tools.recover import Recovery, recover
+from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.recover import Recovery, recover
 
 _LEFT = {
     "published_before": "an earlier `recover` published them",

@@ -5,8 +5,8 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, progress, safe, say
 from firstseen.settings import Settings
-from firstseen.tools.pipeline import only_locating, open_pipeline
-from firstseen.tools.rekey import rekey
+from firstseen.stream.admin.pipeline import only_locating, open_pipeline
+from firstseen.stream.admin.rekey import rekey
 
 
 @click.command("rekey")

@@ -7,11 +7,11 @@ import click
 from firstseen.cli.options import json_option, settings_options
 from firstseen.cli.printing import print_json, say
 from firstseen.cli.saved_state import confirm, find_saved, reset_state, state_option
-from firstseen.kafka.clients import Clients
-from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
-from firstseen.tools.pipeline import require_name
-from firstseen.tools.reset import internal_topics, reset
+from firstseen.stream.admin.pipeline import require_name
+from firstseen.stream.admin.reset import internal_topics, reset
+from firstseen.stream.kafka.clients import Clients
+from firstseen.stream.kafka.cluster import KafkaCluster
 
 _FORGETS = "The pipeline will forget its place in the input, and every key that it has seen."
 

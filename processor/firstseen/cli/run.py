@@ -9,13 +9,13 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
 from firstseen.model.counts import VERDICTS, Stats
-from firstseen.running.monitor import Monitor
-from firstseen.running.relay import relaying_stderr
-from firstseen.running.stages import in_stages
-from firstseen.running.stalls import watching_stalls
-from firstseen.running.start import prepare
-from firstseen.running.supervisor import Supervisor
 from firstseen.settings import Settings
+from firstseen.stream.running.monitor import Monitor
+from firstseen.stream.running.relay import relaying_stderr
+from firstseen.stream.running.stages import in_stages
+from firstseen.stream.running.stalls import watching_stalls
+from firstseen.stream.running.start import prepare
+from firstseen.stream.running.supervisor import Supervisor
 
 
 @click.command()

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import click
 
+from firstseen.batch.engine.in_redis import RedisStorage
+from firstseen.batch.engine.in_sqlite import SqliteStorage
+from firstseen.batch.engine.saved import forgetting, pages_of_keys
+from firstseen.batch.engine.storage import Storage
 from firstseen.cli.printing import format_time, print_json, safe, say, table
-from firstseen.engine.in_redis import RedisStorage
-from firstseen.engine.in_sqlite import SqliteStorage
-from firstseen.engine.saved import forgetting, pages_of_keys
-from firstseen.engine.storage import Storage
 from firstseen.errors import SettingsError
 from firstseen.identity import Identity, describe_key, settings_of
 from firstseen.identity.keys import DIGEST
 from firstseen.model.claims import rows_in, time_of
 from firstseen.settings import Settings
-from firstseen.tools.patterns import Patterns
+from firstseen.stream.admin.patterns import Patterns
 
 state_option = click.option("--state", metavar="FILE", help="Work on this state of `pipe`, and not on a pipeline.")
 

@@ -11,8 +11,8 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.settings import Settings, format_duration, parse_duration
-from firstseen.tools.pipeline import open_pipeline
-from firstseen.tools.status import RedisState, Report, watch
+from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.status import RedisState, Report, watch
 
 _MOST_ROWS = 20
 

@@ -11,7 +11,7 @@ from firstseen.errors import SettingsError, needing_extra
 from firstseen.settings import values
 
 if TYPE_CHECKING:
-    from firstseen.database.moving import Report
+    from firstseen.batch.table.moving import Report
 
 
 @click.command("table")
@@ -61,8 +61,8 @@ def command(
     URL is sqlite:///FILE or postgresql://USER@HOST/DATABASE. A password may come from PGPASSWORD or ~/.pgpass.
     """
     with needing_extra("table", "firstseen table"):
-        from firstseen.database.moving import STEPS, deduplicate
-        from firstseen.database.ranking import Rules
+        from firstseen.batch.table.moving import STEPS, deduplicate
+        from firstseen.batch.table.ranking import Rules
 
     how, colon, column = keep.partition(":")
     if how.lower() not in (("max", "min") if colon else ("first", "last")):

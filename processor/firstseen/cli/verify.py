@@ -9,12 +9,12 @@ from firstseen.cli.conflicts import describe_conflicts
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, progress, say, table
 from firstseen.errors import SettingsError
-from firstseen.kafka.clients import Clients
-from firstseen.kafka.cluster import KafkaCluster
 from firstseen.settings import Settings
 from firstseen.settings.model import flag_of
-from firstseen.tools.pipeline import open_pipeline
-from firstseen.tools.verify import DOUBTS, KINDS, Report, verify
+from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.verify import DOUBTS, KINDS, Report, verify
+from firstseen.stream.kafka.clients import Clients
+from firstseen.stream.kafka.cluster import KafkaCluster
 
 _OPTIONAL = ("dead_letters", "duplicates", "conflicts", "on_duplicate", "on_conflict")
 

@@ -11,7 +11,7 @@ from firstseen.identity.keys import Column
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
 from firstseen.identity.placeholders import EMPTY_CELL
 from firstseen.identity.rules import Rules
-from firstseen.model.barriers import tombstone_key
+from firstseen.rules.barriers import tombstone_key
 
 _TOMBSTONE = encoding.describe_key(tombstone_key(b""))
 """How the key of a Debezium delete's tombstone ends when it is shown."""

@@ -1,0 +1,1 @@
+"""The jobs that need no Kafka: `pipe`, `table`, `normalize` and `archive`."""

@@ -1,0 +1,104 @@
+"""Saved claims in Redis. The names and values here are a stored format."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from firstseen.batch.engine.state import Slot, has_buckets
+from firstseen.errors import Unavailable
+from firstseen.settings import FOREVER, Settings
+from firstseen.stream.redis.link import Command, Link
+from firstseen.stream.redis.scanning import scan
+
+_CALLS_AT_ONCE = 1000
+
+
+class RedisStorage:
+    """The keys under `NAME:USE:`. It connects on first use."""
+
+    def __init__(self, settings: Settings, use: str) -> None:
+        self.name = settings.pipeline
+        self.path: str | None = None
+        self._link = Link(settings.redis.get_secret_value())
+        self._space = self.prefix = f"{self.name}:{use}:".encode()
+
+    def check_writable(self) -> None:
+        """Only a write can tell."""
+
+    def note(self, proposed: bytes = b"", *, write: bool = False) -> bytes:
+        key = self._space + b"settings"
+        note: bytes = self.call([("SET", key, proposed, "NX", "GET") if write else ("GET", key)])[0] or proposed
+        # With the note in each name, claims made under other settings stay unseen even if the note is deleted.
+        self.prefix = b"%s%s:" % (self._space, hashlib.sha256(note).hexdigest()[:8].encode())
+        return note
+
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return self.call([("GET", self.prefix + key) for key in keys])
+
+    def write(self, changes: Iterable[Mapping[bytes, bytes]], life_ms: int | None = None) -> None:
+        prefix, expiry = self.prefix, ("PX", life_ms) if life_ms else ()
+        for values in changes:
+            self.call(
+                [
+                    ("SET", prefix + key, value, *expiry) if value else ("DEL", prefix + key)
+                    for key, value in values.items()
+                ]
+            )
+
+    def pages(self) -> Iterator[list[bytes]]:
+        self._link.close()  # It may have idled for too long, and a scan is not tried again.
+        return scan(self._link, self.prefix + b"*", lambda names: [name[len(self.prefix) :] for name in names])
+
+    def clear(self) -> None:
+        self.write(dict.fromkeys(page, b"") for page in self.pages())
+        self.call([("DEL", self._space + b"settings")])
+
+    def close(self) -> None:
+        self._link.close()
+
+    def call(self, commands: Sequence[Command]) -> list[Any]:
+        """Run commands that are harmless to repeat, each where its first key lives."""
+        replies = []
+        for start in range(0, len(commands), _CALLS_AT_ONCE):
+            calls = [(command[1], command) for command in commands[start : start + _CALLS_AT_ONCE]]
+            try:
+                replies += self._link.call_each(calls)
+            except Unavailable:  # Redis closes a connection that idles while its user works.
+                self._link.close()
+                replies += self._link.call_each(calls)
+        return replies
+
+
+class SharedState:
+    """The state of consumers that work at the same time.
+
+    Each slot is a Redis key of its own. So consumers share keys with no read-modify-write, and a key that is never
+    idle leaves nothing behind that grows.
+    """
+
+    def __init__(self, storage: RedisStorage, settings: Settings) -> None:
+        self._storage, self._has_buckets = storage, has_buckets(settings)
+        self._life_ms = None if settings.window == FOREVER else settings.window + settings.grace
+
+    def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
+        # Release 0.1.0 put a claim from before 1970 in bucket -1 of the window `forever`.
+        steps = steps if self._has_buckets else (-1, 0)
+        slots, prefix = list(dict.fromkeys(zip(keys, buckets))), self._storage.prefix
+        replies = self._storage.call(
+            [("MGET", *(prefix + _name(key, bucket + step) for step in steps)) for key, bucket in slots]
+        )
+        return {
+            (key, bucket + step if self._has_buckets else 0): value
+            for (key, bucket), values in zip(slots, replies)
+            for step, value in zip(steps, values)
+            if value
+        }
+
+    def save(self, values: Mapping[Slot, bytes]) -> None:
+        self._storage.write([{_name(*slot): value for slot, value in values.items()}], self._life_ms)
+
+
+def _name(key: bytes, bucket: int) -> bytes:
+    # The hash tag puts a key's buckets in one Cluster slot. Its letter keeps it from being empty, and so void, for a
+    # key that begins with a closing brace.
+    return b"{k%s}%d" % (key, bucket)

@@ -1,0 +1,98 @@
+"""The state of an input that ends. It forgets nothing, and holds no Python object for a key."""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import itemgetter
+from typing import cast
+
+import numpy as np
+
+from firstseen.batch.engine.digests import DigestTable, Numbers, digests_of
+from firstseen.batch.engine.state import Slot
+from firstseen.model.claims import ROW_BYTES
+from firstseen.settings import Settings
+
+_WIDTH_MAX = 128
+_SPREAD = 0x2545F4914F6CDD1D  # odd, so that a key's buckets have different digests, far apart
+
+
+class PackedState:
+    """Values lie end to end, in the order of their slots' numbers, each behind a byte for its length.
+
+    The longest of the first values sets the room for each, which is at least `least_bytes`. The rare one that needs
+    more goes to a dict.
+    """
+
+    def __init__(self, least_bytes: int = 1) -> None:
+        self._least_bytes = least_bytes
+        self._table = DigestTable()
+        self._width = 0
+        self._cells = bytearray()
+        self._long: dict[int, bytes] = {}
+
+    @classmethod
+    def for_claims(cls, settings: Settings) -> "PackedState":
+        return cls(2 * ROW_BYTES if settings.sliding else ROW_BYTES)
+
+    def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
+        found: dict[Slot, bytes] = {}
+        if not self._width:
+            return found
+        digests, own = (
+            digests_of(keys),
+            np.fromiter(buckets, np.int64, len(buckets)) if any(buckets) else np.zeros(len(keys), np.int64),
+        )
+        for step in steps:
+            numbers = self._table.find(_in_buckets(digests, own + step))
+            held = numbers != 0
+            slots = zip(compress(keys, held.tobytes()), (own[held] + step).tolist())
+            found.update(zip(slots, self._read(numbers[held])))
+        return found
+
+    def save(self, values: Mapping[Slot, bytes]) -> None:
+        if not values:
+            return
+        buckets = np.fromiter(map(itemgetter(1), values), np.int64, len(values))
+        numbers, new = self._table.add(_in_buckets(digests_of(list(map(itemgetter(0), values))), buckets))
+        self._write(numbers, list(values.values()), int(np.count_nonzero(new)))
+
+    def claim_new(self, keys: Sequence[bytes | None], rows: Sequence[bytes]) -> list[int]:
+        """Save in bucket 0 the first row of each key that has none. Return the indexes of all the other rows.
+
+        In the window `forever` that settles most of a batch with no loop of Python's.
+        """
+        firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
+        firsts.pop(None, None)
+        numbers, new = self._table.add(digests_of(cast("dict[bytes, int]", firsts)))
+        claiming = list(compress(firsts.values(), new.tobytes()))
+        if claiming:
+            self._write(numbers[new], list(map(rows.__getitem__, claiming)), len(claiming))
+        others = np.ones(len(keys), np.bool_)
+        others[claiming] = False
+        indexes: list[int] = np.flatnonzero(others).tolist()
+        return indexes
+
+    def _write(self, numbers: Numbers, contents: list[bytes], new: int) -> None:
+        lengths = np.fromiter(map(len, contents), np.int64, len(contents))
+        self._width = width = self._width or int(np.clip(lengths.max(), self._least_bytes, _WIDTH_MAX))
+        self._cells += bytes((width + 1) * new)
+        cells = self._view()
+        cells["length"][numbers - 1] = np.minimum(lengths, width + 1)
+        cells["value"][numbers - 1] = np.array(contents, f"S{width}").view(f"V{width}")
+        self._long.update((int(numbers[at]), contents[at]) for at in np.flatnonzero(lengths > width).tolist())
+
+    def _read(self, numbers: Numbers) -> list[bytes]:
+        cells = self._view()[numbers - 1]
+        values: list[bytes] = cells["value"].tolist()
+        for at in np.flatnonzero(cells["length"] != self._width).tolist():
+            length = int(cells["length"][at])
+            values[at] = values[at][:length] if length < self._width else self._long[int(numbers[at])]
+        return values
+
+    def _view(self) -> "np.ndarray[tuple[int, ...], np.dtype[np.void]]":
+        """It must be let go of before the cells can grow."""
+        return np.frombuffer(self._cells, np.dtype([("length", "u1"), ("value", f"V{self._width}")]))
+
+
+def _in_buckets(digests: Numbers, buckets: Numbers) -> Numbers:
+    return digests + (buckets * _SPREAD)[:, None]

@@ -1,0 +1,118 @@
+"""State that outlives a run: read as keys come up, and written only once the run has succeeded."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
+from tempfile import TemporaryFile
+
+from firstseen.batch.engine.digests import DigestTable, digests_of
+from firstseen.batch.engine.lookup import outermost
+from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.state import Slot, buckets_of, has_buckets
+from firstseen.batch.engine.storage import Storage
+from firstseen.identity.keys import SEPARATOR
+from firstseen.model.claims import rows_in, times_of, without_position
+from firstseen.settings import FOREVER, Settings
+
+SPELLING = SEPARATOR
+"""In front of a key, this names what the key says. No key starts with a separator."""
+
+
+def pages_of_keys(storage: Storage) -> Iterator[list[bytes]]:
+    return ([key for key in page if not key.startswith(SPELLING)] for page in storage.pages())
+
+
+def forgetting(keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    """The changes that take these keys out of a storage."""
+    return dict.fromkeys([*keys, *(SPELLING + key for key in keys)], b"")
+
+
+def life_ms(settings: Settings) -> int | None:
+    """By the rows' own times a claim is never out of date: tomorrow's export may hold today's rows again."""
+    if settings.window == FOREVER or (settings.time and "grace" not in settings.model_fields_set):
+        return None
+    return settings.window + settings.grace
+
+
+class SavedState:
+    """A `State` that starts from a storage, where all of a key's claims are one value. Changes wait on disk."""
+
+    def __init__(self, storage: Storage, settings: Settings) -> None:
+        self._storage, self._settings = storage, settings
+        self._state = PackedState.for_claims(settings)
+        self._met = DigestTable()
+        self._spool = TemporaryFile()  # noqa: SIM115
+        self._spooled = 0
+
+    def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
+        self.meet(keys)
+        return self._state.find(keys, buckets, steps)
+
+    def save(self, values: Mapping[Slot, bytes]) -> None:
+        if values:
+            self._state.save(values)
+            self._put_off(values, {})
+
+    def save_spellings(self, spellings: Mapping[bytes, bytes]) -> None:
+        """Note what some keys that are stored as digests say."""
+        self._put_off({}, {SPELLING + key: spelling for key, spelling in spellings.items()})
+
+    def spellings(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        return {key: value for key, value in zip(keys, self._storage.get([SPELLING + key for key in keys])) if value}
+
+    def meet(self, keys: Sequence[bytes]) -> None:
+        """Note that these keys are in the input, and read what is stored for those that are new to this run."""
+        distinct = dict.fromkeys(keys)
+        new = list(compress(distinct, self._met.add(digests_of(distinct))[1].tobytes()))
+        stored = ((key, value) for key, value in zip(new, self._storage.get(new)) if value)
+        self._state.save(
+            {(key, bucket): claims for key, value in stored for bucket, claims in self._by_bucket(value).items()}
+        )
+
+    def gone(self) -> tuple[list[bytes], int]:
+        """Return the stored keys that this run has not met, and how many are stored in all."""
+        gone: set[bytes] = set()
+        count = 0
+        for page in pages_of_keys(self._storage):
+            gone.update(compress(page, (self._met.find(digests_of(page)) == 0).tobytes()))
+            count += len(page)
+        return sorted(gone), count
+
+    def commit(self, forgotten: Sequence[bytes] = ()) -> None:
+        """Write what this run kept. If that stops half way, the next run repeats the rest."""
+        self._storage.write(self._changes(forgotten), life_ms(self._settings))
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def _put_off(self, values: Mapping[Slot, bytes], spellings: Mapping[bytes, bytes]) -> None:
+        pickle.dump((values, spellings), self._spool, pickle.HIGHEST_PROTOCOL)
+        self._spooled += 1
+
+    def _changes(self, forgotten: Sequence[bytes]) -> Iterator[dict[bytes, bytes]]:
+        yield forgetting(forgotten)
+        self._spool.seek(0)
+        for _ in range(self._spooled):
+            values, spellings = pickle.load(self._spool)
+            yield spellings
+            if not has_buckets(self._settings):
+                yield {key: without_position(value) for (key, _), value in values.items()}
+                continue
+            added: dict[bytes, list[bytes]] = defaultdict(list)
+            for (key, _), value in values.items():
+                added[key] += map(without_position, rows_in(value))
+            # By the clock, only a key's latest claims can be met again.
+            stored = self._storage.get(list(added)) if self._settings.time else [None] * len(added)
+            yield {key: self._thinned((old or b"") + b"".join(rows)) for (key, rows), old in zip(added.items(), stored)}
+
+    def _thinned(self, claims: bytes) -> bytes:
+        return b"".join(map(outermost, self._by_bucket(claims).values())) if self._settings.sliding else claims
+
+    def _by_bucket(self, value: bytes) -> dict[int, bytes]:
+        if not has_buckets(self._settings):
+            return {0: value}
+        rows, buckets = rows_in(value), defaultdict[int, bytes](bytes)
+        for bucket, row in zip(buckets_of(times_of(rows), self._settings), rows):
+            buckets[bucket] += row
+        return buckets

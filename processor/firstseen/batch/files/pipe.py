@@ -1,0 +1,238 @@
+"""The work of `firstseen pipe`: read, judge, write, and only then save the state."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from firstseen.batch.engine.lookup import Lookup, Outcome, conflicts_among
+from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.saved import SavedState
+from firstseen.batch.engine.state import RecentState, State
+from firstseen.batch.engine.storage import Storage, check_note
+from firstseen.batch.files.batch import FileBatch
+from firstseen.batch.files.best import with_best
+from firstseen.batch.files.deleted import Deleted, check_deleted
+from firstseen.batch.files.notices import Notices
+from firstseen.batch.files.outputs import Outputs
+from firstseen.batch.files.positions import Positions, position_in
+from firstseen.batch.files.reader import FileReader
+from firstseen.batch.files.seen_lines import SeenLines
+from firstseen.batch.files.source import Advance, no_advance
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.migrations.saved_state_v1 import recognise_old_copies
+from firstseen.model.counts import Counts
+from firstseen.model.summary import Summary
+from firstseen.settings import FOREVER, Settings
+
+_CLOCK_SLACK_MS = 1000
+
+
+@dataclass(frozen=True)
+class Saving:
+    """How a run uses the state of earlier ones."""
+
+    storage: Storage
+    deleted: str | None = None
+    """A file for the keys that the state has and the input lacks, which are then forgotten."""
+    confirmed: bool = False
+    """Whether that may be over half of them."""
+    dry_run: bool = False
+
+
+class Pipe:
+    """One run over the reader's files. `side_files` names a file for `duplicates`, `conflicts` or `dead_letters`."""
+
+    def __init__(
+        self, reader: FileReader, side_files: Mapping[str, str] | None = None, saving: Saving | None = None
+    ) -> None:
+        self._reader, self._settings = reader, reader.settings
+        self._side_files, self._saving = side_files or {}, saving
+        _refuse_conflicts(reader.settings, saving)
+        self._counts = Counts()
+        self._gone: list[bytes] = []
+        self._positions = Positions([source.name for source in reader.sources])
+        expected = self._settings.copies_differ or self._settings.on_conflict or "conflicts" in self._side_files
+        self._notices = Notices(reader, self._positions, of_conflicts=not expected)
+        self._deleted: Deleted | None = None
+        self._waits_for_input = self._interrupted = self._saves_if_interrupted = False
+
+    @property
+    def summary(self) -> Summary:
+        """A row with no readable time counts as keyless, and among the oddities as `untimed`."""
+        return Summary.of(self._counts)
+
+    def report(self) -> dict[str, int]:
+        """The summary as --json gives it. Here `kept` is all that passed, with or without a key."""
+        summary, untimed = self.summary, self._counts.oddities["untimed"]
+        return {
+            "read": summary.read,
+            "kept": summary.kept + summary.keyless,
+            "duplicates": summary.duplicate,
+            "dead_letters": summary.dead_letter,
+            "conflicts": summary.conflicts,
+            "keyless": summary.keyless + summary.dead_letter - untimed,
+            "untimed": untimed,
+            "skipped": self._reader.skipped,
+            "deleted": len(self._gone),
+        }
+
+    def interrupt(self) -> None:
+        """For a signal handler. Raises KeyboardInterrupt, unless what a stream has written must first be remembered."""
+        self._interrupted = True
+        if self._waits_for_input or not self._saves_if_interrupted:
+            raise KeyboardInterrupt
+
+    def run(self, output: BinaryIO | str | Path, advance: Advance = no_advance) -> None:
+        """Deduplicate into a file or a path. Raises BrokenPipeError if its reader leaves."""
+        saving = self._saving
+        reserved = filter(None, [saving.storage.path, saving.deleted]) if saving else ()
+        with Outputs(self._reader, output, self._side_files, self._positions.describe, list(reserved)) as self._outputs:
+            if saving:
+                self._copy_and_save(saving, advance)
+                return
+            if self._only_drops_lines():
+                self._drop_lines(advance)
+            else:
+                self._copy(self._own_state(), advance)
+            self._outputs.finish()
+
+    def _copy_and_save(self, saving: Saving, advance: Advance) -> None:
+        reader, storage = self._reader, saving.storage
+        sliding = {"sliding": True} if self._settings.sliding else {}
+        notes = [identity.key_settings | sliding for identity in (reader.identity, reader.identity_version_1)]
+        reader.follow_saved_state(version_1=check_note(storage, *notes, write=False))
+        with ExitStack() as stack:
+            state = stack.enter_context(closing(SavedState(storage, self._settings)))
+            if saving.deleted:
+                deleted = Deleted(reader, state, saving.deleted, confirmed=saving.confirmed or saving.dry_run)
+                self._deleted = stack.enter_context(closing(deleted))
+            needs_all_input = self._outputs.atomic or self._deleted or self._settings.keep != "first"
+            self._saves_if_interrupted = reader.size is None and not needs_all_input
+            with suppress(*[KeyboardInterrupt] * self._saves_if_interrupted):
+                self._copy(state, advance)
+            self._gone = self._deleted.write() if self._deleted else []
+            self._outputs.finish()
+            if self._deleted:
+                self._deleted.publish()
+            if not saving.dry_run:
+                self._outputs.settle()
+                check_note(storage, *notes, write=True)
+                state.commit(self._gone)
+
+    def _own_state(self) -> State:
+        settings = self._settings
+        if settings.window != FOREVER and not settings.time:  # By the clock, no row is ever late.
+            return RecentState(settings.window + _CLOCK_SLACK_MS, renew=False)
+        if settings.window != FOREVER and self._reader.size is None:
+            return RecentState(settings.window + settings.grace, renew=True)
+        # Files end, so all can be remembered, and the result does not depend on how fast they are read.
+        return PackedState.for_claims(settings)
+
+    def _only_drops_lines(self) -> bool:
+        settings = self._settings
+        rule = (settings.format, settings.mode, settings.keep, settings.on_duplicate, settings.window)
+        extras = (settings.key, settings.preset, settings.time, settings.fold_case, self._side_files)
+        return rule == ("raw", "first", "first", "drop", FOREVER) and not any(extras)
+
+    def _drop_lines(self, advance: Advance) -> None:
+        seen = SeenLines()
+        for block in self._reader.line_blocks(advance):
+            data, read, kept = seen.keep_new(block)
+            self._counts.verdicts.update(kept=kept, duplicate=read - kept)
+            self._outputs.write_lines(data)
+
+    def _copy(self, state: State, advance: Advance) -> None:
+        settings, batches = self._settings, self._batches(state, advance)
+        chooses = settings.keep != "first"
+        for batch, replaced in with_best(batches, self._positions, settings) if chooses else ((b, {}) for b in batches):
+            rows = self._positions.claims(batch)
+            outcome = self._judge(state, batch, rows, replaced) if self._saving or not chooses else Outcome()
+            outcome.originals |= replaced
+            if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
+                outcome.conflicts = conflicts_among(replaced, batch.identities)
+            self._write(batch, rows, outcome)
+            state.save(outcome.to_save)
+        report = self.report()
+        if report["keyless"] and report["keyless"] == report["read"]:
+            raise self._reader.no_row_has_a_key()
+
+    def _judge(self, state: State, batch: FileBatch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
+        settings, among = self._settings, None
+        if replaced:
+            among = [index for index in range(len(rows)) if index not in replaced]
+        elif isinstance(state, PackedState) and settings.mode.claims_keys and settings.window == FOREVER:
+            among = state.claim_new(batch.identities.keys, rows)
+        lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged, among)
+        return lookup.judge(range(len(rows)) if among is None else among)
+
+    def _batches(self, state: State, advance: Advance) -> Iterator[FileBatch]:
+        settings, batches = self._settings, self._reader.batches(advance)
+        time_matters = settings.window != FOREVER or settings.keep == "last" or settings.mode.compares_readings
+        while batch := self._next(batches):
+            found = batch.identities
+            self._positions.add(batch)
+            if batch.version_1:
+                recognise_old_copies(found, batch.version_1, state, settings, self._reader.identity.unchanged)
+            if self._deleted:
+                self._deleted.meet(batch)
+            # The clock says nothing of when a row in a file happened, and doubt never means drop.
+            batch.untimed = [index for index in batch.untimed if time_matters and found.keys[index]]
+            for index in batch.untimed:
+                found.keys[index] = None
+            yield batch
+
+    def _next(self, batches: Iterator[FileBatch]) -> FileBatch | None:
+        self._waits_for_input = True
+        try:
+            return None if self._interrupted else next(batches, None)
+        finally:
+            self._waits_for_input = False
+
+    def _write(self, batch: FileBatch, rows: list[bytes], outcome: Outcome) -> None:
+        keys, untimed, rule = batch.identities.keys, set(batch.untimed), self._settings.on_missing_key
+        keyless = [] if all(keys) else [index for index, key in enumerate(keys) if not key and index not in untimed]
+        if keyless and rule == "stop":
+            raise FirstseenError(
+                f"{self._notices.no_key(batch, keyless[0])} "
+                "Mend it, or write such rows, copies and all, with --on-missing-key pass."
+            )
+        dead = keyless if rule == "dead-letter" else []
+        originals = {index: position_in(claim) for index, claim in outcome.originals.items()}
+        self._outputs.write(batch, self._positions.base(batch), originals, set(dead))
+        apart = outcome.conflicts if "conflicts" in self._side_files else ()
+        self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
+        self._outputs.set_aside("conflicts", batch, outcome.conflicts)
+        self._outputs.set_aside("dead_letters", batch, dead)
+
+        unjudged = len(keyless) + len(untimed)
+        self._counts.verdicts.update(
+            kept=len(keys) - len(originals) - unjudged,
+            duplicate=len(originals),
+            keyless=unjudged - len(dead),
+            dead_letter=len(dead),
+        )
+        self._counts.oddities.update(batch.identities.oddities, conflict=len(outcome.conflicts), untimed=len(untimed))
+        self._notices.about(batch, rows, outcome, keyless)
+        self._outputs.check_conflicts(self._counts.oddities["conflict"])
+
+
+def _refuse_conflicts(settings: Settings, saving: Saving | None) -> None:
+    if saving and settings.on_duplicate == "token":
+        raise SettingsError("A token points to an earlier row of the same output, so it cannot go with saved state.")
+    if saving and saving.deleted:
+        check_deleted(settings, saving.deleted)
+    if settings.keep == "first":
+        return
+    if saving and settings.mode.claims_keys:
+        raise SettingsError(
+            f"With state, --keep {settings.keep} cannot hold: an earlier run's row would win over a better one. "
+            "Leave --keep out, or add --mode changes under a new --name or --state file, where all that was seen "
+            "before passes again."
+        )
+    if not saving and settings.mode.compares_readings:
+        raise SettingsError(
+            f"--keep {settings.keep} leaves one row a key, which --mode changes could compare only with an earlier "
+            "run's. Add --state FILE, or leave one of the two out."
+        )

@@ -1,0 +1,367 @@
+"""Files as batches of records with their identities."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Unpack
+
+from firstseen.batch.files.batch import FileBatch, Rows
+from firstseen.batch.files.dates import DateReader
+from firstseen.batch.files.documents import item_rows, json_rows, starts_document
+from firstseen.batch.files.header import Table, plain_names
+from firstseen.batch.files.lines import only_lines, plain_rows
+from firstseen.batch.files.messages import message_rows
+from firstseen.batch.files.options import ReadOptions, flags_of, table_flags
+from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
+from firstseen.batch.files.table import TableFile, reordered
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import Identity
+from firstseen.identity.parts import parse_part
+from firstseen.identity.payloads import JsonParser
+from firstseen.identity.ranks import ranks_by_time
+from firstseen.model.records import Identities, Records
+from firstseen.settings import Settings
+from firstseen.times import may_be_days, parse_time
+
+_BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}
+_NESTED = ("json", "protobuf")
+_UNTIMED = -(2**52)
+_EMPTY_LINE = b"\n"  # the key of an empty line, which repeats like any other
+_DECIMAL_COMMA = re.compile(r"\s*[+-]?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")  # 1,234 may be a thousand
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+Document = dict[str, Any]
+
+
+class FileReader:
+    """Reads files in order; `-` or no file at all is standard input. Raises FirstseenError for what it cannot read.
+
+    `settings` is what was given, with the format that applies: `raw` for plain lines, `json`, `protobuf`, `csv` or
+    `tsv`. Parquet is a table, and so has the format `csv`.
+    """
+
+    def __init__(self, paths: Sequence[str | Path], settings: Settings, **options: Unpack[ReadOptions]) -> None:
+        self.sources = [Source(path, options.get("encoding")) for path in paths or ["-"]]
+        self.options = options
+        self.parquet = _is_parquet(self.sources, settings, options)
+        form = "csv" if self.parquet else _choose_format(self.sources, settings, options)
+        if settings.time_format and not settings.time:
+            raise SettingsError("--time-format says how the --time field is spelled. Add --time, or leave it out.")
+        self._dates = DateReader(settings.time_format)
+        self._format_stated = "format" in settings.model_fields_set
+        # With no key, mode `changes` follows one entity, as `uniq` does.
+        one_entity = settings.mode.compares_readings and not settings.key and not settings.preset
+        self._record_key = b"all" if one_entity else None
+        self.settings = settings.model_copy(
+            update={"format": form, "key": ("record:key",) if one_entity else settings.key}
+            | dict.fromkeys(("input_regex", "output"))
+            # A table's times are rewritten as ISO 8601, so that a row saved in another spelling is no change.
+            | ({"time_format": None} if form not in _NESTED and settings.time_format != "epoch" else {})
+        )
+        self.identity = Identity(self.settings, kafka_keys=False)
+        self.identity_version_1 = Identity(self.settings, kafka_keys=False, key_version=1)
+        self.table: Table | None = None
+        """The layout of the first table, once reading has begun."""
+        self.first = self.sources[0]
+        """The source that the first row or header came from. The output is written as it was."""
+        self.array = False
+        """Whether that source is a JSON array."""
+        self.schema: Any = None
+        """Its schema, if it is Parquet."""
+        self.int96 = False
+        """Whether it stores its timestamps as INT96, as Spark does."""
+        self.skipped = 0
+        """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
+        self._given = settings
+        self._plain_names = self._version_1 = False
+        self._begun = False
+        self._labels: list[str] = []
+        self._named = [
+            name
+            for name in (
+                *settings.key,
+                *settings.ignore,
+                *settings.compare,
+                *filter(None, [settings.time, settings.keep_path]),
+            )
+            if not name.startswith(("record:", "jmespath:"))
+        ]
+
+    @property
+    def size(self) -> int | None:
+        """The bytes to read, or None where an input is a stream."""
+        sizes = [source.size for source in self.sources]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    def follow_saved_state(self, *, version_1: bool) -> None:
+        """Make digests that a header in other letters does not change. With `version_1`, fill that field in too."""
+        parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
+        self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
+        self._version_1 = version_1
+
+    def document(self, batch: FileBatch, index: int) -> Any:
+        """One row, parsed. A table's cells go by the names that the settings give their columns."""
+        if self.table:
+            return dict(zip(self.table.labels(self._named, self.table.columns), batch.cells[index]))
+        return self.identity.documents(batch.records.take([index]))[0]
+
+    def read_again(self, number: int, line: int) -> Any:
+        """The `document` of an earlier row, by its file's number and its line. None if that was a stream."""
+        source = self.sources[number]
+        if source.rereadable:
+            settings = self._given if self.parquet else self._given.model_copy(update={"format": self.settings.format})
+            again = FileReader([source.name], settings, **self.options)
+            for rows in again._rows(again.first, no_advance):
+                if line in rows.lines:
+                    return again.document(again._identify(rows, source.name, number), rows.lines.index(line))
+        return None
+
+    def batches(self, advance: Advance = no_advance) -> Iterator[FileBatch]:
+        """Yield each batch as soon as its rows have arrived, telling `advance` how many bytes were read."""
+        for number, source in enumerate(self.sources):
+            for rows in self._rows(source, advance):
+                self.skipped += rows.skipped
+                if rows.raw:
+                    self._begin(source)
+                    yield self._identify(rows, source.name, number)
+
+    def line_blocks(self, advance: Advance = no_advance) -> Iterator[bytes]:
+        """Yield plain lines in blocks, for a caller that needs no more than their bytes."""
+        for source in self.sources:
+            for block in self._lines(source, advance):
+                self._begin(source)
+                yield block
+
+    def no_row_has_a_key(self) -> FirstseenError:
+        """The error for a run in which nothing could be compared."""
+        hint = "" if self.table else " A table needs --format csv, and an array inside a document --each PATH."
+        hint = " Check --message too, and that each message follows its length." if self.settings.proto else hint
+        return FirstseenError(
+            f"No row has a usable {self.identity.key_names}, so none was compared. Check --key.{hint}"
+        )
+
+    def _begin(self, source: Source) -> None:
+        if not self._begun:
+            self.first, self._begun = source, True
+
+    def _lines(self, source: Source, advance: Advance) -> Iterator[bytes]:
+        blocks = source.blocks(advance, lone_cr=False)
+        return blocks if self._format_stated else only_lines(blocks, source.name)
+
+    def _rows(self, source: Source, advance: Advance) -> Iterator[Rows]:
+        form = self.settings.format
+        if each := self.options.get("each"):
+            return item_rows(source.text(advance), source.name, each)
+        if form == "protobuf":
+            return message_rows(source.binary(advance), source.name)
+        if form == "raw":
+            return plain_rows(self._lines(source, advance))
+        if form == "json":
+            by_place = any(key.removeprefix("jmespath:").lstrip("$").startswith("[") for key in self.settings.key)
+            array, rows = json_rows(source.text(advance), source.name, arrays_are_records=by_place)
+            self.array = self.array if self._begun else array
+            return rows
+        if self.parquet:
+            from firstseen.batch.files.parquet import ParquetFile
+
+            parquet = ParquetFile(source, self._named, self.schema)
+            if not self.table:
+                self.schema, self.int96 = parquet.schema, parquet.int96
+            self._lay_out(source, parquet.table)
+            return parquet.rows(advance)
+        return self._table_rows(source, advance)
+
+    def _table_rows(self, source: Source, advance: Advance) -> Iterator[Rows]:
+        file = TableFile(source, advance, self.settings.format, self._named, self.options)
+        if not file.table:
+            return
+        if self.table:
+            self.skipped += len(file.table.title.splitlines())
+        table = self._lay_out(source, file.table)
+        places = table.places_in(file.table)
+        if places is None or table.separator != file.table.separator:
+            raise FirstseenError(
+                f"{source.name} has other columns or another separator than the file before it, so its rows would not "
+                "fit under one header. Export the files alike, or give them one at a time."
+                + " If they have no header, add --no-header."
+                * (not self._named and bool(table.header))
+            )
+        # In mode `first` a repeat of the first line goes either way, but here it may be a change.
+        unsure = self.settings.mode.compares_readings and not self._named and not self.options.get("header")
+        for rows in file.records(refuse_repeats=unsure):
+            yield rows if places == sorted(places) else reordered(rows, table.dialect, places)
+
+    def _lay_out(self, source: Source, table: Table) -> Table:
+        if not self.table:
+            self._begin(source)
+            spelled = plain_names(table.columns) if self._plain_names else table.columns
+            self.table, self._labels = table, table.labels(self._named, spelled)
+        return self.table
+
+    def _identify(self, rows: Rows, name: str, number: int) -> FileBatch:
+        count, now = len(rows.raw), time.time_ns() // 1_000_000
+        values: list[bytes | None] = list(rows.values or without_endings(rows.raw))
+        timestamps = [_UNTIMED if self.settings.time else now] * count
+        records = Records(
+            values, [self._record_key] * count, [None] * count, timestamps, [name] * count, [number] * count, rows.lines
+        )
+        if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
+            self._refuse_unknown_letters(rows, name)
+        found, old = self._identities(self.identity, rows, records, self._labels), None
+        if found.oddities["ambiguous_time"]:
+            index = next(at for at, value in enumerate(found.time_values) if may_be_days(value))
+            raise FirstseenError(
+                f"{name}, line {rows.lines[index]}: the time {found.time_values[index]} can be read in two ways. Add "
+                "--time-format days for a spreadsheet's day numbers, or --time-format epoch for seconds."
+            )
+        if self._version_1:  # It took the header as it was spelled, and no more of a cell than its text.
+            labels = self.table.labels(self._named, self.table.columns) if self.table else []
+            old = self._identities(self.identity_version_1, replace(rows, exact={}), records, labels)
+        untimed = [index for index, at in enumerate(found.times) if at == _UNTIMED] if self.settings.time else []
+        for index in untimed:
+            found.times[index] = now
+        records.timestamps = found.times
+        return FileBatch(rows.raw, records, found, untimed, rows.cells, rows.arrow, old)
+
+    def _identities(self, identity: Identity, rows: Rows, records: Records, labels: list[str]) -> Identities:
+        if self.table:
+            return identity.identify_parsed(self._documents(rows, records.topics[0], labels), records)
+        found = identity.identify(records)
+        if self.settings.time and found.oddities["time_fallback"] and not (self.settings.time_format or rows.values):
+            self._read_times_again(self.settings.time, records, found)
+        if self.settings.format == "raw" and not self.settings.key:
+            found.keys = [key or _EMPTY_LINE for key in found.keys]
+        return found
+
+    def _refuse_unknown_letters(self, rows: Rows, name: str) -> None:
+        """Bytes can be compared whatever they spell, but their letter case depends on the encoding."""
+        try:
+            b"".join(rows.raw).decode()
+        except UnicodeDecodeError:
+            places = [at for at, label in enumerate(self._labels) if label in self.settings.key]
+            for index, row in enumerate(rows.raw):
+                keys = ["".join(rows.cells[index][at : at + 1]) for at in places]
+                if _NOT_UTF8.search("".join(keys or [row.decode(errors="surrogateescape")])):
+                    raise FirstseenError(
+                        f"{name}, line {rows.lines[index]} is not UTF-8, so --fold-case cannot tell its letters. "
+                        "Give its --encoding, such as windows-1252."
+                    ) from None
+
+    def _read_times_again(self, field: str, records: Records, found: Identities) -> None:
+        """Give JSON the spellings of time that tables have."""
+        times = found.times
+        values = parse_part(field, "--time", table=False).read(records, JsonParser().parse_all(records, Counter()))
+        texts = {at: value for at, value in enumerate(values) if times[at] == _UNTIMED and isinstance(value, str)}
+        self._dates.learn(texts.values())
+        for index, text in texts.items():
+            moment = parse_time(self._dates.normal(text))
+            times[index] = _UNTIMED if moment is None else moment
+        if self.settings.keep == "last":
+            found.ranks = ranks_by_time(times, values, None)
+
+    def _documents(self, rows: Rows, name: str, labels: list[str]) -> list[Document | None]:
+        settings = self.settings
+        table: list[list[Any]] = rows.cells
+        if rows.exact:
+            # Spaces before a key or a time never count, and nor does the way that an empty one is spelled.
+            loose = [at for at, label in enumerate(labels) if label in settings.key or label == settings.time]
+            table = list(table)
+            for index, exact in rows.exact.items():
+                for at in loose:
+                    exact[at : at + 1] = table[index][at : at + 1]
+                table[index] = exact
+        documents: list[Document | None] = list(map(dict, map(zip, repeat(labels), table)))
+        if set(map(len, table)) != {len(labels)}:
+            for index, cells in enumerate(table):
+                if len(cells) != len(labels):
+                    documents[index] = self._uneven(labels, cells, rows.cells[index][len(labels) :])
+        if settings.time in labels:
+            self._rewrite_times(documents, settings.time, rows, name)
+        if settings.tolerance and not self.parquet:
+            for document in filter(None, documents):
+                for label, cell in document.items():
+                    if cell and "," in cell and label not in settings.key and _DECIMAL_COMMA.fullmatch(cell):
+                        document[label] = cell.replace(",", ".")
+        return documents
+
+    def _uneven(self, labels: list[str], cells: list[Any], extra: list[str]) -> Document | None:
+        document = dict.fromkeys(labels, "") | dict(zip(labels, cells))
+        if "".join(extra).strip():
+            if self._named:  # An unquoted separator has shifted the cells, so a named column may hold another's text.
+                return None
+            document["\0"] = repr(extra)
+        return document
+
+    def _rewrite_times(self, documents: list[Document | None], column: str, rows: Rows, name: str) -> None:
+        dates = self._dates
+        for document, line in zip(documents, rows.lines):
+            if document is None or (cell := document[column]) is None:
+                continue
+            moment = dates.normal(cell := str(cell))
+            if moment is None and dates.is_open(cell):
+                dates.learn(str(later[column]) for later in filter(None, documents))
+                dates.learn(self._times_ahead(column))
+                moment = dates.normal(cell)
+            if moment is None:
+                raise FirstseenError(
+                    f"{name}, line {line}: {cell[:60]!r} in the column {column!r} {dates.problem} State its spelling "
+                    "with --time-format: a pattern such as '%d/%m/%Y %H:%M', `days` for a spreadsheet's day numbers, "
+                    "or `epoch`."
+                )
+            document[column] = moment
+
+    def _times_ahead(self, column: str) -> Iterator[str]:
+        """An export in order of time may go on for long before its first 13th."""
+        for source in self.sources:
+            if source.rereadable and not self.parquet:
+                file = TableFile(source, no_advance, self.settings.format, self._named, self.options)
+                if file.table:
+                    at, width = file.table.place_of(column), len(file.table.columns)
+                    yield from (cells[at] for rows in file.rows() for cells in rows.cells if len(cells) == width)
+
+
+def _is_parquet(sources: list[Source], settings: Settings, options: ReadOptions) -> bool:
+    if not all(source.head.startswith(PARQUET_MARK) and not source.packed for source in sources):
+        return False
+    flags = flags_of(options)
+    if flags or "format" in settings.model_fields_set:
+        raise SettingsError(
+            f"{sources[0].name} is Parquet, which describes itself. Leave out {(*flags, '--format')[0]}."
+        )
+    return True
+
+
+def _choose_format(sources: list[Source], settings: Settings, options: ReadOptions) -> str:
+    if settings.proto:
+        if given := list(flags_of(options)):
+            raise SettingsError(f"{given[0]} is for text, and --proto reads Protobuf. Leave it out.")
+        if settings.on_duplicate != "drop":
+            raise SettingsError(
+                f"A Protobuf message has no room for a {settings.on_duplicate}. Keep the copies with --duplicates FILE."
+            )
+        return "protobuf"
+    each, flags = options.get("each"), table_flags(options)
+    forms = [_BY_EXTENSION.get(source.suffix) for source in sources]
+    tables = [form for form in forms if form in ("csv", "tsv")]
+    if "format" in settings.model_fields_set:
+        form: str = settings.format
+        if form not in (("json",) if each else ("raw", "json", "csv", "tsv")):
+            reads = "--each reads json" if each else "files are read as raw, json, csv or tsv, or with --proto"
+            raise SettingsError(f"--format {form} does not fit: {reads}.")
+    elif each:
+        form = "json"
+    elif tables and "json" in forms:
+        raise SettingsError("Tables and JSON Lines cannot share one output. Give one kind of file at a time.")
+    elif tables or (flags and "json" not in forms):
+        form = (*tables, "csv")[0]
+    else:
+        fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
+        documents = (starts_document(source.head.removeprefix(b"\xef\xbb\xbf")) for source in sources)
+        form = "json" if any(fields) or settings.keep_path or any(documents) else "raw"
+    if flags and form not in ("csv", "tsv"):
+        raise SettingsError(f"{flags[0]} is for tables, and this input is read as {form}. Leave it out.")
+    return form

@@ -1,0 +1,43 @@
+"""Going on from state that began under key version 1, which gives some records another key, time or reading."""
+
+from collections.abc import Callable
+
+from firstseen.batch.engine.state import State, buckets_of, steps_for
+from firstseen.model.claims import fingerprint_of, rows_in, time_of
+from firstseen.model.records import Identities
+from firstseen.rules.changes import READING_AT
+from firstseen.settings import Settings
+
+
+def recognise_old_copies(
+    found: Identities, old: Identities, state: State, settings: Settings, unchanged: Callable[[bytes, bytes], bool]
+) -> None:
+    """Give its `old` identity back to each record whose very content was kept under that, so that it meets the claim.
+
+    An old key alone proves too little: under version 1, all customers whose e-mail was `N/A` had one key.
+    """
+    changes = settings.mode.compares_readings
+    new_contents, old_contents = (each.readings if changes else each.fingerprints for each in (found, old))
+    pairs = zip(zip(found.keys, found.times, new_contents), zip(old.keys, old.times, old_contents))
+    indexes = [index for index, (now, then) in enumerate(pairs) if now != then and now[0] and then[0]]
+    keys = [old.keys[index] or b"" for index in indexes]
+    buckets, steps = buckets_of([old.times[index] for index in indexes], settings), steps_for(settings)
+    held = state.find(keys, buckets, steps) if indexes else {}
+    content_is_in_key = (
+        settings.preset == "debezium" or "record:value" in settings.key or not (settings.key or settings.preset)
+    )
+
+    def is_same(index: int, value: bytes) -> bool:
+        if changes:
+            kept, reading = value[READING_AT:], old.readings[index] or b""
+            return kept == reading or unchanged(kept, reading)
+        return any(
+            abs(time_of(claim) - old.times[index]) < settings.window
+            and (content_is_in_key or 0 != fingerprint_of(claim) == old.fingerprints[index])
+            for claim in rows_in(value)
+        )
+
+    for index, key, bucket in zip(indexes, keys, buckets):
+        if any(is_same(index, held[key, bucket + step]) for step in steps if (key, bucket + step) in held):
+            found.keys[index], found.times[index] = key, old.times[index]
+            new_contents[index] = old_contents[index]  # type: ignore[assignment]

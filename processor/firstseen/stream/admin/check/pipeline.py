@@ -1,0 +1,59 @@
+"""The check that `run` would accept these settings, for a new pipeline or for the one of this name."""
+
+from firstseen.identity import Identity
+from firstseen.model.memory import Memory
+from firstseen.settings import Settings
+from firstseen.stream.admin.check.findings import Result
+from firstseen.stream.journal.agreement import Agreement, awaits_upgrade
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.journal.shedding import present_shortage
+from firstseen.stream.ports import Cluster
+from firstseen.stream.redis.link import Link
+from firstseen.stream.setup.creation import check_intact, obstacle_to_creating
+from firstseen.stream.setup.sampling import objection_to_key
+from firstseen.stream.stores.choice import namespace_of, open_store
+
+
+def found_shortage(settings: Settings, cluster: Cluster, memory: list[Memory], now_ms: int) -> Result | None:
+    """What this pipeline's workers have found wrong with Redis's size, if it would hold under these settings too."""
+    ledger = Ledger(cluster, settings.pipeline)
+    if ledger.names.epochs not in Catalog.fetch(settings, cluster).internal or ledger.newest_epoch() < 0:
+        return None
+    ledger.read_marks()
+    if not ledger.shortage:
+        return None
+    ledger.shortage.redis_memory = settings.redis_memory
+    said = present_shortage(settings, ledger, memory, now_ms)
+    return ("failed" if ledger.shortage.waiting else "warning", said) if said else None
+
+
+def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, link: Link | None) -> Result:
+    name, ledger = settings.pipeline, Ledger(cluster, settings.pipeline)
+    catalog = Catalog.fetch(settings, cluster)
+    newest = ledger.newest_epoch() if ledger.names.epochs in catalog.internal else -1
+    if newest < 0:
+        obstacle = obstacle_to_creating(settings, cluster, catalog) or objection_to_key(
+            settings, identity, cluster, catalog.sources
+        )
+        return ("failed", obstacle) if obstacle else ("ok", f"{name} is new.")
+
+    check_intact(ledger, catalog.internal)
+    agreement, epoch = Agreement.of(settings, identity.key_settings), ledger.epochs(newest, newest)[0]
+    agreement.check_key_settings(epoch)
+    if awaits_upgrade(epoch):
+        return "warning", f"A run would upgrade {name}. Workers of release 0.1.0 then stop, and cannot run it again."
+    members = cluster.members()
+    if not members:
+        if changes := agreement.shared_changes(epoch):
+            return "warning", f"{name} is stopped, and a run would change its settings ({changes}), keeping its state."
+        return "ok", f"{name} is stopped, and has these settings."
+    agreement.check(epoch)
+    if link:
+        status = open_store(settings, identity, namespace_of(settings, catalog), link).status()
+        if status.loss == "missing" and status.server != epoch.server:
+            return "failed", (
+                f"The workers of {name} last restored {epoch.server}, and {status.server} does not hold their state. "
+                "Give every worker the same --redis."
+            )
+    return "ok", f"{name} runs with these settings, on {members} worker(s)."

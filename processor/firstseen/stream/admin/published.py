@@ -1,0 +1,153 @@
+"""What a pipeline has really published, with each record's place in the input wherever that is still there."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import repeat
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from firstseen.model import headers, tokens
+from firstseen.model.claims import UNKNOWN_PARTITION
+from firstseen.model.records import Headers, Records
+from firstseen.stream.admin.pipeline import StoredPipeline
+from firstseen.stream.journal.kept import kept_offsets
+from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.ports import Partition
+from firstseen.stream.setup.starting import latest_timestamp
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Output:
+    """Reads the kept records of the outputs, as records of the inputs whose place is not known."""
+
+    def __init__(self, pipeline: StoredPipeline) -> None:
+        self._pipeline, self._cluster, catalog = pipeline, pipeline.cluster, pipeline.catalog
+        self._feeders = {pipeline.settings.output_for(name): name for name in catalog.inputs}
+        self.limits = self._cluster.limits(self._feeders)
+        self._ends = self._cluster.ends(
+            [(name, number) for name in self._feeders for number in range(catalog.outputs[name].partitions)]
+        )
+
+    def starts(self, since_ms: int, *, own: bool) -> dict[Partition, int]:
+        """Where the records with a timestamp since then begin. `own` leaves out those from before the pipeline."""
+        starts = self._cluster.offsets_at(self._ends, max(since_ms, 0))
+        if since_ms <= 0:
+            starts = dict.fromkeys(starts, 0)  # records with no timestamp too
+        return {at: max(start, self._pipeline.first_written(at) if own else 0) for at, start in starts.items()}
+
+    def read(self, starts: dict[Partition, int]) -> Iterator[Records]:
+        for partition, start in sorted(starts.items()):
+            for records in read_remaining(self._cluster, partition, start, self._ends[partition]):
+                if any(records.headers):
+                    pairs = enumerate(zip(records.headers, records.values))
+                    records = records.take([i for i, (own, value) in pairs if not self._stands_in(own or [], value)])
+                feeders, unknown = [self._feeders[partition[0]]] * len(records), [UNKNOWN_PARTITION] * len(records)
+                if records:
+                    yield replace(records, topics=feeders, partitions=unknown)
+
+    def digests(self, records: Records) -> list[int]:
+        """These are equal for a record of one input and its copy in the output."""
+        output = self._pipeline.settings.output_for(records.topics[0])
+        timestamps = repeat(0) if self.limits[output].log_append_time else (at or 1 for at in records.timestamps)
+        whole = zip(repeat(output), records.keys, records.values, (own or None for own in records.headers), timestamps)
+        return list(map(xxh3_64_intdigest, map(_pack, whole)))
+
+    def complete_since(self) -> dict[str, int]:
+        """For each output whose oldest records are gone: a timestamp up to which some may be missing."""
+        edges: dict[str, int] = {}
+        for partition, start in self._cluster.starts(self._ends).items():
+            if start > self._pipeline.first_written(partition):
+                first = next(read_remaining(self._cluster, partition, start, self._ends[partition]), None)
+                edge = first.timestamps[0] if first else self._pipeline.ledger.latest_time()
+                edges[partition[0]] = max(edge, edges.get(partition[0], edge))
+        return edges
+
+    def _stands_in(self, own: Headers, value: bytes | None) -> bool:
+        """Whether a record is this pipeline's tagged duplicate or token. An earlier pipeline's name other topics."""
+        inputs, named = self._pipeline.catalog.inputs, dict(own)
+        if tokens.HEADER in named:
+            try:
+                return msgspec.json.decode(value or b"", type=tokens.Token).topic in inputs
+            except (msgspec.DecodeError, ValueError):
+                return False
+        place = headers.named_place(own)
+        return headers.DUPLICATE in named and place is not None and place[0] in inputs
+
+
+class PublishedWindow:
+    """The records that a copy may yet be judged against. The marks must have been read, with no worker running since.
+
+    The journal names the kept records, but not those that passed with no key, and the input may be gone. The output
+    has every record, but not its place, and may be compacted. So a record counts if either has it.
+    """
+
+    def __init__(self, pipeline: StoredPipeline, since_ms: int) -> None:
+        self._pipeline, self._cluster, self._output = pipeline, pipeline.cluster, Output(pipeline)
+        self._offsets = kept_offsets(pipeline.ledger, since_ms)
+        marks, sources = pipeline.ledger.marks, pipeline.catalog.sources
+        ends = {partition: marks[source].offset for partition, source in sources.items() if source in marks}
+        # Old history may have been read only just now, so the last window by the records' own timestamps counts too.
+        since_ms -= pipeline.horizon() - latest_timestamp(self._cluster, ends, pipeline.horizon())
+        self._ranges: dict[Partition, tuple[int, int]] = {}
+        self._input_is_whole = not any(
+            each.compacted for each in self._cluster.limits(pipeline.catalog.inputs).values()
+        )
+        self._input_is_whole &= marks.keys() <= pipeline.catalog.partitions.keys()
+        log_starts = self._cluster.starts(ends)
+        for partition, recent in self._cluster.offsets_at(ends, max(since_ms, 0)).items():
+            source, end = sources[partition], ends[partition]
+            began = pipeline.ledger.began_at(source)
+            first = min(max(recent, began), min(self._offsets.kept[source], default=end))
+            self._ranges[partition] = first, end
+            self._input_is_whole &= log_starts[partition] <= began or log_starts[partition] < first
+        oldest = (at for each, (first, end) in self._ranges.items() for at in self._first_timestamp(each, first, end))
+        self._output_starts = self._output.starts(min([since_ms, *oldest]), own=True)
+
+    def read(self) -> Iterator[tuple[Records, list[bool], list[int]]]:
+        """Yield batches of one partition each, oldest first, which of their records were published, and the sources
+        that they may have come from."""
+        held: Counter[int] = Counter()
+        for records in self._output.read(self._output_starts):
+            held.update(self._output.digests(records))
+        if not self._input_is_whole:
+            gone = held.copy()
+            for records in self._input():
+                _take(gone, self._output.digests(records))
+            for partition, start in sorted(self._output_starts.items()):
+                sources = self._sources_of(*partition)
+                for records in self._output.read({partition: start}):
+                    yield records, _take(gone, self._output.digests(records)), sources
+        for records in self._input():
+            source = self._pipeline.catalog.sources[records.topics[0], records.partitions[0]]
+            kept, forgotten = self._offsets.kept[source], self._offsets.forgotten[source]
+            pairs = zip(records.offsets, _take(held, self._output.digests(records)))
+            yield records, [(seen or offset in kept) and offset not in forgotten for offset, seen in pairs], [source]
+
+    def _sources_of(self, output: str, number: int) -> list[int]:
+        catalog = self._pipeline.catalog
+        return [
+            source
+            for (name, own), source in catalog.sources.items()
+            if self._pipeline.settings.output_for(name) == output
+            and (own == number or catalog.inputs[name].partitions != catalog.outputs[output].partitions)
+        ]
+
+    def _input(self) -> Iterator[Records]:
+        for partition, (first, end) in sorted(self._ranges.items()):
+            yield from read_remaining(self._cluster, partition, first, end)
+
+    def _first_timestamp(self, partition: Partition, first: int, end: int) -> list[int]:
+        return next(read_remaining(self._cluster, partition, first, end), Records()).timestamps[:1]
+
+
+def _take(held: Counter[int], digests: list[int]) -> list[bool]:
+    """Say which records are held, and count them off. Of identical records, the earliest are the published ones."""
+    found = []
+    for digest in digests:
+        found.append(held[digest] > 0)
+        if found[-1]:
+            held[digest] -= 1
+    return found

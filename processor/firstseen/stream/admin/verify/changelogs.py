@@ -1,0 +1,158 @@
+"""What deletes mean for a verdict: which copies had to come out again, and whether each row ends as it should.
+
+A row is a Kafka key in one partition. A barrier is a published record that undoes what its row's earlier ones did.
+"""
+
+import math
+import time
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from firstseen.model.stores import STORES
+from firstseen.stream.admin.verify.audit import Audit
+
+
+class _Published(NamedTuple):
+    log: int
+    row: int
+    id: int
+    input_log: int | None
+    key: bytes | None
+    time: int
+    tombstone: bool
+    follows_its_delete: bool
+    old: bool
+    """Whether it may be a change that was sent again after its window."""
+
+    recurs: bool
+
+
+def list_tombstones(audit: Audit) -> None:
+    """Make a table of the input's tombstones that were barriers for certain."""
+    unkeyed = "key IS NULL" if audit.settings.mode.claims_keys else "1"
+    audit.rows("CREATE TABLE tombstones (log, row, id, PRIMARY KEY (log, row, id)) WITHOUT ROWID")
+    audit.rows(
+        f"""INSERT INTO tombstones SELECT log, row, id FROM inputs WHERE body = -1 AND row IS NOT NULL AND {unkeyed}
+            AND (outcome = 'kept' OR scope = 'before')"""
+    )
+
+
+LAST_TOMBSTONE = "(SELECT max(t.id) FROM tombstones t WHERE t.log = i.log AND t.row = i.row AND t.id < i.id)"
+
+
+class Changelogs:
+    """Mode `first`. It needs the tables `published` and `tombstones`."""
+
+    def __init__(self, audit: Audit) -> None:
+        self._audit, settings = audit, audit.settings
+        compacted = {log.topic.name for log in audit.logs if log.limits.compacted}
+        self._inputs = {
+            number
+            for number, log in audit.inputs.items()
+            if settings.preset == "debezium" or compacted & {log.topic.name, settings.output_for(log.topic.name)}
+        }
+        self._outputs = {sink for sink, sources in audit.feeders.items() if self._inputs.intersection(sources)}
+        self._with_deletes = {log for (log,) in audit.rows("SELECT DISTINCT log FROM outputs WHERE body = -1")}
+        audit.rows("CREATE TABLE republished (id INTEGER PRIMARY KEY)")
+        if self._inputs or self._with_deletes or audit.one("SELECT 1 FROM tombstones"):
+            audit.rows("CREATE INDEX input_keys ON inputs (key, log, id)")
+            audit.rows("CREATE INDEX input_rows ON inputs (log, row, id)")
+            self._list_republished()
+
+    def _list_republished(self) -> None:
+        audit, window = self._audit, self._audit.history.narrowest_ms
+        logs = ", ".join(map(str, self._outputs | self._with_deletes))
+        query = f"""SELECT o.log, o.row, o.id, i.log, coalesce(i.key, o.key), coalesce(i.time, o.time), o.body = -1,
+                i.key IS NOT NULL AND (SELECT outcome FROM inputs WHERE id = i.id - 1) = 'kept',
+                o.made <= iif(i.timestamp < i.arrival, ?2, coalesce(i.arrival, o.timestamp)) - ?1
+                    OR i.made <= iif(i.timestamp < i.arrival, ?2, i.arrival) - ?1,
+                EXISTS (SELECT 1 FROM published p WHERE p.key = coalesce(i.key, o.key) AND p.id != o.id
+                    AND (p.id < o.id OR (SELECT log FROM outputs WHERE id = p.id) != o.log))
+                    OR EXISTS (SELECT 1 FROM inputs b WHERE b.key = i.key AND b.scope = 'before')
+            FROM outputs o LEFT JOIN inputs i ON i.id = input_id
+            WHERE form = 'kept' AND o.row IS NOT NULL AND o.log IN ({logs}) ORDER BY o.log, o.row, o.id"""
+        records = map(_Published._make, audit.rows(query, window, time.time() * 1000))
+        for (log, _), row in groupby(records, attrgetter("log", "row")):
+            barrier: _Published | None = None
+            for record in row:
+                if record.tombstone and not (record.follows_its_delete and not record.recurs):
+                    again = is_barrier = True
+                else:
+                    again = record.recurs and barrier is not None and self._is_behind(record, barrier)
+                    is_barrier = record.recurs or ((record.old or record.key is None) and log in self._outputs)
+                if again:
+                    audit.rows("INSERT INTO republished VALUES (?)", record.id)
+                if is_barrier:
+                    barrier = record
+
+    def _is_behind(self, record: _Published, barrier: _Published) -> bool:
+        """Whether a record with this one's key was published before the barrier, or through another partition."""
+        audit, window = self._audit, self._audit.history.widest_ms
+        if barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms:
+            return False  # nothing has changed the row since this very change
+        query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
+            WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND p.id != ?4
+                AND (p.id < ?5 OR i.log IS NOT ?6)"""
+        # Of identical records in two partitions, the output may not show which one was published.
+        twins = """SELECT 1 FROM published p JOIN outputs o USING (id) JOIN contents USING (envelope, body)
+            WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND spread AND NOT sure"""
+        return not STORES[audit.settings.store].knows_originals or bool(
+            audit.one(query, record.key, record.time, window, record.id, barrier.id, record.input_log)
+            or audit.one("SELECT 1 FROM inputs WHERE key = ? AND scope = 'before'", record.key)
+            or audit.one(twins, record.key, record.time, window)
+        )
+
+    def has_input(self, log: int) -> bool:
+        return log in self._inputs
+
+    def may_lack_barriers(self, sink: int) -> bool:
+        """Whether this output record's partition has barriers, and Kafka has removed what would show some of them."""
+        audit = self._audit
+        log, row = audit.rows("SELECT log, row FROM outputs WHERE id = ?", sink).fetchone()
+        # Compaction removes a row's records oldest first, so it leaves no original without its barrier.
+        cut = audit.logs[log].edge > -math.inf and not audit.logs[log].limits.compacted
+        return cut and row is not None and log in self._outputs | self._with_deletes
+
+    def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
+        """Report a true copy that its row needed all the same, and say whether it was one."""
+        audit = self._audit
+        if row is None or (tombstone is None and log not in self._inputs):
+            return False
+        if tombstone is not None and tombstone > audit.input_shadows[log]:
+            query = """SELECT 1 FROM inputs WHERE key = ? AND log = ? AND id > ? AND id < ?
+                AND (outcome = 'kept' OR scope != 'decided')"""
+            if not audit.one(query, key, log, tombstone, source):
+                if self._has_twins(key, log, tombstone, source):
+                    audit.doubt("indistinct")
+                    return True
+                why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
+                return self._lost(source, key, why)
+        return log in self._inputs and self._check_end_of_row(source, log, row, key)
+
+    def _has_twins(self, key: bytes, log: int, tombstone: int, source: int) -> bool:
+        """Whether a record since the tombstone may be published, and its output taken for an identical one's."""
+        query = """SELECT 1 FROM inputs i JOIN contents USING (envelope, body)
+            WHERE i.key = ?1 AND i.log = ?2 AND id > ?3 AND id <= ?4 AND (spread OR (copies > 1 AND id < ?4))"""
+        return bool(self._audit.one(query, key, log, tombstone, source))
+
+    def _check_end_of_row(self, source: int, log: int, row: int, key: bytes) -> bool:
+        audit, of_row = self._audit, "SELECT id, key FROM inputs INDEXED BY input_rows WHERE log = ? AND row = ?"
+        if audit.one(f"{of_row} AND id > ? AND scope = 'decided'", log, row, source):
+            return False
+        last = audit.rows(f"{of_row} AND outcome = 'kept' ORDER BY id DESC LIMIT 1", log, row).fetchone()
+        if last is None or last[1] == key or source <= audit.input_shadows[log]:
+            return False
+        first = "SELECT min(id) FROM inputs WHERE key = ? AND log = ?"
+        if (audit.one(first, last[1], log) or last[0]) > audit.one(first, key, log):
+            audit.doubt("replay_unfinished")  # it is the input that ends with the older change
+            return False
+        why = f"its Kafka key's last record, but the output ends with the older {audit.place('inputs', last[0])}"
+        return self._lost(source, key, why)
+
+    def _lost(self, source: int, key: bytes, why: str) -> bool:
+        if self._audit.is_indistinct(key):
+            self._audit.doubt("indistinct")
+        else:
+            self._audit.find("lost", source, None, why)
+        return True

@@ -1,0 +1,138 @@
+"""What a pipeline's internal topics, or else its consumer group, tell of the part that it has played."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import Identity
+from firstseen.model.stores import STORES
+from firstseen.settings import Settings, format_duration
+from firstseen.stream.journal.agreement import Agreement
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.journal import forgotten_keys
+from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.ports import Cluster
+from firstseen.stream.setup.creation import require_inputs
+from firstseen.stream.setup.starting import start_group
+
+Place = tuple[str, int]
+"""A topic's id and a partition. A recreated topic has the old name and another id."""
+
+
+@dataclass
+class History:
+    narrowest_ms: int
+    """Two records this near each other were never both to be published."""
+
+    widest_ms: int
+    """A record may have been dropped for one this near."""
+
+    firsts: dict[Place, int] = field(default_factory=dict)
+    """Where it began to read an input or to write an output, unless that was at zero."""
+
+    decided: dict[Place, int] = field(default_factory=dict)
+    skipped: dict[Place, list[tuple[int, int]]] = field(default_factory=dict)
+    last_read_ms: dict[tuple[str, str], int] = field(default_factory=dict)
+    """By the name and id of every topic that it has read from, gone ones too: when it was last caught up."""
+
+    recovered: set[tuple[str, int, int, int]] = field(default_factory=set)
+    """The topic, partition, offset and timestamp of the input records that `recover` published, out of their order."""
+
+    ever_slid: bool = False
+    always_slid: bool = False
+    """Whether it has had --sliding all along, and nothing has happened that starts a chain afresh."""
+
+    copies_differed: bool = False
+    """Whether it has ever had a setting under which no copy is a conflict."""
+
+    rekeyed: bool = False
+    warmed_up: bool = False
+    young: bool = False
+    """Whether it began less than a window ago, so that no claim can have expired."""
+
+    forgotten: Callable[[], Iterable[bytes]] = tuple
+    notes: list[str] = field(default_factory=list)
+
+
+def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> History:
+    catalog = Catalog.fetch(settings, cluster)
+    require_inputs(settings, cluster, catalog)
+    ledger = Ledger(cluster, settings.pipeline)
+    if len(catalog.internal) < len(ledger.names) or ledger.newest_epoch() < 0:
+        return _from_group(settings, cluster, catalog)
+    epochs = ledger.epochs(0, ledger.newest_epoch())
+    agreement = Agreement.of(settings, identity.key_settings)
+    agreement.check_key_settings(epochs[-1])
+    if changes := agreement.shared_changes(epochs[-1]):
+        raise SettingsError(
+            f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
+        )
+    windows = {epoch.shared_settings["window"] for epoch in epochs}
+    bloom = any(STORES[epoch.shared_settings["store"]].approximate for epoch in epochs)
+    creation = ledger.creation()
+    history = History(
+        min(windows),
+        max(windows) * (2 if bloom else 1),
+        firsts={(mark.topic_id, mark.partition): mark.offset for mark in creation.starts},
+        recovered=ledger.recovered(),
+        rekeyed=ledger.generation().since is not None,
+        warmed_up=creation.warmed_up,
+        young=time.time() * 1000 - creation.horizon < min(windows),
+        forgotten=partial(forgotten_keys, ledger),
+    )
+    history.firsts |= {
+        (topic, number): end for topic, ends in creation.outputs.items() for number, end in enumerate(ends)
+    }
+    slid = {bool(epoch.shared_settings.get("sliding")) for epoch in epochs}
+    history.ever_slid = True in slid
+    history.always_slid = False not in slid and not (history.rekeyed or history.recovered)
+    history.copies_differed = history.ever_slid or any(epoch.shared_settings.get("hold") for epoch in epochs)
+    if len(slid) > 1:
+        history.notes.append("--sliding has changed, so losses are judged with it and repeats without.")
+    for mark in ledger.read_marks().values():
+        history.always_slid &= mark.voids < 0
+        place, topic = (mark.topic_id, mark.partition), (mark.topic, mark.topic_id)
+        history.decided[place], history.skipped[place] = mark.offset, mark.skipped
+        history.last_read_ms[topic] = max(mark.caught_up, history.last_read_ms.get(topic, 0))
+        history.notes += [
+            f"The pipeline skipped the offsets from {first} to {end} of {mark.topic}:{mark.partition}."
+            for first, end in mark.skipped
+        ]
+    if history.rekeyed:
+        history.notes.append("`rekey` has run. The records from before it are judged by the present settings too.")
+    if len(windows) > 1:
+        history.notes.append(
+            f"The window has changed, so repeats are judged by {format_duration(min(windows))} "
+            f"and losses by {format_duration(max(windows))}."
+        )
+    if bloom:
+        history.notes.append(
+            "The store `bloom` suppresses for up to two windows, which is allowed for. "
+            "The unique records that it drops by design count as lost."
+        )
+    return history
+
+
+def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> History:
+    """Another deduplicator can be judged too, by the offsets of its group."""
+    offsets = {at: offset for at, offset in cluster.group_offsets().items() if at in catalog.sources}
+    if not offsets:
+        raise FirstseenError(
+            f"There is no pipeline named {settings.pipeline} in this Kafka, and no group of that name has read the "
+            "input. Check --name."
+        )
+    if settings.start == "latest" or start_group(settings):
+        raise SettingsError(f"Nothing records where the group {settings.pipeline} began. Give --start as a time.")
+    firsts = cluster.offsets_at(offsets, settings.start) if isinstance(settings.start, int) else {}
+    return History(
+        settings.window,
+        settings.window,
+        firsts={(catalog.inputs[name].id, number): at for (name, number), at in firsts.items()},
+        decided={(catalog.inputs[name].id, number): at for (name, number), at in offsets.items()},
+        warmed_up=settings.warm_up,
+        ever_slid=settings.sliding,
+        always_slid=settings.sliding,
+        notes=[f"No firstseen pipeline is named {settings.pipeline}, so that group's offsets say how far to judge."],
+    )

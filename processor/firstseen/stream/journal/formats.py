@@ -1,0 +1,266 @@
+"""What firstseen stores in its internal topics. Every later release must read what these types write.
+
+Each record is a msgpack map with a format version `v`. A reader ignores fields that it does not know, so a field may
+be added freely; a change that older readers would misread needs a higher version.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from firstseen.errors import FirstseenError
+from firstseen.model.claims import ROW_BYTES
+from firstseen.model.copies import COPY_BYTES
+from firstseen.rules.barriers import BARRIER_BYTES
+from firstseen.rules.changes import READING_AT
+
+VERSION = 2
+"""Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
+
+START_OVER = (
+    "To go on from where the pipeline stands, stop it and run it under a new --name, with "
+    "`--start group:OLD_NAME --warm-up`. Later, `firstseen recover --conflicts firstseen.OLD_NAME.conflicts` "
+    "publishes what the old pipeline set aside."
+)
+SKIPS_REMEMBERED = 16
+_ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
+
+
+class Stored(msgspec.Struct, kw_only=True):
+    v: int = VERSION
+
+
+class Entry(Stored, kw_only=True):
+    """A record of the journal."""
+
+    kind: Literal["claims", "states", "forget", "warm-up", "barriers", "copies"]
+    epoch: int
+    at: int
+    """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
+
+    keys: list[bytes]
+    rows: list[bytes] = []
+    """A claim's row, an entity's state, a barrier or a copy for each key. A `forget` has none."""
+
+    borrowed: bool = False
+    """These claims were not made by the batch: it dropped records against them, and they may not be committed yet.
+
+    Of copies, it says that their originals may not be.
+    """
+
+    attempt: str = ""
+    """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
+
+    snapshot: str = ""
+    """The snapshot that it belongs to. It counts only while the last trim names that one."""
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != (0 if self.kind == "forget" else len(self.keys)):
+            raise ValueError("keys and rows differ in number")
+
+    def check_rows(self) -> None:
+        sizes = set(map(len, self.rows))
+        exact = {"barriers": BARRIER_BYTES, "copies": COPY_BYTES}.get(self.kind, ROW_BYTES)
+        if any(0 < size <= READING_AT if self.kind == "states" else size != exact for size in sizes):
+            raise ValueError("a row has the wrong size")
+
+    def only(self, indexes: list[int]) -> "Entry":
+        """Return the entry with just these claims."""
+        keys, rows = [self.keys[index] for index in indexes], self.rows and [self.rows[index] for index in indexes]
+        return msgspec.structs.replace(self, keys=keys, rows=rows)
+
+    def encode_split(self) -> Iterator[bytes]:
+        """Encode the entry as one record or, where it is too large, as several."""
+        encoded, half = encode(self), len(self.keys) // 2
+        if len(encoded) <= _ENTRY_BYTES or not half:
+            yield encoded
+            return
+        for part in (slice(half), slice(half, None)):
+            yield from msgspec.structs.replace(self, keys=self.keys[part], rows=self.rows[part]).encode_split()
+
+
+class Delete(msgspec.Struct, frozen=True):
+    """A Debezium delete event, whose tombstone comes next."""
+
+    row: bytes
+    """Its Kafka key's barrier name."""
+
+    key: bytes
+    event_time: int
+
+
+class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the next records of a partition need to know of those before. Only a changelog has any."""
+
+    barrier: int = -1
+    """The offset of the last barrier of any Kafka key."""
+
+    barrier_at: int = 0
+    latest: int = 0
+    """The latest Kafka timestamp."""
+
+    after_copy: bool = False
+    """Whether the last record had the key of an earlier one."""
+
+    delete: Delete | None = None
+
+
+class Receipt(msgspec.Struct, kw_only=True, frozen=True, array_like=True):
+    """The calls to Redis that a transaction rests on."""
+
+    epoch: int
+    worker: str
+    calls: tuple[int, ...]
+    """For each shard, the number of the worker's last call."""
+
+
+class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
+    """How far an input partition is decided. A record of the marks topic."""
+
+    topic: str
+    topic_id: str
+    partition: int
+    offset: int
+    """Every record below this offset is published, dropped or dead-lettered."""
+
+    caught_up: int
+    """Every record that reached the partition before this time, by Redis's clock, is below `offset`."""
+
+    voids: int = -1
+    """The epoch in which records were last skipped, or could not be published. Their claims must not outlive it."""
+
+    skipped: list[tuple[int, int]] = []
+    """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
+
+    receipt: Receipt | msgspec.UnsetType = msgspec.UNSET
+    """Only where Redis hides its identity."""
+
+    totals: dict[str, int] = {}
+    """How many records were read, and were duplicates or conflicts, for `status`. Nothing else depends on them."""
+
+    lookback: Lookback | None = None
+
+
+class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
+    """Where firstseen has cut the journal, which tells its own cuts from anyone else's. A record of the marks topic."""
+
+    offset: int
+
+    snapshot: str = ""
+    """If set, this snapshot stands for all that was cut. Its entries lie between `offset` and `snapshot_end`."""
+
+    snapshot_end: int = 0
+    snapshot_at: int = 0
+    """When the last entry that it stands for was made."""
+
+    snapshot_rows: int = 0
+
+
+class Shortage(Stored, tag="shortage", tag_field="kind", kw_only=True):
+    """A worker's finding that Redis is too small, for `status` and `check`. A record of the marks topic."""
+
+    at: int
+    enough: int
+    """A limit for each primary, in bytes."""
+
+    waiting: bool
+    """Whether workers wait, and do not merely shed."""
+
+    redis_memory: int | None
+
+
+class Options(Stored, tag="options", tag_field="kind", kw_only=True):
+    """Settings that workers need not share, as the last one to start had them. A record of the marks topic."""
+
+    attempt: str
+    """The creation or rebuild that they belong to."""
+
+    settings: dict[str, Any]
+
+
+class Recovered(Stored, tag="recovered", tag_field="kind", kw_only=True):
+    """Input records that `recover` has published. A record of the marks topic."""
+
+    topic: str
+    partition: int
+    offsets: list[int]
+    timestamps: list[int]
+    """These tell the records from others at the same offsets of a recreated topic."""
+
+
+class Rebuilt(msgspec.Struct, kw_only=True):
+    """What an epoch says that puts new key settings in force."""
+
+    attempt: str
+    fence: int
+    """The epoch that stopped all work before the rebuild read anything."""
+
+    journal_offset: int
+    since: int
+    adds: bool
+    """Whether the earlier entries still count, as after an upgrade."""
+
+    marks: dict[int, Mark] = {}
+    """By source, the marks as they stood, with the lookbacks that the new entries call for."""
+
+
+class Creation(msgspec.Struct, kw_only=True):
+    """What the first epoch fixes for the life of the pipeline."""
+
+    starts: list[Mark]
+    horizon: int
+    journal_id: str
+    marks_id: str
+    attempt: str
+    warmed_up: bool = False
+    outputs: dict[str, list[int]] = {}
+    """By topic id, where each partition of the outputs and side topics ended. What lies below is not its work."""
+
+
+class Epoch(Stored, kw_only=True):
+    """A record of the epochs topic. Its offset is the epoch's number."""
+
+    reason: str
+    at: int
+    server: str
+    evicted: int
+    """How many keys the server had evicted when the epoch began."""
+
+    key_settings: dict[str, Any] = msgspec.field(name="meaning")
+    """The settings that keys depend on. Only an epoch with `rebuilt` changes them."""
+
+    shared_settings: dict[str, Any] = msgspec.field(name="shape")
+    """The settings that all workers must share, and that a stopped pipeline may change."""
+
+    creation: Creation | None = msgspec.field(default=None, name="origin")
+    rebuilt: Rebuilt | None = None
+
+
+encode = msgspec.msgpack.Encoder().encode
+_VERSIONED = msgspec.msgpack.Decoder(Stored)
+ENTRIES = msgspec.msgpack.Decoder(Entry)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered)
+EPOCHS = msgspec.msgpack.Decoder(Epoch)
+
+_Record = TypeVar("_Record")
+
+
+def decode(decoder: msgspec.msgpack.Decoder[_Record], value: bytes | None, topic: str, offset: int) -> _Record:
+    """Read one stored record. Going on without one could lose records, so a bad one is an error."""
+    try:
+        version = _VERSIONED.decode(value or b"").v
+        if version > VERSION:
+            raise FirstseenError(
+                f"The record at {topic}:0:{offset} has format version {version}, and this firstseen reads up to "
+                f"{VERSION}. A newer release wrote it: upgrade this worker."
+            )
+        record = decoder.decode(value or b"")
+        if isinstance(record, Entry):
+            record.check_rows()
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise FirstseenError(
+            f"The record at {topic}:0:{offset} is damaged, or firstseen did not write it ({str(error)[:200]}). "
+            f"Nothing else may write to that topic. {START_OVER}"
+        ) from None
+    return record

@@ -1,0 +1,202 @@
+"""The transactional producer."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import compress, islice, repeat, starmap
+from typing import Any
+
+import zstandard
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.model.records import Records
+from firstseen.stream.kafka.clients import DENIED, Clients
+from firstseen.stream.ports import Partition
+from firstseen.stream.signals import Redo
+
+_CALL_TIMEOUT_S = 5
+_PATIENCE_S = 15  # longer than the transaction timeout
+_BATCH_BYTES = 1_000_000
+_FRAMING_BYTES = 256
+_SQUEEZE_LEVEL = 12  # librdkafka's highest for zstd
+_SQUEEZE_FOR_S = 60
+_MOST_FAILURES = 3
+_REMEMBER_S = 120
+_REJECTED = (
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.INVALID_RECORD,
+)
+_REBALANCED = (KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.STALE_MEMBER_EPOCH)
+
+
+class KafkaWriter:
+    """See `firstseen.stream.ports.Writer`.
+
+    After any failure but a rebalance it replaces its producer. The new one's `init_transactions` makes the broker
+    decide the old one's transaction and refuse anything more from it, which settles even a commit that timed out.
+    """
+
+    def __init__(self, clients: Clients, transactional_id: str) -> None:
+        self._clients, self._id = clients, transactional_id
+        self._producer: Producer | None = None
+        self._tuning: dict[str, Any] = {}
+        self._topics: set[str] = set()
+        self._open = False
+        self._squeeze_until = float("-inf")
+        self._failures: list[tuple[float, int]] = []
+
+    def ready(self, topics: Collection[str], max_bytes: int) -> None:
+        tuning: dict[str, Any] = {"batch.size": max(min(_BATCH_BYTES, max_bytes - _FRAMING_BYTES), 1)}
+        if time.monotonic() < self._squeeze_until:
+            tuning |= {"compression.codec": "zstd", "compression.level": _SQUEEZE_LEVEL}
+        if tuning != self._tuning:
+            self.close()
+        with self._clients.explaining("start a transaction"):
+            if self._producer is None:
+                defaults = {
+                    "transaction.timeout.ms": 10_000,
+                    "linger.ms": 200,  # a commit does not wait for it
+                    "queue.buffering.max.kbytes": 128 * 1024,
+                    "retry.backoff.ms": 10,
+                }
+                fixed = {"transactional.id": self._id, "delivery.report.only.error": True}
+                producer = self._clients.producer(defaults, fixed | tuning)
+                producer.list_topics(min(topics), _CALL_TIMEOUT_S)  # or finding the coordinator takes half a second
+                producer.init_transactions(2 * _CALL_TIMEOUT_S)
+                self._producer, self._tuning, self._topics = producer, tuning, set()
+            for topic in set(topics) - self._topics:
+                self._producer.list_topics(topic, _CALL_TIMEOUT_S)  # or its first record waits for a periodic look-up
+                self._topics.add(topic)
+
+    def fits(self, records: Records, index: int, max_bytes: int) -> bool:
+        parts = [records.keys[index], records.values[index]]
+        for name, value in records.headers[index] or ():
+            parts += [b"\0\0" + name.encode(), value]
+        size = len(zstandard.compress(b"".join(filter(None, parts)), _SQUEEZE_LEVEL))
+        return size * 1.01 + _FRAMING_BYTES <= max_bytes
+
+    def compress_harder(self) -> None:
+        """Such records are rare, and lz4 may not do. So the producer compresses as hard as it can while they come."""
+        self._squeeze_until = time.monotonic() + _SQUEEZE_FOR_S
+        if "compression.level" not in self._tuning:
+            raise Redo("a record needs stronger compression")
+
+    def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
+        done: list[None] = []
+        with self._transacting() as producer:
+            if not self._open:
+                self._begin(producer)
+            while True:
+                try:
+                    done.extend(starmap(producer.produce, islice(_calls(records, chosen), len(done), None)))
+                    break
+                except BufferError:  # the record was not taken
+                    self._wait_for_room(producer, records)
+                except KafkaException as failure:
+                    if failure.args[0].code() == KafkaError._STATE:
+                        producer.begin_transaction()  # in a failed one it raises the cause, such as a missing ACL
+                    raise
+            producer.poll(0)  # frees the records that have been delivered
+
+    def _begin(self, producer: Producer) -> None:
+        if "compression.level" in self._tuning and time.monotonic() > self._squeeze_until:
+            raise Redo("strong compression is no longer needed")
+        producer.begin_transaction()
+        self._open = True
+
+    def _wait_for_room(self, producer: Producer, records: Records) -> None:
+        if not len(producer):
+            largest = max(len(value or b"") for value in records.values)
+            raise FirstseenError(
+                f"A record of {largest:,} bytes is larger than the producer's queue. "
+                "Raise -X queue.buffering.max.kbytes."
+            )
+        producer.flush(0.02)
+
+    def send_offsets(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+        positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+        with self._transacting() as producer:
+            _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        with self._transacting() as producer:
+            # One long flush would look only every 10 ms.
+            while producer.flush(0.001):
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def commit(self) -> None:
+        with self._transacting() as producer:
+            _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
+        self._open = False
+
+    def abort(self) -> None:
+        if self._producer is not None and self._open:
+            self._open = False
+            try:
+                self._producer.abort_transaction(_CALL_TIMEOUT_S)
+            except KafkaException:
+                self.close()
+
+    def close(self) -> None:
+        self.abort()
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            with suppress(KafkaException):
+                producer.purge(blocking=False)
+
+    @contextmanager
+    def _transacting(self) -> Iterator[Producer]:
+        if self._producer is None:
+            raise Redo("the producer must be replaced")
+        try:
+            yield self._producer
+        except KafkaException as failure:
+            error = failure.args[0]
+            if not (error.txn_requires_abort() and error.code() in _REBALANCED):
+                self.close()
+            raise self._signal_for(error) from None
+
+    def _signal_for(self, error: KafkaError) -> Exception:
+        words = self._clients.words(error)
+        if error.code() in DENIED:
+            return self._clients.explain(error, "write in a transaction")
+        # Not failures in a row: an idle transaction may well commit between two that hold the record at fault.
+        now = time.monotonic()
+        self._failures = [*(each for each in self._failures if now - each[0] < _REMEMBER_S), (now, error.code())]
+        recurs = sum(code == error.code() for _, code in self._failures) >= _MOST_FAILURES
+        if recurs and error.code() in _REJECTED:
+            # Resuming reads the topics' limits again. If that does not help, the same record would fail for ever.
+            return FirstseenError(
+                f"Kafka keeps refusing a record ({words}). Compare the output's settings with the input's, "
+                "look for a -X property that lowers a limit, and check the clocks. Nothing is lost."
+            )
+        if error.code() in (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT) or error.retriable():
+            return Unavailable(f"Kafka at {self._clients.settings.brokers} did not finish a transaction ({words}).")
+        if recurs and error.code() not in _REBALANCED:
+            return Unavailable(f"Kafka keeps failing this worker's transactions ({words}). See the brokers' logs.")
+        return Redo(f"the transaction failed ({words})")
+
+
+def _calls(records: Records, chosen: Sequence[bool] | None) -> Iterator[Any]:
+    """The arguments of `produce` for each chosen record. The two that are None are callbacks."""
+    columns = (records.topics, records.values, records.keys, records.partitions, repeat(None), repeat(None))
+    rows = zip(*columns, records.timestamps, records.headers)
+    return rows if chosen is None else compress(rows, chosen)
+
+
+def _persist(call: Callable[[], None]) -> None:
+    """A call that timed out is still running, and only the same call can take it up again."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return call()
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.txn_requires_abort() or not error.retriable() or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)

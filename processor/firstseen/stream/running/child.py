@@ -1,0 +1,115 @@
+"""What runs in a worker's own process. It tells its supervisor everything, logs too, through one pipe."""
+
+import gc
+import logging
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.identity import Identity
+from firstseen.model.counts import Stats
+from firstseen.settings import Settings
+from firstseen.stream.running.assembly import open_worker
+from firstseen.stream.running.start import Prepared
+
+_REPORT_INTERVAL_S = 0.5
+_COLLECT_INTERVAL_S = 10
+
+
+@dataclass(frozen=True)
+class LogLine:
+    """A line for the log."""
+
+    level: int
+    message: str
+    once: str | None
+
+
+class CaughtUp:
+    """The worker has reached the goal of --until-caught-up, and needs no replacement."""
+
+
+class Committed:
+    """The worker has made its first commit, so a crash from now on is not one of a series."""
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, channel: "_Channel") -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._channel.send(LogLine(record.levelno, record.getMessage(), getattr(record, "once", None)))
+
+
+class _Channel:
+    def __init__(self, pipe: Connection, stats: Stats) -> None:
+        self._pipe, self._stats = pipe, stats
+        self._asked = False
+        self._reported = self._collected = time.monotonic()
+        self._has_committed = False
+
+    def ask_to_stop(self, *_: object) -> None:
+        self._asked = True  # a handler that raised could make the client drop records that it had gathered
+
+    def send(self, news: LogLine | Stats | CaughtUp | Committed | FirstseenError) -> None:
+        try:
+            self._pipe.send(news)
+        except OSError:  # the supervisor is gone, and a worker does not outlive it
+            self._asked = True
+
+    def committed(self) -> None:
+        if not self._has_committed:
+            self._has_committed = True
+            self.send(Committed())
+        self._reported = float("-inf")
+
+    def stopping(self) -> bool:
+        now = time.monotonic()
+        if now - self._reported > _REPORT_INTERVAL_S:
+            self._reported = now
+            self.send(self._stats)
+        if now - self._collected > _COLLECT_INTERVAL_S:
+            self._collected = now
+            gc.collect()
+        return self._asked
+
+
+def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) -> None:
+    """Run one worker. Exits with 0 when it has finished, and sends the error first when it needs a person."""
+    stats = Stats()
+    channel = _Channel(pipe, stats)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, channel.ask_to_stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
+    log = logging.getLogger("firstseen")
+    log.handlers, log.propagate = [_Forwarder(channel)], False
+    log.setLevel(logging.DEBUG if settings.verbose else logging.INFO)
+    try:
+        identity = Identity(settings)
+        # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
+        gc.freeze()
+        gc.disable()
+        warned = False
+        while not channel.stopping():
+            try:
+                with open_worker(
+                    settings, identity, prepared, own_id, channel.stopping, stats, channel.committed
+                ) as worker:
+                    if worker.run():
+                        channel.send(CaughtUp())
+                return
+            except Unavailable as outage:  # no client can be made without an OAuth token
+                if not warned:
+                    log.warning("%s Waiting; nothing is lost.", outage)
+                warned = True
+                stats.enter("waiting")
+                time.sleep(1)
+    except FirstseenError as error:
+        channel.send(error)
+        sys.exit(1)
+    finally:
+        channel.send(stats)

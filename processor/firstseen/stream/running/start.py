@@ -1,0 +1,99 @@
+"""Getting a pipeline ready for its workers, and saying what it will do."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from firstseen.identity import Identity
+from firstseen.model.stores import STORES
+from firstseen.settings import Settings, format_duration
+from firstseen.stream.journal.agreement import options_of
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.kafka.clients import Clients
+from firstseen.stream.kafka.cluster import KafkaCluster
+from firstseen.stream.kafka.layout import conflicts_shortfall
+from firstseen.stream.ports import Status
+from firstseen.stream.setup.creation import Setup
+from firstseen.stream.stores.choice import namespace_of, open_store
+
+log = logging.getLogger("firstseen")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    namespace: bytes
+    goal: dict[int, int] | None
+    """With --until-caught-up, the end to reach for each source."""
+
+
+def prepare(settings: Settings, identity: Identity) -> Prepared:
+    """Create the pipeline, or check that these settings fit it.
+
+    A server that cannot be reached is an error here, where it is most likely a mistyped address. Workers wait.
+    """
+    with closing(open_store(settings, identity, f"{settings.pipeline}:".encode())) as store:
+        store.status()  # before anything is created in Kafka
+    with closing(KafkaCluster(Clients(settings))) as cluster:
+        cluster.connect()
+        catalog, status = Setup(
+            settings,
+            identity,
+            cluster,
+            lambda found: open_store(settings, identity, namespace_of(settings, found)),
+            time,
+        ).prepare()
+        ledger = Ledger(cluster, settings.pipeline)
+        ledger.write_options(options_of(settings), ledger.generation().attempts[0], status.now)
+        _announce(settings, identity, catalog, status)
+        for spec in cluster.specs(catalog.outputs.keys() & {settings.conflicts, settings.default_conflicts_topic}):
+            if risk := conflicts_shortfall(spec):
+                log.warning("%s", risk)
+        return Prepared(namespace_of(settings, catalog), _ends(cluster, catalog) if settings.until_caught_up else None)
+
+
+def present_ends(settings: Settings) -> dict[int, int]:
+    """The goal of a pipeline that would start now."""
+    with closing(KafkaCluster(Clients(settings))) as cluster:
+        return _ends(cluster, Catalog.fetch(settings, cluster))
+
+
+def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
+    return {catalog.sources[partition]: end for partition, end in cluster.ends(catalog.sources).items()}
+
+
+def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
+    inputs = ", ".join(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
+    verb = {"drop": "Dropping", "tag": "Tagging"}.get(settings.on_duplicate, "Writing tokens for")
+    rule = "Keeping a record whose value has changed" if settings.mode.compares_readings else f"{verb} duplicates"
+    log.info(
+        "Pipeline %s: %s -> %s. %s. Key: %s. Window: %s.",
+        settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
+    )  # fmt: skip
+    if settings.sliding:
+        log.info("A key is published again only after %s with no copy of it.", format_duration(settings.window))
+    if settings.hold:
+        log.info("Every record waits %s, for --keep %s to choose.", format_duration(settings.hold), settings.keep)
+    log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)
+    if settings.conflicts_topic and settings.can_conflict:
+        log.info("A record with a kept record's key but other content is set aside in %s.", settings.conflicts_topic)
+    if not catalog.inputs:
+        log.warning("No topic matches yet. --input-regex must match a whole name: write .* for any text.")
+    if STORES[settings.store].approximate:
+        log.warning(
+            "The store `bloom` can drop unique records: up to 1 in %s. It knows no content, so it also drops every "
+            "record that has a kept record's key but other content.",
+            f"{round(1 / settings.error_rate):,}",
+        )
+    if status.policy is None:
+        log.warning(
+            "Redis does not answer INFO in full, so evicted keys could go unnoticed and let duplicates through. "
+            "Make sure that its maxmemory-policy is noeviction, or grant +info."
+        )
+    elif status.policy != "noeviction":
+        log.warning(
+            "Redis may evict keys (maxmemory-policy is %s), and each eviction pauses the pipeline for a restore. "
+            "Set it to noeviction.",
+            status.policy,
+        )

@@ -1,0 +1,1 @@
+"""Creating a pipeline, and building its window from records that are published already."""

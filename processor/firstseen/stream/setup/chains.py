@@ -1,0 +1,59 @@
+"""Rebuilding a sliding window from records: which of those that were not published still prolong a claim."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from firstseen.model.claims import pack_rows, time_of
+from firstseen.model.records import Identities, Records
+from firstseen.stream.journal.formats import Entry
+
+_KEYS_IN_AN_ENTRY = 10_000
+
+
+@dataclass(slots=True)
+class _Bucket:
+    """The rows of a key's earliest and latest record in one window-long stretch of time, and of a published one."""
+
+    earliest: bytes
+    latest: bytes
+    published: bytes = b""
+
+
+class Chains:
+    """Give it the records in any order. Whoever writes the entries sets their epoch and time."""
+
+    def __init__(self, window_ms: int, checksums: Mapping[str, int]) -> None:
+        self._window_ms, self._checksums = window_ms, checksums
+        self._buckets: dict[tuple[bytes, int], _Bucket] = {}
+
+    def add(self, records: Records, found: Identities, published: Sequence[bool]) -> None:
+        rows = pack_rows(records, found, self._checksums)
+        for key, time, row, is_published in zip(found.keys, found.times, rows, published):
+            if key is None:
+                continue
+            bucket = self._buckets.setdefault((key, time // self._window_ms), _Bucket(row, row))
+            bucket.earliest = min(bucket.earliest, row, key=time_of)
+            bucket.latest = max(bucket.latest, row, key=time_of)
+            bucket.published = row if is_published else bucket.published
+
+    def entries(self) -> Iterator[Entry]:
+        """Only the copies that a chain joins to a published record. The others' next record must come out."""
+        copies: list[tuple[bytes, bytes]] = []
+        for key, names in groupby(sorted(self._buckets), lambda name: name[0]):
+            for chain in self._split([self._buckets[name] for name in names]):
+                original = next((bucket.published for bucket in chain if bucket.published), b"")
+                for bucket in chain if original else ():
+                    original = bucket.published or original
+                    copies += ((key, row + original) for row in sorted({bucket.earliest, bucket.latest} - {original}))
+        for first in range(0, len(copies), _KEYS_IN_AN_ENTRY):
+            keys, rows = map(list, zip(*copies[first : first + _KEYS_IN_AN_ENTRY]))
+            yield Entry(kind="copies", epoch=0, at=0, keys=keys, rows=rows)
+
+    def _split(self, buckets: list[_Bucket]) -> list[list[_Bucket]]:
+        chains: list[list[_Bucket]] = []
+        for bucket in buckets:
+            if not chains or time_of(bucket.earliest) - time_of(chains[-1][-1].latest) >= self._window_ms:
+                chains.append([])
+            chains[-1].append(bucket)
+        return chains

@@ -1,0 +1,93 @@
+"""Trying the key on the input's newest records, before anything is dropped by it."""
+
+import time
+from collections.abc import Collection, Iterator
+
+from firstseen.errors import Unavailable
+from firstseen.identity import Identity
+from firstseen.identity.differences import differing_fields, ways_on
+from firstseen.model.records import Identities, Records
+from firstseen.settings import Settings
+from firstseen.stream.ports import Cluster, Partition
+
+RECORDS_MIN = 200
+_PARTITIONS = 10
+_PATIENCE_S = 3  # for each partition, where an open transaction or huge records may be in the way
+_EXAMPLES = 20
+_REMEMBERED_BYTES_MAX = 32 * 2**20
+
+
+def newest_records(cluster: Cluster, partitions: Collection[Partition], count: int) -> Iterator[Records]:
+    """About this many records from the ends of some of the partitions."""
+    starts, ends = cluster.starts(partitions), cluster.ends(partitions)
+    # By number first, so that the sample reaches as many topics as it can.
+    chosen = sorted((each for each in partitions if starts[each] < ends[each]), key=lambda each: each[::-1])
+    chosen = chosen[:_PARTITIONS]
+    for each in chosen:
+        yield from read_briefly(cluster, each, max(starts[each], ends[each] - count // len(chosen)), ends[each])
+
+
+def read_briefly(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:
+    """As much of a range as arrives within a few seconds."""
+    deadline = time.monotonic() + _PATIENCE_S
+    for records in cluster.read(partition, start, end):
+        if records:
+            yield records
+        if time.monotonic() > deadline:
+            return
+
+
+class ConflictSample:
+    """Counts the records that would be conflicts, if the sample were the whole input."""
+
+    RECORDS = 20_000  # the events of one order can lie far apart
+
+    def __init__(self, settings: Settings, identity: Identity) -> None:
+        self._settings, self._identity = settings, identity
+        self._kept: dict[bytes, tuple[int, int, Records | None, int]] = {}
+        self._pairs: list[tuple[Records, Records]] = []
+        self._room_bytes = _REMEMBERED_BYTES_MAX
+        self._read = self._conflicts = 0
+
+    def add(self, records: Records, found: Identities) -> None:
+        self._read += len(records)
+        self._room_bytes -= records.longest * len(records)
+        remembered = records if self._room_bytes > 0 or not self._kept else None
+        for index, (key, time_ms, fingerprint) in enumerate(zip(found.keys, found.times, found.fingerprints)):
+            if key is None:
+                continue
+            kept = self._kept.get(key)
+            if kept is None or abs(time_ms - kept[0]) >= self._settings.window:
+                self._kept[key] = time_ms, fingerprint, remembered, index
+            elif fingerprint != kept[1]:
+                self._conflicts += 1
+                if kept[2] and len(self._pairs) < _EXAMPLES:
+                    self._pairs.append((kept[2].take([kept[3]]), records.take([index])))
+
+    @property
+    def is_alarming(self) -> bool:
+        """Whether the key probably names something other than an event, and no setting says that this is meant."""
+        unexpected = self._settings.can_conflict and not self._settings.expects_conflicts
+        return unexpected and self._read >= RECORDS_MIN and self._conflicts * 4 > self._read
+
+    def objection(self) -> str:
+        documents = [[self._identity.documents(each)[0] for each in pair] for pair in self._pairs]
+        fields = differing_fields(self._settings, ((one, other) for one, other in documents))
+        return (
+            f"{self._conflicts:,} of {self._read:,} sampled records have the key ({self._identity.key_names}) of an "
+            "earlier record but other content, and would not be published. If that is meant, say what becomes of "
+            f"them with --on-conflict set-aside or --on-conflict drop. {ways_on(self._settings, fields)}"
+        )
+
+
+def objection_to_key(settings: Settings, identity: Identity, cluster: Cluster, inputs: Collection[Partition]) -> str:
+    """Why a new pipeline should not start with this key, or nothing."""
+    if not settings.can_conflict or settings.expects_conflicts:
+        return ""
+    sample = ConflictSample(settings, identity)
+    for records in newest_records(cluster, inputs, sample.RECORDS):
+        try:
+            sample.add(records, identity.identify(records))
+        except Unavailable:  # the Schema Registry, which the workers wait for. They will set any conflicts aside.
+            break
+    return sample.objection() if sample.is_alarming else ""

@@ -1,0 +1,146 @@
+"""The `bloom` store: exact claims until their commit, and from then on bits in a filter.
+
+A generation holds the keys kept in one window of record time. A record is looked up in its own generation and in both
+neighbours. So a copy less than one window away is always dropped, and one that is two or more windows away never is,
+in a backlog as in live traffic.
+
+A generation expires a window and the grace period after it was last written or met. Punctual traffic keeps two or
+three alive, and each further window of a backlog adds one until the backlog is worked off. If a stuck clock keeps
+feeding one generation, its filter is closed after twice that lifetime and left to expire, and a second one takes
+over.
+
+A filter is a very sparse Bloom filter with one bit for each key, stored as lists of the set bits' places. At the
+default rate a place takes 4 bytes. Memory is taken only as keys arrive, so a stray timestamp costs a few hundred
+bytes and not a whole filter.
+
+- `--expected-keys` too low: The filter adds layers, each four times as large as the last. The rate holds. Lookups
+  take longer, and places grow by a byte.
+- `--expected-keys` too high: A key costs more, but the filter stays below its full size.
+- `--error-rate`: Bounds the share of unique records that are dropped, over all the filters and layers of a lookup.
+  Each factor of 256 costs or saves a byte a key, so the true rate is often far lower.
+
+Keys that were forgotten under another store stay forgotten after a switch to `bloom`. Clearing such a key's bit also
+lets a copy of any key through that shares it, which is as rare as a false drop.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import compress
+
+from firstseen.model.claims import Candidates, Verdicts, times_of
+from firstseen.settings import FOREVER, Settings
+from firstseen.stream.journal.formats import Entry
+from firstseen.stream.ports import Progress, Span
+from firstseen.stream.redis.link import Link
+from firstseen.stream.redis.scripts import Script
+from firstseen.stream.redis.shards import GENERATION
+from firstseen.stream.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
+from firstseen.stream.stores.bloom_layout import filter_bytes, layers_for
+from firstseen.stream.stores.digests import digests_of, verdicts_of
+from firstseen.stream.stores.exact import stale_heads
+
+_JUDGE = Script("bloom_judge")
+_WRITE = Script("bloom_write")
+_FORGET = Script("bloom_forget")
+
+
+class BloomStore(RedisStore):
+    """A generation holds the keys kept in one window of record time, and a record is looked up in its own generation
+    and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
+    """
+
+    def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
+        super().__init__(link, namespace, settings)
+        self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
+        self._kept = Candidates([], [], [])  # in the open transaction
+
+    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+        generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
+        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, reach=reach))
+        receive = self.start_judging(epoch, [call for call, _ in parts], pack_spans(spans))
+
+        def verdicts() -> Verdicts:
+            judged = verdicts_of([indexes for _, indexes in parts], receive())
+            kept = [True] * len(candidates.keys)
+            for index in judged.originals:
+                kept[index] = False
+            self._kept.keys += compress(candidates.keys, kept)
+            self._kept.rows += compress(candidates.rows, kept)
+            self._kept.times += compress(candidates.times, kept)
+            return judged
+
+        return verdicts
+
+    def discard(self) -> None:
+        self._kept = Candidates([], [], [])
+
+    def settle(
+        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+    ) -> None:
+        """If this never runs, the exact claims stay and go on suppressing their copies."""
+        kept = self._kept
+        self.discard()
+        calls = [call for call, _ in self._calls(_WRITE, kept.keys, self._generations(kept.times), kept.rows)]
+        self.start(epoch, READY, self.settling(progress, lease, journal_end) + calls)()
+
+    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
+        loaded: set[int] = set()  # the generations so far
+
+        def start(entry: Entry) -> Callable[[], object]:
+            generations = self._generations(times_of(entry.rows))
+            loaded.update(generations)
+            parts = self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)
+            return self.start(epoch, state, stale_heads(self, state, entry.keys) + [call for call, _ in parts])
+
+        def forget(keys: Sequence[bytes]) -> None:
+            """Honour an entry made under another store. A key that shares a bit with one of these passes too."""
+            for generation in sorted(loaded):
+                parts = self._calls(_FORGET, keys, [generation] * len(keys))
+                self.start(epoch, state, [call for call, _ in parts])()
+
+        return Loader(start, forget)
+
+    def bytes_needed(self, claims: int, key_bytes: int) -> int:
+        """Counts on the claims filling one generation after another, each as far as expected."""
+        layers = layers_for(self._expected_keys, self._error_rate)
+        full, rest = divmod(claims, self._expected_keys)
+        return full * filter_bytes(layers, self._expected_keys) + filter_bytes(layers, rest)
+
+    def _generations(self, times: Sequence[int]) -> list[int]:
+        window = self.window_ms
+        return [0] * len(times) if window == FOREVER else [time // window for time in times]
+
+    def _calls(
+        self,
+        script: Script,
+        keys: Sequence[bytes],
+        generations: Sequence[int],
+        rows: Sequence[bytes] | None = None,
+        *,
+        borrowed: bool = False,
+        reach: int = 0,
+    ) -> Iterator[tuple[Call, Sequence[int]]]:
+        """Yield calls, each with the indexes of its keys. They declare the generations within `reach` of their own."""
+        shifts = range(-reach, reach + 1)
+        most = MOST_KEYS // (len(shifts) * len(GENERATION))
+        layout = _layout(self._expected_keys / len(self.prefixes), self._error_rate)
+        for shard, prefix, indexes in self.pieces(keys, MOST_KEYS if len(set(generations)) <= most else most):
+            own = pick(generations, indexes)
+            near = sorted({generation + shift for generation in set(own) for shift in shifts})
+            numbers = {generation: number for number, generation in enumerate(near, 1)}
+            suffixes = [b""] if self.window_ms == FOREVER else [b"%d" % generation for generation in near]
+            arguments = (
+                layout,
+                digests_of(self.namespace, pick(keys, indexes)),
+                struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own)),
+                b"".join(pick(rows, indexes)) if rows else b"",
+                int(borrowed),
+            )
+            names = [prefix + kind + suffix for suffix in suffixes for kind in GENERATION]
+            yield Call(shard, script, names, arguments), indexes
+
+
+@cache
+def _layout(expected_keys: float, error_rate: float) -> bytes:
+    return b" ".join(b"%d %d %d %d" % layer for layer in layers_for(expected_keys, error_rate))

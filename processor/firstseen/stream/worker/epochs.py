@@ -1,0 +1,192 @@
+"""Deciding whether Redis can be trusted, and starting a new epoch when it cannot."""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.model.counts import Stats
+from firstseen.stream.journal.agreement import Agreement
+from firstseen.stream.journal.formats import Epoch
+from firstseen.stream.journal.shedding import FORGET_SHED, FULL
+from firstseen.stream.ports import Clock, Restoring, Status
+from firstseen.stream.signals import StoreFull, Void
+from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.memory.room import Room
+from firstseen.stream.worker.notices import log
+from firstseen.stream.worker.pipeline import Pipeline
+from firstseen.stream.worker.restore import restore
+
+REASONS = {
+    "created": "the pipeline is new",
+    "settings": "the pipeline's settings changed",
+    "missing": "its state is gone, as after a flush or a restart",
+    "lapsed": "the pipeline was down, or behind, for longer than the grace period",
+    "replaced": "the server has restarted or failed over, or slots have moved",
+    "evicted": "it has evicted keys",
+    "unidentified": "it hides its identity, and over 1,000 workers have started since the last restore",
+    "rolled_back": "it has lost writes, as in a failover that it does not report",
+    "torn": "it has kept only part of a script, as Kvrocks may in a crash or a failover",
+    FULL: "it was near its memory limit, so its keys were shed",
+    "superseded": "the latest restore was begun elsewhere",
+    "abandoned": "the last restore did not finish",
+    "skipped": "input offsets were skipped",
+    "orphaned": "it may hold keys of records that will not be published",
+    "behind": "it missed the states of a committed batch",
+    "forgotten": "keys were forgotten that could not be deleted in place",
+    "rekeyed": "`rekey` has run, or the pipeline was upgraded",
+    "recovered": "`recover` has run",
+}
+# These epochs are appended to Kafka alone. A worker then starts the next one.
+_DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten", "recover": "recovered"}
+_DECLARED[FORGET_SHED] = "forgotten"
+_DECLARED |= dict.fromkeys(("rebuilding", "rekey", "upgrade"), "rekeyed")
+_BEGIN_PATIENCE_MS = 1500
+_EVICTION_PATIENCE_MS = 30_000
+_TUG_OF_WAR = 4
+
+
+def holds_void_claims(status: Status, void: int) -> bool:
+    """Rule *void-stays*: claims that one worker knows to be void are so even if another's epoch has kept them."""
+    return status.oldest_epoch <= void
+
+
+class Epochs:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        agreement: Agreement,
+        store: Restoring,
+        room: Room,
+        member: Member,
+        clock: Clock,
+        stats: Stats,
+    ) -> None:
+        self._pipeline, self._agreement, self._store = pipeline, agreement, store
+        self._member, self._clock, self._stats = member, clock, stats
+        self._started = clock.monotonic()
+        self._void, self._void_reason = -1, ""
+        self._behind = -1
+        self._checked = -1
+        self._room = room
+
+    def void(self, epoch: int, reason: str) -> None:
+        """Accept no epoch up to this one. Unless Redis is merely behind, accept none of their claims either."""
+        if reason == "behind":
+            self._behind = max(epoch, self._behind)
+        elif epoch > self._void:
+            self._void, self._void_reason = epoch, reason
+
+    def trusted(self, sources: Collection[int]) -> tuple[int, Status]:
+        """Return once Redis holds Kafka's newest epoch, ready. Restores it, or waits for whoever does."""
+        looked_up = False
+        while True:
+            status = self._store.status()
+            newest = self._pipeline.ledger.newest_epoch()
+            reason = self._objection(status, newest)
+            sheds = self._room.must_shed(newest, ready=status.ready and not reason)
+            if sheds and (reason or status.ready):  # or else a worker is restoring, and will see for itself
+                reason = FULL
+            if not reason:
+                self._room.catch_up(newest, sources)
+            if not reason and status.ready:
+                if newest != self._checked:
+                    self._agreement.check(self._pipeline.ledger.epochs(newest, newest)[0])
+                    self._checked = newest
+                return newest, status
+            self._stats.enter("restoring")
+            if not reason:
+                self._member.wait(0.1)
+                continue
+            recent = self._pipeline.ledger.epochs(newest - _TUG_OF_WAR + 1, newest)
+            self._agreement.check(recent[-1])
+            if status.epoch != newest and self._may_be_beginning(recent[-1], status):
+                self._member.wait(0.2)
+            elif looked_up:
+                self._start_epoch(self._true_reason(reason, recent, status, sources), status, newest, sources)
+                looked_up = False
+            else:
+                if reason == FULL:  # the other workers have seen it too, and a new epoch would abort what they commit
+                    self._pipeline.ledger.await_open_transactions(self._member.keep_alive)
+                self._store.reconnect()  # this may be an old primary that still takes writes
+                looked_up = True
+
+    def _objection(self, status: Status, newest: int) -> str:
+        if status.epoch is None:
+            return status.loss
+        if status.epoch != newest:
+            return "superseded"
+        if holds_void_claims(status, self._void):
+            return self._void_reason
+        if status.epoch <= self._behind:
+            return "behind"
+        return "" if status.ready or status.restorer_alive else "abandoned"
+
+    @staticmethod
+    def _may_be_beginning(newest: Epoch, status: Status) -> bool:
+        """Whether the newest epoch's worker may be about to write it to Redis. This also keeps epochs from racing."""
+        return newest.reason not in _DECLARED and abs(status.now - newest.at) < _BEGIN_PATIENCE_MS
+
+    def _true_reason(self, reason: str, recent: list[Epoch], status: Status, sources: Collection[int]) -> str:
+        """Name the cause of a loss, or raise where another restore would not help."""
+        settings, last = self._pipeline.settings, recent[-1]
+        if reason == FULL:
+            return reason
+        if last.reason in _DECLARED:
+            return _DECLARED[last.reason]
+        if last.server == status.server and status.evicted > last.evicted:
+            crowded = status.policy != "noeviction" and 0 < status.max_bytes < status.used_bytes * 1.25
+            if last.reason == "evicted" and crowded and status.now - last.at < _EVICTION_PATIENCE_MS:
+                raise Unavailable(
+                    "Redis evicted keys again right after a restore, since other data keeps it full. "
+                    "Set maxmemory-policy to noeviction, or give the pipeline a Redis of its own."
+                )
+            return "evicted"
+        servers = [*(epoch.server for epoch in recent), status.server]
+        if all(epoch.reason == reason == "superseded" for epoch in recent) and all(
+            a != b for a, b in pairwise(servers)
+        ):
+            raise FirstseenError(
+                f"Workers of {settings.pipeline} keep restoring different Redis servers, {last.server} and "
+                f"{status.server}. Give every worker the same --redis, and mind that `localhost` differs by machine."
+            )
+        lapsed = status.now > max(self._pipeline.lease(sources), last.at + settings.window + settings.grace)
+        return "lapsed" if reason == "missing" and lapsed else reason
+
+    def _start_epoch(self, reason: str, status: Status, newest: int, sources: Collection[int]) -> None:
+        settings = self._pipeline.settings
+        began = self._clock.monotonic()
+        epoch = self._pipeline.ledger.append_epoch(self._agreement.epoch(reason, status))
+        if epoch > newest + 1:
+            self._let_begin(epoch - 1)
+        # Any `until` is safe. A late one spares a lagging pipeline more restores, and keeps every claim until then.
+        # Capped by the uptime, it doubles with each restore while a backlog lasts, and long downtime costs no memory.
+        behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
+        # After a lapse, the shards that are left would lapse one by one.
+        void = epoch if reason in ("lapsed", FULL) else self._void
+        usage = self._room.usage()
+        begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind), void)
+        if reason == FULL:
+            log.info(
+                "Shedding the keys in Redis, because %s. Workers will look them up in the journal; nothing is lost.",
+                usage.describe() if usage.limit else "it is full",
+            )
+        else:
+            say = log.debug if reason == "created" else log.warning
+            say("Restoring Redis from the journal, because %s.", REASONS[reason])
+        try:
+            loaded = restore(self._pipeline, self._store, self._room, self._member, self._clock, epoch, begun)
+        except StoreFull:
+            raise Void(epoch, FULL if self._room.sheds else "abandoned") from None
+        took = self._clock.monotonic() - began
+        self._stats.note_restore(reason, loaded, took)
+        if reason == FULL:
+            self._room.warn_if_too_small()
+        say = log.debug if reason in ("created", FULL) else log.info
+        rest = " Redis had kept the rest." if begun.kept else ""
+        say("Restored %s keys in %.1f s.%s", f"{loaded:,}", took, rest)
+
+    def _let_begin(self, rival: int) -> None:
+        """Another worker has started an epoch at the same moment. Ours can keep Redis's claims only from that one."""
+        deadline = self._clock.monotonic() + _BEGIN_PATIENCE_MS / 1000
+        while (self._store.status().epoch or 0) < rival and self._clock.monotonic() < deadline:
+            self._member.wait(0.02)

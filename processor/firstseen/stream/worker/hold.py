@@ -1,0 +1,232 @@
+"""--hold: keeping batches back for a moment, so that the best of a key's copies can claim it first.
+
+Only the order of claiming changes. Every copy is still judged in Redis, where an existing claim wins, and published in
+the order of the offsets. The marks do not cover what is held, so a crash only has it read again.
+"""
+
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, count, filterfalse
+
+from firstseen.model.claims import Candidates, source_and_offset, times_of
+from firstseen.model.records import Rank, Records
+from firstseen.settings import Settings
+from firstseen.stream.journal.horizon import Horizon
+from firstseen.stream.ports import Clock, Partition
+from firstseen.stream.worker.batch import Batch
+
+MOST_RECORDS = 100_000
+MOST_BYTES = 64 * 2**20
+_HEADER_BYTES = 200  # Python's objects for one header
+_PATIENCE_S = 2  # for copies that Kafka has, and that the reader has yet to fetch
+_LOOK_AGAIN_S = 0.02  # so that a stop commits what is held before another worker's leaving starts a rebalance
+
+_Name = tuple[bytes | None, str, int]
+"""A key, a topic and a partition."""
+
+
+@dataclass(slots=True)
+class _Contest:
+    """A key's copies in one partition, from the first until the hold is over."""
+
+    number: int
+    """The first copy's number among all the records that were held."""
+
+    timestamp: int
+    time: int
+    rank: Rank
+    row: bytes
+    """The rank and row are those of the best copy so far."""
+
+    contested: dict[int, tuple[bytes, "_Contest"]]
+    """That of the first copy's batch."""
+
+
+@dataclass(slots=True)
+class _Held:
+    batch: Batch
+    first_number: int
+    due: float
+    size: int
+    timestamps: dict[Partition, int]
+    """The last of each partition."""
+
+    opened: list[tuple[_Name, _Contest]] = field(default_factory=list)
+    contested: dict[int, tuple[bytes, _Contest]] = field(default_factory=dict)
+    """By number, with their keys: the contests that began here and whose order of claiming matters."""
+
+
+class NoHold:
+    def clear(self) -> None:
+        """Forget what is held, which will be read again."""
+
+    @property
+    def is_empty(self) -> bool:
+        return True
+
+    def next_due_s(self) -> float:
+        return math.inf
+
+    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+        """The source to read now, before the hold has to give up on the copies that Kafka has there."""
+        return None
+
+    def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
+        """Take a batch, and yield those that may be judged now. `drained` says that the reader had nothing more."""
+        yield batch
+
+
+class Hold(NoHold):
+    """Batches leave whole and in order, each once the copies that may follow its records have been read."""
+
+    def __init__(self, settings: Settings, horizon: Horizon, clock: Clock) -> None:
+        self._horizon, self._clock = horizon, clock
+        self._hold_ms, self._window_ms = settings.hold or 0, settings.window
+        self._patience_s = min(_PATIENCE_S, settings.grace / 4000)
+        self._beats: Callable[[Rank, Rank], bool] = operator.ge if settings.keep == "last" else operator.gt
+        self._held: deque[_Held] = deque()
+        self.clear()
+
+    def clear(self) -> None:
+        while self._held:
+            self._held.pop().contested.clear()
+        self._contests: dict[_Name, _Contest] = {}
+        self._tombstones: dict[_Name, deque[int]] = {}  # their numbers, by Kafka key
+        self._timestamps: dict[Partition, int] = {}
+        self._positions: dict[int, int] = {}
+        self._numbered = self._size = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._held
+
+    def next_due_s(self) -> float:
+        if not self._held:
+            return math.inf
+        left = self._held[0].due - self._clock.monotonic()
+        return left if 0 < left < _LOOK_AGAIN_S else _LOOK_AGAIN_S
+
+    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+        if not self._held:
+            return None
+        oldest = self._held[0]
+        if not self._is_full(0.5) and self._clock.monotonic() < oldest.due + self._patience_s / 2:
+            return None
+        return next(filterfalse(self._is_at_end, map(sources.__getitem__, self._unpassed(oldest))), None)
+
+    def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
+        now = self._clock.monotonic()
+        if batch.positions or batch.is_last:
+            self._add(batch, now)
+        while self._held and (everything or self._is_full() or self._is_over(self._held[0], now, drained)):
+            yield self._release(self._held.popleft())
+
+    def _is_full(self, share: float = 1) -> bool:
+        return self._numbered - self._held[0].first_number > share * MOST_RECORDS or self._size > share * MOST_BYTES
+
+    def _is_over(self, held: _Held, now: float, drained: bool) -> bool:
+        """The clock alone would not do in a backlog, where a copy may wait behind the records of other partitions."""
+        if not held.timestamps or now >= held.due + self._patience_s:
+            return True
+        if now < held.due:
+            return False
+        return not self._unpassed(held) or (drained and all(map(self._is_at_end, held.batch.positions)))
+
+    def _unpassed(self, held: _Held) -> list[Partition]:
+        """The batch's partitions in which nothing has been read yet that is later than the hold."""
+        return [at for at, timestamp in held.timestamps.items() if self._timestamps[at] - timestamp <= self._hold_ms]
+
+    def _is_at_end(self, source: int) -> bool:
+        return self._positions[source] >= self._horizon.known_end(source)
+
+    def _add(self, batch: Batch, now: float) -> None:
+        records = batch.records
+        last = dict(zip(zip(records.topics, records.partitions), records.timestamps))
+        held = _Held(batch, self._numbered, now + self._hold_ms / 1000, _size_of(records), last)
+        self._held.append(held)
+        self._timestamps |= last
+        self._positions |= batch.positions
+        self._numbered += len(records)
+        self._size += held.size
+        for index in batch.tombstones:
+            self._tombstones.setdefault(_kafka_name(records, index), deque()).append(held.first_number + index)
+        self._enter(held)
+
+    def _enter(self, held: _Held) -> None:
+        """Enter each record in its key's contest, or open one."""
+        batch, records, keys = held.batch, held.batch.records, held.batch.keys
+        if batch.dead_letters:  # one that claimed would take its copies with it
+            keys = [None if index in batch.dead_letters else key for index, key in enumerate(keys)]
+        contests, hold_ms, window_ms, beats = self._contests, self._hold_ms, self._window_ms, self._beats
+        names, opened, contested = zip(keys, records.topics, records.partitions), held.opened, held.contested
+        columns = (
+            count(held.first_number),
+            keys,
+            names,
+            records.timestamps,
+            batch.event_times,
+            batch.ranks,
+            batch.rows,
+        )
+        for number, key, name, timestamp, time, rank, row in zip(*columns):
+            if key is None:
+                continue
+            if contest := contests.get(name):
+                if (
+                    -hold_ms <= timestamp - contest.timestamp <= hold_ms
+                    and -window_ms < time - contest.time < window_ms
+                    and not (self._tombstones and self._is_deleted_between(contest.number, number, held))
+                ):
+                    if beats(rank, contest.rank):
+                        contest.rank, contest.row = rank, row
+                        contest.contested[contest.number] = key, contest
+                    continue
+                contest.contested[contest.number] = key, contest  # or the next contest's best would overtake it
+            contests[name] = contest = _Contest(number, timestamp, time, rank, row, contested)
+            opened.append((name, contest))
+
+    def _is_deleted_between(self, first: int, number: int, held: _Held) -> bool:
+        """A record that follows its Kafka key's tombstone is news, and no rival of those before."""
+        name = _kafka_name(held.batch.records, number - held.first_number)
+        return name[0] is not None and any(first < at < number for at in self._tombstones.get(name, ()))
+
+    def _release(self, held: _Held) -> Batch:
+        batch, contests = held.batch, self._contests
+        self._size -= held.size
+        for name, contest in held.opened:
+            if contests[name] is contest:
+                del contests[name]
+        for index in batch.tombstones:
+            numbers = self._tombstones[name := _kafka_name(batch.records, index)]
+            numbers.popleft()
+            if not numbers:
+                del self._tombstones[name]
+        if held.contested:
+            best = [held.contested[number] for number in sorted(held.contested)]
+            rows = [contest.row for _, contest in best]
+            batch.best = Candidates([key for key, _ in best], rows, times_of(rows))
+            batch.claims_to = self._reach(batch, rows)
+            held.contested.clear()  # they refer to each other, and a worker seldom collects garbage
+        return batch
+
+    @staticmethod
+    def _reach(batch: Batch, rows: list[bytes]) -> dict[int, int]:
+        """Rule *claim-ahead*: Redis must know how far a partition has claims, in case those records vanish unread."""
+        ends = dict(batch.positions)
+        for source, offset in map(source_and_offset, rows):
+            if offset >= ends[source]:
+                ends[source] = offset + 1
+        return ends
+
+
+def _kafka_name(records: Records, index: int) -> _Name:
+    return records.keys[index], records.topics[index], records.partitions[index]
+
+
+def _size_of(records: Records) -> int:
+    headers = list(chain.from_iterable(filter(None, records.headers)))
+    texts = chain(records.values, records.keys, chain.from_iterable(headers))
+    return sum(map(len, filter(None, texts))) + _HEADER_BYTES * len(headers)

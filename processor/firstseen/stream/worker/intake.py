@@ -1,0 +1,92 @@
+"""Reading the input, and deciding where one transaction ends and the next begins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from firstseen.stream.ports import Clock, Reader
+from firstseen.stream.worker.assignment import Assignment
+from firstseen.stream.worker.batch import Batch, Batcher
+from firstseen.stream.worker.hold import NoHold
+from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.schedule import Goal, Probes
+
+_PACE_S = 0.015  # a transaction ends as soon as the input runs dry, so they begin at least this far apart
+_LONGEST_TRANSACTION_S = 1  # with records waiting, a commit only delays them
+_IDLE_POLL_S = 0.2
+
+
+class Intake:
+    def __init__(
+        self, reader: Reader, batcher: Batcher, hold: NoHold, member: Member, probes: Probes, goal: Goal, clock: Clock
+    ) -> None:
+        self._reader, self._batcher, self._member = reader, batcher, member
+        self._probes, self._goal, self._clock = probes, goal, clock
+        self._probed = self._last_began = float("-inf")
+        self._hold = hold
+        self._positions: dict[int, int] = {}  # how far the input is read, which with a hold is past the marks
+        self._only: int | None = None  # a source that the hold waits for
+
+    @property
+    def is_holding(self) -> bool:
+        return not self._hold.is_empty
+
+    def start(self, assignment: Assignment) -> None:
+        """Stand at the marks."""
+        self._probed = float("-inf")
+        self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
+        self._read(assignment, None)
+
+    def _read(self, assignment: Assignment, only: int | None) -> None:
+        """Read on in one source, or in all. Left alone, the client may stay in one partition for a whole backlog."""
+        self._only, partitions = only, assignment.catalog.partitions
+        self._reader.seek({partitions[at]: offset for at, offset in self._positions.items() if only in (at, None)})
+
+    def stop(self) -> None:
+        self._hold.clear()
+        self._reader.seek({})
+
+    def batches(self, assignment: Assignment) -> Iterator[Batch]:
+        """Yield one transaction's batches: until the input runs dry, or for a second. An idle one ends at a probe."""
+        clock, catalog = self._clock, assignment.catalog
+        positions = self._positions
+        longest_s = min(_LONGEST_TRANSACTION_S, self._probes.interval_s)
+        began: float | None = None
+        while True:
+            probed, timeout_s = False, 0.0
+            if began is None:
+                probed = self._probe_if_due(assignment, self._goal.is_reached_at(positions))
+                timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s, self._hold.next_due_s())
+                if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
+                    clock.sleep(early)
+            if (awaited := self._hold.awaited(catalog.sources)) != self._only:
+                self._read(assignment, awaited)
+            fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
+            moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
+            batch = self._batcher.make(assignment, replace(fetched, positions=moved), positions)
+            positions |= batch.positions
+            if batch.records and began is None and not fetched.more:
+                self._last_began = clock.monotonic()  # paces the reading of what is only held, too
+            stopping = self._member.stopping()
+            ends = stopping or batch.is_last or self._goal.is_reached_at(positions)
+            for ready in self._hold.exchange(batch, drained=not fetched.more and awaited is None, everything=ends):
+                if ready.records and began is None:
+                    began = self._last_began = clock.monotonic()
+                yield ready
+
+            if stopping or batch.is_last or batch.alone:
+                return
+            if began is not None:
+                if not fetched.more or clock.monotonic() - began >= longest_s:
+                    return
+            elif probed or (moved and self._goal.is_reached_at(positions)):
+                return
+            else:
+                self._member.require_unchanged(assignment.membership_version)
+
+    def _probe_if_due(self, assignment: Assignment, waiting_for_others: bool) -> bool:
+        interval_s = min(self._probes.interval_s, _IDLE_POLL_S) if waiting_for_others else self._probes.interval_s
+        if self._clock.monotonic() - self._probed < interval_s:
+            return False
+        self._probed = self._clock.monotonic()
+        self._probes.probe(assignment)
+        return True

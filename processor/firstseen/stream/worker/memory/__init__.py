@@ -1,0 +1,1 @@
+"""Keeping a pipeline going when its claims do not fit in Redis."""

@@ -1,0 +1,131 @@
+"""Finding out where to read from. Every start, rebalance, abort and outage ends here."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from firstseen.errors import FirstseenError
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.formats import SKIPS_REMEMBERED, START_OVER, Mark
+from firstseen.stream.journal.lookback import Lookbacks, as_rebuilt
+from firstseen.stream.ports import Clock, Partition, Status, now_ms, topic_checksum
+from firstseen.stream.setup.changelog import changelogs_among
+from firstseen.stream.setup.transactions import LeadIns
+from firstseen.stream.signals import Redo, Void
+from firstseen.stream.worker.assignment import Assignment
+from firstseen.stream.worker.epochs import Epochs
+from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.memory.shed_claims import ShedClaims
+from firstseen.stream.worker.notices import log
+from firstseen.stream.worker.outputs import Outputs
+from firstseen.stream.worker.pipeline import Pipeline
+
+
+def resume(
+    pipeline: Pipeline,
+    member: Member,
+    epochs: Epochs,
+    shed: ShedClaims,
+    catalog: Catalog,
+    outputs: Outputs,
+    clock: Clock,
+) -> tuple[Assignment, dict[int, Mark]]:
+    """Wait until Redis is trusted. Return this worker's assignment, and the marks to commit before it reads."""
+    membership = member.membership()
+    if not membership.partitions <= catalog.sources.keys():
+        member.wait(0.2)
+        raise Redo("the group has not caught up with the topics")
+
+    # The group's offsets come first: marks that are read later cannot be behind them, unless someone moved them.
+    committed = member.committed(membership)
+    marks = pipeline.read_marks(member.keep_alive)
+    offsets = {(mark.topic, mark.partition): mark.offset for at, mark in marks.items() if at in catalog.partitions}
+    if any(committed.get(partition) != offsets.get(partition) for partition in membership.partitions):
+        pipeline.ledger.pin_marks(now_ms(clock))  # before taking that for a skip or a rewind
+        marks = pipeline.read_marks(member.keep_alive)
+    offline = pipeline.cluster.offline(membership.partitions)  # their marks stand still, and the others go on
+    online = sorted(membership.partitions - offline)
+    owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}
+    for stored in filter(None, owned.values()):
+        epochs.void(stored.voids, "skipped" if stored.offset in dict(stored.skipped).values() else "orphaned")
+
+    epoch, status = epochs.trusted(catalog.partitions)
+    pipeline.require_unchanged(catalog)
+    member.require_unchanged(membership.version)
+    if _has_orphans(status, catalog, outputs, owned):
+        raise Void(epoch, "orphaned")
+
+    starts, ends = pipeline.cluster.starts(online), pipeline.cluster.ends(online)
+    current, corrections, rebuilt = {}, {}, pipeline.ledger.generation().marks
+    for source, mark in owned.items():
+        partition = catalog.partitions[source]
+        if mark is None:
+            first = _first_mark(catalog, partition, starts[partition], pipeline.horizon.latest)
+            current[source] = corrections[source] = first
+            continue
+        mark = as_rebuilt(mark, rebuilt.get(source))
+        current[source], grouped = mark, committed.get(partition)
+        if mark.offset > ends[partition]:
+            pipeline.require_unchanged(catalog)
+            raise _truncated(mark, ends[partition])
+        offset = max(mark.offset, starts[partition], min(grouped or 0, ends[partition]))
+        if offset > mark.offset:
+            corrections[source] = _skipping(mark, offset, starts[partition], epoch)
+        elif grouped != mark.offset:
+            corrections[source] = mark
+            if grouped is not None or mark not in pipeline.ledger.creation().starts:
+                _warn_of_rewind(mark, grouped)
+
+    topics = {topic_checksum(mark.topic_id): (mark.topic, mark.topic_id) for mark in marks.values()}
+    topics |= {catalog.checksums[name]: (name, topic.id) for name, topic in catalog.inputs.items()}
+    settings = pipeline.settings
+    assignment = Assignment(
+        epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
+        shed=shed, lookbacks=Lookbacks(current, settings.window + settings.grace),
+        lead_ins=LeadIns(settings, pipeline.cluster), changelogs=changelogs_among(settings, catalog, outputs.limits),
+        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
+    )  # fmt: skip
+    return assignment, corrections
+
+
+def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: Mapping[int, Mark | None]) -> bool:
+    """Rule *orphans*: a record may have made a claim and then vanished uncommitted, with its topic or by compaction."""
+    if not {*status.judged, *status.progress} <= catalog.partitions.keys():
+        return True
+    return any(
+        mark and outputs.limits[mark.topic].compacted and status.judged.get(source, 0) > mark.offset
+        for source, mark in owned.items()
+    )
+
+
+def _first_mark(catalog: Catalog, partition: Partition, start: int, caught_up: int) -> Mark:
+    name, number = partition
+    log.info("Reading the new partition %s:%d from its start.", name, number)
+    return Mark(topic=name, topic_id=catalog.inputs[name].id, partition=number, offset=start, caught_up=caught_up)
+
+
+def _skipping(mark: Mark, offset: int, start: int, epoch: int) -> Mark:
+    """Rule *skip-voids*: the skipped records may hold claims, so the epoch ends once this mark is committed."""
+    cause = "Kafka deleted them before they were read" if offset == start else "the group's offset was moved forward"
+    log.warning(
+        "Skipping %d offsets of %s:%d, from %d to %d, because %s.",
+        offset - mark.offset, mark.topic, mark.partition, mark.offset, offset, cause,
+    )  # fmt: skip
+    ranges = [*mark.skipped, (mark.offset, offset)][-SKIPS_REMEMBERED:]
+    return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
+
+
+def _warn_of_rewind(mark: Mark, committed: int | None) -> None:
+    log.warning(
+        "The group's offset for %s:%d %s. Resuming at %d, since all before it has been processed. "
+        "To replay on purpose, and publish those records again, use `firstseen reset`.",
+        mark.topic, mark.partition, "is gone" if committed is None else f"was moved to {committed}", mark.offset,
+    )  # fmt: skip
+
+
+def _truncated(mark: Mark, end: int) -> FirstseenError:
+    return FirstseenError(
+        f"{mark.topic}:{mark.partition} ends at offset {end}, but was read up to {mark.offset}. Kafka has lost "
+        "records, as in an unclean leader election, and will reuse their offsets. Move the group's offset back to "
+        f"where the broker cut the log, which it logs as 'Truncating to offset'. {START_OVER}"
+    )

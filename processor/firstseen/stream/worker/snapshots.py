@@ -1,0 +1,137 @@
+"""Mode `changes` with the window `forever`: replacing the journal's history by each entity's last state.
+
+The states below a cut are written again at the journal's end, as a snapshot. It counts only once a fenced transaction
+has committed the trim that names it, and a replay then reads it first. So work goes on meanwhile, and wins.
+"""
+
+import secrets
+from collections.abc import Generator, Iterable, Iterator
+from itertools import compress
+
+import msgspec
+import numpy as np
+
+from firstseen.errors import FirstseenError, Unavailable
+from firstseen.stream.journal.formats import Entry, Trim
+from firstseen.stream.journal.journal import standing_entries
+from firstseen.stream.journal.ledger import idle
+from firstseen.stream.ports import Clock
+from firstseen.stream.worker.assignment import Assignment
+from firstseen.stream.worker.memory.claim_index import Array
+from firstseen.stream.worker.notices import log
+from firstseen.stream.worker.pipeline import Pipeline
+
+LEAST_ROWS = 20_000
+_MOST_NEW_ROWS = 5_000_000  # beyond twice the last snapshot; a longer history is taken in several goes
+_ROWS_FOR_AN_ENTRY = 5  # what reading one costs, besides its own rows
+_SORTED_AT_ONCE = 500_000
+_WRITTEN_AT_ONCE = 4000
+_STEP_S = (0.01, 0.5)
+_REFUSED_S = 3600
+
+_Steps = Generator[None, None, Trim | None]
+
+
+class Snapshots:
+    """Works a little in each transaction of the worker that trims, for at most a third of its time."""
+
+    def __init__(self, pipeline: Pipeline, clock: Clock) -> None:
+        self._pipeline, self._clock = pipeline, clock
+        self._assignment: Assignment | None = None
+        self._steps: _Steps | None = None
+        self._stepped = self._rests_until = float("-inf")
+
+    def step(self, assignment: Assignment, interval_s: float) -> Trim | None:
+        """The cut to make with the open transaction, once its snapshot is written."""
+        if self._steps is None or assignment is not self._assignment:  # another worker may have cut meanwhile
+            self._assignment, self._steps = assignment, self._take(assignment.epoch, interval_s)
+        clock = self._clock
+        deadline = clock.monotonic() + min(max((clock.monotonic() - self._stepped) / 2, _STEP_S[0]), _STEP_S[1])
+        try:
+            while self._rests_until <= clock.monotonic() < deadline:
+                next(self._steps)
+        except StopIteration as done:
+            self._steps = None
+            trim: Trim | None = done.value
+            return trim
+        finally:
+            self._stepped = clock.monotonic()
+        return None
+
+    def _take(self, epoch: int, interval_s: float) -> _Steps:
+        ledger = self._pipeline.ledger
+        cut = yield from self._await_history(interval_s)
+        try:
+            self._pipeline.cluster.trim(ledger.names.journal, ledger.trimmed)  # only to try the right to
+        except Unavailable:
+            raise
+        except FirstseenError as refusal:  # the first release needed no such right, so this must not stop a pipeline
+            log.warning("%s Until it may, the journal keeps every old state, and restores grow longer.", refusal)
+            self._rests_until = self._clock.monotonic() + _REFUSED_S
+            return None
+        survives = yield from _last_of_each_key(self._below(cut))
+        name, made, count, seen = secrets.token_hex(8), 0, 0, 0
+        unwritten: dict[str, Entry] = {}  # by kind
+
+        def write(entry: Entry) -> None:
+            ledger.append_entry(msgspec.structs.replace(entry, snapshot=name, attempt=""))
+
+        for entry in self._below(cut):
+            chosen = survives[seen : seen + len(entry.keys)].tolist()
+            seen, made = seen + len(entry.keys), max(made, entry.at)
+            if entry.kind == "forget":  # it may void a state that was in flight, and `verify` needs it
+                write(entry)
+            else:
+                live = [last and bool(row) for last, row in zip(chosen, entry.rows)]
+                group = unwritten.setdefault(entry.kind, Entry(kind=entry.kind, epoch=epoch, at=0, keys=[], rows=[]))
+                group.keys += compress(entry.keys, live)
+                group.rows += compress(entry.rows, live)
+                group.at, count = made, count + sum(live)
+                if len(group.keys) >= _WRITTEN_AT_ONCE:
+                    write(unwritten.pop(entry.kind))
+            yield
+        for group in unwritten.values():
+            if group.keys:
+                write(group)
+        return Trim(offset=cut, snapshot=name, snapshot_end=ledger.journal_end(), snapshot_at=made, snapshot_rows=count)
+
+    def _await_history(self, interval_s: float) -> Generator[None, None, int]:
+        """Return a cut once as many rows lie below it as the last snapshot has, so that each is written about twice."""
+        pipeline, last = self._pipeline, self._pipeline.ledger.last_trim
+        counted_to, rows = last.offset, 0  # from there on, the last snapshot is left out
+        while True:
+            # Old enough that reading does not wait for an open transaction, this worker's least of all.
+            end = pipeline.ledger.journal_offset(pipeline.horizon.latest - pipeline.settings.grace)
+            for offset, entry in pipeline.ledger.placed_entries(0, idle, counted_to, end):
+                rows += len(entry.keys) + _ROWS_FOR_AN_ENTRY
+                if rows > 2 * last.snapshot_rows + _MOST_NEW_ROWS:
+                    return offset + 1
+                yield
+            counted_to = max(counted_to, end)
+            if rows >= max(last.snapshot_rows, LEAST_ROWS):
+                return counted_to
+            self._rests_until = self._clock.monotonic() + interval_s
+            yield
+
+    def _below(self, cut: int) -> Iterator[Entry]:
+        return standing_entries(entry for _, entry in self._pipeline.ledger.placed_entries(0, idle, 0, cut))
+
+
+def _last_of_each_key(entries: Iterable[Entry]) -> Generator[None, None, Array]:
+    """For each key of each entry, whether nothing after it is about that key. This takes 17 bytes for each."""
+    salt = secrets.token_bytes(8)
+    pairs = [np.empty((2, 0), np.int64)]
+    for entry in entries:
+        salted = salt + (b"" if entry.kind in ("states", "forget") else entry.kind.encode())
+        pairs.append(np.array([[*map(hash, entry.keys)], [*map(hash, map(salted.__add__, entry.keys))]], np.int64))
+        yield
+    hashes, checks = np.concatenate(pairs, axis=1)
+    del pairs
+    last, parts = np.ones(len(hashes), bool), len(hashes) // _SORTED_AT_ONCE + 1
+    for part in range(parts):
+        indexes = np.flatnonzero(hashes % parts == part)
+        indexes = indexes[np.lexsort((checks[indexes], hashes[indexes]))]  # equal keys stay in the journal's order
+        before, after = indexes[:-1], indexes[1:]
+        last[before] = (hashes[before] != hashes[after]) | (checks[before] != checks[after])
+        yield
+    return last

@@ -1,0 +1,39 @@
+"""The part of the journal that shards have missed, if they kept their claims through a failover or a restart."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from firstseen.model.claims import source_and_offset
+from firstseen.stream.journal.formats import Entry, Mark, Trim
+from firstseen.stream.ports import Checkpoint
+
+
+def start_of(checkpoints: Collection[Checkpoint], marks: Mapping[int, Mark]) -> int:
+    """Rule *replay-tail*: a journal offset below everything that was committed and that these shards may lack."""
+    starts = [checkpoint.journal for checkpoint in checkpoints]
+    for checkpoint in checkpoints:
+        behind = (source for source, offset in checkpoint.offsets.items() if offset < _offset(marks.get(source)))
+        starts += (checkpoint.journal_by_source[source] for source in behind)
+    return min(starts)
+
+
+def is_cut_off(start: int, trim: Trim) -> bool:
+    """Rule *snapshot-tail*: a snapshot has no tombstones, so it cannot bring a shard from before its cut up to date."""
+    return bool(trim.snapshot) and start < trim.offset
+
+
+def missed(entries: Iterable[Entry], checkpoints: Collection[Checkpoint]) -> Iterator[Entry]:
+    """The entries less the claims that every shard has already. Loading one again could undo a `forget`."""
+    sources = {source for checkpoint in checkpoints for source in checkpoint.offsets}
+    held = {source: min(checkpoint.offsets.get(source, 0) for checkpoint in checkpoints) for source in sources}
+    deleted: set[bytes] = set()  # by a `forget` that is replayed, along with any later claims
+    for entry in entries:
+        if entry.kind == "forget":
+            deleted.update(entry.keys)
+        elif entry.kind == "copies" or (entry.kind == "claims" and not entry.borrowed):
+            owners = enumerate(zip(entry.keys, map(source_and_offset, entry.rows)))
+            entry = entry.only([i for i, (key, (source, at)) in owners if at >= held.get(source, 0) or key in deleted])
+        yield entry
+
+
+def _offset(mark: Mark | None) -> int:
+    return mark.offset if mark else 0

@@ -1,0 +1,145 @@
+"""One Kafka transaction. The order of the steps in `Transactor.transact` is the guarantee."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+
+from firstseen.errors import FirstseenError
+from firstseen.model.counts import Counts
+from firstseen.stream.journal.formats import Mark, Receipt
+from firstseen.stream.journal.horizon import Horizon, progress_of
+from firstseen.stream.ports import Clock, Judging, Writer, now_ms
+from firstseen.stream.signals import Redo, StoreFull
+from firstseen.stream.worker.assignment import Assignment
+from firstseen.stream.worker.batch import Batch
+from firstseen.stream.worker.journal import entries_for
+from firstseen.stream.worker.judge import Judged, judged
+from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.pipeline import Pipeline
+from firstseen.stream.worker.publish import Publisher
+from firstseen.stream.worker.receipts import Receipts
+from firstseen.stream.worker.schedule import JournalEnd, Trims
+
+
+class Transaction:
+    """What has gone into one transaction so far."""
+
+    def __init__(self, assignment: Assignment, corrections: Mapping[int, Mark] | None = None) -> None:
+        self.assignment = assignment
+        self.positions: dict[int, int] = {}
+        self.marks = dict(corrections or {})
+        """The marks that it commits. They are complete once it is sealed."""
+        self.sealed = False
+        self.refused = False
+        """Whether it ends in front of a batch that a full Redis refused."""
+        self.counts = Counts()
+        self.timestamps = array("q")  # objects that outlive their batch would push the next ones out of the caches
+        self.error: FirstseenError | None = None
+        self._orphaned: int | None = None
+
+    def add(self, batch: Batch, counts: Counts) -> None:
+        self.positions |= batch.positions
+        self.counts.add(counts)
+        self.timestamps.fromlist(batch.records.timestamps)
+        self.error, self._orphaned = batch.error, batch.orphaned
+
+    def seal(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
+        """Take no more batches, and return the marks that have moved. With none, there is nothing to commit."""
+        for source, mark in self.assignment.marks.items():
+            offset = self.positions.get(source, mark.offset)
+            caught_up = horizon.caught_up(source, offset)
+            voids = self.assignment.epoch if source == self._orphaned else mark.voids
+            lookback = self.assignment.lookbacks.close(source, caught_up)
+            moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
+            if moved != mark:
+                moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
+                self.marks.setdefault(source, moved)
+        self.marks = {
+            at: msgspec.structs.replace(mark, receipt=receipt or msgspec.UNSET) for at, mark in self.marks.items()
+        }
+        self.sealed = True
+        return self.marks
+
+    def shows_in(self, committed: Mapping[int, Mark]) -> bool:
+        """Whether these marks show that it took effect."""
+        return self.sealed and bool(self.marks) and all(committed.get(at) == mark for at, mark in self.marks.items())
+
+
+class Transactor:
+    def __init__(
+        self, pipeline: Pipeline, store: Judging, writer: Writer, publisher: Publisher, member: Member, clock: Clock
+    ) -> None:
+        self._pipeline, self._store, self._writer = pipeline, store, writer
+        self._publisher, self._member, self._clock = publisher, member, clock
+        self._trims, self._journal_end = Trims(pipeline, clock), JournalEnd(pipeline.ledger, clock)
+        self._receipts = Receipts(pipeline.ledger, store)
+
+    def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
+        """Decide these batches, all or none. The records, their claims and the marks become true in one commit.
+
+        After a crash before step 7, Kafka aborts what was written and the marks stay, so the same records are read
+        again. Redis has no rollback, and needs none: a claim names its record's offset, and a record that meets its
+        own claim is kept again. So a copy that was dropped against that claim meanwhile is no loss either. Where the
+        record will never be published, the epoch is voided: see `resume`.
+
+        A crash after step 7 only leaves Redis behind Kafka.
+        """
+        assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
+        self._receipts.take_over(assignment)  # only for a Redis that does not report its failovers
+
+        for each in self._judged(transaction, batches):  # 1. judge: claim each key in Redis
+            counts = self._publisher.publish(assignment, each.batch, each.verdicts)  # 2. publish, uncommitted
+            transaction.add(each.batch, counts)
+            self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
+        if not (marks := transaction.seal(pipeline.horizon, self._store.receipt(assignment.epoch))):
+            return  # nothing was read, so nothing was written, and it is the first write that opens the transaction
+        trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
+        pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
+
+        metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
+        fenced = assignment.marks | marks if trim else marks  # whoever trims next must wait for this cut
+        writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in fenced.values()}, metadata)
+        writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
+        pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
+        self._store.require_epoch(assignment.epoch)  # nor has Redis been flushed or replaced
+        self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
+        pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
+        writer.commit()  # 7. commit
+
+        self._settle(assignment, marks, journal_end)
+        if trim:
+            pipeline.ledger.trim(trim)
+
+    def abort(self) -> None:
+        self._writer.abort()
+        self._store.discard()
+
+    def _judged(self, transaction: Transaction, batches: Iterable[Batch]) -> Iterator[Judged]:
+        """A full Redis ends the transaction. To abort it would show its records twice to `read_uncommitted`."""
+        assignment = transaction.assignment
+        try:
+            yield from judged(self._pipeline.settings, self._store, assignment, batches)
+        except StoreFull:
+            transaction.refused = True
+            if assignment.changelogs or assignment.lookbacks.last_barriers():
+                raise  # the lookbacks have moved on to records that would not be committed
+            if self._store.status().epoch != assignment.epoch:  # which also writes off the calls that are unanswered
+                raise Redo("Redis has lost the epoch") from None
+
+    def _journal(self, transaction: Transaction, each: Judged) -> None:
+        decided = self._pipeline.horizon.offsets(transaction.positions)
+        for entry in entries_for(transaction.assignment.epoch, each.batch.candidates, each.claimed, decided):
+            self._pipeline.ledger.write_entry(self._writer, entry)
+        if each.barriers:
+            self._pipeline.ledger.write_entry(self._writer, each.barriers)
+
+    def _settle(self, assignment: Assignment, marks: Mapping[int, Mark], journal_end: int) -> None:
+        """Copy committed marks to Redis, and extend the epoch's lease."""
+        spans, progress = assignment.spans({source: mark.offset for source, mark in marks.items()}), progress_of(marks)
+        assignment.advance(marks)
+        self._pipeline.horizon.learn(progress)
+        self._pipeline.horizon.prune(assignment.marks)
+        lease = self._pipeline.lease(assignment.catalog.partitions)
+        self._store.settle(assignment.epoch, spans, progress, lease, journal_end)

@@ -1,0 +1,199 @@
+"""`-o FILE`, side files and Parquet."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import stat
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from firstseen.errors import FirstseenError
+from testbed.command import firstseen
+
+TABLE, KEPT = "id,v\na,1\na,1\na,2\n", "id,v\na,1\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "files"),
+    [
+        ([], {"t.csv": TABLE}),
+        (["--keep", "last"], {"t.csv": TABLE}),
+        (["--on-conflict", "drop"], {"t.csv": KEPT}),
+        (["--conflicts", "c"], {"t.csv": KEPT, "c": "id,v\na,2\n"}),
+        (["--ignore", "v"], {"t.csv": KEPT}),
+    ],
+)
+def test_replacing_the_input_discards_no_conflict_unasked(tmp_path, flags, files):
+    (tmp_path / "t.csv").write_text(TABLE)
+    result = firstseen("pipe", "t.csv", "--key", "id", "-o", "./t.csv", *flags, cwd=tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+    refused = files["t.csv"] == TABLE
+    assert (result.returncode, "t.csv is unchanged" in result.stderr, result.stdout) == (refused, refused, "")
+
+
+def test_a_replaced_file_keeps_its_mode_its_link_and_its_compression(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "t.csv.gz"
+    real.write_bytes(gzip.compress(TABLE.encode()))
+    real.chmod(0o640)
+    link.symlink_to(real)
+    assert firstseen("pipe", link, "-o", link).returncode == 0
+    assert gzip.decompress(real.read_bytes()) == b"id,v\na,1\na,2\n"
+    assert (link.is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o640)
+
+
+@pytest.mark.usefixtures("any_blocks")
+def test_a_run_that_fails_late_leaves_every_file_as_it_was(pipe, tmp_path):
+    (tmp_path / "out").write_text("earlier")
+    with pytest.raises(FirstseenError, match="quote"):
+        pipe(TABLE * 50 + '"', suffix=".csv", output=tmp_path / "out", side_files={"duplicates": tmp_path / "d"})
+    assert (os.listdir(tmp_path), (tmp_path / "out").read_text()) == (["out"], "earlier")
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        (["--each", "a", "-o", "f"], "cannot replace f"),
+        (["-o", "g", "--duplicates", "g"], "a file of their own"),
+        (["-o", "g.parquet"], "would not be Parquet"),
+        (["-o", "absent/g"], "Cannot write to absent/g: No such file"),
+    ],
+)
+def test_outputs_that_are_refused(tmp_path, flags, says):
+    (tmp_path / "f").write_text('{"a": [1], "b": 2}')
+    assert says in firstseen("pipe", "f", *flags, cwd=tmp_path).stderr
+    assert (os.listdir(tmp_path), (tmp_path / "f").read_text()) == (["f"], '{"a": [1], "b": 2}')
+
+
+def parquet(table):
+    pq.write_table(table, file := io.BytesIO())
+    return file.getvalue()
+
+
+def read(data):
+    return pq.read_table(io.BytesIO(data))
+
+
+TYPED = pq.read_table(
+    io.BytesIO(
+        parquet(
+            pa.table(
+                {
+                    "Order ID": [1, 1, 1, 1, 1, 2],
+                    "at": pa.array([10**18, 10**18, 10**18 + 1, 10**18, 10**18, None], pa.timestamp("ns", "UTC")),
+                    "ratio": [float("inf"), float("inf"), float("inf"), float("-inf"), None, 0.5],
+                    "price": [Decimal("1.10")] * 6,
+                    "town": pa.array(["Oslo"] * 6).dictionary_encode(),
+                    "more": [{"days": [date(2026, 1, 1)], "blob": b"\xff"}] * 6,
+                }
+            )
+        )
+    )
+)
+
+
+def test_parquet_comes_out_as_parquet_with_its_types(pipe, tmp_path):
+    output, _ = pipe(parquet(TYPED), side_files={"duplicates": tmp_path / "d"})
+    assert read(output) == TYPED.take([0, 2, 3, 4, 5])
+    assert pq.read_table(tmp_path / "d") == TYPED.take([1])
+
+
+def test_parquet_files_by_a_key_in_any_order_of_columns(pipe):
+    files = parquet(TYPED.slice(0, 2)), parquet(TYPED.slice(2).select(TYPED.column_names[::-1]))
+    assert read(pipe(*files, key="order_id", keep="last").output) == TYPED.take([4, 5])
+    tags = read(pipe(*files, key="order_id", on_duplicate="tag").output)["firstseen_duplicate_of"].to_pylist()
+    assert [tag and tag[-2:] for tag in tags] == [None, ":1", ":1", ":1", ":1", None]
+    assert read(pipe(parquet(TYPED.slice(0, 0))).output).schema == TYPED.schema
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "says"),
+    [
+        ([parquet(TYPED)], {"key": "order"}, "no column 'order'"),
+        ([parquet(TYPED)], {"delimiter": ";"}, "Leave out --delimiter"),
+        ([parquet(TYPED)[:-9]], {}, "as Parquet"),
+        ([parquet(TYPED), parquet(TYPED.drop(["at"]))], {}, "other columns"),
+        ([parquet(TYPED)], {"side_files": {"duplicates": "absent/d.csv"}}, "comes out as Parquet"),
+        (["a\n", parquet(TYPED)], {}, "is Parquet"),
+    ],
+    ids=range(6),
+)
+def test_parquet_that_cannot_be_read(pipe, contents, options, says):
+    with pytest.raises(FirstseenError, match=says):
+        pipe(*contents, **options)
+
+
+def test_json_lines_with_any_ending_join_an_array_whole(pipe):
+    output, _ = pipe('[{"id":1}]', '{"id":2}\r{"id":3}\r\n{"id":4}', key="id")
+    assert json.loads(output) == [{"id": number} for number in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("copies", [2, 20_000])
+def test_a_side_file_whose_reader_has_left_fails_the_run(pipe, tmp_path, monkeypatch, copies):
+    reading, writing = os.pipe()
+    os.close(reading)
+    monkeypatch.setattr("firstseen.batch.files.atomic._INHERITED", {"/dev/fd/3": writing})
+    with pytest.raises(FirstseenError, match="reader of /dev/fd/3 left early"):
+        pipe("a\n" * copies, output=tmp_path / "out", side_files={"duplicates": "/dev/fd/3"})
+    os.close(writing)
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_output_leaves_no_deleted_keys_and_no_state(pipe, tmp_path):
+    saving = {"state": tmp_path / "state", "deleted": str(tmp_path / "gone")}
+    with pytest.raises(FirstseenError, match="No space left"):
+        pipe(KEPT, suffix=".csv", key="id", output="/dev/full", **saving)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
+    output, _ = pipe("id,v\n1,a,\n1,a,\n2,b,extra\n", suffix=".csv", key="id", on_duplicate="tag")
+    rows = list(csv.DictReader(output.decode().splitlines()))
+    assert [(row["firstseen_duplicate_of"][-2:], row[None]) for row in rows] == [
+        ("", [""]),
+        (":2", [""]),
+        ("", ["extra"]),
+    ]
+
+
+def test_parquet_with_string_views(pipe):
+    table = pa.table({"id": pa.array(["a", "a", "b"], pa.string_view())})
+    assert read(pipe(parquet(table), parquet(table)).output).to_pydict() == {"id": ["a", "b"]}
+
+
+def int96(*times):
+    table = pa.table({"at": pa.array(*times), "all": pa.ListArray.from_arrays([0, 1, 2], pa.array(*times))})
+    pq.write_table(table, file := io.BytesIO(), use_deprecated_int96_timestamps=True, store_schema=False)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"), [("us", [datetime(9999, 12, 31), datetime(1, 1, 1)]), ("ns", [10**18 + 1, 10**18 + 2])]
+)
+def test_the_int96_times_of_spark_and_hive_stay_as_they_were(pipe, unit, times):
+    data = int96(times, pa.timestamp(unit))
+    given, written = (
+        pq.ParquetFile(io.BytesIO(each), coerce_int96_timestamp_unit=unit) for each in (data, pipe(data, data).output)
+    )
+    assert written.read().to_string(preview_cols=2) == given.read().to_string(preview_cols=2)
+    assert {column.physical_type for column in written.schema} == {"INT96"}
+
+
+def test_deleted_keys_keep_every_digit_and_spell_bytes_in_hex(pipe, tmp_path):
+    number = "12345678901234567890.125"
+    table = pa.table({"n": [Decimal(number)], "b": [b"\xff\x01"]})
+    exports = [
+        ("n", f'{{"n":{number}}}', "", f'{{"n":{number}}}\n'),
+        ("n", parquet(table), parquet(table.slice(0, 0)), f"n\n{number}\n"),
+        ("b", parquet(table), parquet(table.slice(0, 0)), "b\nff01\n"),
+    ]
+    for at, (key, before, after, gone) in enumerate(exports):
+        for export in (before, after):
+            pipe(export, key=key, state=tmp_path / str(at), deleted=str(tmp_path / "gone"), confirmed=True)
+        assert (tmp_path / "gone").read_text() == gone

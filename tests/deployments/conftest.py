@@ -1,9 +1,0 @@
-import pytest
-
-from tests.deployments.helpers import Traffic
-
-
-@pytest.fixture
-def traffic(pipeline):
-    with Traffic(pipeline) as traffic:
-        yield traffic

@@ -1,0 +1,70 @@
+"""Which package may import which. Imports inside functions and under TYPE_CHECKING count too."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import firstseen
+
+ROOT = Path(firstseen.__file__).parent
+GROUPS = ("stream", "batch")
+BASE = {"errors", "logs", "times"}
+CORE = {"model", "rules", "settings", "identity"}
+STREAM = CORE | {"stream.ports", "stream.signals", "stream.journal"}
+SERVERS = {"stream.kafka", "stream.redis", "stream.stores"}
+MAY_IMPORT = {
+    "model": set(),
+    "rules": {"model"},
+    "settings": {"model"},
+    "identity": CORE,
+    "stream.journal": STREAM - {"identity"},
+    "stream.setup": STREAM | {"migrations"},
+    "stream.worker": STREAM | {"stream.setup"},
+    "stream.kafka": STREAM - {"identity"},
+    "stream.redis": STREAM | {"stream.stores"},
+    "stream.stores": STREAM | {"stream.redis"},
+    "stream.running": STREAM | SERVERS | {"stream.setup", "stream.worker"},
+    "stream.admin": STREAM | SERVERS | {"stream.setup", "stream.worker", "stream.running"},
+    "batch.engine": CORE | {"stream.redis"},
+    "batch.files": CORE | {"batch.engine", "migrations"},
+    "batch.normalize": {"batch.files"},
+    "batch.table": CORE,
+    "batch.archive": set(),
+    "migrations": STREAM | {"stream.setup", "batch.engine"},
+    "profile": STREAM | SERVERS | {"stream.setup", "batch.engine", "batch.files"},
+    "api": CORE | {"batch.engine", "migrations", "stream.admin", "stream.running"},
+}
+CLIENTS = ("confluent_kafka", "redis")
+
+
+def layer_of(module):
+    parts = module.split(".")[1:]
+    return ".".join(parts[:2] if parts[0] in GROUPS else parts[:1])
+
+
+def imports_of(package):
+    for file in sorted(ROOT.joinpath(*package.split(".")).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((file.name, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_every_folder_has_its_place_with_the_command_line_on_top():
+    modules = (".".join(file.parent.relative_to(ROOT.parent).parts) for file in ROOT.glob("*/**/__init__.py"))
+    assert {layer_of(module) for module in modules} == {*MAY_IMPORT, *GROUPS, "cli"}
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_a_package_imports_only_the_layers_below_it(package):
+    own = [(file, name) for file, name in imports_of(package) if name.startswith("firstseen.")]
+    assert own
+    assert [(file, name) for file, name in own if layer_of(name) not in {package, *BASE, *MAY_IMPORT[package]}] == []
+
+
+@pytest.mark.parametrize("package", ["model", "rules", "identity", "stream.journal", "stream.setup", "stream.worker"])
+def test_what_the_simulation_runs_needs_no_client_of_kafka_or_redis(package):
+    clients = [(file, name) for file, name in imports_of(package) if name.split(".")[0] in CLIENTS]
+    assert [found for found in clients if ".schema_registry" not in found[1]] == []
