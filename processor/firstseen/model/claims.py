@@ -124,6 +124,19 @@ class Candidates:
     barriers: list[int] = field(default_factory=list)
     """Mode `changes` only, and only if any has one: the offset of the last barrier of each one's Kafka key, or -1."""
 
+    known: Mapping[bytes, bytes] = field(default_factory=dict)
+    """Mode `changes` only: the states that earlier batches of the transaction left, which Redis does not have yet.
+
+    The store reads it again when it gives the verdicts, so the caller can add to it until then.
+    """
+
+
+class Deferred(NamedTuple):
+    """Claims or states that may be written to Redis only once their batch is committed."""
+
+    keys: Sequence[bytes]
+    rows: Sequence[bytes]
+
 
 @dataclass(slots=True)
 class Verdicts:
@@ -134,6 +147,12 @@ class Verdicts:
 
     states: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
+
+    known: dict[bytes, bytes] = field(default_factory=dict)
+    """Mode `changes` only: the state of each of the batch's entities after it, changed or not."""
+
+    deferred: Deferred | None = None
+    """What to give to the store's `settle` if the batch is committed."""
 
     copies: tuple[Sequence[bytes], Sequence[bytes]] = ((), ())
     """Under --sliding: the keys and the dropped copies that have prolonged claims. See `firstseen.model.copies`."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from firstseen.model.claims import Candidates, Verdicts
+from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.model.memory import Memory
 from firstseen.model.records import Records
 from firstseen.stream.journal.formats import Entry, Receipt
@@ -253,6 +253,7 @@ class Judging(Protocol):
         """Start judging, and return a function that waits for the verdicts.
 
         Several batches may be started. Call their functions in that order, and before any other use of the store.
+        The store remembers nothing of a batch, so the caller may commit the batches up to any one and drop the rest.
         """
 
     def require_epoch(self, epoch: int) -> None:
@@ -264,13 +265,16 @@ class Judging(Protocol):
     def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span]) -> int:
         """Keep these barriers, by name, for as long as a claim. Returns Redis's time."""
 
-    def discard(self) -> None:
-        """The batches judged since the last `settle` will not be committed."""
-
     def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int
+        self,
+        epoch: int,
+        spans: Sequence[Span],
+        progress: Mapping[int, Progress],
+        lease: int,
+        journal_end: int,
+        deferred: Sequence[Deferred],
     ) -> None:
-        """The batches judged since then are committed. Copy the marks, and let the epoch live until `lease`.
+        """After a commit, write what its verdicts deferred, copy the marks, and let the epoch live until `lease`.
 
         `journal_end` must have been read before the commit.
         """

@@ -65,18 +65,18 @@ def test_claims_redelivery_the_floor_and_a_new_epoch(any_redis, kind):
 def test_bloom_keeps_origins_only_until_the_commit(any_redis):
     store = restored(any_redis, store="bloom", expected_keys=100)
     for _ in range(2):
-        store.discard()
-        assert judged(store, row(0), row(1, 1)).originals == {1: row(0)}
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0)
+        verdicts = judged(store, row(0), row(1, 1))
+        assert verdicts.originals == {1: row(0)}
+    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
     assert judged(store, row(2, WINDOW), row(3, 2 * WINDOW), start=2).originals == {0: b""}
 
 
 def test_states_count_only_once_they_are_settled(any_redis):
     store = restored(any_redis, mode="changes")
     for _ in range(2):
-        store.discard()
-        assert judged(store, row(0), row(1), readings=[b"a", b"a"]).originals == {1: row(0)}
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0)
+        verdicts = judged(store, row(0), row(1), readings=[b"a", b"a"])
+        assert verdicts.originals == {1: row(0)}
+    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
     assert judged(store, row(2), row(3), row(4), start=2, readings=[b"a", None, b"a"]).originals == {0: row(0)}
     with pytest.raises(Void, match="behind"):
         judged(store, row(5), start=5, readings=[b"a"])

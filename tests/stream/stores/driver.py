@@ -48,7 +48,7 @@ def forgetting(*keys):
 
 class Driver:
     def __init__(self, server, kind, namespace=None, **settings):
-        self.server, self.epoch = server, 0
+        self.server, self.epoch, self._deferred = server, 0, []
         self.namespace = namespace or f"t:{secrets.token_hex(3)}:".encode()
         defaults = {"mode": "changes"} if kind == "changes" else {"store": kind}
         if kind == "bloom":
@@ -77,15 +77,17 @@ class Driver:
 
     def judge(self, *records, spans=()):
         """Each duplicate's index and original. What was judged before, and not settled, stays uncommitted."""
-        self.store.discard()
-        return self.store.judge(self.epoch, candidates(records), spans)().originals
+        verdicts = self.store.judge(self.epoch, candidates(records), spans)()
+        self._deferred = [verdicts.deferred] if verdicts.deferred else []
+        return verdicts.originals
 
     def kept(self, *records):
         dropped = self.judge(*records)
         return [each for index, each in enumerate(records) if index not in dropped]
 
     def settle(self, progress=None, lease=0):
-        self.store.settle(self.epoch, [], progress or {}, lease)
+        self.store.settle(self.epoch, [], progress or {}, lease, 0, self._deferred)
+        self._deferred = []
 
     def commit(self, *records):
         """Judge and settle, and return the kept records."""

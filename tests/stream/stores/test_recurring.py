@@ -50,7 +50,6 @@ def test_batches_sent_ahead_get_the_plain_rules_verdicts_as_the_way_of_judging_c
             lateness = (chance.choice([0, 0, 0, 1, W, chance.randrange(4 * W)]) for _ in range(30))
             batches.append([record(chance.choice(keys), now - late) for late in lateness])
         for _ in range(chance.choice([1, 2])):  # the second time as after an abort
-            store.store.discard()
             answers = [store.store.judge(store.epoch, candidates(batch), ()) for batch in batches]
             verdicts = [answer().originals for answer in answers]
         for batch, originals in zip(batches, verdicts):

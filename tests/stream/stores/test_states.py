@@ -21,7 +21,6 @@ class Partition:
         self.restore()
 
     def restore(self):
-        self.store.discard()
         self.driver.restore(*self.journal, progress={SOURCE: Progress(self.mark, 0)})
 
     def judge(self, *readings, start=None):
@@ -37,7 +36,9 @@ class Partition:
         states, self.mark = self.verdicts.states, self.span.end
         self.journal.append(Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values())))
         if settle:
-            self.store.settle(self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0)
+            self.store.settle(
+                self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0, 0, [self.verdicts.deferred]
+            )
 
 
 @pytest.fixture
@@ -59,7 +60,8 @@ def test_verdicts_are_those_of_the_plain_rule_through_aborts_and_restores(partit
                 last_kept[key] = time, value
         if chance.random() < 0.4:
             partition.judge(*readings)
-            chance.choice([partition.store.discard, partition.restore])()
+            if chance.random() < 0.5:
+                partition.restore()
         assert partition.judge(*readings) == expected
         partition.commit()
 
@@ -67,7 +69,6 @@ def test_verdicts_are_those_of_the_plain_rule_through_aborts_and_restores(partit
 def test_a_commit_that_redis_missed_voids_the_epoch_and_a_replaced_worker_is_refused(partition):
     partition.judge(("a", 0, b"on"))
     partition.commit(settle=False)
-    partition.store.discard()
     with pytest.raises(Void):
         partition.judge(("a", 1, b"on"))
     partition.restore()

@@ -71,7 +71,7 @@ def identify_in_place(pipeline: StoredPipeline, record: Records) -> Identities:
         return identifier.identify(record)
     partition, offset = (record.topics[0], record.partitions[0]), record.offsets[0]
     earlier = list(read_remaining(cluster, partition, max(offset - _MARKERS_MAX, 0), offset))
-    lookbacks = Lookbacks({}, 0)
+    lookbacks = Lookbacks({})
     for records in (*earlier, record):
         found = lookbacks.key_tombstones(records, identifier.identify(records), pipeline.catalog.sources)
     return found

@@ -29,10 +29,18 @@ def as_rebuilt(mark: Mark, rebuilt: Mark | None) -> Mark:
     return msgspec.structs.replace(mark, lookback=with_barriers_of(rebuilt.lookback, mark.lookback))
 
 
+def expired(lookback: Lookback | None, before: int) -> Lookback | None:
+    """The lookback as a mark stores it. A barrier from before that time is left out: the older claims are gone."""
+    if lookback and lookback.barrier >= 0 and lookback.barrier_at < before:
+        lookback = msgspec.structs.replace(lookback, barrier=-1, barrier_at=0)
+    return None if lookback == _NONE else lookback
+
+
 class Lookbacks:
-    def __init__(self, marks: Mapping[int, Mark], lifetime_ms: int) -> None:
+    """The lookback of each source, as one pass over its records moves it on from the marks."""
+
+    def __init__(self, marks: Mapping[int, Mark]) -> None:
         self._lookbacks = {source: mark.lookback for source, mark in marks.items() if mark.lookback}
-        self._lifetime_ms = lifetime_ms
 
     def of(self, source: int) -> Lookback:
         return self._lookbacks.get(source, _NONE)
@@ -52,12 +60,9 @@ class Lookbacks:
         """The offset of the last barrier of each source that has any. Other sources cost no look-up."""
         return {source: lookback.barrier for source, lookback in self._lookbacks.items() if lookback.barrier >= 0}
 
-    def close(self, source: int, caught_up: int) -> Lookback | None:
-        """The lookback for a source's next mark. Barriers go once the claims from before them have."""
-        lookback = self.of(source)
-        if lookback.barrier >= 0 and caught_up - lookback.barrier_at > self._lifetime_ms:
-            self.update(source, barrier=-1, barrier_at=0)
-        return None if self.of(source) == _NONE else self.of(source)
+    def of_each(self, sources: Iterable[int]) -> dict[int, Lookback]:
+        """A copy of these sources' lookbacks, which later updates leave alone."""
+        return {source: self._lookbacks[source] for source in sources if source in self._lookbacks}
 
     def key_tombstones(self, records: Records, found: Identities, sources: Mapping[Partition, int]) -> Identities:
         """Key the tombstone that follows a Debezium delete by that event, so that a replay repeats neither."""

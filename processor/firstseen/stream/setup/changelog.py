@@ -33,7 +33,7 @@ class PastBarriers:
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._settings, self._catalog, self._now_ms = settings, catalog, now_ms
         self._changelogs = changelogs_among(settings, catalog, cluster.limits({*catalog.inputs, *catalog.outputs}))
-        self.lookbacks = Lookbacks({}, 0)
+        self.lookbacks = Lookbacks({})
         self._barred: set[bytes] = set()
         self._keys: set[int] = set()
         self._passed_over: dict[tuple[int, bytes], dict[bytes, bytes]] = {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from redis.exceptions import NoPermissionError
 
-from firstseen.model.claims import Candidates, Verdicts, source_and_offset, stamp_of
+from firstseen.model.claims import Candidates, Deferred, Verdicts, source_and_offset, stamp_of
 from firstseen.model.memory import Memory
 from firstseen.rules.barriers import latest_below
 from firstseen.settings import FOREVER, Settings
@@ -99,9 +99,6 @@ class RedisStore(ABC):
 
     @abstractmethod
     def bytes_needed(self, claims: int, key_bytes: int) -> int: ...
-
-    def discard(self) -> None:  # noqa: B027
-        """Most stores hold nothing in the worker."""
 
     @property
     def prefixes(self) -> list[bytes]:
@@ -286,7 +283,13 @@ class RedisStore(ABC):
         self.start(epoch, RESTORING, self.settling(progress, lease, journal_end))()
 
     def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+        self,
+        epoch: int,
+        spans: Sequence[Span],
+        progress: Mapping[int, Progress],
+        lease: int,
+        journal_end: int = 0,
+        deferred: Sequence[Deferred] = (),
     ) -> None:
         self.start(epoch, READY, self.settling(progress, lease, journal_end))()
 

@@ -26,9 +26,9 @@ lets a copy of any key through that shares it, which is as rare as a false drop.
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import compress
+from itertools import chain, compress
 
-from firstseen.model.claims import Candidates, Verdicts, times_of
+from firstseen.model.claims import Candidates, Deferred, Verdicts, times_of
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.formats import Entry
 from firstseen.stream.ports import Progress, Span
@@ -53,7 +53,6 @@ class BloomStore(RedisStore):
     def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
         super().__init__(link, namespace, settings)
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
-        self._kept = Candidates([], [], [])  # in the open transaction
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
@@ -65,23 +64,24 @@ class BloomStore(RedisStore):
             kept = [True] * len(candidates.keys)
             for index in judged.originals:
                 kept[index] = False
-            self._kept.keys += compress(candidates.keys, kept)
-            self._kept.rows += compress(candidates.rows, kept)
-            self._kept.times += compress(candidates.times, kept)
+            judged.deferred = Deferred(list(compress(candidates.keys, kept)), list(compress(candidates.rows, kept)))
             return judged
 
         return verdicts
 
-    def discard(self) -> None:
-        self._kept = Candidates([], [], [])
-
     def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+        self,
+        epoch: int,
+        spans: Sequence[Span],
+        progress: Mapping[int, Progress],
+        lease: int,
+        journal_end: int = 0,
+        deferred: Sequence[Deferred] = (),
     ) -> None:
         """If this never runs, the exact claims stay and go on suppressing their copies."""
-        kept = self._kept
-        self.discard()
-        calls = [call for call, _ in self._calls(_WRITE, kept.keys, self._generations(kept.times), kept.rows)]
+        keys = list(chain.from_iterable(batch.keys for batch in deferred))
+        rows = list(chain.from_iterable(batch.rows for batch in deferred))
+        calls = [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(rows)), rows)]
         self.start(epoch, READY, self.settling(progress, lease, journal_end) + calls)()
 
     def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:

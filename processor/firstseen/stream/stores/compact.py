@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from firstseen.model.claims import ROW_BYTES, STEM_LAST, Candidates, Verdicts
+from firstseen.model.claims import ROW_BYTES, STEM_LAST, Candidates, Deferred, Verdicts
 from firstseen.stream.journal.formats import Entry
 from firstseen.stream.ports import Progress, Span
 from firstseen.stream.redis import shards
@@ -36,7 +36,13 @@ class CompactStore(RedisStore):
         return lambda: verdicts_of(groups, receive())
 
     def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+        self,
+        epoch: int,
+        spans: Sequence[Span],
+        progress: Mapping[int, Progress],
+        lease: int,
+        journal_end: int = 0,
+        deferred: Sequence[Deferred] = (),
     ) -> None:
         calls = self.settling(progress, lease, journal_end)
         # Judging sweeps too. This is for shards that get no records, and the lease moves only every few seconds.

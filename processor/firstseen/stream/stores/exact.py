@@ -37,9 +37,6 @@ class ExactStore(RedisStore):
         self._keys_recur = False
         self._begun: deque[Callable[[], Verdicts]] = deque()  # batches that may need a second call
 
-    def discard(self) -> None:
-        self._begun.clear()
-
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
         while len(self._begun) > len(self._unanswered):
             self._begun.popleft()

@@ -1,14 +1,14 @@
 """The store of mode `changes`: each entity's last kept record.
 
 Redis holds only committed states, because a state written before its commit would drop that very record when it is
-read again. The states of the open transaction stay in the worker.
+read again. The open transaction holds its own states, and passes them in with each batch.
 """
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from firstseen.model.claims import STAMP_BYTES, Candidates, Verdicts
+from firstseen.model.claims import STAMP_BYTES, Candidates, Deferred, Verdicts
 from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry
@@ -31,11 +31,10 @@ class StateStore(RedisStore):
     ) -> None:
         super().__init__(link, namespace, settings)
         self._unchanged = unchanged
-        self._states: dict[bytes, bytes] = {}  # of every entity in the open transaction
-        self._changed: dict[bytes, bytes] = {}
 
     def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        unread = [key for key in dict.fromkeys(candidates.keys) if key not in self._states]
+        entities, known = dict.fromkeys(candidates.keys), candidates.known
+        unread = [key for key in entities if key not in known]
         packed_spans, calls = pack_spans(spans), []
         asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self.pieces(unread):
@@ -46,24 +45,31 @@ class StateStore(RedisStore):
 
         def verdicts() -> Verdicts:
             replies = receive()
-            for (keys, stamp), (_, states) in zip(asked, replies):
-                for key, state in zip(keys, states):  # an earlier batch may have changed it since it was asked for
-                    self._states.setdefault(key, state[STAMP_BYTES:] if state and state.startswith(stamp) else b"")
-            judged = judge_changes(candidates, self._states, self.window_ms, self._unchanged)
-            judged.at = min(now for now, _ in replies)
-            self._changed |= judged.states
+            states = {
+                key: state[STAMP_BYTES:] if state and state.startswith(stamp) else b""
+                for (keys, stamp), (_, stored) in zip(asked, replies)
+                for key, state in zip(keys, stored)
+            }
+            # An earlier batch may have changed an entity since Redis was asked for it.
+            states |= {key: known[key] for key in entities if key in known}
+            judged = judge_changes(candidates, states, self.window_ms, self._unchanged)
+            judged.at, judged.known = min(now for now, _ in replies), states
+            judged.deferred = Deferred(list(judged.states), list(judged.states.values()))
             return judged
 
         return verdicts
 
-    def discard(self) -> None:
-        self._states, self._changed = {}, {}
-
     def settle(
-        self, epoch: int, spans: Sequence[Span], progress: Mapping[int, Progress], lease: int, journal_end: int = 0
+        self,
+        epoch: int,
+        spans: Sequence[Span],
+        progress: Mapping[int, Progress],
+        lease: int,
+        journal_end: int = 0,
+        deferred: Sequence[Deferred] = (),
     ) -> None:
-        changed, packed_spans = self._changed, pack_spans(spans)
-        self.discard()
+        changed = {key: state for batch in deferred for key, state in zip(batch.keys, batch.rows)}
+        packed_spans = pack_spans(spans)
         # The marks move only once every state is written, so a write that fails leaves them behind, and that shows.
         if changed:
             self.start(epoch, READY, self._writing(epoch, list(changed), list(changed.values()), packed_spans))()

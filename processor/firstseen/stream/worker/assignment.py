@@ -32,7 +32,9 @@ class Assignment:
     """By source, the offsets whose claims a restore loaded while they were undecided."""
 
     shed: ShedClaims
-    lookbacks: Lookbacks
+    deletes: Lookbacks
+    """Each source's last Debezium delete event as far as the input is read, which is ahead of what is judged."""
+
     lead_ins: LeadIns
     changelogs: Collection[str]
     """The inputs that readers fold into a table by Kafka key."""

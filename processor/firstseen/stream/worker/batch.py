@@ -13,6 +13,7 @@ from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.formats import Delete
 from firstseen.stream.ports import Fetched, Partition, Span
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.contents import Contents
@@ -40,6 +41,9 @@ class Batch:
 
     dead_letters: dict[int, str]
     counts: Counts
+    deletes: dict[int, Delete | None]
+    """Under --preset debezium: for each source that moved, the delete event that its records here end with."""
+
     error: FirstseenError | None = None
     """Why the worker must stop once this batch is committed. The batch ends in front of the record at fault."""
 
@@ -88,8 +92,11 @@ class Batcher:
         if orphan and orphan.kept_count < len(records):
             cut = before(fetched, orphan.kept_count)
             return self.make(assignment, replace(cut, positions=cut.positions | orphan.position(catalog)), starts)
+        positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
+        deletes = {}
         if found.event_times and self._settings.mode.claims_keys:
-            found = assignment.lookbacks.key_tombstones(records, found, catalog.sources)
+            found = assignment.deletes.key_tombstones(records, found, catalog.sources)
+            deletes = {source: assignment.deletes.of(source).delete for source in positions}
 
         dead_letters = refused | self._dead_for_no_key(records, keyless)
         rows = pack_rows(records, found, catalog.checksums, of_bytes=by_bytes)
@@ -108,13 +115,12 @@ class Batcher:
                 no_timestamp=records.timestamps.count(-1), timestamp_zero=records.timestamps.count(0)
             )
             records = replace(records, timestamps=[timestamp or 1 for timestamp in records.timestamps])
-        positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
         return Batch(
             records, positions, candidates, judged,
             spans=[Span(source, starts[source], end) for source, end in positions.items()],
             rows=rows, keys=found.keys, event_times=found.event_times or found.times, ranks=found.ranks,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
-            alone=bool(records) and self._contents.reads_slowly,
+            alone=bool(records) and self._contents.reads_slowly, deletes=deletes,
         )  # fmt: skip
 
     def _stops(self, records: Records, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:

@@ -7,6 +7,7 @@ from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, source_and_o
 from firstseen.rules.barriers import barrier_name, barrier_of, has_key, offset_of
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry
+from firstseen.stream.journal.lookback import Lookbacks
 from firstseen.stream.ports import Judging
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
@@ -15,8 +16,8 @@ from firstseen.stream.worker.batch import Batch
 class Barriers:
     """The barriers that bear on one batch: the latest from before it, and then its own."""
 
-    def __init__(self, store: Judging, assignment: Assignment, batch: Batch) -> None:
-        self._store, self._assignment, self._batch = store, assignment, batch
+    def __init__(self, store: Judging, assignment: Assignment, batch: Batch, lookbacks: Lookbacks) -> None:
+        self._store, self._assignment, self._batch, self.lookbacks = store, assignment, batch, lookbacks
         self._latest: dict[bytes, bytes] = {}
         self._new: list[tuple[bytes, bytes]] = []
         self._names: dict[int, bytes] = {}
@@ -43,7 +44,7 @@ class Barriers:
         assignment = self._assignment
         at = self._store.add_barriers(assignment.epoch, dict(self._new), assignment.spans(self._batch.positions))
         for source, offset in dict(source_and_offset(barrier) for _, barrier in self._new).items():
-            assignment.lookbacks.update(source, barrier=offset, barrier_at=at)
+            self.lookbacks.update(source, barrier=offset, barrier_at=at)
         names, barriers = map(list, zip(*self._new))
         return Entry(kind="barriers", epoch=assignment.epoch, at=at, keys=names, rows=barriers)
 
@@ -54,10 +55,10 @@ class Barriers:
         return self._names.get(index, b"")
 
 
-def with_barriers(settings: Settings, assignment: Assignment, batch: Batch, barriers: Barriers) -> Candidates:
+def with_barriers(settings: Settings, batch: Batch, barriers: Barriers) -> Candidates:
     """Mode `changes`: tell the store each candidate's last barrier, since a record kept for one becomes the state."""
     candidates = batch.candidates
-    live = assignment.lookbacks.last_barriers().keys()
+    live = barriers.lookbacks.last_barriers().keys()
     if settings.key == ("record:key",) or not (batch.tombstones or live & batch.positions.keys()):
         return candidates  # under that key, a tombstone clears its own entity
     barriers.fetch(index for index in batch.judged if source_and_offset(batch.rows[index])[0] in live)
@@ -74,8 +75,8 @@ def past_barriers(
 ) -> Verdicts:
     """Mode `first`, rule *barrier*: publish the copies whose originals lie before a barrier, which they then are."""
     rows, window = batch.rows, settings.window
-    new = {*batch.tombstones, *doubtful(settings, assignment, batch, verdicts)}
-    lasts = assignment.lookbacks.last_barriers()
+    new = {*batch.tombstones, *doubtful(settings, assignment, batch, verdicts, barriers.lookbacks)}
+    lasts = barriers.lookbacks.last_barriers()
     if not new and not lasts:
         return verdicts
     dropped = {batch.judged[number]: number for number in verdicts.originals}
@@ -108,11 +109,13 @@ def _precedes(original: bytes, row: bytes, barrier: int) -> bool:
     return barrier > (offset if source == source_and_offset(row)[0] else -1)
 
 
-def doubtful(settings: Settings, assignment: Assignment, batch: Batch, verdicts: Verdicts) -> Sequence[int]:
+def doubtful(
+    settings: Settings, assignment: Assignment, batch: Batch, verdicts: Verdicts, lookbacks: Lookbacks
+) -> Sequence[int]:
     """Rule *straddle*: the kept records of a changelog that may be old changes, sent again past their window."""
     if not assignment.changelogs:
         return ()
-    records, lookbacks, window = batch.records, assignment.lookbacks, settings.window
+    records, window = batch.records, settings.window
     dropped = {batch.judged[number] for number in verdicts.originals}
     latest: dict[int, int] = {}
     after_copy: dict[int, bool] = {}

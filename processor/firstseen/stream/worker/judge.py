@@ -1,12 +1,18 @@
-"""Having Redis judge batches, a few ahead of the one that is being published."""
+"""Having Redis judge batches, a few ahead of the one that is being published.
+
+Rule *no-side-effects*: judging changes nothing that outlives it in the worker. All that a batch changes is returned in
+its `Judged`, and counts only once a transaction has added that. So a transaction can end after any batch.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.journal.formats import Entry, Lookback
+from firstseen.stream.journal.lookback import Lookbacks
 from firstseen.stream.ports import Judging
 from firstseen.stream.worker import changelog
 from firstseen.stream.worker.assignment import Assignment
@@ -24,42 +30,67 @@ class Judged(NamedTuple):
     """What Redis said, which is what the journal needs. On a changelog, a barrier may overrule it in `verdicts`."""
 
     barriers: Entry | None
+    lookbacks: dict[int, Lookback]
+    """The lookbacks of the batch's sources, as they stand after it."""
 
 
 def judged(settings: Settings, store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Judged]:
-    """Yield each batch with its verdicts, in order."""
+    """Yield each of one transaction's batches with its verdicts, in order."""
+    judge = _Judge(settings, store, assignment)
     sent: deque[Callable[[], Judged]] = deque()
     for batch in batches:
         # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
         answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
-        sent.append(_send(settings, store, assignment, batch))
+        sent.append(judge.send(batch))
         if answered:
             yield answered
     while sent:
         yield sent.popleft()()
 
 
-def _send(settings: Settings, store: Judging, assignment: Assignment, batch: Batch) -> Callable[[], Judged]:
-    def start(candidates: Candidates) -> Callable[[], Verdicts]:
-        return (
-            store.judge(assignment.epoch, candidates, assignment.spans(batch.positions)) if batch.judged else Verdicts
+class _Judge:
+    """Holds what each batch of a transaction must know of those before it. It starts from the committed marks."""
+
+    def __init__(self, settings: Settings, store: Judging, assignment: Assignment) -> None:
+        self._settings, self._store, self._assignment = settings, store, assignment
+        self._lookbacks = Lookbacks(assignment.marks)
+        self._states: dict[bytes, bytes] = {}
+
+    def send(self, batch: Batch) -> Callable[[], Judged]:
+        barriers = changelog.Barriers(self._store, self._assignment, batch, self._lookbacks)
+        return (self._send_claims if self._settings.mode.claims_keys else self._send_readings)(batch, barriers)
+
+    def _send_readings(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+        candidates = replace(changelog.with_barriers(self._settings, batch, barriers), known=self._states)
+        entry, lookbacks = barriers.save(), self._lookbacks.of_each(batch.positions)
+        receive = self._start(batch, candidates)
+
+        def answer() -> Judged:
+            verdicts = receive()
+            self._states |= verdicts.known
+            return Judged(batch, verdicts, verdicts, entry, lookbacks)
+
+        return answer
+
+    def _send_claims(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+        store, assignment = self._store, self._assignment
+        receive = (
+            _best_first(store, assignment, batch, batch.best) if batch.best else self._start(batch, batch.candidates)
         )
 
-    barriers = changelog.Barriers(store, assignment, batch)
-    if not settings.mode.claims_keys:
-        candidates, entry = changelog.with_barriers(settings, assignment, batch, barriers), barriers.save()
-        states = start(candidates)
-        return lambda: Judged(batch, verdicts := states(), verdicts, entry)
+        def answer() -> Judged:
+            claimed = receive()
+            for source, delete in batch.deletes.items():
+                self._lookbacks.update(source, delete=delete)
+            verdicts = changelog.past_barriers(self._settings, assignment, batch, claimed, barriers)
+            return Judged(batch, verdicts, claimed, barriers.save(), self._lookbacks.of_each(batch.positions))
 
-    receive = _best_first(store, assignment, batch, batch.best) if batch.best else start(batch.candidates)
+        return answer
 
-    def answer() -> Judged:
-        claimed = receive()
-        return Judged(
-            batch, changelog.past_barriers(settings, assignment, batch, claimed, barriers), claimed, barriers.save()
-        )
-
-    return answer
+    def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
+        if not batch.judged:
+            return Verdicts
+        return self._store.judge(self._assignment.epoch, candidates, self._assignment.spans(batch.positions))
 
 
 def _best_first(store: Judging, assignment: Assignment, batch: Batch, best: Candidates) -> Callable[[], Verdicts]:

@@ -81,7 +81,7 @@ def resume(
     settings = pipeline.settings
     assignment = Assignment(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
-        shed=shed, lookbacks=Lookbacks(current, settings.window + settings.grace),
+        shed=shed, deletes=Lookbacks(current),
         lead_ins=LeadIns(settings, pipeline.cluster), changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
     )  # fmt: skip

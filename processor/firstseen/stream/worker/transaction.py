@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from firstseen.errors import FirstseenError
+from firstseen.model.claims import Deferred
 from firstseen.model.counts import Counts
-from firstseen.stream.journal.formats import Mark, Receipt
+from firstseen.stream.journal.formats import Lookback, Mark, Receipt
 from firstseen.stream.journal.horizon import Horizon, progress_of
+from firstseen.stream.journal.lookback import expired
 from firstseen.stream.ports import Clock, Judging, Writer, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
@@ -37,21 +39,28 @@ class Transaction:
         self.counts = Counts()
         self.timestamps = array("q")  # objects that outlive their batch would push the next ones out of the caches
         self.error: FirstseenError | None = None
+        self.deferred: list[Deferred] = []
+        self._lookbacks: dict[int, Lookback] = {}
         self._orphaned: int | None = None
 
-    def add(self, batch: Batch, counts: Counts) -> None:
+    def add(self, each: Judged, counts: Counts) -> None:
+        """Take in a published batch. This is the only way for a batch to reach the marks, or Redis after the commit."""
+        batch = each.batch
+        self._lookbacks |= each.lookbacks
+        if each.claimed.deferred:
+            self.deferred.append(each.claimed.deferred)
         self.positions |= batch.positions
         self.counts.add(counts)
         self.timestamps.fromlist(batch.records.timestamps)
         self.error, self._orphaned = batch.error, batch.orphaned
 
-    def seal(self, horizon: Horizon, receipt: Receipt | None) -> dict[int, Mark]:
+    def seal(self, horizon: Horizon, claim_life_ms: int, receipt: Receipt | None) -> dict[int, Mark]:
         """Take no more batches, and return the marks that have moved. With none, there is nothing to commit."""
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
             caught_up = horizon.caught_up(source, offset)
             voids = self.assignment.epoch if source == self._orphaned else mark.voids
-            lookback = self.assignment.lookbacks.close(source, caught_up)
+            lookback = expired(self._lookbacks.get(source, mark.lookback), caught_up - claim_life_ms)
             moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
             if moved != mark:
                 moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
@@ -91,9 +100,10 @@ class Transactor:
 
         for each in self._judged(transaction, batches):  # 1. judge: claim each key in Redis
             counts = self._publisher.publish(assignment, each.batch, each.verdicts)  # 2. publish, uncommitted
-            transaction.add(each.batch, counts)
+            transaction.add(each, counts)
             self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
-        if not (marks := transaction.seal(pipeline.horizon, self._store.receipt(assignment.epoch))):
+        claim_life_ms = pipeline.settings.window + pipeline.settings.grace
+        if not (marks := transaction.seal(pipeline.horizon, claim_life_ms, self._store.receipt(assignment.epoch))):
             return  # nothing was read, so nothing was written, and it is the first write that opens the transaction
         trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
@@ -108,13 +118,12 @@ class Transactor:
         pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
         writer.commit()  # 7. commit
 
-        self._settle(assignment, marks, journal_end)
+        self._settle(transaction, journal_end)
         if trim:
             pipeline.ledger.trim(trim)
 
     def abort(self) -> None:
         self._writer.abort()
-        self._store.discard()
 
     def _judged(self, transaction: Transaction, batches: Iterable[Batch]) -> Iterator[Judged]:
         """A full Redis ends the transaction. To abort it would show its records twice to `read_uncommitted`."""
@@ -123,8 +132,6 @@ class Transactor:
             yield from judged(self._pipeline.settings, self._store, assignment, batches)
         except StoreFull:
             transaction.refused = True
-            if assignment.changelogs or assignment.lookbacks.last_barriers():
-                raise  # the lookbacks have moved on to records that would not be committed
             if self._store.status().epoch != assignment.epoch:  # which also writes off the calls that are unanswered
                 raise Redo("Redis has lost the epoch") from None
 
@@ -135,11 +142,12 @@ class Transactor:
         if each.barriers:
             self._pipeline.ledger.write_entry(self._writer, each.barriers)
 
-    def _settle(self, assignment: Assignment, marks: Mapping[int, Mark], journal_end: int) -> None:
-        """Copy committed marks to Redis, and extend the epoch's lease."""
+    def _settle(self, transaction: Transaction, journal_end: int) -> None:
+        """Copy committed marks to Redis, with what the verdicts deferred, and extend the epoch's lease."""
+        assignment, marks = transaction.assignment, transaction.marks
         spans, progress = assignment.spans({source: mark.offset for source, mark in marks.items()}), progress_of(marks)
         assignment.advance(marks)
         self._pipeline.horizon.learn(progress)
         self._pipeline.horizon.prune(assignment.marks)
         lease = self._pipeline.lease(assignment.catalog.partitions)
-        self._store.settle(assignment.epoch, spans, progress, lease, journal_end)
+        self._store.settle(assignment.epoch, spans, progress, lease, journal_end, transaction.deferred)
