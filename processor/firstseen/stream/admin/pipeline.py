@@ -19,9 +19,10 @@ from firstseen.stream.journal.formats import Epoch
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
-from firstseen.stream.ports import Cluster, Partition
+from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.address import parse_address
 from firstseen.stream.setup.creation import check_intact
+from firstseen.stream.setup.history import PipelineHistory
 from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.choice import namespace_of, open_store
 
@@ -41,14 +42,11 @@ class Kept:
 
 
 @dataclass
-class StoredPipeline:
+class StoredPipeline(PipelineHistory):
     """`settings` are the given ones, completed from what the pipeline has stored and checked against that."""
 
-    settings: Settings
-    identity: Identity
     cluster: KafkaCluster
-    ledger: Ledger
-    catalog: Catalog
+    identity: Identity
     epoch: Epoch
 
     @cached_property
@@ -79,16 +77,6 @@ class StoredPipeline:
             unescaped = [_ESCAPE.sub(_invisible, part) for part in parts]
             return list(dict.fromkeys(keys + self.identity.keys_for(unescaped)))
         raise SettingsError("A key cannot have an empty part: such a record has no usable key, and is never dropped.")
-
-    def horizon(self) -> int:
-        """The time before which all input is decided, by the marks as last read."""
-        return self.ledger.horizon(self.catalog.partitions)
-
-    def first_written(self, partition: Partition) -> int:
-        """Where a partition of an output or side topic ended when the pipeline was created."""
-        topic = self.catalog.outputs.get(partition[0])
-        ends = self.ledger.creation().outputs.get(topic.id if topic else "", [])
-        return ends[partition[1]] if partition[1] < len(ends) else 0
 
     def is_changelog(self, topic: str) -> bool:
         """Whether a record of this input replaces the earlier ones with its Kafka key."""
@@ -131,7 +119,7 @@ def open_pipeline(given: Settings) -> Iterator[StoredPipeline]:
         ledger.read_marks(end=committed_end)  # so that no command waits for a transaction unless it has to
         settings, identity = _adopt(given, epoch, ledger.options())
         catalog = Catalog.fetch(settings, cluster)
-        with closing(StoredPipeline(settings, identity, cluster, ledger, catalog, epoch)) as pipeline:
+        with closing(StoredPipeline(settings, cluster, ledger, catalog, identity, epoch)) as pipeline:
             yield pipeline
 
 

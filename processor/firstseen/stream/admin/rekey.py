@@ -9,13 +9,13 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
-from firstseen.stream.admin.published import PublishedWindow
 from firstseen.stream.journal.agreement import Agreement, options_of
 from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.ports import now_ms
 from firstseen.stream.setup.chains import Chains
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.creation import obstacle_to_keys
+from firstseen.stream.setup.published import PublishedWindow
 from firstseen.stream.setup.rebuild import Rebuild
 from firstseen.stream.setup.transactions import InputIdentifier
 

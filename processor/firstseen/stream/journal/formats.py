@@ -205,6 +205,19 @@ class Rebuilt(msgspec.Struct, kw_only=True):
     """By source, the marks as they stood, with the lookbacks that the new entries call for."""
 
 
+class Takeover(msgspec.Struct, kw_only=True):
+    """Where an epoch put other settings in force."""
+
+    fence: int
+    """The epoch that stopped all work under the earlier settings."""
+
+    marks: list[Mark]
+    """How far the input was decided under the earlier settings."""
+
+    outputs: dict[str, list[int]]
+    """By topic id, where each partition of the new settings' outputs and side topics ended."""
+
+
 class Creation(msgspec.Struct, kw_only=True):
     """What the first epoch fixes for the life of the pipeline."""
 
@@ -235,6 +248,7 @@ class Epoch(Stored, kw_only=True):
 
     creation: Creation | None = msgspec.field(default=None, name="origin")
     rebuilt: Rebuilt | None = None
+    takeover: Takeover | None = None
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -8,10 +8,10 @@ from operator import attrgetter
 
 from firstseen.model.records import Records
 from firstseen.stream.admin.pipeline import StoredPipeline
-from firstseen.stream.admin.published import Output
 from firstseen.stream.admin.recover.aside import Aside, Outcome
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Partition
+from firstseen.stream.setup.published import Output
 
 _RowKey = tuple[str, bytes]
 """An output and a Kafka key: on a changelog, one row of a table."""

@@ -11,10 +11,10 @@ from xxhash import xxh3_64_intdigest
 from firstseen.model import headers, tokens
 from firstseen.model.claims import UNKNOWN_PARTITION
 from firstseen.model.records import Headers, Records
-from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.kept import kept_offsets
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Partition
+from firstseen.stream.setup.history import PipelineHistory
 from firstseen.stream.setup.starting import latest_timestamp
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -23,7 +23,7 @@ _pack = msgspec.msgpack.Encoder().encode
 class Output:
     """Reads the kept records of the outputs, as records of the inputs whose place is not known."""
 
-    def __init__(self, pipeline: StoredPipeline) -> None:
+    def __init__(self, pipeline: PipelineHistory) -> None:
         self._pipeline, self._cluster, catalog = pipeline, pipeline.cluster, pipeline.catalog
         self._feeders = {pipeline.settings.output_for(name): name for name in catalog.inputs}
         self.limits = self._cluster.limits(self._feeders)
@@ -84,7 +84,7 @@ class PublishedWindow:
     has every record, but not its place, and may be compacted. So a record counts if either has it.
     """
 
-    def __init__(self, pipeline: StoredPipeline, since_ms: int) -> None:
+    def __init__(self, pipeline: PipelineHistory, since_ms: int) -> None:
         self._pipeline, self._cluster, self._output = pipeline, pipeline.cluster, Output(pipeline)
         self._offsets = kept_offsets(pipeline.ledger, since_ms)
         marks, sources = pipeline.ledger.marks, pipeline.catalog.sources
