@@ -13,7 +13,6 @@ from firstseen.model.claims import (
     Candidates,
     Claim,
     fingerprint_of,
-    position_of,
     rows_in,
     same_source,
     source_and_offset,
@@ -22,6 +21,7 @@ from firstseen.model.claims import (
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
 from firstseen.rules.changes import judge_changes
+from firstseen.rules.window import is_own, original_among
 from firstseen.settings import Settings
 
 
@@ -135,20 +135,18 @@ class Lookup:
         barrier = None
         if self._has_barriers and (barrier_key := self._barrier_key(index)):
             barrier = newer.get((barrier_key, 0)) or held.get((barrier_key, 0))
-        original = None
+        claims: list[bytes] = []
         for step in self._steps:
             slot = key, self._buckets[index] + step
-            claims = newer.get(slot) or held.get(slot)
-            for claim in rows_in(claims) if claims else ():
-                # A record that meets its own claim was delivered again, so what was made of it may have died with it.
-                if position_of(claim) == position_of(row):
-                    return None
-                # Whoever reads a changelog has deleted the row since the original came, and needs the copy.
-                if barrier and not (_precedes(barrier, claim) and _precedes(barrier, row)):
-                    continue
-                if abs(time_of(claim) - at) < self._settings.window:
-                    original = original or claim
-        return original
+            if found := newer.get(slot) or held.get(slot):
+                claims += rows_in(found)
+        if barrier:  # Whoever reads a changelog has deleted the row since an earlier original came, and needs the copy.
+            claims = [
+                claim
+                for claim in claims
+                if is_own(row, claim) or (_precedes(barrier, claim) and _precedes(barrier, row))
+            ]
+        return original_among(claims, row, at, self._settings.window)
 
     def _barrier_key(self, index: int) -> bytes | None:
         """What the latest tombstone of a record's Kafka key is saved under. No record's key starts with a separator."""

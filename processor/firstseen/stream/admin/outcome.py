@@ -18,6 +18,7 @@ from firstseen.model.records import Records
 from firstseen.model.stores import STORES
 from firstseen.rules.barriers import has_key, offset_of
 from firstseen.rules.changes import is_overtaken, judge_changes
+from firstseen.rules.window import within_window
 from firstseen.stream.admin.barriers import LATE_READING, Barriers, identify_in_place
 from firstseen.stream.admin.explain import journal_reach
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
@@ -205,7 +206,7 @@ class _Inquiry:
         window, held = max(each["window"] for each in shared), any(each.get("hold") for each in shared)
         near: dict[bytes, Event] = {}
         for event in events:
-            if event.row and abs(event.time - time) < window and (held or not self._is_later(event)):
+            if event.row and within_window(event.time, time, window) and (held or not self._is_later(event)):
                 place = event.claim.position  # a record that was read twice may have had both kinds of fingerprint
                 near[place] = event if event.kind != "borrowed" else near.get(place, event)
         # A claim that was forgotten before the partition's next one was made cannot have been met after that.
@@ -230,7 +231,7 @@ class _Inquiry:
             self._explanation.conflict = self._differs(record, [event.claim for event in originals])
             if self._explanation.conflict and self._is_conflict():
                 self._explanation.set_aside_in = settings.conflicts_topic
-        if all(abs(event.claim.time - time) >= window for event in originals):
+        if not any(within_window(event.claim.time, time, window) for event in originals):
             why = "The key had not been silent for a window since that record."
         elif held and all(map(self._is_later, originals)):
             why = "That record came within the hold, and was the better copy."

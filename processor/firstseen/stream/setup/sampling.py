@@ -7,6 +7,7 @@ from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.identity.differences import differing_fields, ways_on
 from firstseen.model.records import Identities, Records
+from firstseen.rules.window import within_window
 from firstseen.settings import Settings
 from firstseen.stream.ports import Cluster, Partition
 
@@ -57,7 +58,7 @@ class ConflictSample:
             if key is None:
                 continue
             kept = self._kept.get(key)
-            if kept is None or abs(time_ms - kept[0]) >= self._settings.window:
+            if kept is None or not within_window(time_ms, kept[0], self._settings.window):
                 self._kept[key] = time_ms, fingerprint, remembered, index
             elif fingerprint != kept[1]:
                 self._conflicts += 1

@@ -1,12 +1,13 @@
 """Deciding which of the records that were set aside the output lacks."""
 
-from bisect import bisect_left, insort
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
 from firstseen.model.records import Records
+from firstseen.rules.window import near_in_time, within_window
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.admin.recover.aside import Aside, Outcome
 from firstseen.stream.journal.reading import read_remaining
@@ -110,9 +111,8 @@ class _Held:
         if self._settings.mode.compares_readings:
             time, kept = self._readings.get(each.key, (0, None))
             same = kept and each.reading and (kept == each.reading or self._identity.unchanged(kept, each.reading))
-            return "duplicate" if same and abs(each.time - time) < window else None
-        claims = self._claims[each.key]
-        near = claims[bisect_left(claims, (each.time - window + 1,)) : bisect_left(claims, (each.time + window,))]
+            return "duplicate" if same and within_window(each.time, time, window) else None
+        near = near_in_time(self._claims[each.key], each.time, window)
         if not near:
             return None
         same_content = any(fingerprint == each.fingerprint for _, fingerprint in near)
