@@ -11,7 +11,8 @@ from firstseen.stream.ports import Limits
 
 UNLIMITED = 2**63 - 1
 AHEAD, BEHIND = "message.timestamp.after.max.ms", "message.timestamp.before.max.ms"
-_EITHER_WAY = "message.timestamp.difference.max.ms"  # before Kafka 3.6
+# The only limit before Kafka 3.6. Until 4.0, it applies wherever one of the other two is unlimited.
+_EITHER_WAY = "message.timestamp.difference.max.ms"
 CONFLICT_DAYS = 30
 # Every known service allows these, and a later change of the broker's defaults must not reach them.
 _ALWAYS_SET = ("cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes")
@@ -45,11 +46,15 @@ class ExistingTopic(TopicSpec):
 
 def limits_of(config: Mapping[str, str]) -> Limits:
     policy = config.get("cleanup.policy", "delete")
-    either_way = config.get(_EITHER_WAY, UNLIMITED)
+
+    def timestamp_limit(name: str) -> int:
+        own = int(config.get(name, UNLIMITED))
+        return own if own < UNLIMITED else int(config.get(_EITHER_WAY, UNLIMITED))
+
     return Limits(
         max_bytes=int(config.get("max.message.bytes", 2**20)),
-        ahead_ms=int(config.get(AHEAD, either_way)),
-        behind_ms=int(config.get(BEHIND, either_way)),
+        ahead_ms=timestamp_limit(AHEAD),
+        behind_ms=timestamp_limit(BEHIND),
         compacted="compact" in policy,
         log_append_time=config.get("message.timestamp.type") == "LogAppendTime",
         expires="delete" in policy and any(int(config.get(f"retention.{unit}", -1)) >= 0 for unit in ("ms", "bytes")),
@@ -103,7 +108,7 @@ def _internal(names: InternalTopics, inputs: Sequence[TopicSpec]) -> list[TopicS
     replicas, config = _durability(inputs)
     config |= {"retention.ms": "-1", "retention.bytes": "-1", "message.timestamp.type": "CreateTime"}
     # Their timestamps come from Redis's clock, which may be far from the broker's.
-    lenient = {name: str(UNLIMITED) for name in (AHEAD, BEHIND) if all(name in topic.config for topic in inputs)}
+    lenient = _any_timestamp(inputs)
     # Small segments get the marks compacted soon, and every worker reads them all when it starts.
     small = {"segment.bytes": str(4 * 2**20), "delete.retention.ms": "600000"}
     appended = config | {"cleanup.policy": "delete"}
@@ -128,10 +133,17 @@ def _taking(name: str, inputs: Sequence[TopicSpec], room: int, policy: str) -> T
     for setting in ("retention.ms", "retention.bytes", "delete.retention.ms", "min.compaction.lag.ms"):
         if values := [int(topic.config[setting]) for topic in inputs if setting in topic.config]:
             config[setting] = str(-1 if min(values) < 0 else max(values))
-    if all(AHEAD in topic.config for topic in inputs):
-        # A record grows older while it waits in the input, so no limit on age would take all that the input took.
-        config |= {AHEAD: str(max(each.ahead_ms for each in limits)), BEHIND: str(UNLIMITED)}
+    # A record grows older while it waits in the input, so no limit on age would take all that the input took.
+    config |= _any_timestamp(inputs)
+    if AHEAD in config:
+        config[AHEAD] = str(max(each.ahead_ms for each in limits))
     return TopicSpec(name, max(topic.partitions for topic in inputs), replicas, config, tuning)
+
+
+def _any_timestamp(inputs: Sequence[TopicSpec]) -> dict[str, str]:
+    """Lifts each limit on timestamps that these topics' brokers know."""
+    known = (name for name in (AHEAD, BEHIND, _EITHER_WAY) if all(name in topic.config for topic in inputs))
+    return dict.fromkeys(known, str(UNLIMITED)) if inputs else {}
 
 
 def _common_policy(inputs: Sequence[TopicSpec]) -> str:
