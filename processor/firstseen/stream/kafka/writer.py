@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import compress, islice, repeat, starmap
 from typing import Any
 
@@ -17,6 +19,7 @@ from firstseen.stream.signals import Redo
 
 _CALL_TIMEOUT_S = 5
 _PATIENCE_S = 15  # longer than the transaction timeout
+_FLUSH_STEP_S = 0.001  # one long flush would look only every 10 ms
 _BATCH_BYTES = 1_000_000
 _FRAMING_BYTES = 256
 _SQUEEZE_LEVEL = 12  # librdkafka's highest for zstd
@@ -47,6 +50,7 @@ class KafkaWriter:
         self._open = False
         self._squeeze_until = float("-inf")
         self._failures: list[tuple[float, int]] = []
+        self._thread = ThreadPoolExecutor(1)
 
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         tuning: dict[str, Any] = {"batch.size": max(min(_BATCH_BYTES, max_bytes - _FRAMING_BYTES), 1)}
@@ -117,15 +121,21 @@ class KafkaWriter:
         producer.flush(0.02)
 
     def send_offsets(self, offsets: Mapping[Partition, int], metadata: object) -> None:
+        """That takes two round trips, so the records are flushed meanwhile."""
         positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
         with self._transacting() as producer:
-            _persist(lambda: producer.send_offsets_to_transaction(positions, metadata, _CALL_TIMEOUT_S))
+            send = partial(producer.send_offsets_to_transaction, positions, metadata, _CALL_TIMEOUT_S)
+            sending = self._thread.submit(_persist, send)
+            try:
+                while not sending.done() and producer.flush(_FLUSH_STEP_S):
+                    pass
+            finally:
+                sending.result()
 
     def flush(self) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         with self._transacting() as producer:
-            # One long flush would look only every 10 ms.
-            while producer.flush(0.001):
+            while producer.flush(_FLUSH_STEP_S):
                 if time.monotonic() > deadline:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
