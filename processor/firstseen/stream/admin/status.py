@@ -185,12 +185,10 @@ def _behind_ms(pipeline: StoredPipeline, partition: Partition, now_ms: int) -> i
 
 
 def _workers(pipeline: StoredPipeline) -> list[Worker]:
-    group = pipeline.cluster.describe_group()
-    workers = []
-    for member in group.members if group else ():
-        owned = sorted((at.topic, at.partition) for at in getattr(member.assignment, "topic_partitions", ()))
-        name = member.group_instance_id or member.member_id
-        workers.append(Worker(name, member.host.lstrip("/"), [f"{topic}:{number}" for topic, number in owned]))
+    workers = [
+        Worker(member.id, member.host, [f"{topic}:{number}" for topic, number in member.partitions])
+        for member in pipeline.cluster.coordinator.members(pipeline.settings.pipeline)
+    ]
     return sorted(workers, key=lambda worker: (worker.host, worker.id))
 
 

@@ -1,6 +1,7 @@
 """Configuring librdkafka's clients, and putting their errors into words."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.settings import Settings
+from firstseen.stream.kafka.fetch_size import FetchSize
 from firstseen.stream.kafka.oauth import Tokens
 
 log = logging.getLogger("firstseen")
@@ -44,14 +46,20 @@ _CONSUMER_FIXED = {
 }
 _PRODUCER_FIXED = {"enable.idempotence": True, "partitioner": "murmur2_random"}
 
+# Admin calls go to the one broker that the last metadata named. If that one dies, the client waits for it until this
+# refresh, by default five minutes.
+_ADMIN = {"topic.metadata.refresh.interval.ms": 2000}
+
 _Client = TypeVar("_Client")
 
 
 class Clients:
     """Makes one process's clients. A property is our default, unless -X sets it, unless the promise rests on it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, small_fetches_until: float = 0) -> None:
+        self.settings, self._small_fetches_until = settings, small_fetches_until
+        self.fetches_large = False
+        """Whether a reader has grown its fetches past the size that is safe for any input."""
         self.given = {name: value.get_secret_value() for name, value in settings.kafka.items()}
         self.last_error: KafkaError | None = None
         """The latest reason that a client gave for having no connection."""
@@ -62,10 +70,18 @@ class Clients:
             self._tokens = Tokens(settings.oauth_callback, self.given.get("sasl.oauthbearer.config"))
             self._common["oauth_cb"] = self._tokens.fetch
 
+    def fetch_size(self) -> FetchSize:
+        if (given := self.given.get("fetch.max.bytes", "")).isdecimal():
+            return FetchSize(int(given), fixed_until=math.inf)
+        return FetchSize(fixed_until=self._small_fetches_until)
+
     def admin(self) -> AdminClient:
-        # Admin calls go to the one broker that the last metadata named. If that one dies, the client waits for it
-        # until this refresh, by default five minutes.
-        return self._make(AdminClient, {"topic.metadata.refresh.interval.ms": 2000}, {})
+        return self._make(AdminClient, _ADMIN, {})
+
+    def portable_admin(self) -> dict[str, Any]:
+        """What another process needs to make an admin client, as plain data. It holds secrets."""
+        config = {name: value for name, value in self._config(_ADMIN, {}).items() if isinstance(value, str | int)}
+        return {"config": config, "token": self._tokens.fetch() if self._tokens else None}
 
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> Consumer:
         return self._make(Consumer, defaults, {"group.id": self.settings.pipeline} | _CONSUMER_FIXED | fixed)
@@ -74,9 +90,7 @@ class Clients:
         defaults = {"compression.codec": "lz4", "message.max.bytes": LARGEST_RECORD_BYTES} | defaults
         return self._make(Producer, defaults, _PRODUCER_FIXED | fixed)
 
-    def _make(
-        self, kind: Callable[[dict[str, Any]], _Client], defaults: dict[str, Any], fixed: dict[str, Any]
-    ) -> _Client:
+    def _config(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
         common = {"client.id": "firstseen", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
         common |= {"socket.nagle.disable": True, "log_level": 7 if "debug" in self.given else 0}
         common["logger"] = _DEBUGGING if "debug" in self.given else _SILENT
@@ -86,8 +100,14 @@ class Clients:
         if self._tokens:
             self._tokens.fetch()
             common |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER"}
+        return common | defaults | given | self._common | fixed
+
+    def _make(
+        self, kind: Callable[[dict[str, Any]], _Client], defaults: dict[str, Any], fixed: dict[str, Any]
+    ) -> _Client:
+        config = self._config(defaults, fixed)
         try:
-            return kind(common | defaults | given | self._common | fixed)
+            return kind(config)
         except KafkaException as error:
             said = error.args[0].str()
             remedy = "Check --oauth-callback." if "token" in said.lower() else "Check the -X properties."

@@ -3,45 +3,31 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from confluent_kafka import (
-    Consumer,
-    ConsumerGroupTopicPartitions,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    Producer,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import ConfigResource, ConfigSource, NewTopic, OffsetSpec, ResourceType
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.records import Records
-from firstseen.stream.journal.ledger import InternalTopics
 from firstseen.stream.kafka.clients import DENIED, Clients
+from firstseen.stream.kafka.coordinator import Coordinator
 from firstseen.stream.kafka.layout import ExistingTopic, TopicSpec, limits_of, needed_topics
-from firstseen.stream.kafka.reader import KafkaReader
+from firstseen.stream.kafka.ranges import RangeReaders
 from firstseen.stream.ports import Limits, Partition, Topic
-from firstseen.stream.signals import Redo
 
 log = logging.getLogger("firstseen")
 
 TIMEOUT_S = 10
-_OPEN_TRANSACTION_PATIENCE_S = 60
-_NO_COORDINATOR = (
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.NOT_COORDINATOR,
-)
+_MOST_IN_BACKGROUND = 4
+_LEADER_PATIENCE_S = 120
+_TOPICS_A_REQUEST = 25
 _SETTING_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 _NO_ID = "A" * 22  # all zeros, in base64
 _SET_ON_TOPIC = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
-_Key = TypeVar("_Key")
+_Key, _Answer = TypeVar("_Key"), TypeVar("_Answer")
 
 
 def results(futures: Mapping[_Key, "Future[Any]"], ignoring: Collection[int] = ()) -> dict[_Key, Any]:
@@ -67,9 +53,9 @@ class KafkaCluster:
         self.clients, self.admin = clients, clients.admin()
         self._group = clients.settings.pipeline
         self._producer: Producer | None = None
-        self._onlooker: Consumer | None = None
-        self._coordinated = False
-        self._idle_readers: dict[bool, list[KafkaReader]] = {True: [], False: []}  # by whether they read committed
+        self.coordinator = Coordinator(clients)
+        self._ranges = RangeReaders(clients)
+        self._threads = ThreadPoolExecutor(_MOST_IN_BACKGROUND)
 
     def connect(self) -> None:
         """Raise `Unavailable`, with the client's own reason, unless a broker answers within seconds."""
@@ -90,12 +76,12 @@ class KafkaCluster:
         raise Unavailable(f"Cannot reach Kafka at {brokers} ({said}). Check --brokers and -X security.protocol.")
 
     def close(self) -> None:
-        for idle in self._idle_readers.values():
-            while idle:
-                idle.pop().close()
-        if self._onlooker is not None:
-            self._onlooker.close()
-        self._producer = self._onlooker = None
+        self._ranges.close()
+        self.coordinator.close()
+        self._producer = None
+
+    def in_background(self, call: Callable[[], _Answer]) -> Callable[[], _Answer]:
+        return self._threads.submit(call).result
 
     def topic_names(self) -> list[str]:
         with self.clients.explaining("list the topics"):
@@ -140,7 +126,9 @@ class KafkaCluster:
         missing = [spec for spec in needed if spec.name not in existing]
         if not missing:
             return
-        refusals = self.create(missing)
+        refusals: dict[str, KafkaError] = {}
+        for first in range(0, len(missing), _TOPICS_A_REQUEST):  # a slow controller must answer each request in time
+            refusals |= self.create(missing[first : first + _TOPICS_A_REQUEST])
         for name, error in refusals.items():
             if error.code() < 0 or error.code() in (
                 KafkaError.REQUEST_TIMED_OUT,
@@ -154,7 +142,8 @@ class KafkaCluster:
                 )
         if created := [spec.name for spec in missing if spec.name not in refusals]:
             log.info("Created %s.", ", ".join(created))
-        self.ends([(spec.name, number) for spec in missing for number in range(spec.partitions)])  # waits for leaders
+        partitions = [(spec.name, number) for spec in missing for number in range(spec.partitions)]
+        self._offsets(partitions, OffsetSpec.latest(), patience_s=_LEADER_PATIENCE_S)  # waits for their leaders
 
     def create(self, specs: Sequence[TopicSpec], *, validate_only: bool = False) -> dict[str, KafkaError]:
         """Create topics, without their tuning where that is refused. Return the error for each that was not made."""
@@ -190,37 +179,13 @@ class KafkaCluster:
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
-        return self._read(partition, start, end, committed=True)
+        return self._ranges.read({partition: (start, end)})
+
+    def read_many(self, ranges: Mapping[Partition, tuple[int, int]]) -> Iterator[Records]:
+        return self._ranges.read(ranges)
 
     def read_uncommitted(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
-        return self._read(partition, start, end, committed=False)
-
-    def _read(self, partition: Partition, start: int, end: int, *, committed: bool) -> Iterator[Records]:
-        if start >= end:
-            return
-        idle = self._idle_readers[committed]
-        reader = idle.pop() if idle else KafkaReader(self.clients, fetch_wait_ms=10, reuse=True, committed=committed)
-        try:
-            reader.seek({partition: start})
-            position, moved = start, time.monotonic()
-            while position < end:
-                fetched = reader.poll(0.1)
-                records = fetched.records
-                if records and records.offsets[-1] >= end:
-                    records = records.take([index for index, offset in enumerate(records.offsets) if offset < end])
-                yield records
-                if fetched.positions.get(partition, position) > position:
-                    position, moved = fetched.positions[partition], time.monotonic()
-                elif time.monotonic() - moved > _OPEN_TRANSACTION_PATIENCE_S:
-                    raise Unavailable(
-                        f"Reading {partition[0]}:{partition[1]} has stood at offset {position} for a minute. "
-                        "Its broker is down, or a transaction is open there."
-                    )
-        except Redo as moved_on:
-            raise Unavailable(f"Records were deleted while they were being read: {moved_on}.") from None
-        finally:
-            reader.seek({})
-            idle.append(reader)
+        return self._ranges.read({partition: (start, end)}, committed=False)
 
     def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         reports: list[tuple[KafkaError | None, Any]] = []
@@ -243,73 +208,19 @@ class KafkaCluster:
         with self.clients.explaining(f"delete old records from {topic}"):
             results(self.admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_S))
 
-    def describe_group(self, group: str | None = None) -> Any | None:
-        group = group or self._group
-        return self._ask_coordinator("describe", self.admin.describe_consumer_groups, group, group)
-
     def members(self, group: str | None = None) -> int:
-        described = self.describe_group(group)
-        return len(described.members) if described else 0
+        return len(self.coordinator.members(group or self._group))
 
     def group_offsets(self, group: str | None = None) -> dict[Partition, int]:
-        group = group or self._group
-        request = ConsumerGroupTopicPartitions(group)
-        answer = self._ask_coordinator("read the offsets of", self.admin.list_consumer_group_offsets, request, group)
-        offsets = answer.topic_partitions if answer else ()
-        return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
-
-    def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The group's offsets for these partitions, for a caller that asks again and again.
-
-        It asks through a consumer, because the admin client can crash the process if the coordinator dies mid-call.
-        """
-        if not partitions:
-            return {}
-        if self._onlooker is None:
-            self._onlooker = self.clients.consumer({}, {"isolation.level": "read_uncommitted"})  # waits for no commit
-        with self.clients.explaining(f"read the offsets of the group {self._group}"):
-            self._onlooker.poll(0)
-            offsets = self._onlooker.committed([TopicPartition(*partition) for partition in partitions], TIMEOUT_S)
-        return {(at.topic, at.partition): at.offset for at in offsets if at.offset >= 0}
+        return self.coordinator.offsets(group or self._group)
 
     def delete(self, topics: Collection[str]) -> None:
         """Delete the pipeline's group and these topics. Kafka refuses if the group has members."""
-        self._ask_coordinator("delete", self.admin.delete_consumer_groups, self._group, self._group)
+        self.coordinator.delete()
         for topic in topics:
             with self.clients.explaining(f"delete {topic}"):
                 futures = self.admin.delete_topics([topic], request_timeout=3 * TIMEOUT_S)
                 results(futures, [KafkaError.UNKNOWN_TOPIC_OR_PART])
-
-    def _ask_coordinator(self, verb: str, call: Callable[..., Any], request: object, group: str) -> Any | None:
-        """Return the answer, or None if there is no such group. On a new cluster, asking creates the coordinator."""
-        deadline = time.monotonic() + 3 * TIMEOUT_S
-        with self.clients.explaining(f"{verb} the group {group}"):
-            if not self._coordinated:
-                self._wait_for_coordinator(deadline)
-            while True:
-                try:
-                    futures = call([request], request_timeout=3 * TIMEOUT_S)
-                    return results(futures, [KafkaError.GROUP_ID_NOT_FOUND]).get(group)
-                except KafkaException as failure:
-                    if failure.args[0].code() not in _NO_COORDINATOR or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.2)
-
-    def _wait_for_coordinator(self, deadline: float) -> None:
-        """The admin client looks for it for a third of a second, and then waits in vain. A consumer keeps looking."""
-        with closing(self.clients.consumer({}, {})) as consumer:
-            while time.monotonic() < deadline:
-                try:
-                    consumer.committed([TopicPartition(InternalTopics.of(self._group).marks, 0)], 1)
-                except KafkaException as failure:
-                    if failure.args[0].code() in (KafkaError._TIMED_OUT, *_NO_COORDINATOR) and consumer.poll(0) is None:
-                        continue
-                self._coordinated = True  # or refused, which the admin client will say
-                return
-        raise Unavailable(
-            f"Kafka at {self.clients.settings.brokers} has no coordinator for the group {self._group}. Check that "
-            "its brokers are up, and are at least as many as offsets.topic.replication.factor."
-        )
 
     def _describe(self, names: Collection[str]) -> dict[str, Any]:
         if not names:
@@ -333,21 +244,28 @@ class KafkaCluster:
         return found
 
     def _offsets(
-        self, partitions: Collection[Partition], which: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
+        self,
+        partitions: Collection[Partition],
+        which: Any,
+        isolation: Any = IsolationLevel.READ_UNCOMMITTED,
+        patience_s: float = TIMEOUT_S,
     ) -> dict[Partition, int]:
-        if not partitions:
-            return {}
-        deadline = time.monotonic() + TIMEOUT_S
-        topics = sorted({topic for topic, _ in partitions})
-        with self.clients.explaining(f"find the offsets of {', '.join(topics[:3])}"):
-            while True:
-                request = {TopicPartition(*partition): which for partition in partitions}
-                try:
-                    futures = self.admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT_S / 2)
-                    return {(at.topic, at.partition): answer.offset for at, answer in results(futures).items()}
-                except KafkaException as failure:
+        """It gives up once no further partition has answered for `patience_s`."""
+        found: dict[Partition, int] = {}
+        deadline = time.monotonic() + patience_s
+        while request := {TopicPartition(*partition): which for partition in partitions if partition not in found}:
+            topics = sorted({at.topic for at in request})
+            with self.clients.explaining(f"find the offsets of {', '.join(topics[:3])}"):
+                futures = self.admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT_S / 2)
+                failures = [failure for future in futures.values() if (failure := future.exception(4 * TIMEOUT_S))]
+                if len(failures) < len(futures):
+                    deadline = time.monotonic() + patience_s
+                for failure in failures:
                     if failure.args[0].code() in DENIED or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.05)
-                for topic in topics:
-                    self.admin.list_topics(topic, timeout=TIMEOUT_S)  # a leader has moved, or is not elected yet
+                        raise failure
+                answered = {at: future.result() for at, future in futures.items() if not future.exception()}
+                found |= {(at.topic, at.partition): answer.offset for at, answer in answered.items()}
+                if failures:  # a leader has moved, or is not elected yet
+                    time.sleep(0.05)
+                    self.admin.list_topics(topics[0] if len(topics) == 1 else None, timeout=TIMEOUT_S)
+        return found

@@ -1,7 +1,7 @@
 """Reading committed records from explicit offsets."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, compress
 from operator import itemgetter, not_
 from typing import Any
@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from firstseen.errors import Unavailable
 from firstseen.model import headers
-from firstseen.stream.kafka.clients import DENIED, Clients
+from firstseen.stream.kafka.clients import DENIED, Clients, log
 from firstseen.stream.ports import Fetched, Partition
 from firstseen.stream.signals import Redo
 
@@ -18,6 +18,8 @@ _MOST_RECORDS = 2000
 _MOST_AT_ONCE = 125  # a batch is taken in parts, since what a record weighs is known only once it is in memory
 _MOST_BYTES = 8 * 2**20
 _HEADER_BYTES = 200  # Python's objects for one header
+_MESSAGE_BYTES = 400  # the client's own for each record in its queue
+_NEXT_FETCH_S = 0.1  # how long to wait for records that the brokers are known to have
 _MOVED = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError.UNKNOWN_TOPIC_ID)
 
@@ -38,25 +40,19 @@ class KafkaReader:
         self._topics: set[str] = set()  # that a reused consumer has looked up
         self._only_topic: str | None = None  # if so, no message need be asked for its topic
         self._count = 16  # grows once the records are known to be small
+        self._fetch_size = clients.fetch_size()
+        self._positions: dict[Partition, int] = {}
+        self._paused: frozenset[Partition] = frozenset()
+        self._behind = False  # whether the queue ran empty although the brokers had more
 
     def seek(self, offsets: Mapping[Partition, int]) -> None:
         if not (offsets or self._reuse):
             self.close()
+        self._positions, self._paused, self._behind = dict(offsets), frozenset(), False
         topics = {topic for topic, _ in offsets}
         self._only_topic = min(topics) if len(topics) == 1 else None
         if offsets and self._consumer is None:
-            prefetch = {
-                "fetch.wait.max.ms": self._fetch_wait_ms,
-                "fetch.queue.backoff.ms": 2,
-                "fetch.error.backoff.ms": 100,
-                # The client unpacks a whole answer at once, and zstd can make it five thousand times as large.
-                "fetch.max.bytes": 60 * 1024,
-                "queued.max.messages.kbytes": 16 * 1024,  # of values: keys and headers are bounded only by the count
-                "queued.min.messages": 5000,
-            }
-            self._consumer = self._clients.consumer(
-                prefetch, {"enable.partition.eof": True, "isolation.level": self._isolation}
-            )
+            self._consumer, self._topics = self._connect(len(offsets)), set(topics)
         if self._consumer is not None:
             with self._clients.explaining("start reading"):
                 for topic in topics - self._topics if self._reuse else ():
@@ -64,13 +60,38 @@ class KafkaReader:
                     self._topics.add(topic)
                 self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
+    def pause(self, partitions: Collection[Partition]) -> None:
+        """Read none of these until a later call leaves them out. What was fetched of them is fetched again.
+
+        The client's own `pause` forgets the offset of a partition that has yet to deliver a record.
+        """
+        before, self._paused = self._paused, frozenset(partitions)
+        if self._consumer is not None and before != self._paused:
+            with self._clients.explaining("pause reading"):
+                self._consumer.incremental_unassign([TopicPartition(*at) for at in self._paused - before])
+                resumed = [TopicPartition(*at, self._positions[at]) for at in before - self._paused]
+                self._consumer.incremental_assign(resumed)
+
+    def _connect(self, partitions: int) -> Consumer:
+        fetch_bytes = self._fetch_size.bytes
+        prefetch = {
+            "fetch.wait.max.ms": self._fetch_wait_ms,
+            "fetch.queue.backoff.ms": 2,
+            "fetch.error.backoff.ms": 100,
+            "fetch.max.bytes": fetch_bytes,
+            "max.partition.fetch.bytes": max(2**20, fetch_bytes // partitions),
+            "queued.max.messages.kbytes": 16 * 1024,  # of values: keys and headers are bounded only by the count
+            "queued.min.messages": min(max(5000, fetch_bytes // 64), 20_000),
+        }
+        return self._clients.consumer(prefetch, {"enable.partition.eof": True, "isolation.level": self._isolation})
+
     def poll(self, timeout_s: float) -> Fetched:
         consumer = self._consumer
         if consumer is None:
             time.sleep(timeout_s)
             return Fetched()
         fetched = Fetched(more=True)
-        room_bytes = _MOST_BYTES
+        room_bytes, timeout_s = _MOST_BYTES, max(timeout_s, _NEXT_FETCH_S * self._behind)
         while fetched.more and room_bytes > 0 and len(fetched.records) < _MOST_RECORDS:
             messages = self._take(consumer, timeout_s)
             timeout_s = 0
@@ -82,9 +103,30 @@ class KafkaReader:
             if messages:
                 size = self._add(fetched, messages)
                 room_bytes -= size
+                self._fetch_size.note_taken(size + _MESSAGE_BYTES * len(messages))
                 self._count = max(2, min(_MOST_AT_ONCE, _MOST_BYTES * len(messages) // (size + 1), 8 * self._count))
         self._note_positions(fetched)
+        self._positions |= fetched.positions
+        if not fetched.more:
+            fetched.more = self._ran_empty(consumer)
         return fetched
+
+    def _ran_empty(self, consumer: Consumer) -> bool:
+        """Return whether more is on its way. A consumer's fetch size is fixed, so a larger one takes a new consumer."""
+        self._behind = self._fetch_size.may_be_full and any(
+            consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1] > position + 1  # past a marker
+            for partition, position in self._positions.items()
+            if partition not in self._paused
+        )
+        if self._fetch_size.note_empty_queue(behind=self._behind):
+            log.debug("Fetching up to %d KiB at a time.", self._fetch_size.bytes // 1024)
+            self._clients.fetches_large = True
+            paused = self._paused
+            self.close()
+            self.seek(self._positions)
+            self.pause(paused)
+            self._behind = True
+        return self._behind
 
     def _take(self, consumer: Consumer, timeout_s: float) -> list[Any]:
         with self._clients.explaining("read"):

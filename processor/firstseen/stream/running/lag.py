@@ -53,7 +53,7 @@ class LagWatcher:
     def _measure(self, cluster: KafkaCluster, ledger: Ledger) -> dict[Partition, int]:
         catalog = Catalog.fetch(self._settings, cluster)
         online = catalog.sources.keys() - cluster.offline(catalog.sources)
-        decided = cluster.committed(online)
+        decided = cluster.coordinator.own_offsets(online)
         if untouched := online - decided.keys():
             began = {(mark.topic, mark.partition): mark.offset for mark in ledger.creation().starts}
             decided |= {at: max(start, began.get(at, 0)) for at, start in cluster.starts(untouched).items()}

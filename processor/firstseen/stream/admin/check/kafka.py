@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.records import Records
@@ -17,14 +17,12 @@ from firstseen.stream.admin.plan import awaited_inputs, worker_acls
 from firstseen.stream.journal.catalog import Catalog, input_names, side_topics
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.stream.kafka.clients import DENIED, SEE_PLAN, Clients
-from firstseen.stream.kafka.cluster import TIMEOUT_S, KafkaCluster, results
+from firstseen.stream.kafka.cluster import TIMEOUT_S, KafkaCluster
 from firstseen.stream.kafka.layout import AHEAD, BEHIND, TopicSpec, conflicts_shortfall, limits_of, needed_topics
 from firstseen.stream.kafka.writer import KafkaWriter
 from firstseen.stream.ports import Partition, Topic
 from firstseen.stream.setup.creation import check_internal
 from firstseen.stream.signals import Redo
-
-_NO_SUCH_PARTITION = 2**31 - 1
 
 
 class KafkaChecks:
@@ -89,25 +87,12 @@ class KafkaChecks:
                 lacking.append(f"{', '.join(sorted(needed - held))} on the topic {name}")
             if "Write" in held:
                 self._writable.add(name)
-        if not self._may_use_group():
+        if not self.cluster.coordinator.may_commit():
             lacking.append(f"Read on the group {settings.pipeline}")
         if lacking:
             return "failed", "\n".join([*(f"This user lacks {right}." for right in lacking), SEE_PLAN])
         untried = f" Those on the {absent} topic(s) that do not exist yet are untried." if absent else ""
         return "ok", f"This user has the rights that workers need.{untried}"
-
-    def _may_use_group(self) -> bool:
-        """Commit an offset for a partition that cannot exist. Kafka checks the right first, and stores nothing."""
-        group = self._settings.pipeline
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(self._internal.marks, _NO_SUCH_PARTITION, 0)])
-        try:
-            answer = results(self.cluster.admin.alter_consumer_group_offsets([request], request_timeout=TIMEOUT_S))
-            errors = [offset.error for offset in answer[group].topic_partitions if offset.error]
-        except KafkaException as failure:
-            errors = [failure.args[0]]
-            if errors[0].code() < 0:
-                raise self.cluster.clients.explain(errors[0], f"find the group {group}") from None
-        return all(error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED for error in errors)
 
     def transactions(self) -> Result:
         """Only the marks get a record. In an output, a careless reader would see it; in the epochs, it would count."""

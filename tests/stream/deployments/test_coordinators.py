@@ -1,6 +1,8 @@
 import threading
 from contextlib import closing
 
+import psutil
+
 from firstseen.settings import Settings
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
@@ -18,3 +20,16 @@ def test_a_group_coordinator_that_is_slow_to_appear_is_waited_for():
             late.start()
             assert cluster.members() == 0
         late.join()
+
+
+def test_a_client_that_crashes_while_it_asks_a_coordinator_ends_no_process_of_ours(kafka, topics, name):
+    topics.create(name)
+    topics.move_group(name, name, {0: 0})
+    others = set(psutil.Process().children())
+    with closing(KafkaCluster(Clients(Settings(name=name, brokers=kafka.brokers)))) as cluster:
+        assert cluster.members() == 0
+        [asking] = set(psutil.Process().children()) - others
+        asking.suspend()
+        threading.Timer(0.2, asking.kill).start()
+        assert cluster.group_offsets() == {(name, 0): 0}
+    assert set(psutil.Process().children()) <= others
