@@ -56,7 +56,7 @@ def command(
 
     With no key, repeated lines are dropped. Kept rows come out byte for byte, and a summary goes to standard error.
     """
-    settings, storage = load(config, flags, state)
+    settings, storage = load(config, flags, state, to_file=path not in (None, "-"))
     saving = _saving(storage, deleted, yes, dry_run)
     reader = FileReader(files, settings, **reading)
     if "grace" in flags and not storage and reader.size is not None:
@@ -95,9 +95,9 @@ def command(
         if path not in (None, "-") or (storage and not dry_run):
             raise
     if as_json:
-        print_json(pipe.report(), err=True)
+        print_json(pipe.report() | {"conflicts_file": pipe.conflicts_file}, err=True)
     elif not quiet:
-        line = _describe(pipe.report(), settings, dry_run)
+        line = _describe(pipe.report(), settings, dry_run, pipe.conflicts_file)
         if settings.log_format == "json":
             logging.getLogger("firstseen").info("%s", line)
         else:
@@ -139,9 +139,13 @@ def _saving(storage: Storage | None, deleted: str | None, yes: bool, dry_run: bo
     return None
 
 
-def _describe(report: dict[str, int], settings: Settings, dry_run: bool) -> str:
+def _describe(report: dict[str, int], settings: Settings, dry_run: bool, conflicts_file: str | None) -> str:
     treated = {"drop": "dropped", "tag": "tagged", "token": "replaced by tokens"}[settings.on_duplicate]
-    counts = [f"{report['kept']:,} kept", f"{report['duplicates']:,} {treated}"]
+    set_apart = report["conflicts"] if conflicts_file or settings.on_duplicate == "token" else 0
+    counts = [f"{report['kept']:,} kept", f"{report['duplicates'] - set_apart:,} {treated}"]
+    if set_apart:
+        whole = "dropped" if settings.on_conflict == "drop" else "written whole"
+        counts.append(f"{set_apart:,} " + (f"set aside in {conflicts_file}" if conflicts_file else whole))
     if report["dead_letters"]:
         counts.append(f"{report['dead_letters']:,} dead-lettered")
     notes = {

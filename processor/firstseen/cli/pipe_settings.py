@@ -28,8 +28,11 @@ HELP: dict[str, dict[str, Any]] = {
     "time": {"description": "Take the time from this field or column instead of the clock."},
     "window": {"default": "forever"},
     "duplicates": {"metavar": "FILE", "description": "Write duplicates here."},
-    "conflicts": {"metavar": "FILE", "description": "Write here the duplicates whose other fields differ."},
-    "on_conflict": {"metavar": "drop", "description": "Drop those without a warning, even where -o names the input."},
+    "conflicts": {
+        "metavar": "FILE",
+        "description": "Write here, not beside -o, the duplicates whose content differs.",
+    },
+    "on_conflict": {"metavar": "drop", "description": "Drop those, with no warning and no file."},
     "dead_letters": {"metavar": "FILE", "description": "With --on-missing-key dead-letter, write those rows here."},
     "name": {"description": "With --redis, the name that the state is saved under."},
     "redis": {"default": "", "description": "Keep the state here from run to run. Needs --name."},
@@ -42,7 +45,9 @@ HELP: dict[str, dict[str, Any]] = {
 _ADDRESSES = {"input", "input_regex", "output", "brokers", "kafka", "oauth_callback", "schema_registry", "metrics"}
 
 
-def load(config: str | None, flags: dict[str, Any], state: str | None) -> tuple[Settings, Storage | None]:
+def load(
+    config: str | None, flags: dict[str, Any], state: str | None, *, to_file: bool
+) -> tuple[Settings, Storage | None]:
     """Return the settings, and the storage of the state if one is named."""
     if flags.keys() & {"input", "input_regex", "output"}:
         raise SettingsError("pipe reads no topics. Name files after the command, and the output with -o FILE.")
@@ -59,7 +64,7 @@ def load(config: str | None, flags: dict[str, Any], state: str | None) -> tuple[
             "--dead-letters is for rows with no key. Add --on-missing-key dead-letter, or leave it out."
         )
     storage = _storage(settings, flags, state, from_file=bool(config or os.environ.get(CONFIG_VARIABLE)))
-    return _without_unused(settings, flags, saves=bool(storage)), storage
+    return _without_unused(settings, flags, saves=bool(storage), to_file=to_file), storage
 
 
 def _storage(settings: Settings, flags: dict[str, Any], state: str | None, *, from_file: bool) -> Storage | None:
@@ -83,7 +88,7 @@ def _storage(settings: Settings, flags: dict[str, Any], state: str | None, *, fr
     return RedisStorage(settings, "pipe")
 
 
-def _without_unused(settings: Settings, flags: dict[str, Any], *, saves: bool) -> Settings:
+def _without_unused(settings: Settings, flags: dict[str, Any], *, saves: bool, to_file: bool) -> Settings:
     """Refuse what would be ignored. Only variables and a Kafka pipeline's file may hold such, for `run`."""
     given = settings.model_fields_set
     unused = dict.fromkeys(sorted(given - HELP.keys() - _ADDRESSES), "is for topics, and pipe has no use for it")
@@ -92,8 +97,8 @@ def _without_unused(settings: Settings, flags: dict[str, Any], *, saves: bool) -
         unused["hash_keys"] = "hides the keys in saved state, and there is none without --state or --redis"
     if "grace" in given and (settings.window == FOREVER or not (saves or settings.time)):
         unused["grace"] = "remembers keys past a finite --window, with --time or in saved state, and here has no effect"
-    if settings.on_conflict == "set-aside" and not flags.keys() & {"conflicts", "duplicates"}:
-        unused["on_conflict"] = "set-aside needs --conflicts FILE, and does nothing without it"
+    if settings.on_conflict == "set-aside" and not (to_file or flags.keys() & {"conflicts", "duplicates"}):
+        unused["on_conflict"] = "set-aside needs --conflicts FILE or -o FILE, and does nothing without one"
     shared = given if settings.input or settings.input_regex else read_environment(os.environ, os.environ).keys()
     for name, reason in unused.items():
         if name in flags or name not in shared:

@@ -85,6 +85,8 @@ def forget_keys(saved: Saved, typed: Sequence[Sequence[str]], as_json: bool) -> 
     with closing(storage):
         results = [("|".join(parts), any(storage.get(keys))) for parts, keys in zip(typed, candidates)]
         storage.write([forgetting([key for keys in candidates for key in keys])])
+        if isinstance(storage, SqliteStorage):
+            storage.erase_deleted()
     if as_json:
         print_json({"keys": [{"key": key, "was_live": live} for key, live in results]})
         return

@@ -93,6 +93,13 @@ def test_a_tokenised_table_is_smaller_and_expands(pipe, expand):
     assert expand(output) == table
 
 
+@pytest.mark.parametrize("options", [{}, {"sliding": True, "window": "1h"}])
+def test_a_conflict_never_becomes_a_token(pipe, expand, options):
+    table = b"id,v\n1,aaa\n1,bbb\n1,aaa\n"
+    output, _ = pipe(table, format="csv", key="id", on_duplicate="token", **options)
+    assert (output.count(b"@firstseen"), expand(output)) == (1, table)
+
+
 @pytest.mark.parametrize(
     "damage", [lambda data: data[6:], lambda data: data.replace(b"first\n", b"fir5t\n"), lambda data: data[:-3]]
 )

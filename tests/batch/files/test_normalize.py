@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from firstseen.batch.files.source import Source, no_advance
 from firstseen.batch.normalize.manifest import load
-from firstseen.batch.normalize.tables import expand, normalize
+from firstseen.batch.normalize.repeats import find_repeats
+from firstseen.batch.normalize.tables import expand, normalize, open_table
 from firstseen.errors import FirstseenError
 from testbed.command import firstseen
 
@@ -99,4 +100,8 @@ def test_the_report_finds_columns_that_go_together_and_what_they_save(tmp_path):
     done = normalize(Source(tmp_path / "t.csv"), first["columns"], tmp_path / "out", {}, no_advance)
     headers = len("n,town_country_id,status\ntown_country_id,town,country\n") - len("n,town,country,status\n")
     assert done.bytes_before - done.bytes_after + headers == first["bytes_saved"]
+    report = find_repeats(*open_table(Source(tmp_path / "t.csv"), (), {}, no_advance))
+    for title in ("# Exported: 2026-03-01, 09:00\n", "Deliveries\n"):
+        (tmp_path / "titled.csv").write_text(title + (tmp_path / "t.csv").read_text())
+        assert find_repeats(*open_table(Source(tmp_path / "titled.csv"), (), {}, no_advance)) == report
     assert "town, country" in firstseen("normalize", tmp_path / "t.csv").stdout

@@ -22,8 +22,8 @@ TABLE, KEPT = "id,v\na,1\na,1\na,2\n", "id,v\na,1\n"
 @pytest.mark.parametrize(
     ("flags", "files"),
     [
-        ([], {"t.csv": TABLE}),
-        (["--keep", "last"], {"t.csv": TABLE}),
+        ([], {"t.csv": KEPT, "t.conflicts.csv": "id,v\na,2\n"}),
+        (["--keep", "last"], {"t.csv": "id,v\na,2\n", "t.conflicts.csv": "id,v\na,1\na,1\n"}),
         (["--on-conflict", "drop"], {"t.csv": KEPT}),
         (["--conflicts", "c"], {"t.csv": KEPT, "c": "id,v\na,2\n"}),
         (["--ignore", "v"], {"t.csv": KEPT}),
@@ -33,8 +33,20 @@ def test_replacing_the_input_discards_no_conflict_unasked(tmp_path, flags, files
     (tmp_path / "t.csv").write_text(TABLE)
     result = firstseen("pipe", "t.csv", "--key", "id", "-o", "./t.csv", *flags, cwd=tmp_path)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
-    refused = files["t.csv"] == TABLE
-    assert (result.returncode, "t.csv is unchanged" in result.stderr, result.stdout) == (refused, refused, "")
+    said = "set aside in ./t.conflicts.csv" in result.stderr
+    assert (result.returncode, said, result.stdout) == (0, "t.conflicts.csv" in files, "")
+
+
+def test_conflicts_beside_the_output_replace_no_earlier_ones_and_are_as_private_as_it_is(pipe, tmp_path):
+    (output := tmp_path / "clean.csv").touch(0o600)
+    for phone in (777, 777, 888):
+        pipe(f"email,phone\nann@x,\nann@x,{phone}\n", suffix=".csv", key="email", output=output)
+    assert {path.name: path.read_text().removeprefix("email,phone\n") for path in tmp_path.iterdir()} == {
+        "clean.csv": "ann@x,\n",
+        "clean.conflicts.csv": "ann@x,777\n",
+        "clean.conflicts-2.csv": "ann@x,888\n",
+    }
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()} == {0o600}
 
 
 def test_a_replaced_file_keeps_its_mode_its_link_and_its_compression(tmp_path):

@@ -115,6 +115,12 @@ def test_arrays_that_are_lines_stay_lines(pipe):
     assert pipe("[]", key="id").output == b"[]\n"
 
 
+@pytest.mark.parametrize("options", [{}, {"key": "id"}])
+def test_objects_with_nothing_between_them_are_records(pipe, options):
+    assert pipe('{"id":1}{"id":"}{"}{"id":1}', **options).output == b'{"id":1}\n{"id":"}{"}\n'
+    assert pipe('{"id":1}\n{"id":2} {"id":1}\n', key="id").output == b'{"id":1}\n{"id":2}\n'
+
+
 def test_tolerance_reads_decimal_commas(pipe):
     assert (
         pipe("id;v\na;1,0\na;1,4\na;1,6\n", format="csv", key="id", mode="changes", tolerance=0.5).output

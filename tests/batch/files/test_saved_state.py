@@ -9,7 +9,9 @@ from contextlib import closing
 
 import pytest
 
+from firstseen.cli.saved_state import find_saved, forget_keys, reset_state
 from firstseen.errors import FirstseenError, SettingsError
+from firstseen.settings import Settings
 from testbed.cluster import Cluster
 from testbed.command import firstseen
 
@@ -201,6 +203,15 @@ def test_keys_forget_and_reset_need_no_kafka(nightly, flags):
     assert nightly("Ann,1 Bo,1", fold_case=True, time="v", mode="changes") == "Ann,1"
     assert json.loads(firstseen("reset", "--yes", "--json", *flags).stdout)["keys"] == 3
     assert nightly("Ann,1 Bo,2", key="v") == "Ann,1 Bo,2"
+
+
+def test_forget_and_reset_take_the_keys_text_out_of_the_file(pipe, tmp_path):
+    people, state = [f"person{number * 7919 % 1000:03}@example.com" for number in range(1000)], tmp_path / "s"
+    pipe("".join(f'{{"id":"{person}"}}\n' for person in people), key="id", state=state)
+    forget_keys(find_saved(Settings(), str(state)), [[person] for person in people[1:]], as_json=True)
+    assert state.read_bytes().count(b"@example.com") == 1
+    reset_state(find_saved(Settings(), str(state)), yes=True, as_json=True)
+    assert b"@example.com" not in state.read_bytes()
 
 
 def test_a_plain_line_is_forgotten_by_its_text(pipe, where, flags):

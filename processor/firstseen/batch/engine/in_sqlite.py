@@ -78,6 +78,12 @@ class SqliteStorage:
         with self._transaction() as database:
             database.execute("DELETE FROM note")
             database.execute("DELETE FROM claims")
+        self.erase_deleted()
+
+    def erase_deleted(self) -> None:
+        """Rebuild the file. Even with `secure_delete`, a page may hold stale copies of rows that were once moved."""
+        with self._explained("The keys are deleted, but their text may still be in the file. Run this again."):
+            self._connect().execute("VACUUM")
 
     def close(self) -> None:
         if self._database:
@@ -102,7 +108,7 @@ class SqliteStorage:
         if not self._database:
             self._database = sqlite3.connect(self._path, _LOCK_PATIENCE_S, isolation_level=None)
             self._database.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
-            self._database.execute("PRAGMA secure_delete = FAST")  # so that `forget` takes a key's text out too
+            self._database.execute("PRAGMA secure_delete = ON")
         return self._database
 
     def _is_ours(self, database: sqlite3.Connection) -> bool:
@@ -116,7 +122,7 @@ class SqliteStorage:
         return bool(tables)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, otherwise: str = "It is unchanged. Mend that, and run again.") -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
@@ -124,7 +130,7 @@ class SqliteStorage:
                 "SQLITE_NOTADB": "Give --state a file of its own.",
                 "SQLITE_BUSY": "Another run is saving to it. Try again when that has ended.",
                 "SQLITE_CORRUPT": "Restore it from a backup. With a new file, every row is written again.",
-            }.get(getattr(error, "sqlite_errorname", ""), "It is unchanged. Mend that, and run again.")
+            }.get(getattr(error, "sqlite_errorname", ""), otherwise)
             raise FirstseenError(f"Cannot use the state in {self.name}: {error}. {remedy}") from None
 
 

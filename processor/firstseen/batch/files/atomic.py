@@ -1,15 +1,17 @@
 """Files that appear whole or not at all."""
 
+import filecmp
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from xopen import xopen
 
+from firstseen.batch.files.source import split_extension
 from firstseen.errors import FirstseenError
 
 # These may lead to a file that the shell has open, and which must be neither replaced nor written at another offset.
@@ -19,23 +21,24 @@ _INHERITED = {"/dev/stdout": 1, "/dev/stderr": 2} | {f"/dev/fd/{number}": number
 class OutputFile:
     """Written beside its place, and moved there by `publish`. Closing it before that leaves the place as it was.
 
-    A name such as `a.csv.gz` compresses it. A device or a pipe is written to directly.
+    A name such as `a.csv.gz` compresses it. A device or a pipe is written to directly. The file gets the
+    owner and the permissions of the one that it replaces, or of the file `like`.
     """
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, like: str | None = None) -> None:
         self.name = str(path)
         self._stack = ExitStack()
         self._path = self._draft = Path(os.path.realpath(path))  # A link stays a link.
         self._published = False
         try:
             with self._explained():
-                self._open(path)
+                self._open(path, like or path)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, path: str | Path) -> None:
-        old = os.stat(path) if os.path.exists(path) else None
+    def _open(self, path: str | Path, like: str | Path) -> None:
+        old = os.stat(like) if os.path.exists(like) else None
         inherited = _INHERITED.get(os.path.abspath(path))
         if inherited or (old and not stat.S_ISREG(old.st_mode)):
             self._published = True
@@ -44,8 +47,8 @@ class OutputFile:
             self.file: BinaryIO = self._plain
             return
         if old:
-            open(path, "ab").close()  # Moving a file over it would get round its being read-only.
-        draft = self._path.with_name(f".firstseen-{secrets.token_hex(6)}{Path(path).suffix}")
+            open(like, "ab").close()  # Moving a file over it would get round its being read-only.
+        draft = self._path.with_name(f".firstseen-{os.urandom(6).hex()}{Path(path).suffix}")
         mode = 0o600 if old else 0o666
         self._plain = self._stack.enter_context(
             open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
@@ -102,3 +105,25 @@ class OutputFile:
             raise
         except OSError as error:
             raise FirstseenError(f"Cannot write to {self.name}: {error.strerror}.") from None
+
+
+class CompanionFile(OutputFile):
+    """A file that the user did not name, beside one that they did: `a.conflicts.csv` for `a.csv`.
+
+    It replaces no other file, since that may be the only copy of an earlier run's rows. It takes a number instead.
+    """
+
+    def __init__(self, beside: str, word: str) -> None:
+        stem, extension = split_extension(beside)
+        self._names = (f"{stem}.{word}{f'-{number}' * (number > 1)}{extension}" for number in count(1))
+        super().__init__(f"{stem}.{word}{extension}", like=beside)
+
+    def publish(self) -> None:
+        if not self._published:
+            with self._explained():
+                self.name = next(filter(self._is_free, self._names))
+            self._path = Path(self.name)
+        super().publish()
+
+    def _is_free(self, name: str) -> bool:
+        return not os.path.lexists(name) or (os.path.isfile(name) and filecmp.cmp(name, self._draft, shallow=False))

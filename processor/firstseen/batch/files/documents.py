@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, compress
 
 import msgspec
+import numpy as np
 
 from firstseen.batch.files.batch import Rows
 from firstseen.batch.files.source import ROW_BYTES_MAX, whole_lines
@@ -20,13 +22,16 @@ _COMMENTS = rb"(?:\s*+(?:#|//|/\*|```)[^\n]*+)*+"  # They are no JSON, but must 
 _OPEN_LINE = re.compile(_COMMENTS + rb'\s*+(?:[\[{]|(?:\{[ \t]*+"|\[[ \t]*+["\[{])[^\r\n]*[,\[{])[ \t]*+[\r\n]')
 _OBJECTS_IN_ARRAY = re.compile(rb'\s*+\[\s*+\{\s*+"')
 _NEXT_ARRAY = re.compile(rb"\][ \t]*+[\r\n]\s*+\[")
+_OBJECTS_MEET = re.compile(rb"\} ?\{")
 _SPACE = re.compile(r"\s*")
 _skip_value = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode
 
 
 def starts_document(head: bytes) -> bool:
     """Whether these first bytes are JSON whose lines are not records."""
-    return bool(_OPEN_LINE.match(head) or (_OBJECTS_IN_ARRAY.match(head) and not _NEXT_ARRAY.search(head)))
+    if _OPEN_LINE.match(head) or (_OBJECTS_IN_ARRAY.match(head) and not _NEXT_ARRAY.search(head)):
+        return True
+    return len(_objects_in(head.partition(b"\n")[0])) > 1
 
 
 def json_rows(chunks: Iterator[bytes], name: str, *, arrays_are_records: bool) -> tuple[bool, Iterator[Rows]]:
@@ -47,10 +52,12 @@ def json_rows(chunks: Iterator[bytes], name: str, *, arrays_are_records: bool) -
 
 
 def _line_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
-    """Every line that is not blank is a row."""
+    """Every line that is not blank is a row. Objects that share a line are numbered as if each had its own."""
     line = 1
     for block in blocks:
         lines = block.splitlines(keepends=True)
+        if _may_join_objects(block):
+            lines = list(chain.from_iterable(map(_objects_in, lines)))
         if not any(map(bytes.isspace, lines)):
             yield Rows(lines, list(range(line, line := line + len(lines))))
             continue
@@ -58,6 +65,26 @@ def _line_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
         raw = list(compress(lines, filled))
         yield Rows(raw, list(compress(range(line, line + len(lines)), filled)), skipped=len(lines) - len(raw))
         line += len(lines)
+
+
+def _may_join_objects(block: bytes) -> bool:
+    """Whether `_OBJECTS_MEET` may match, found many times quicker than it would find out."""
+    data = np.frombuffer(block, np.uint8)
+    after = np.flatnonzero(data[:-2] == ord("}")) + 1
+    return bool((data[after + (data[after] == ord(" "))] == ord("{")).any())
+
+
+def _objects_in(line: bytes) -> list[bytes]:
+    """Split a line that is several JSON objects, as Amazon Data Firehose writes them. Any other line stays whole."""
+    if not (line.startswith(b"{") and _OBJECTS_MEET.search(line)):
+        return [line]
+    text, at, objects = line.decode(errors="surrogateescape"), 0, []
+    with suppress(json.JSONDecodeError, RecursionError):
+        while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            at = _skip_value(text, start)[1]
+            objects.append(text[start:at].encode(errors="surrogateescape") + b"\n")
+    rest = text[at:].encode(errors="surrogateescape")
+    return [line] if len(objects) < 2 else [*objects, rest] if rest.strip() else objects
 
 
 def _indented_rows(blocks: Iterator[bytes], name: str) -> Iterator[Rows]:

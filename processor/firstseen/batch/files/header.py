@@ -134,15 +134,20 @@ def _header(rows: list[_Row], named: Sequence[str]) -> _Row | None:
         header = next((row for row in near if wanted <= set(plain_names(row.cells))), None)
         above = [row for row in near if header and row.start < header.start]
         return header if header and all(row.filled < header.filled for row in above) else None
-    # With no name to go by, only a blank line or the padding of a spreadsheet sets a title apart.
+    # With no column name to go by, a title shows by a blank line below it, a spreadsheet's padding, or its form.
     usual = max(Counter(row.filled for row in rows).items(), key=lambda item: item[::-1])[0]
     at = next((at for at, row in enumerate(near) if row.filled >= usual), 0)
     last = near[max(at - 1, 0)]
-    if last.end < near[at].start:
+    if last.end < near[at].start or all(_is_remark(row, usual) for row in near[:at]):
         return near[at]
     if 1 < last.filled == usual - 1 < len(last.cells):  # This is no padding: the last column has no name.
         return last
     return near[at if len(last.cells) >= usual else 0]
+
+
+def _is_remark(row: _Row, usual_cells: int) -> bool:
+    """Whether a row is a comment, or one piece of text above a table of three or more columns."""
+    return row.cells[0].startswith(("#", "//", "--")) or (len(row.cells) == 1 and usual_cells > 2)
 
 
 def _only(readings: list[_Reading], name: str, form: str) -> _Reading:

@@ -1,6 +1,7 @@
 """What `pipe` warns of, once for each kind of trouble."""
 
 import logging
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,15 @@ _log = logging.getLogger(__name__)
 
 
 class Notices:
-    def __init__(self, reader: FileReader, positions: Positions, *, of_conflicts: bool) -> None:
+    def __init__(
+        self, reader: FileReader, positions: Positions, side_files: Collection[str], keeps_conflicts: bool
+    ) -> None:
         self._reader, self._positions, self._settings = reader, positions, reader.settings
         self._warned: set[str] = set()
         can_conflict = self._settings.mode.claims_keys and (self._settings.key or self._settings.preset)
-        self._examples = Examples() if of_conflicts and can_conflict else None
+        expected = self._settings.copies_differ or self._settings.on_conflict or "conflicts" in side_files
+        self._examples = Examples() if can_conflict and not expected else None
+        self._keeps_conflicts = keeps_conflicts
 
     def about(self, batch: FileBatch, rows: list[bytes], outcome: Outcome, keyless: list[int]) -> None:
         settings, oddities = self._settings, batch.identities.oddities
@@ -65,7 +70,8 @@ class Notices:
             original = self._reader.read_again(*self._positions.file_and_line(positions[index]))
             pairs = [] if original is None else [(original, self._reader.document(batch, index))]
         advice = ways_on(self._settings, differing_fields(self._settings, pairs))
-        remedy = "--conflicts FILE keeps such rows" + ("" if positions[index] else ", and --mode changes writes them")
+        remedy = "No such row is discarded" if self._keeps_conflicts else "--conflicts FILE keeps such rows"
+        remedy += "" if positions[index] else ", and --mode changes writes them as changes"
         self._once(
             "fields" if pairs else "conflict",
             f"{_place(batch, index)} has the key of {self._positions.describe(positions[index])} but other content. "

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, Self
 
-from firstseen.batch.files.atomic import OutputFile
+from firstseen.batch.files.atomic import CompanionFile, OutputFile
 from firstseen.batch.files.batch import FileBatch
 from firstseen.batch.files.reader import FileReader
 from firstseen.batch.files.sink import Sink
@@ -31,6 +30,8 @@ class Outputs:
 
     What a path held stays until `finish`, except that a stream's side files appear with their first row, since a
     stream may never end. Raises BrokenPipeError when the reader of the output has gone.
+
+    If the output is a file and no setting says what becomes of conflicts, they go to a file beside it.
     """
 
     def __init__(
@@ -44,23 +45,19 @@ class Outputs:
         self._reader, self._place_of = reader, place_of
         self._stream = None if isinstance(output, str | Path) else output
         self._paths = {**side_files, _MAIN: str(output)} if self._stream is None else dict(side_files)
-        self._replaces_input = self._check_paths(reserved)
+        self._check_paths(reserved)
         self._stack = ExitStack()
         self._files: dict[str, OutputFile] = {}
         self._sinks: dict[str, Sink] = {}
         self._writers: dict[str, Dropping] = {}
 
     def __enter__(self) -> Self:
-        settings = self._reader.settings
-        sink = partial(Sink, lone_cr=settings.format != "raw", lines=not settings.proto)
-        with ExitStack() as stack:
+        with ExitStack() as self._stack:
             for use, path in self._paths.items():
-                self._files[use] = file = OutputFile(path)
-                stack.callback(file.close)
-                self._sinks[use] = sink(file.file, path, flushes=self._reader.size is None)
+                self._open(use, OutputFile(path))
             if self._stream:
-                self._sinks[_MAIN] = sink(self._stream, "the output")
-            self._stack = stack.pop_all()
+                self._add_sink(_MAIN, self._stream, "the output", flushes=True)
+            self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -70,6 +67,28 @@ class Outputs:
     def atomic(self) -> bool:
         """Whether the output is lost unless `finish` is reached."""
         return _MAIN in self._files and self._files[_MAIN].is_draft
+
+    @property
+    def keeps_conflicts(self) -> bool:
+        """Whether the rows that have a kept row's key but other content are written anywhere."""
+        return self._conflicts_go_beside or self._conflicts_have_a_place
+
+    @property
+    def conflicts_file(self) -> str | None:
+        """The file that has conflicts and nothing else, if there is one."""
+        return self._files["conflicts"].name if "conflicts" in self._files else None
+
+    @property
+    def _conflicts_have_a_place(self) -> bool:
+        settings = self._reader.settings
+        as_tokens = settings.on_duplicate == "token" and settings.on_conflict != "drop"
+        return as_tokens or settings.on_duplicate == "tag" or bool(self._paths.keys() & {"conflicts", "duplicates"})
+
+    @property
+    def _conflicts_go_beside(self) -> bool:
+        settings = self._reader.settings
+        wanted = settings.mode.claims_keys and settings.on_conflict != "drop"
+        return wanted and self.atomic and not self._conflicts_have_a_place
 
     def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
         """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
@@ -81,21 +100,13 @@ class Outputs:
 
     def set_aside(self, use: str, batch: FileBatch, indexes: Sequence[int]) -> None:
         """Write these rows to the side file for this use, if there is one."""
-        if indexes and use in self._paths:
+        if indexes and use == "conflicts" and use not in self._files and self._conflicts_go_beside:
+            self._open(use, CompanionFile(self._paths[_MAIN], use))
+        if indexes and use in self._files:
             with self._writing(use):
                 self._begun()[use].copy(batch, indexes)
-            if self._reader.size is None:
+            if self._reader.size is None and use in self._paths:
                 self._files[use].publish()
-
-    def check_conflicts(self, count: int) -> None:
-        """Refuse to replace the only copy of rows that differ from the kept ones, unless a setting allows it."""
-        settings = self._reader.settings
-        saved = self._paths.keys() & {"conflicts", "duplicates"} or settings.on_duplicate == "tag"
-        if count and self._replaces_input and not saved and settings.on_conflict != "drop":
-            raise FirstseenError(
-                f"{self._paths[_MAIN]} is unchanged, since it would have lost rows that have a kept row's key but "
-                "other content. Add --conflicts FILE to save them, or --on-conflict drop to discard them."
-            )
 
     def finish(self) -> None:
         """End every file and put it in its place: the output last, so that no row is in none of them."""
@@ -104,8 +115,8 @@ class Outputs:
                 writer.finish()
                 if use in self._files:
                     self._files[use].finish()
-        for file in self._files.values():
-            file.publish()
+        for use in sorted(self._files, key=_MAIN.__eq__):
+            self._files[use].publish()
 
     def settle(self) -> None:
         """Return once what was written is on disk, or has been read by a program that still wants more."""
@@ -113,14 +124,22 @@ class Outputs:
             if use not in self._files or not self._files[use].closed:
                 sink.settle()
 
+    def _open(self, use: str, file: OutputFile) -> None:
+        self._files[use] = file
+        self._stack.callback(file.close)
+        self._add_sink(use, file.file, file.name, flushes=self._reader.size is None)
+
+    def _add_sink(self, use: str, file: BinaryIO, name: str, *, flushes: bool) -> None:
+        settings = self._reader.settings
+        self._sinks[use] = Sink(file, name, lone_cr=settings.format != "raw", flushes=flushes, lines=not settings.proto)
+
     def _begun(self) -> dict[str, Dropping]:
         """The form of the output is known only once the input's first lines have been read."""
-        if not self._writers:
-            reader = self._reader
-            for use, sink in self._sinks.items():
-                self._writers[use] = writer = self._writer(
-                    sink, reader.settings.on_duplicate if use == _MAIN else "drop"
-                )
+        reader = self._reader
+        for use, sink in self._sinks.items():
+            if use not in self._writers:
+                on_duplicate = reader.settings.on_duplicate if use == _MAIN else "drop"
+                self._writers[use] = writer = self._writer(sink, on_duplicate)
                 with self._writing(use):
                     sink.begin(reader.first.bom, reader.first.encoding)
                     writer.begin(reader.table)
@@ -155,8 +174,8 @@ class Outputs:
         sink.as_array = reader.array
         return Tagging(sink, reader.settings.format, self._place_of) if on_duplicate == "tag" else Dropping(sink)
 
-    def _check_paths(self, reserved: Sequence[str]) -> bool:
-        """Return whether the output is one of the inputs, which only a path may be."""
+    def _check_paths(self, reserved: Sequence[str]) -> None:
+        """Refuse to write twice to one file, or over an input. Only `-o` may name an input."""
         reader = self._reader
         taken = [(source.name, source.status) for source in reader.sources if source.size is not None]
         if self._stream:
@@ -173,7 +192,6 @@ class Outputs:
         paths = {use: os.path.realpath(path) for use, path in named.items() if path != os.devnull}
         if len(set(paths.values())) < len(paths):
             raise SettingsError("-o, --state and the side files, such as --duplicates, each need a file of their own.")
-        replaces = False
         for use, path in paths.items():
             if suffix_of(path) == ".parquet" and not reader.parquet:
                 raise SettingsError(f"Rows come out as they went in, so {named[use]} would not be Parquet.")
@@ -185,6 +203,3 @@ class Outputs:
                         raise SettingsError(f"Writing to {path} would overwrite {name}. Name another file.")
                     if reader.options.get("each"):
                         raise SettingsError(f"--each writes only the array's items, so it cannot replace {name}.")
-                    replaces = True
-        # What a pipe brings may be the very file, as in `cat a.csv | firstseen pipe -o a.csv`.
-        return replaces or (reader.size is None and os.path.isfile(paths.get(_MAIN, "")))

@@ -53,8 +53,6 @@ class Pipe:
         self._counts = Counts()
         self._gone: list[bytes] = []
         self._positions = Positions([source.name for source in reader.sources])
-        expected = self._settings.copies_differ or self._settings.on_conflict or "conflicts" in self._side_files
-        self._notices = Notices(reader, self._positions, of_conflicts=not expected)
         self._deleted: Deleted | None = None
         self._waits_for_input = self._interrupted = self._saves_if_interrupted = False
 
@@ -62,6 +60,11 @@ class Pipe:
     def summary(self) -> Summary:
         """A row with no readable time counts as keyless, and among the oddities as `untimed`."""
         return Summary.of(self._counts)
+
+    @property
+    def conflicts_file(self) -> str | None:
+        """Where the run has set conflicts aside, if it has."""
+        return self._outputs.conflicts_file if self._counts.oddities["conflict"] else None
 
     def report(self) -> dict[str, int]:
         """The summary as --json gives it. Here `kept` is all that passed, with or without a key."""
@@ -89,6 +92,7 @@ class Pipe:
         saving = self._saving
         reserved = filter(None, [saving.storage.path, saving.deleted]) if saving else ()
         with Outputs(self._reader, output, self._side_files, self._positions.describe, list(reserved)) as self._outputs:
+            self._notices = Notices(self._reader, self._positions, self._side_files, self._outputs.keeps_conflicts)
             if saving:
                 self._copy_and_save(saving, advance)
                 return
@@ -200,7 +204,12 @@ class Pipe:
             )
         dead = keyless if rule == "dead-letter" else []
         originals = {index: position_in(claim) for index, claim in outcome.originals.items()}
-        self._outputs.write(batch, self._positions.base(batch), originals, set(dead))
+        replaced, left_out = originals, set(dead)
+        if self._settings.on_duplicate == "token":  # A token would expand to the original's content, not to their own.
+            differing = set(conflicts_among(outcome.originals, batch.identities))
+            replaced = {index: original for index, original in originals.items() if index not in differing}
+            left_out.update(differing if self._settings.on_conflict == "drop" else ())
+        self._outputs.write(batch, self._positions.base(batch), replaced, left_out)
         apart = outcome.conflicts if "conflicts" in self._side_files else ()
         self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
         self._outputs.set_aside("conflicts", batch, outcome.conflicts)
@@ -215,7 +224,6 @@ class Pipe:
         )
         self._counts.oddities.update(batch.identities.oddities, conflict=len(outcome.conflicts), untimed=len(untimed))
         self._notices.about(batch, rows, outcome, keyless)
-        self._outputs.check_conflicts(self._counts.oddities["conflict"])
 
 
 def _refuse_conflicts(settings: Settings, saving: Saving | None) -> None:

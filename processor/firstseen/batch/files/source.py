@@ -132,8 +132,15 @@ class Source:
             raise FirstseenError(f"Cannot unpack {self.name}: {error}. It is cut short, damaged or misnamed.") from None
 
 
+def split_extension(name: str) -> tuple[str, str]:
+    """Split a name before its extension, which includes that of its compression: `a` and `.csv.gz`."""
+    stem, suffix = os.path.splitext(name)
+    stem, inner = os.path.splitext(stem) if suffix.lower() in _PACKED else (stem, "")
+    return stem, inner + suffix
+
+
 def suffix_of(name: str) -> str:
-    """A name's extension, below that of its compression: `.csv` for `a.CSV.gz`."""
+    """A name's extension, without that of its compression: `.csv` for `a.CSV.gz`."""
     stem, suffix = os.path.splitext(name.lower())
     return os.path.splitext(stem)[1] if suffix in _PACKED else suffix
 
