@@ -5,10 +5,14 @@ from pathlib import Path
 import click
 
 from benchmarks import archives, backlog, failover, growth, latency, lines, soak, tables, throughput, upkeep
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, ROUND_TRIPS_MS
 
 records = click.option("--records", default=2_000_000, show_default=True)
 runs = click.option("--runs", default=3, show_default=True, help="The median of this many is reported.")
+round_trip = click.option(
+    "--round-trip", type=click.Choice([0, *ROUND_TRIPS_MS]), multiple=True, default=ROUND_TRIPS_MS, show_default=True,
+    help="Milliseconds to Kafka and back. Redis is 1 ms away, unless this is 0.",
+)  # fmt: skip
 
 
 def only(names):
@@ -32,23 +36,26 @@ def suite(function, name, summary, *options):
 
 suite(
     throughput.peers, "peers", "firstseen beside its peers.", records, runs,
-    only(CONTENDERS),
+    only(CONTENDERS), round_trip,
+    click.option("--input", type=click.Choice(list(throughput.INPUTS)), default="orders", show_default=True),
     click.option("--chart", type=click.Path(path_type=Path), help="Draw the result into this SVG file."),
 )  # fmt: skip
 suite(
     throughput.workloads, "workloads", "Other keys, streams, modes and stores, in turns with `main`.", records, runs,
     click.option("--only", multiple=True, metavar="NAME,...", help="These beside `main`. A wrong name lists all."),
 )  # fmt: skip
+suite(growth.spread, "spread", "120 partitions, 200 topics and a Redis Cluster.", records, runs, round_trip)
 suite(
-    growth.growth, "growth", "Ten times the records, keys or partitions, and a capacity model.",
+    growth.growth, "growth", "Ten times the records and keys, and a capacity model.",
     click.option("--records", default=1_000_000, show_default=True, help="The smallest size."), runs,
 )  # fmt: skip
 suite(
-    latency.latency, "latency", "From input to reader at 5,000 records a second.", runs, only(latency.QUICK_TO_COMMIT),
+    latency.latency, "latency", "From input to reader, at a steady rate.", runs, only(latency.QUICK_TO_COMMIT),
+    round_trip, click.option("--rate", default=500, show_default=True, help="Records a second."),
     click.option("--warm-up-s", default=25, show_default=True),
     click.option("--seconds", default=20, show_default=True),
 )  # fmt: skip
-suite(upkeep.restore, "restore", "Restoring Redis, and idling.", records, runs)
+suite(upkeep.upkeep, "upkeep", "Idling, a restore, `verify`, `profile` and `rekey`.", records, round_trip)
 suite(
     failover.failover, "failover", "The pause after Redis restarts from disk.",
     click.option("--records", default=[100_000, 1_000_000], multiple=True, show_default=True),

@@ -8,31 +8,42 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass, fields
+from urllib.parse import urlsplit
 
 import psutil
+from confluent_kafka import ConsumerGroupTopicPartitions
 from xxhash import xxh3_64_intdigest as digest
 
-from benchmarks.contenders import Contender, Job
+from benchmarks.contenders import REDIS_ROUND_TRIP_MS, ROUND_TRIPS_MS, Contender, Job
 from testbed.cluster import Cluster
-from testbed.kafka import Kafka
+from testbed.network import DistantKafka, Relay
 from testbed.process import Process, Resource, scratch_directory
 from testbed.redis import Redis
-from testbed.topics import Record, Topics
+from testbed.topics import Record, Topics, results
 
 _SAMPLE_S = 0.25  # watching takes CPU from the contender
 _STEADY = (0.4, 0.98)  # the part of a run that counts, after start-up and a JVM's warm-up
 _SAMPLES_A_TURN = 4
 _STALL_S = 120
+PARTITIONS = 12
+JAVA_PRODUCER = {"compression.codec": "lz4", "linger.ms": 50, "batch.size": 16 * 1024}
 
 
 @dataclass
 class Input:
     topic: str
     partitions: int
+    spread: int = 1
+    """Over how many topics, which are then numbered."""
+
     records: int = 0
     kept: int = 0
     checksum: int = 0
     kept_checksum: int = 0
+
+    @property
+    def topics(self):
+        return [f"{self.topic}.{number}" for number in range(self.spread)] if self.spread > 1 else [self.topic]
 
 
 @dataclass
@@ -67,6 +78,7 @@ class Running:
     job: Job
     process: Process
     redis: Redis | Cluster
+    outputs: list[str]
 
     @property
     def primaries(self):
@@ -96,15 +108,17 @@ class Bench(Resource):
     """One broker for every run, and a new Redis for each."""
 
     def _open(self):
-        self.kafka = self._cleanup.enter_context(Kafka(full_jit=True, local=True))
+        self.kafka = self._cleanup.enter_context(DistantKafka(ROUND_TRIPS_MS, full_jit=True))
         self.topics = Topics(self.kafka.config)
 
-    def fill(self, records: Iterable[tuple[Record, bool]], partitions=6, config=None) -> Input:
+    def fill(
+        self, records: Iterable[tuple[Record, bool]], partitions=PARTITIONS, config=None, *, spread=1, producer=None
+    ) -> Input:
         """Make an input of records, each paired with whether it must be kept."""
-        made = Input(f"in-{secrets.token_hex(3)}", partitions)
+        made = Input(f"in-{secrets.token_hex(3)}", partitions, spread)
 
-        def counted():
-            for record, kept in records:
+        def counted(some):
+            for record, kept in some:
                 checksum = digest(record.value or b"")
                 made.records += 1
                 made.checksum += checksum
@@ -112,26 +126,42 @@ class Bench(Resource):
                 made.kept_checksum += checksum * kept
                 yield record
 
-        self.topics.create(made.topic, partitions, config)
-        self.topics.send(made.topic, counted(), {"compression.codec": "lz4", "linger.ms": 50})
+        shares = [records] if spread == 1 else [[] for _ in range(spread)]
+        for pair in records if spread > 1 else ():
+            shares[digest(pair[0].key) % spread].append(pair)
+        for topic, share in zip(made.topics, shares):
+            self.topics.create(topic, partitions, config)
+            self.topics.send(topic, counted(share), JAVA_PRODUCER | (producer or {}))
         return made
 
     @contextmanager
     def start(self, contender: Contender, source: Input) -> Iterator[Running]:
         name = f"b{secrets.token_hex(3)}"
-        self.topics.create(f"{name}-out", source.partitions)
-        with contender.server() as redis, scratch_directory("bench") as folder:
-            job = Job(name, self.kafka.brokers, redis.url, source.topic, f"{name}-out", folder / "state")
+        reads, writes = (
+            (source.topic, f"{name}-out") if source.spread == 1 else (rf"{source.topic}\.\d+", f"{name}-{{topic}}")
+        )
+        outputs = [writes.format(topic=topic) for topic in source.topics]
+        for output in outputs:
+            self.topics.create(output, source.partitions)
+        with (
+            contender.server() as redis,
+            Relay(urlsplit(redis.url).port, REDIS_ROUND_TRIP_MS) as relay,
+            scratch_directory("bench") as folder,
+        ):
+            url = f"redis://{relay.address}" if contender.round_trip_ms else redis.url
+            job = Job(name, self.kafka.brokers_at[contender.round_trip_ms], url, reads, writes, folder / "state")
             process = Process(contender.argv(job), folder / "log")
             process.start()
             try:
-                yield Running(job, process, redis)
+                yield Running(job, process, redis, outputs)
             finally:
                 process.kill()
                 self.topics.delete(*(topic for topic in self.topics.names() if name in topic))
 
     def decided(self, running: Running) -> int:
-        return sum(self.topics.committed(running.job.name, running.job.input).values())
+        self.topics.wait_for_coordinator(group := running.job.name, running.outputs[0])
+        [found] = results(self.topics.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])).values()
+        return sum(max(at.offset, 0) for at in found.topic_partitions if re.fullmatch(running.job.input, at.topic))
 
     def measure(self, contender: Contender, source: Input) -> Figures:
         with self.start(contender, source) as running:
@@ -179,7 +209,7 @@ class Bench(Resource):
 
     def _check(self, running, count, checksum):
         for _ in range(3):  # a repartitioned contender commits its input before the last of its output
-            found = [digest(message.value() or b"") for message in self.topics.scan(running.job.output)]
+            found = [digest(message.value() or b"") for name in running.outputs for message in self.topics.scan(name)]
             if (len(found), sum(found)) == (count, checksum):
                 return
         raise AssertionError(f"{running.process.argv} wrote {len(found):,} records, or the wrong ones, not {count:,}.")
@@ -218,7 +248,7 @@ class Watch:
         time.sleep(_SAMPLE_S)
         running.require_alive()
         # The output's growth is the smoother measure, where there is enough of it.
-        if self.count > self.source.records / 20:
+        if self.count > self.source.records / 20 and self.source.spread == 1:
             share = sum(bench.topics.ends(running.job.output).values()) / self.count
         else:
             share = bench.decided(running) / self.source.records

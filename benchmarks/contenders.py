@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from zlib import crc32
@@ -13,11 +13,14 @@ from testbed.cluster import Cluster
 from testbed.kafka import VERSION, fetch_jars
 from testbed.programs import locate
 from testbed.redis import Redis, Redis8, Valkey
+from testbed.releases import RELEASES, released_source
 
 PEERS = Path(__file__).with_name("peers")
 _JVM = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
 _REDIS = partial(Redis, local=True)
 QUIX = "quixstreams==3.28.1"
+ROUND_TRIPS_MS = (2, 10)
+REDIS_ROUND_TRIP_MS = 1
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Job:
     brokers: str
     redis: str
     input: str
+    """A topic, or for firstseen a pattern of several."""
+
     output: str
     folder: Path
 
@@ -41,23 +46,20 @@ class Contender:
     """The slowest gets fewer records."""
 
     server: Callable[[], Redis | Cluster] = _REDIS
+    round_trip_ms: int = ROUND_TRIPS_MS[0]
+    """To Kafka. With 0, it reaches Redis with no delay either."""
+
+    def at(self, round_trip_ms):
+        where = f"{round_trip_ms} ms" if round_trip_ms else "loopback"
+        return replace(self, title=f"{self.title}, {where}", round_trip_ms=round_trip_ms)
 
 
-def firstseen(*flags, title="firstseen", server=_REDIS):
+def firstseen(*flags, title="firstseen", server=_REDIS, commit=None):
     def argv(job):
+        environment = ["env", f"PYTHONPATH={released_source(commit)}"] if commit else []
         servers = ["--name", job.name, "--brokers", job.brokers, "--redis", job.redis]
-        return [
-            sys.executable,
-            "-m",
-            "firstseen",
-            "run",
-            *servers,
-            "--input",
-            job.input,
-            "--output",
-            job.output,
-            *flags,
-        ]
+        topics = ["--input-regex" if "{topic}" in job.output else "--input", job.input, "--output", job.output]
+        return [*environment, sys.executable, "-m", "firstseen", "run", *servers, *topics, *flags]
 
     return Contender(title, argv, server=server)
 
@@ -119,6 +121,7 @@ def _textbook(job):
 CONTENDERS = {
     "copy": Contender("Copy loop, no deduplication", _loop("copy"), copies=True),
     "firstseen": firstseen("--key", "id"),
+    "release": firstseen("--key", "id", title="firstseen 0.2.0", commit=RELEASES["0.2.0"]),
     "redis-8": firstseen("--key", "id", title="firstseen on Redis 8.8", server=Redis8),
     "valkey": firstseen("--key", "id", title="firstseen on Valkey", server=Valkey),
     "flink-heap": flink("Flink, on its heap", "hashmap"),

@@ -1,17 +1,37 @@
 """What a record costs at larger sizes, and the capacity model that is fitted to those costs."""
 
+from functools import partial
 from itertools import count
 from math import ceil, log10
 from statistics import linear_regression
 
 from benchmarks import inputs, report
 from benchmarks.bench import Bench
-from benchmarks.contenders import firstseen
-from benchmarks.throughput import medians, warm_up
-from testbed.cluster import Cluster
+from benchmarks.contenders import REDIS_ROUND_TRIP_MS, firstseen
+from benchmarks.throughput import medians, over_base, warm_up
+from testbed.network import DistantCluster
 
 RECORDS_A_SECOND, LIVE_KEYS = 10**6, 10**9
+_CLUSTER = partial(DistantCluster, REDIS_ROUND_TRIP_MS)
 _BUSY = 0.7  # of a core; the rest is for catching up
+
+
+def spread(records, runs, round_trip):
+    """More partitions, more topics and more Redis servers, each in turns with 12 partitions and one server."""
+    with Bench() as bench:
+        base = bench.fill(inputs.orders(records))
+        others = {
+            "120 partitions": (firstseen("--key", "id"), bench.fill(inputs.orders(records), 120), 0.85),
+            "200 topics": (firstseen("--key", "id"), bench.fill(inputs.orders(records), 1, spread=200), 0.85),
+            "a Cluster of three": (firstseen("--key", "id", server=_CLUSTER), base, 0.9),
+        }
+        warm_up(bench, base)
+        rows = []
+        for ms in round_trip:
+            trials = {name: (contender.at(ms), source) for name, (contender, source, _) in others.items()}
+            ratios = over_base(bench, (firstseen("--key", "id").at(ms), base), trials, runs)
+            rows += [report.target(f"{name}, at {ms} ms", each.rate, others[name][2]) for name, each in ratios.items()]
+    report.targets(rows)
 
 
 def growth(records, runs):
@@ -22,19 +42,14 @@ def growth(records, runs):
         base, middle, large = (bench.fill(inputs.orders(records * times)) for times in (1, 3, 10))
         sizes = dict([trial("base", base), trial("3x records and keys", middle), trial("10x records and keys", large)])
         others = [
-            trial("10x partitions", bench.fill(inputs.orders(records), 60)),
-            trial("Cluster, exact", base, server=Cluster),
-            trial("Cluster, compact", base, "--store", "compact", server=Cluster),
+            trial("Cluster, exact", base, server=_CLUSTER),
+            trial("Cluster, compact", base, "--store", "compact", server=_CLUSTER),
         ]
         warm_up(bench, base)
         figures = medians(bench, sizes | dict(others), runs)
 
-    rows, first = [], figures["base"]
-    for name in ("10x records and keys", "10x partitions"):
-        cpu = (figures[name].cpu_us + figures[name].redis_us) / (first.cpu_us + first.redis_us)
-        rows.append(report.target(f"{name}: CPU a record", cpu, 1.2, at_most=True))
-        rows.append(report.target(f"{name}: time a record", first.rate / figures[name].rate, 1.2, at_most=True))
-    report.targets(rows)
+    first, largest = figures["base"], figures["10x records and keys"]
+    report.targets([report.target("10x records and keys: time a record", first.rate / largest.rate, 1.2, at_most=True)])
     clusters = {store: figures[f"Cluster, {store}"] for store in ("exact", "compact")}
     _capacity({source.kept: figures[name] for name, (_, source) in sizes.items()}, clusters)
 

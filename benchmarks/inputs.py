@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import random
 import time
 from collections import deque
 from itertools import islice
@@ -18,6 +19,13 @@ from testbed.workload import events
 def orders(count, duplicates=0.1, with_header=False):
     for event in islice(events(duplicates=duplicates), count):
         yield Record(event.value, event.id, [("event-id", event.id)] if with_header else None), not event.retry
+
+
+def large_orders(count, size=20_000):
+    """Each has an attachment of its own, which compresses to about three quarters."""
+    for event in islice(events(reach=1000), count):
+        attachment = base64.b64encode(random.Random(event.id).randbytes((size - len(event.value)) * 3 // 4))
+        yield Record(b'%b,"attachment":"%b"}' % (event.value[:-1], attachment), event.id), not event.retry
 
 
 def with_tombstones(count, every=20, behind=20_000):

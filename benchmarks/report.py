@@ -38,7 +38,7 @@ def chart(rates, highlight):
     ]
     for row, (title, rate) in enumerate(sorted(rates.items(), key=lambda item: -item[1])):
         top, length = 38 + row * step, width * rate / max(rates.values())
-        colour = "#1565c0" if title == highlight else "#b0bec5"
+        colour = "#1565c0" if title.startswith(f"{highlight},") else "#b0bec5"
         parts += [
             f'<text x="{left - 8}" y="{top + 14}" text-anchor="end">{escape(title)}</text>',
             f'<rect x="{left}" y="{top}" width="{length:.0f}" height="19" fill="{colour}"/>',

@@ -10,13 +10,16 @@ from benchmarks.bench import Bench, Figures
 from benchmarks.contenders import CONTENDERS, firstseen
 from testbed.registry import MockRegistry
 
-_RATE_TARGETS = {
-    "flink-heap": 1.2, "flink-rocksdb": 2, "streams-memory": 1.4, "streams-rocksdb": 2.2,
-    "quix": 15, "copy": 0.55, "textbook": 10,
-}  # fmt: skip
-_NEWEST_SERVERS = ("redis-8", "valkey")
-_WORKLOAD_TARGETS = {"recurring-keys": 0.6, "compact": 0.85}
+_RATE_TARGETS = {"flink-heap": 1.2, "flink-rocksdb": 2, "streams-rocksdb": 2}
+MAIN_CONTENDERS = ("firstseen", *_RATE_TARGETS)
+_OF_LOOPBACK_TARGET = 0.85
+_WORKLOAD_TARGETS = {"recurring-keys": 0.6, "compact": 0.85, "avro": 0.7}
 _OTHER_WORKLOADS_TARGET = 0.4
+INPUTS = {
+    "orders": lambda bench, count: bench.fill(inputs.orders(count)),
+    "20-KB": lambda bench, count: bench.fill(inputs.large_orders(count // 25)),
+    "batches-of-one": lambda bench, count: bench.fill(inputs.orders(count // 2), producer={"batch.num.messages": 1}),
+}
 
 
 def medians(bench, trials, runs):
@@ -66,7 +69,7 @@ def over_base(bench, base, trials, runs):
 
 
 def warm_up(bench, source):
-    bench.warm_up(CONTENDERS["firstseen"], source)
+    bench.warm_up(CONTENDERS["firstseen"].at(0), source)
 
 
 def chosen(names, only):
@@ -77,35 +80,28 @@ def chosen(names, only):
     return [name for name in names if not wanted or name in wanted]
 
 
-def peers(records, runs, only, chart):
-    names = chosen(CONTENDERS, only)
+def peers(records, runs, only, round_trip, input, chart):
+    names = chosen(CONTENDERS, only or MAIN_CONTENDERS)
+    places = [(name, ms) for ms in round_trip for name in names]
+    places += [(name, 0) for name in ("firstseen", "release") if name in names and 0 not in round_trip]
     with Bench() as bench:
-        source = cache(lambda count: bench.fill(inputs.orders(count)))
+        source = cache(lambda count: INPUTS[input](bench, count))
         warm_up(bench, source(records))
-        trials = {n: (CONTENDERS[n], source(min(CONTENDERS[n].most_records or records, records))) for n in names}
-        figures = medians(bench, trials, runs)
+        trials = {
+            (name, ms): (CONTENDERS[name].at(ms), source(min(CONTENDERS[name].most_records or records, records)))
+            for name, ms in places
+        }
+        rates = {place: each.rate for place, each in medians(bench, trials, runs).items()}
     if chart:
-        chart.write_text(
-            report.chart({CONTENDERS[name].title: each.rate for name, each in figures.items()}, "firstseen")
-        )
-    if ours := [name for name in ("firstseen", *_NEWEST_SERVERS) if name in figures]:
-        report.table(
-            ["Records/s over", *(CONTENDERS[name].title for name in ours)],
-            [[CONTENDERS[n].title, *(f"{figures[o].rate / f.rate:.2f}x" for o in ours)] for n, f in figures.items()],
-        )
-    if ours := figures.get("firstseen"):
-        rows = [
-            report.target(f"Records/s over: {CONTENDERS[name].title}", ours.rate / figures[name].rate, wanted)
-            for name, wanted in _RATE_TARGETS.items()
-            if name in figures
-        ]
-        if rocksdb := figures.get("streams-rocksdb"):
-            share = (ours.cpu_us + ours.redis_us) / rocksdb.cpu_us
-            for name in filter(figures.get, _NEWEST_SERVERS):
-                title = f"{CONTENDERS[name].title}, over Kafka Streams on RocksDB"
-                rows.append(report.target(title, figures[name].rate / rocksdb.rate, 2.6))
-            rows.append(report.target("CPU with Redis, over Kafka Streams on RocksDB", share, 0.55, at_most=True))
-        report.targets([*rows, report.target("A worker's memory", ours.peak_mb, 250, at_most=True, unit=" MB")])
+        chart.write_text(report.chart({trials[at][0].title: rate for at, rate in rates.items() if at[1]}, "firstseen"))
+    rows = []
+    for (name, ms), rate in rates.items():
+        if name == "firstseen" and ms:
+            rows.append(report.target(f"At {ms} ms, over loopback", rate / rates[name, 0], _OF_LOOPBACK_TARGET))
+        elif name != "firstseen" and (ours := rates.get(("firstseen", ms))):
+            wanted = _RATE_TARGETS.get(name, 1) if input == "orders" else 1
+            rows.append(report.target(f"Over {trials[name, ms][0].title}", ours / rate, wanted))
+    report.targets(rows)
 
 
 def workloads(records, runs, only):

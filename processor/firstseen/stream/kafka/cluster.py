@@ -27,7 +27,8 @@ _TOPICS_A_REQUEST = 25
 _SETTING_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 _NO_ID = "A" * 22  # all zeros, in base64
 _SET_ON_TOPIC = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
-_Key, _Answer = TypeVar("_Key"), TypeVar("_Answer")
+_Key = TypeVar("_Key")
+_Answer = TypeVar("_Answer")
 
 
 def results(futures: Mapping[_Key, "Future[Any]"], ignoring: Collection[int] = ()) -> dict[_Key, Any]:
