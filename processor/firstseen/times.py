@@ -51,15 +51,6 @@ def may_be_days(value: object) -> bool:
     return bool(text and re.fullmatch(r"[0-9]{5}(\.[0-9]*)?", text) and _DAY_OF_1970 <= int(text[:5]) < _DAY_OF_2100)
 
 
-def parse_time_version_1(value: object, time_format: str | None = None) -> int | None:
-    """Read a time as key version 1 did: a number was an epoch, unless it was text that spelled a day or a second."""
-    if time_format not in (None, "epoch"):
-        return parse_time(value, time_format)
-    text = _text(value) if isinstance(value, str | bytes) else None
-    date = _from_compact_date(text) if text and len(text) != len("YYYYMMDDhhmm") else None
-    return parse_time(value, "epoch") if date is None else date // 10**6
-
-
 def check_time_format(text: str) -> str:
     """Return a value of --time-format, or raise ValueError."""
     if text.strip().lower() in ("epoch", "days"):

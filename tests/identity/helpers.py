@@ -5,6 +5,7 @@ import json
 from hypothesis import HealthCheck, settings
 
 from firstseen.identity import Identity
+from firstseen.migrations.key_versions import identity_at
 from firstseen.model.records import Records
 from firstseen.settings.model import Settings
 
@@ -13,8 +14,12 @@ seeded = settings(
 )
 
 
-def identity(*key, function=None, fingerprints=True, key_version=2, **options):
-    return Identity(Settings(key=key, **options), function, fingerprints=fingerprints, key_version=key_version)
+def identity(*key, function=None, fingerprints=True, **options):
+    return Identity(Settings(key=key, **options), function, fingerprints=fingerprints)
+
+
+def earlier(version, *key, **options):
+    return identity_at(version, Settings(key=key, **options), None)
 
 
 def batch(values, *, keys=None, headers=None, timestamps=None, topics=None):

@@ -11,7 +11,7 @@ def test_it_gives_the_keys_that_parts_would():
     records = batch([{"a": "X", "b": 1.0}, {"a": "x"}, "{", None])
     rule = identity(function=lambda record: (record.payload["a"], record.payload.get("b")), fold_case=True)
     found = rule.identify(records)
-    assert found == identity("a", "b", fold_case=True).identify(records)
+    assert found.keys == identity("a", "b", fold_case=True).identify(records).keys
     assert found.keys[0] in rule.keys_for(["X", "1"])
 
 

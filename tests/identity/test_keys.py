@@ -235,3 +235,36 @@ def test_key_settings_tell_every_other_setting_apart():
     rules = [identity("id", **options) for options in others]
     rules += [identity("a", "b"), identity("b", "a"), identity(), identity(ignore=["x"]), identity(function=id)]
     assert len({repr(rule.key_settings) for rule in rules}) == len(rules)
+
+
+def test_each_partition_gets_its_watermark_once():
+    records = batch([{"id": "watermark"}] * 4)
+    records.partitions = [0, 1, 0, 1]
+    rule = identity("id", "record:partition")
+    assert kept(found := rule.identify(records)) == [1, 2]
+    assert found.keys[1] in rule.keys_for(["watermark", "1"])
+
+
+def test_one_part_names_either_of_two_headers_or_fields():
+    headers = [[("a", b"1")], [("b", b"1")], [("a", b""), ("b", b"2")], [("b", b"3"), ("a", b"2")], None, None]
+    records = batch([{}] * 4 + [{"x||y": 0}, {}], headers=headers)
+    assert identity("header:a||header:b").identify(records).keys == [b"1", b"1", b"2", b"2", None, None]
+    assert identity('header:b || "x||y" || jmespath:z || `7`').identify(records).keys[3:] == [b"3", b"\xfe0", b"\xfe7"]
+
+
+def test_an_ignored_field_inside_a_key_part_is_left_out_of_it():
+    samples = [{"labels": {"job": job, "replica": replica}, "timestamp": 5} for job, replica in ("a1", "a2", "b1")]
+    rule = identity("labels", "timestamp", ignore=["labels.replica"])
+    for found in (rule.identify(batch(samples)), rule.identify(batch(samples))):
+        assert kept(found) == [1, 3]
+        assert found.fingerprints[0] == found.fingerprints[1]
+    assert found.keys[0] in rule.keys_for(['{"job": "a", "replica": "9"}', "5"])
+    assert rule.key_settings["ignore"] == ["labels.replica"]
+    assert kept(identity("labels.replica", ignore=["labels.replica"]).identify(batch(samples))) == [1, 2]
+
+
+def test_the_letter_case_of_a_folded_key_is_no_conflict():
+    rows = [{"email": email, "name": name} for email, name in (("a@x", "Ann"), (" A@x", "Ann"), ("a@x", "ANN"))]
+    rule, table = identity("email", fold_case=True), identity("email", fold_case=True, format="csv")
+    for found in (rule.identify(batch(rows)), rule.identify(batch(rows)), table.identify_parsed(rows, batch(rows))):
+        assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[2]

@@ -2,7 +2,7 @@ import pytest
 
 from firstseen.identity import Identity, describe_key, settings_of
 from firstseen.settings import Settings
-from tests.identity.helpers import batch, identity, kept
+from tests.identity.helpers import batch, earlier, identity, kept
 
 NIL = "00000000-0000-0000-0000-000000000000"
 
@@ -85,13 +85,10 @@ def test_an_empty_cell_beside_filled_ones():
 
 def test_version_1_has_none_and_ordinary_keys_keep_their_bytes():
     records = batch([{"id": "N/A"}, {"id": "a"}, '{"id":"b","x":NaN}'])
-    old, new = identity("id", key_version=1), identity("id")
+    old, new = earlier(1, "id"), identity("id")
     assert old.identify(records).keys == [b"N/A", b"a", None]
     assert new.identify(records).keys[1:] == [b"a", b"b"]
     assert new.key_settings.keys() - old.key_settings.keys() == {"key_version", "placeholders", "time_format"}
-    assert new.differs_from_version_1
-    assert not identity(format="raw").differs_from_version_1
-    assert not identity("id", format="csv", placeholder="").differs_from_version_1
 
 
 @pytest.mark.parametrize(
@@ -101,3 +98,25 @@ def test_version_1_has_none_and_ordinary_keys_keep_their_bytes():
 def test_key_settings_can_be_turned_back_into_settings(options):
     stored = identity("id", **options).key_settings
     assert Identity(Settings(**settings_of(stored))).key_settings == stored
+
+
+@pytest.mark.parametrize(
+    ("field", "stuck", "ordinary"),
+    [
+        ("measured", "1970-01-01T00:00:00Z", "2026-01-01T00:00:00Z"),
+        ("measured", "1969-12-31 19:00:07-05:00", "1970-01-01"),
+        ("sentAt", 0, 1_800_000_000),
+        ("event_ts", "0", 1),
+    ],
+)
+def test_a_clock_that_is_stuck_at_1970(field, stuck, ordinary):
+    records = batch([{"device": "a", field: at, "v": v} for at in (stuck, ordinary) for v in (1, 2, 1)])
+    assert kept(identity("device", field).identify(records)) == [1, 2, 4]
+    assert kept(identity("device", field, placeholder="").identify(records)) == [1, 4]
+    assert kept(earlier(2, "device", field).identify(records)) == [1, 4]
+
+
+def test_zero_is_an_ordinary_part_unless_it_is_a_time():
+    records = batch([{"device": "a", "n": 0, "v": v} for v in (1, 2)])
+    assert kept(identity("device", "n").identify(records)) == [1]
+    assert kept(identity("device", "n", time="n").identify(records)) == [1, 2]

@@ -23,8 +23,9 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.identity.values import normalise
 from testbed.registry import MockRegistry
-from tests.identity.helpers import batch, identity, kept
+from tests.identity.helpers import batch, changed, identity, kept
 
 BY_TOPIC = {"subject.name.strategy": topic_subject_name_strategy}
 ID = {"name": "id", "type": "string"}
@@ -140,12 +141,9 @@ def test_protobuf(registry, client, protos):
 
 
 def test_protobuf_imports_that_the_registry_holds_or_knows(registry):
-    def register(subject, text, references=()):
-        file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto())
-        return registry.register(subject, base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF", references)
-
-    register("shop", PROTO)
-    root = register(
+    register_descriptor(registry, "shop", PROTO)
+    root = register_descriptor(
+        registry,
         "in-value",
         'name: "default" syntax: "proto3" '
         'dependency: ["lib/shop.proto", "confluent/meta.proto", "confluent/type/decimal.proto"] '
@@ -262,10 +260,9 @@ def test_avro_decimals_are_not_rounded_to_their_precision(registry):
     )
     records = batch([framed(schema, b"\x06" + number.to_bytes(3)) for number in (123451, 123452)])
     assert reading(registry, "avro").identify(records).keys == [b"\xfe123451", b"\xfe123452"]
-    assert reading(registry, "avro", key_version=1).identify(records).keys == [b"\xfe123500"] * 2
 
 
-def test_avro_gives_the_values_that_version_1_gave(registry):
+def test_avro_gives_the_normal_form_of_what_fastavro_reads(registry):
     moment = datetime(2026, 3, 1, 9, 0, 0, 250_000, UTC)
     cases = [
         *(("double", number) for number in (2.0, 0.1, 1e300, float("nan"))),
@@ -288,9 +285,10 @@ def test_avro_gives_the_values_that_version_1_gave(registry):
     schema = record(ID, *({"name": f"f{at}", "type": kind} for at, (kind, _) in enumerate(cases)))
     datum = {"id": "a"} | {f"f{at}": value for at, (_, value) in enumerate(cases)}
     records = batch([framed(registry.register("in-value", schema), avro_body(schema, datum))])
-    old, rule = reading(registry, "avro", key_version=1).identify(records), reading(registry, "avro")
-    assert old.keys == [b"a"]
-    assert rule.identify(records) == rule.identify(records) == old
+    plain = normalise(fastavro.schemaless_reader(io.BytesIO(records.values[0][5:]), json.loads(schema)))
+    expected = {name: value for name, value in plain.items() if value is not None} | {"@type": "Event"}
+    rule = reading(registry, "avro")
+    assert rule.documents(records) == rule.documents(records) == [expected]
 
 
 def test_an_id_in_another_context_is_found_through_the_subject(registry):
@@ -328,3 +326,53 @@ def test_an_unset_proto3_id_proves_nothing(registry, client, protos):
     write = ProtobufSerializer(protos[1], client, BY_TOPIC)
     records = batch([write(protos[1](tags=[tag]), context()) for tag in "aba"])
     assert kept(reading(registry, "protobuf", "order_id").identify(records)) == [1, 2]
+
+
+NOTE = {"name": "note", "type": ["null", "string"], "default": None}
+
+
+def account_events(registry, how):
+    """Locked, Unlocked with the same fields, and Unlocked again under a new version of the schema."""
+
+    def event(name, *more):
+        return json.loads(record(ID, *more, name=f"bank.{name}"))
+
+    if how == "messages":
+        file = (
+            'syntax: "proto3" package: "bank" message_type { name: "Locked" %s } message_type { name: "Unlocked" %s }'
+        )
+        field = 'field { name: "id" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }'
+        old, new = (
+            register_descriptor(registry, "in-value", file % (field, field) + more) for more in ("", 'name: "v2"')
+        )
+        return "protobuf", [framed(*each) for each in zip((old, old, new), (b"\0\n\1a", *[b"\2\2\n\1a"] * 2))]
+    if how == "schemas":
+        schemas, bodies = [event("Locked"), event("Unlocked"), event("Unlocked", NOTE)], [b"\2a", b"\2a", b"\2a\0"]
+    else:
+        union, bodies = [event("Locked"), event("Unlocked")], [b"\0\2a", b"\2\2a", b"\0\2a\0"]
+        schemas = [union, union, [event("Unlocked", NOTE), event("Locked")]]
+    if how == "nested":
+        schemas = [json.loads(record(ID, {"name": "e", "type": union}, *more)) for more in ([], [], [NOTE])]
+        bodies = [b"\2a\0\2a", b"\2a\2\2a", b"\2a\2\2a\0"]
+    return "avro", [framed(registry.register("in-value", json.dumps(s)), body) for s, body in zip(schemas, bodies)]
+
+
+def register_descriptor(registry, subject, text, references=()):
+    file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto())
+    return registry.register(subject, base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF", references)
+
+
+@pytest.mark.parametrize("how", ["branches", "nested", "schemas", "messages"])
+def test_types_with_equal_fields_differ_and_versions_of_one_do_not(registry, how):
+    form, values = account_events(registry, how)
+    records = batch(values)
+    assert kept(reading(registry, form, "record:value").identify(records)) == [1, 2]
+    for options in ({}, {"compare": ["id"]})[: 1 if how == "nested" else 2]:
+        rule = reading(registry, form, mode="changes", **options)
+        assert changed(rule, rule.identify(records)) == [1, 2]
+        found = reading(registry, form, **options).identify(records)
+        assert found.keys == [b"a"] * 3
+        assert found.fingerprints[0] != found.fingerprints[1] == found.fingerprints[2]
+    name = "e.@type" if how == "nested" else "@type"
+    assert reading(registry, form, name).identify(records).keys == [b"bank.Locked", *[b"bank.Unlocked"] * 2]
+    assert kept(reading(registry, form, "record:value", ignore=[name]).identify(records)) == [1]

@@ -1,7 +1,7 @@
 import pytest
 
 from firstseen.identity import parse_time
-from tests.identity.helpers import batch, identity
+from tests.identity.helpers import batch, earlier, identity
 
 NOON = 1_704_110_400_000  # 2024-01-01T12:00Z
 
@@ -93,7 +93,8 @@ def test_dates_that_are_numbers_are_never_seconds_in_1970():
     found = times(["2026-03-01T09:00:00Z", 46082.375, "46082.375"])
     assert (len(set(found.times)), found.oddities) == (1, {"ambiguous_time": 2})
     assert "--time-format" in found.warnings["--time"]
-    assert times([20260101, 46082.375], key_version=1).times == [20260101_000, 46082_375]
+    old = earlier(1, "record:topic", time="t").identify(batch([{"t": t} for t in (20260101, 46082.375, "20260101")]))
+    assert old.times == [20260101_000, 46082_375, *times(["2026-01-01"]).times]
 
 
 @pytest.mark.parametrize(

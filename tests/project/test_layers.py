@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "stream.redis": STREAM | {"stream.stores"},
     "stream.stores": STREAM | {"stream.redis"},
     "stream.running": STREAM | SERVERS | {"stream.setup", "stream.worker"},
-    "stream.admin": STREAM | SERVERS | {"stream.setup", "stream.worker", "stream.running"},
+    "stream.admin": STREAM | SERVERS | {"migrations", "stream.setup", "stream.worker", "stream.running"},
     "batch.engine": CORE | {"stream.redis"},
     "batch.files": CORE | {"batch.engine", "migrations"},
     "batch.normalize": {"batch.files"},

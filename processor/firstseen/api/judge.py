@@ -12,11 +12,10 @@ from firstseen.batch.engine.examples import Examples
 from firstseen.batch.engine.in_redis import RedisStorage, SharedState
 from firstseen.batch.engine.lookup import Lookup, Outcome
 from firstseen.batch.engine.state import RecentState, Slot, State
-from firstseen.batch.engine.storage import check_note
 from firstseen.errors import Unavailable
 from firstseen.identity import Identity, KeyFunction
 from firstseen.identity.differences import differing_fields, ways_on
-from firstseen.migrations.saved_state_v1 import recognise_old_copies
+from firstseen.migrations.saved_state import check_note, may_differ, recognise_old_copies
 from firstseen.model.claims import OFFSET_MASK, PARTITION_BITS, ROW_BYTES, Claim
 from firstseen.model.counts import Counts
 from firstseen.model.records import Records
@@ -35,7 +34,6 @@ class Judge:
         self.counts = Counts()
         self.settings = settings
         self._identity = Identity(settings, function)
-        self._old_identity = Identity(settings, function, key_version=1)
         self._storage = RedisStorage(settings, "app") if in_redis else None
         # A claim that was renewed could outlive the tombstone that stands between it and a copy.
         self._state: State = (
@@ -43,7 +41,7 @@ class Judge:
             if self._storage
             else RecentState(settings.window + settings.grace, renew=False)
         )
-        self._began_under_version_1: bool | None = None
+        self._earlier: list[Identity] | None = None if in_redis else []
         self._unsaved: deque[dict[Slot, bytes]] = deque()
         self._examples: Examples | None = None if settings.on_conflict else Examples()
         self._warned: set[str] = set()
@@ -57,11 +55,8 @@ class Judge:
             for subject in found.warnings.keys() - self._warned:
                 self._warned.add(subject)
                 log.warning("%s", found.warnings[subject])
-            # Those claims have no fingerprints, so they prove a copy only where the content is in the key.
-            if self._check_note() and self.settings.preset == "debezium":
-                recognise_old_copies(
-                    found, self._old_identity.identify(records), self._state, self.settings, bytes.__eq__
-                )
+            for old in [each.identify(records) for each in self._earlier_identities() if may_differ(each, found)]:
+                recognise_old_copies(found, old, self._state, self.settings, bytes.__eq__)
             rows = map(_row, records.topics, records.partitions, records.offsets, found.times, found.fingerprints)
             lookup = Lookup(self._state, self.settings, records, found, list(rows))
         with self._counting:
@@ -93,12 +88,10 @@ class Judge:
             if self._storage:
                 self._storage.close()
 
-    def _check_note(self) -> bool:
-        if self._storage and self._began_under_version_1 is None:
-            window = {"window_ms": self.settings.window}
-            notes = (identity.key_settings | window for identity in (self._identity, self._old_identity))
-            self._began_under_version_1 = check_note(self._storage, *notes, write=True)
-        return bool(self._began_under_version_1)
+    def _earlier_identities(self) -> list[Identity]:
+        if self._storage and self._earlier is None:
+            self._earlier = check_note(self._storage, self._identity, {"window_ms": self.settings.window}, write=True)
+        return self._earlier or []
 
     def _save(self) -> None:
         if waiting := list(self._unsaved.copy()):

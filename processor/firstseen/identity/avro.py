@@ -1,4 +1,4 @@
-"""Avro bodies, as normal values."""
+"""Decoding Avro payloads into normal values, as values.py defines them."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
 from firstseen.identity.oddities import DEPTH_MAX, Unparsable
-from firstseen.identity.values import LOSSLESS, normal_float, normalise, text_or_bytes
+from firstseen.identity.values import LOSSLESS, TYPE_NAME, normal_float, normalise, text_or_bytes
 from firstseen.times import EPOCH
 
 # Our logical types have names of their own, so that a program which embeds firstseen keeps fastavro's.
@@ -22,29 +22,34 @@ _DECIMAL_BYTES_MAX = 2000  # Turning more into digits takes quadratic time.
 _CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def reader(texts: dict[str, str], key_version: int) -> Callable[[bytes], Any]:
+def reader(texts: dict[str, str], *, name_types: bool) -> Callable[[bytes], Any]:
     """Return a decoder for the last of these schemas, which may use the types of those before it."""
-    *imported, root = (_prepared(json.loads(text)) if key_version > 1 else json.loads(text) for text in texts.values())
+    *imported, root = (_prepared(json.loads(text)) for text in texts.values())
     schema, named = _parsed(root, imported)
-    if any(_takes_no_bytes(items, named) for items in _array_items([schema, *named.values()])):
+    if any(
+        _takes_no_bytes(each["items"], named) for each in _types_in([schema, *named.values()]) if _is(each, "array")
+    ):
         raise ValueError("it has an array of nulls, of which a few bytes could claim billions")
-    is_record = isinstance(schema, dict) and schema["type"] == "record"
-    wrapped = key_version > 1 and not is_record
-    if wrapped:  # Only a record carries the named types that it refers to. It adds no bytes.
+    is_record = _is(schema, "record")
+    if not is_record:  # Only a record carries the named types that it refers to. The wrapper adds no bytes.
         wrapper = {"type": "record", "name": "firstseen_body", "fields": [{"name": "body", "type": root}]}
         schema, named = _parsed(wrapper, imported)
-    is_normal = key_version > 1 and _is_shallow(schema, named)
+    if name_types:
+        _name_records(schema, named, [] if is_record else schema["fields"][0]["type"])
+    is_normal = _is_shallow(schema, named)
 
     def read(body: bytes) -> Any:
         stream = BytesIO(body)
         document: Any = schemaless_reader(stream, schema, None)
         if stream.read(1):
             raise Unparsable
-        if wrapped:
+        if not is_record:
             document = document["body"]
+        elif name_types:
+            document[TYPE_NAME] = schema["name"]
         if not is_normal:
             document = normalise(document)
-        if is_record and None in document.values():
+        if (is_record or (type(document) is dict and TYPE_NAME in document)) and None in document.values():
             # A new optional field that is not set leaves a record what it was under the older schema.
             return {name: value for name, value in document.items() if value is not None}
         return document
@@ -55,6 +60,26 @@ def reader(texts: dict[str, str], key_version: int) -> Callable[[bytes], Any]:
 def _parsed(root: Any, imported: list[Any]) -> tuple[Any, dict[str, Any]]:
     named: dict[str, Any] = {}
     return [parse_schema(each, named) for each in (*imported, root)][-1], named
+
+
+def _name_records(schema: Any, named: dict[str, Any], root: Any) -> None:
+    """Have a record carry its type's name if it is the whole payload, or one of several records in a union."""
+
+    def records_among(branches: Any) -> list[str]:
+        listed = branches if isinstance(branches, list) else [branches]
+        types = (named.get(each) if isinstance(each, str) else each for each in listed)
+        return [each["name"] for each in types if each and _is(each, "record")]
+
+    types = list(_types_in([schema, *named.values()]))
+    unions = (records_among(each) for each in types[1:] if isinstance(each, list))
+    names = {name for union in unions if len(union) > 1 for name in union}.union(records_among(root))
+    for each in types:
+        if _is(each, "record") and each["name"] in names:
+            each["logicalType"] = f"{_OURS}named"
+
+
+def _is(schema: Any, kind: str) -> bool:
+    return isinstance(schema, dict) and schema["type"] == kind
 
 
 def _prepared(schema: Any) -> Any:
@@ -122,6 +147,7 @@ _READERS: dict[tuple[str, str], Callable[..., Any]] = {
     **{(kind, "plain"): lambda data, _schema, _: normal_float(data) for kind in ("float", "double")},
     **{(kind, "plain"): lambda data, _schema, _: text_or_bytes(data) for kind in ("bytes", "fixed")},
     **{(kind, "decimal"): _decimal for kind in ("bytes", "fixed")},
+    ("record", "named"): lambda record, schema, _: record | {TYPE_NAME: schema["name"]},
     ("long", "timestamp-millis"): _timestamp(1000),
     ("long", "timestamp-micros"): _timestamp(1),
     ("string", "uuid"): lambda text, schema, _: text if _CANONICAL_UUID.fullmatch(text) else _any_uuid(text, schema, _),
@@ -134,15 +160,15 @@ _READERS: dict[tuple[str, str], Callable[..., Any]] = {
 LOGICAL_READERS.update({f"{kind}-{_OURS}{name}": read for (kind, name), read in _READERS.items()})
 
 
-def _array_items(schema: Any) -> Iterator[Any]:
-    """Yield the item type of every array in a schema."""
-    if isinstance(schema, list):
-        for member in schema:
-            yield from _array_items(member)
-    elif isinstance(schema, dict):
-        if schema["type"] == "array":
-            yield schema["items"]
-        yield from _array_items([schema.get(name) for name in ("type", "items", "values", "fields")])
+def _types_in(schema: Any) -> Iterator[Any]:
+    """Yield a type and every type that is written out inside it. A union is a list."""
+    yield schema
+    inner = schema if isinstance(schema, list) else []
+    if isinstance(schema, dict):
+        inner = [schema[name] for name in ("items", "values") if name in schema]
+        inner += [field["type"] for field in schema.get("fields", ())]
+    for each in inner:
+        yield from _types_in(each)
 
 
 def _takes_no_bytes(schema: Any, named: dict[str, Any]) -> bool:

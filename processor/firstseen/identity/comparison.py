@@ -38,8 +38,8 @@ _pack_numbers = msgspec.msgpack.Encoder().encode
 _unpack_numbers = msgspec.msgpack.Decoder().decode
 
 
-def select(documents: list[Any], paths: Sequence[Path], oddities: Counter[str]) -> list[Any]:
-    """Return the --compare fields of each document.
+def select(documents: list[Any], paths: Sequence[Path], type_name: Path | None, oddities: Counter[str]) -> list[Any]:
+    """Return the --compare fields of each document, followed by its type's name if it has one.
 
     A document with none of them stays whole: a mistyped path must not make all records look alike.
     """
@@ -47,6 +47,9 @@ def select(documents: list[Any], paths: Sequence[Path], oddities: Counter[str]) 
         return documents
     selected = list(map(list, zip(*(path.get_all(documents) for path in paths))))
     nothing = [MISSING] * len(paths)
+    for fields, name in zip(selected, type_name.get_all(documents)) if type_name else ():
+        if name is not MISSING and fields != nothing:
+            fields.append(name)
     if nothing not in selected:
         return selected
     oddities.update(

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from firstseen.identity.parts import parse_field
+from firstseen.identity.parts import parse_field, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.presets import preset_named
-from firstseen.identity.values import MISSING, UNKNOWN_FIELDS, canonical
+from firstseen.identity.values import MISSING, TYPE_NAME, UNKNOWN_FIELDS, canonical
 from firstseen.logs import printable
 from firstseen.settings.model import Settings
 from firstseen.times import looks_like_time
@@ -37,6 +37,10 @@ def differing_fields(settings: Settings, pairs: Iterable[tuple[Any, Any]]) -> Di
     if preset:
         ignored += preset.ignore
         compared = compared or list(preset.compare)
+    if compared and not table:
+        compared.append(Path((TYPE_NAME,)))
+    if settings.fold_case:
+        ignored += [field for text in settings.key for field in parse_part(text, "--key", table=table).fields]
 
     counts: Counter[Steps] = Counter()
     unfit: set[Steps] = set()

@@ -10,20 +10,17 @@ from firstseen.identity.comparison import Readings, fingerprints_of, fingerprint
 from firstseen.identity.key_columns import ParseAgain, keys_then_ignore
 from firstseen.identity.key_function import KeyFunction
 from firstseen.identity.oddities import HUGE_VALUE_BYTES
-from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
+from firstseen.identity.parts import Part
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
 from firstseen.identity.ranks import ranks_by_time, ranks_by_value
 from firstseen.identity.rules import KEY_FUNCTION, Rules
 from firstseen.identity.structs import StructDecoder, Structs
-from firstseen.identity.times import kafka_times, payload_times
+from firstseen.identity.times import kafka_times
 from firstseen.identity.typed_keys import keys_for
 from firstseen.identity.unseen import UnseenFields
 from firstseen.identity.values import MISSING
 from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings.model import Settings
-
-KEY_VERSION = 2
-"""Version 2 brought placeholders, NaN in JSON, dates that are numbers, and fixes to both presets and to Avro."""
 
 _AMBIGUOUS_TIME = (
     "--time holds numbers such as 46082.375, which are read as a spreadsheet's dates. If they are, say so with "
@@ -34,7 +31,6 @@ _AMBIGUOUS_TIME = (
 class Identity:
     """Finds each record's key, time and compared content. Raises SettingsError for settings that cannot work.
 
-    `key_version=1` gives the keys, times and `key_settings` of release 0.1.0, to migrate stored state.
     `kafka_keys=False` says that the records come from files, which lack the Kafka keys that they once had.
     """
 
@@ -44,20 +40,15 @@ class Identity:
         key_function: KeyFunction | None = None,
         *,
         fingerprints: bool = True,
-        key_version: int = KEY_VERSION,
         kafka_keys: bool = True,
+        rules_class: type[Rules] = Rules,
     ) -> None:
-        self._rules = rules = Rules(settings, key_function, key_version, kafka_keys)
+        self.rules = rules = rules_class(settings, key_function, kafka_keys)
         self._readings = Readings(rules.tolerances, rules.compared_paths, numeric_text=rules.table)
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
         self._fingerprints = fingerprints and not rules.changes and not rules.whole
 
-        sources = [*rules.parts, *filter(None, [rules.time, rules.rank])]
-        readers = [part for part in sources if part.needs_payload]
-        compares_fields = self._fingerprints and bool(rules.ignore or rules.compare or settings.proto)
-        self._looks_inside = bool(
-            rules.preset or readers or rules.changes or rules.ignore or rules.compare or settings.proto
-        )
+        readers, compares_fields = rules.payload_parts, self._fingerprints and rules.compares_fields
         self._parses = bool(rules.preset) or (not rules.raw and (bool(readers) or rules.changes or compares_fields))
         self._parser = self._choose_parser(readers)
         # What the key and the time need, where nothing else is read from the payload but its fingerprint.
@@ -66,22 +57,22 @@ class Identity:
         self._unseen = UnseenFields(named if rules.changes or self._fingerprints else {})
 
     def _choose_parser(self, readers: list[Part]) -> Parser:
-        if not (self._parses or self._rules.function):
+        if not (self._parses or self.rules.function):
             return Parser()
         if not (skimmer := self._skimming(readers)):
             return self._whole_parser
-        if not (self._fingerprints or self._rules.changes):
+        if not (self._fingerprints or self.rules.changes):
             return skimmer
-        decoder = None if self._rules.compare or self._rules.tolerances else StructDecoder()
-        return JsonParser(struct_decoder=decoder, nan=self._rules.version > 1)
+        needs_dicts = self.rules.compare or self.rules.tolerances or self.rules.folded_fields
+        return JsonParser(struct_decoder=None if needs_dicts else StructDecoder())
 
     def _skimming(self, readers: list[Part]) -> Parser | None:
         """A parser that checks the whole payload but decodes only what these parts read, if they allow one."""
         members = [part.path.steps[0] if part.path else None for part in readers]
         names = [name for name in members if isinstance(name, str)]
-        if self._rules.settings.format != "json" or self._rules.preset or self._rules.function or names != members:
+        if self.rules.settings.format != "json" or self.rules.preset or self.rules.function or names != members:
             return None
-        return JsonParser(names, nan=self._rules.version > 1)
+        return JsonParser(names)
 
     @property
     def can_go_by_bytes(self) -> bool:
@@ -91,14 +82,14 @@ class Identity:
     @cached_property
     def _whole_parser(self) -> Parser:
         """The parser that leaves nothing out, whatever the key needs."""
-        settings = self._rules.settings
-        if self._rules.raw or self._rules.table:
+        settings = self.rules.settings
+        if self.rules.raw or self.rules.table:
             return Parser()
         if settings.format == "json":
-            return JsonParser(nan=self._rules.version > 1)
+            return JsonParser()
         if settings.format == "msgpack":
             return MsgpackParser()
-        if not (self._looks_inside or self._rules.function):  # No schema is fetched for a payload that nothing reads.
+        if not self.rules.looks_inside:  # No schema is fetched for a payload that nothing reads.
             return Parser()
         if settings.proto and settings.message:
             try:
@@ -108,33 +99,29 @@ class Identity:
             return ProtoFileParser(settings.proto, settings.message)
         from firstseen.identity.registry import registry_parser
 
-        return registry_parser(settings.format, settings.schema_registry, self._rules.version)
+        return registry_parser(settings.format, settings.schema_registry, name_types=bool(self.rules.type_name))
+
+    @property
+    def key_function(self) -> KeyFunction | None:
+        return self.rules.function
 
     @property
     def key_names(self) -> str:
         """The key's parts, for messages."""
-        return ", ".join(self._rules.part_names)
+        return ", ".join(self.rules.part_names)
 
     @property
     def key_settings(self) -> dict[str, Any]:
         """What stored keys, times and readings depend on. `settings_of` turns it back into settings."""
-        return self._rules.key_settings
-
-    @property
-    def differs_from_version_1(self) -> bool:
-        """Whether some record may have another key or time than version 1 gives it under these settings."""
-        if self._rules.time or self._rules.preset or self._rules.function or (self._parses and not self._rules.table):
-            return True
-        named = [part for part in self._rules.parts if part is not WHOLE_PAYLOAD and part is not TOPIC]
-        return bool(named) and (bool(self._rules.placeholders.texts) or (self._rules.table and len(named) > 1))
+        return self.rules.key_settings
 
     def identify(self, records: Records, *, by_bytes: bool = False) -> Identities:
         """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down.
 
         `by_bytes` is quicker, and changes only the fingerprints: two spellings of one value then have different ones.
         """
-        if self._rules.table:
-            raise SettingsError(f"--format {self._rules.settings.format} is for files, with `firstseen pipe`.")
+        if self.rules.table:
+            raise SettingsError(f"--format {self.rules.settings.format} is for files, with `firstseen pipe`.")
         if not records:
             return Identities([], [], [])
         oddities: Counter[str] = Counter()
@@ -144,7 +131,7 @@ class Identity:
             documents = self._skimmer.parse_all(records, oddities)
         elif self._parses:
             documents = self._parse(records, oddities)
-        elif self._rules.function and self._fingerprints and not self._rules.raw:
+        elif self.rules.function and self._fingerprints and not self.rules.raw:
             documents = self._parse(records, Counter())  # For fingerprints: the function may never look.
         counted = Counter[str]() if self._parses else oddities
         return self._identify(
@@ -168,14 +155,10 @@ class Identity:
         return documents.as_dicts() if isinstance(documents, Structs) else documents
 
     def _parse(self, records: Records, oddities: Counter[str]) -> list[Any]:
-        if self._rules.preset:
-            return self._rules.preset.parse_all(self._parser, records, oddities)
-        return self._parser.parse_all(records, oddities)
+        return self.rules.parse_all(self._parser, records, oddities)
 
     def _parse_whole(self, records: Records, oddities: Counter[str]) -> list[Any]:
-        if self._rules.preset:
-            return self._parse(records, oddities)
-        return self._whole_parser.parse_all(records, oddities)
+        return self.rules.parse_all(self._whole_parser, records, oddities)
 
     def _identify(
         self,
@@ -191,16 +174,12 @@ class Identity:
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
 
-        time_values = self._rules.time.read(records, documents) if self._rules.time else []
-        if self._rules.time:
-            time_format = self._rules.settings.time_format
-            times = payload_times(time_values, records.timestamps, values, oddities, time_format, self._rules.version)
-        else:
-            times = kafka_times(records.timestamps)
+        time_values = self.rules.time.read(records, documents) if self.rules.time else []
+        times = self.rules.times(time_values, records, oddities) if self.rules.time else kafka_times(records.timestamps)
         ranks = self._ranks(records, documents, times, time_values, oddities)
-        describe = self._rules.preset.describe_changes if self._rules.preset else None
+        describe = self.rules.preset.describe_changes if self.rules.preset else None
         changes = describe(documents, times) if describe else ((), ())
-        keys = keys_then_ignore(self._rules, self._parser, records, documents, parse_again, oddities)
+        keys = keys_then_ignore(self.rules, self._parser, records, documents, parse_again, oddities)
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
         found.event_times, found.deletes = changes
         if self._unseen.flags:
@@ -210,7 +189,7 @@ class Identity:
         if "ambiguous_time" in oddities:
             found.warnings["--time"] = _AMBIGUOUS_TIME
 
-        if self._rules.changes:
+        if self.rules.changes:
             readings = self._readings.of(self._compared(documents, oddities), values)
             if self._may_miss_changes:
                 readings = guarded(readings, self._uncompared(parse_again(range(len(values)))))
@@ -219,38 +198,37 @@ class Identity:
             ]
             return found
         if not all(values):
-            if self._rules.preset and self._rules.preset.keys_null_values:
+            if self.rules.preset and self.rules.preset.keys_null_values:
                 values = [b"" if key and value is None else value for key, value in zip(keys, values)]
             found.keys = [None if value is None else key for key, value in zip(keys, values)]
-        if self._fingerprints:
-            found.fingerprints = (
-                fingerprints_of(self._compared(documents, oddities), values)
-                if by_value
-                else fingerprints_of_bytes(values)
-            )
+        if self._fingerprints and by_value:
+            self.rules.fold_key_fields(documents)
+            found.fingerprints = fingerprints_of(self._compared(documents, oddities), values)
+        elif self._fingerprints:
+            found.fingerprints = fingerprints_of_bytes(values)
         return found
 
     def _ranks(
         self, records: Records, documents: list[Any], times: list[int], time_values: list[Any], oddities: Counter[str]
     ) -> list[Rank]:
-        keep, time_format = self._rules.settings.keep, self._rules.settings.time_format
-        if self._rules.rank:
+        keep, time_format = self.rules.settings.keep, self.rules.settings.time_format
+        if self.rules.rank:
             return ranks_by_value(
-                self._rules.rank.read(records, documents), keep.startswith("max"), time_format, oddities
+                self.rules.rank.read(records, documents), keep.startswith("max"), time_format, oddities
             )
         return ranks_by_time(times, time_values, time_format) if keep == "last" else []
 
     def _compared(self, documents: list[Any], oddities: Counter[str]) -> list[Any]:
-        return select(documents, self._rules.compared_paths, oddities)
+        return select(documents, self.rules.compared_paths, self.rules.type_name, oddities)
 
     @property
     def _may_miss_changes(self) -> bool:
         """Whether an unseen field, if its name is a slip, would let a change of the field that was meant be dropped."""
-        tolerances = self._rules.tolerances
-        some_compared = any(path not in self._unseen.flags for path in self._rules.compare)
+        tolerances = self.rules.tolerances
+        some_compared = any(path not in self._unseen.flags for path in self.rules.compare)
         return (
-            self._rules.changes
-            and self._rules.version > 1
+            self.rules.changes
+            and self.rules.guards_readings
             and any(
                 some_compared if flag == "--compare" else tolerances.fields[path] < tolerances.general
                 for path, flag in self._unseen.flags.items()
@@ -258,8 +236,8 @@ class Identity:
         )
 
     def _uncompared(self, documents: list[Any]) -> list[Any]:
-        self._rules.remove_ignored(documents)
-        for path in (*self._rules.compare, *self._rules.tolerances.fields):
+        self.rules.remove_ignored(documents)
+        for path in (*self.rules.compare, *self.rules.tolerances.fields):
             path.remove_all(documents)
         return documents
 
@@ -268,8 +246,8 @@ class Identity:
         record = records.take([index])
         if self._parses and (value := record.values[0]) is not None and self.documents(record)[0] is MISSING:
             return self._parser.for_topic(record.topics[0]).why_unparsable(value, record.headers[0])
-        if self._rules.preset and len(self._rules.parts) == len(self._rules.preset.key):
-            return self._rules.preset.without_key
+        if self.rules.preset and len(self.rules.parts) == len(self.rules.preset.key):
+            return self.rules.preset.without_key
         return "If that is a surprise, check --key"
 
     def unchanged(self, kept: bytes, new: bytes) -> bool:
@@ -278,7 +256,7 @@ class Identity:
 
     def keys_for(self, texts: Sequence[str]) -> list[bytes]:
         """Return the keys that typed parts may mean. Raises SettingsError if no key has that many parts."""
-        return keys_for(self._rules, texts)
+        return keys_for(self.rules, texts)
 
 
 def settings_of(key_settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from firstseen.identity.key_function import call_key_function
 from firstseen.identity.keys import Column
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
 from firstseen.identity.payloads import Parser
-from firstseen.identity.placeholders import fill_empty_cells
+from firstseen.identity.placeholders import fill_empty_cells, find_unset_clocks
 from firstseen.identity.rules import Rules
 from firstseen.identity.values import MISSING, digest
 from firstseen.model.records import Records
@@ -30,13 +30,18 @@ def keys_then_ignore(
     parse_again: ParseAgain,
     oddities: Counter[str],
 ) -> Column:
-    """Return the keys, and leave the documents without their ignored fields, which a key part may still name."""
+    """Return the keys, and leave the documents without their ignored fields.
+
+    A key part may name an ignored field. One that names an object loses the ignored fields inside it.
+    """
     settings = rules.settings
     named = [part for part in rules.parts if part is not WHOLE_PAYLOAD]
     values = [part.read(records, documents) for part in named]
-    columns = [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in zip(named, values)]
-    vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.version > 1 else set()
+    pairs, early = list(zip(named, values)), rules.parts_with_ignored_fields
+    columns = [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[:early]]
     rules.remove_ignored(documents)
+    columns += [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[early:]]
+    vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.finds_placeholders else set()
     if rules.whole:
         if rules.raw:
             whole = encoding.encode_raw_values(records.values, settings.fold_case)
@@ -52,7 +57,7 @@ def keys_then_ignore(
             fold_case=settings.fold_case,
             tombstones=rules.changes,
         )
-        if rules.version > 1:
+        if rules.finds_placeholders:
             vague.update(rules.placeholders.find_in_joined(returned))
         columns.append(returned)
     if rules.per_topic:
@@ -70,6 +75,8 @@ def _with_placeholders(
     for part, each, column in zip(parts, values, columns):
         if part is not TOPIC:
             vague.update(rules.placeholders.find(column))
+        if part in rules.clocks:
+            vague.update(find_unset_clocks(column, is_time=rules.clocks[part]))
         if part.gathers:
             vague.update(rules.placeholders.find_within(each, rules.settings.fold_case))
     if parts and not (rules.preset or rules.function) and all(part.needs_payload for part in parts):

@@ -3,8 +3,8 @@
 Text is its own UTF-8. Every other kind of part, and the separator, begins with a byte that UTF-8 never uses, and the
 kinds that may hold any byte have a known length. So a key reads back in one way only.
 
-Stored key settings name the version of these rules, which is 2. A key takes 1 to 64 bytes. Its parts are joined by
-the byte `FF`. H is BLAKE2b with a 16-byte digest.
+Stored key settings name the version of these rules, as `Rules.version` gives it. A key takes 1 to 64 bytes. Its parts
+are joined by the byte `FF`. H is BLAKE2b with a 16-byte digest.
 
 - Text: Its UTF-8, so a UUID takes 36 bytes
 - Number, boolean: `FE`, then one spelling: `1200`, `0.25`, `1e-07`, `true`

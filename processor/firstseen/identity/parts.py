@@ -1,5 +1,6 @@
 """What --key and --time can name: a payload path, a header, a piece of the record, or a JMESPath expression."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,11 +24,21 @@ class Part:
     gathers: bool = False
     """Whether each value is several fields in a list or an object."""
 
+    alternatives: "tuple[Part, ...]" = ()
+    """For `A || B`, the parts that it chooses from."""
+
+    @property
+    def fields(self) -> list[Path]:
+        """The payload fields that it names directly."""
+        return [part.path for part in self.alternatives or [self] if part.path]
+
 
 WHOLE_PAYLOAD = Part("record:value", lambda _, documents: documents, needs_payload=True)
 TOPIC = Part("record:topic", lambda records, _: records.topics)
 _KAFKA_KEY = Part("record:key", lambda records, _: records.keys)
-_RECORD_PARTS = {part.name: part for part in (_KAFKA_KEY, WHOLE_PAYLOAD, TOPIC)}
+_PARTITION = Part("record:partition", lambda records, _: records.partitions)
+_RECORD_PARTS = {part.name: part for part in (_KAFKA_KEY, WHOLE_PAYLOAD, TOPIC, _PARTITION)}
+_FIRST_ALTERNATIVE = re.compile(r"""((?:"(?:[^"\\]|\\.)*+"|[^"|]|\|(?!\|))*+)\|\|""")
 
 
 def parse_field(text: str, flag: str, *, table: bool) -> Path:
@@ -37,7 +48,7 @@ def parse_field(text: str, flag: str, *, table: bool) -> Path:
     prefix, colon, _ = text.partition(":")
     if colon and prefix.lower() in ("header", "headers", "record", "jmespath"):
         takes = (
-            "a payload path, header:NAME, record:key, record:value, record:topic or jmespath:EXPR"
+            f"a payload path, header:NAME, {', '.join(_RECORD_PARTS)} or jmespath:EXPR"
             if flag in ("--key", "--time")
             else "only payload paths, such as a.b[0]"
         )
@@ -47,6 +58,33 @@ def parse_field(text: str, flag: str, *, table: bool) -> Path:
 
 def parse_part(text: str, flag: str, *, table: bool) -> Part:
     """Read one value of --key or --time."""
+    texts = []
+    # JMESPath has a || of its own, and a column's name is taken as it is.
+    while not (table or text.startswith("jmespath:")) and (found := _FIRST_ALTERNATIVE.match(text)):
+        texts.append(found[1].strip())
+        text = text[found.end() :].strip()
+    parts = [_single_part(each, flag, table) for each in (*texts, text)]
+    return _first_present(parts, flag) if texts else parts[0]
+
+
+def _first_present(parts: list[Part], flag: str) -> Part:
+    if WHOLE_PAYLOAD in parts:
+        raise SettingsError(f"{flag} cannot choose record:value with ||. Name fields or headers.")
+
+    def read(records: Records, documents: list[Any]) -> list[Any]:
+        rows = zip(*(part.read(records, documents) for part in parts))
+        return [next((value for value in row if value not in (None, MISSING, "", b"")), None) for row in rows]
+
+    return Part(
+        " || ".join(part.name for part in parts),
+        read,
+        needs_payload=any(part.needs_payload for part in parts),
+        gathers=any(part.gathers for part in parts),
+        alternatives=tuple(parts),
+    )
+
+
+def _single_part(text: str, flag: str, table: bool) -> Part:
     prefix, _, rest = text.partition(":")
     if text in _RECORD_PARTS:
         return _RECORD_PARTS[text]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -29,6 +30,10 @@ class Path:
     def overlaps(self, other: "Path") -> bool:
         """Whether one path is the other, or lies below it."""
         return all(mine == theirs for mine, theirs in zip(self.steps, other.steps))
+
+    def inside(self, other: "Path") -> "Path | None":
+        """Return the way from the other path down to this one, or None unless this one lies below it."""
+        return Path(self.steps[len(other.steps) :]) if self.overlaps(other) and self.steps[len(other.steps) :] else None
 
     def get(self, document: Any) -> Any:
         """Return the value at this path, or MISSING."""
@@ -69,6 +74,13 @@ class Path:
                 parent.pop(last, None)
             elif type(parent) is list and isinstance(last, int) and last < len(parent):
                 parent[last] = MISSING
+
+    def change_all(self, documents: list[Any], change: Callable[[Any], Any]) -> None:
+        """Replace the value at this path in each document that has one, in place. It takes no `Structs`."""
+        last = self.steps[-1]
+        for parent, value in zip(Path(self.steps[:-1]).get_all(documents), self.get_all(documents)):
+            if value is not MISSING:
+                parent[last] = change(value)
 
 
 def _spell(step: str | int) -> str:

@@ -73,10 +73,7 @@ class JsonParser(Parser):
     Given a struct_decoder, it may return a `Structs` batch.
     """
 
-    def __init__(
-        self, members: Collection[str] | None = None, struct_decoder: StructDecoder | None = None, *, nan: bool = True
-    ) -> None:
-        self._nan = nan
+    def __init__(self, members: Collection[str] | None = None, struct_decoder: StructDecoder | None = None) -> None:
         self._struct_decoder = struct_decoder
         # msgspec never finds a TypedDict's member whose name is not ASCII.
         self._skims = members is not None and all(name.isascii() and name.isprintable() for name in members)
@@ -86,7 +83,7 @@ class JsonParser(Parser):
             self._decode = msgspec.json.Decoder(wanted, float_hook=read_number).decode
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        return parse_json(value, oddities, nan=self._nan)
+        return parse_json(value, oddities)
 
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
         values: list[Any] = records.values

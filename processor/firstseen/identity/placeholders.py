@@ -1,5 +1,6 @@
 """Key parts such as `N/A`, which stand for "no value" and so never prove two records the same."""
 
+import re
 from collections.abc import Iterable
 from itertools import product
 from typing import Any
@@ -11,6 +12,11 @@ EMPTY_CELL = LITERAL
 """The key part of an empty cell beside filled ones."""
 
 _LETTERS_MAX = 10  # A placeholder with more letters has too many spellings to list.
+
+_TIME_WORD = re.compile(r"\b(t|ts|at|time|timestamp|date|datetime|epoch|clock|ms|millis)\b")
+_WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
+_UNSET_CLOCK = re.compile(rb"(1970-01-01|1969-12-31)[Tt ][0-9]{2}:")  # west of Greenwich, 1970 began a day earlier
+_ZEROS = (LITERAL + b"0", b"0")
 
 
 class Placeholders:
@@ -48,6 +54,18 @@ class Placeholders:
         if self._spellings is not None:
             return part in self._spellings
         return part.decode(errors="surrogateescape").casefold().encode(errors="surrogateescape") in self._folded
+
+
+def is_named_like_a_time(name: str) -> bool:
+    return bool(_TIME_WORD.search(_WORD_BREAK.sub(" ", name).lower()))
+
+
+def find_unset_clocks(column: Column, *, is_time: bool) -> list[int]:
+    """Return the indexes of the times on the first day of 1970. Zero counts only in a part known to be a time."""
+    joined = b"".join(filter(None, column))
+    if not (b"1970-01-01" in joined or b"1969-12-31" in joined or (is_time and any(map(column.__contains__, _ZEROS)))):
+        return []
+    return [at for at, part in enumerate(column) if part and (_UNSET_CLOCK.match(part) or (is_time and part in _ZEROS))]
 
 
 def fill_empty_cells(columns: list[Column], cells: list[list[Any]]) -> list[int]:

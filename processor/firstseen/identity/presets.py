@@ -67,26 +67,25 @@ def _change_events(parser: Parser, records: Records, oddities: Counter[str]) -> 
     return list(map(debezium.unwrap, parser.parse_all(records, oddities)))
 
 
-def _event_part(name: str, read: Callable[[Any, bytes | None], Any]) -> Part:
+def event_part(name: str, read: Callable[[Any, bytes | None], Any]) -> Part:
     return Part(name, lambda records, events: list(map(read, events, records.keys)), needs_payload=True)
 
 
-def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) -> Preset:
+def preset_named(name: str, *, kafka_keys: bool = True) -> Preset:
     """Return a preset for one Identity."""
-    changes, current = debezium.Changes(kafka_keys), key_version > 1
+    changes = debezium.Changes(kafka_keys)
     if name == "cloudevents":
-        source, event_id = (parse_part(field, "--preset", table=False) for field in ("source", "id"))
+        source = parse_part("source", "--preset", table=False)
         return Preset(
             _cloud_events,
-            key=(source, _event_part("id", changes.of_cloud_event) if current else event_id),
+            key=(source, event_part("id", changes.of_cloud_event)),
             without_key="It lacks a source or an id, or is a Debezium row that nothing tells from an identical one",
             compare=(Path(("data",)),),
-            keys_null_values=current,
+            keys_null_values=True,
         )
-    change = Part("Debezium change", changes.of_envelopes, needs_payload=True)
     return Preset(
         _change_events,
-        key=(change if current else _event_part(change.name, debezium.change_version_1),),
+        key=(Part("Debezium change", changes.of_envelopes, needs_payload=True),),
         without_key=(
             "It is no change with a log position of its own. That is usual for heartbeats, for incremental snapshots, "
             "for snapshots and PostgreSQL's inserts in a table with no primary key, and for a change that a MySQL "
@@ -97,5 +96,5 @@ def preset_named(name: str, *, key_version: int = 2, kafka_keys: bool = True) ->
             *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),
         ),
         describe_changes=debezium.times_and_deletes,
-        remove_volatile=debezium.remove_server_positions if current else None,
+        remove_volatile=debezium.remove_server_positions,
     )

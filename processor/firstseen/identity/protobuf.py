@@ -15,7 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from firstseen.identity.keys import encode_part
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path
-from firstseen.identity.values import UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
+from firstseen.identity.values import TYPE_NAME, UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
 
 # The registry knows these files by heart, so a schema imports them without a reference.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
@@ -114,8 +114,8 @@ def _is_unset(message: Any, path: Path) -> bool:
 class Reader:
     """Decodes the bodies of one registered schema: descriptors in base 64, of which each may import those before it."""
 
-    def __init__(self, texts: dict[str, str], converter: Converter) -> None:
-        self._converter = converter
+    def __init__(self, texts: dict[str, str], converter: Converter, *, name_types: bool) -> None:
+        self._converter, self._name_types = converter, name_types
         self._pool = descriptor_pool.DescriptorPool()
         for name, text in texts.items():
             if any(character in text for character in ";{"):
@@ -127,7 +127,10 @@ class Reader:
 
     def __call__(self, body: bytes) -> Any:
         message = self.message(body)
-        return self._converter[type(message)](message)
+        document = self._converter[type(message)](message)
+        if self._name_types and type(document) is dict:
+            document[TYPE_NAME] = message.DESCRIPTOR.full_name
+        return document
 
     def message(self, body: bytes) -> Any:
         indexes: tuple[int, ...] = (0,)

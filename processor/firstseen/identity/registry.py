@@ -29,12 +29,12 @@ _SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
 _READER_MODULES = {"avro": "firstseen.identity.avro", "protobuf": "firstseen.identity.protobuf"}
 
 
-def registry_parser(form: str, url: SecretStr | None, key_version: int) -> Parser:
+def registry_parser(form: str, url: SecretStr | None, *, name_types: bool) -> Parser:
     """Return the parser of one of the registry's formats."""
     if url is not None:
-        return RegistryParser(_Registry(form, url, key_version))
+        return RegistryParser(_Registry(form, url, name_types))
     if form == "json-schema":
-        return FramedJsonParser(key_version)
+        return FramedJsonParser()
     otherwise = ", or --proto FILE and --message NAME" if form == "protobuf" else ""
     raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081{otherwise}.")
 
@@ -42,11 +42,8 @@ def registry_parser(form: str, url: SecretStr | None, key_version: int) -> Parse
 class FramedJsonParser(Parser):
     """JSON reads without its schema, so this format also works where no registry is given."""
 
-    def __init__(self, key_version: int) -> None:
-        self._nan = key_version > 1
-
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
-        return parse_json(unframe(value, headers)[1], oddities, nan=self._nan)
+        return parse_json(unframe(value, headers)[1], oddities)
 
 
 class RegistryParser(Parser):
@@ -57,7 +54,7 @@ class RegistryParser(Parser):
 
     def __init__(self, registry: "_Registry", topic: str = "") -> None:
         self._registry = registry
-        self._subject = f"{topic}-value" if topic and registry.key_version > 1 else None
+        self._subject = f"{topic}-value" if topic else None
         self._topics: dict[str, RegistryParser] = {}
         self._readers: dict[bytes, Any] = {}
         self._unusable: dict[bytes, tuple[float, str]] = {}  # until when, and why
@@ -84,7 +81,7 @@ class RegistryParser(Parser):
             self._learn(schema_id)
         read = self._readers[schema_id]
         if read is None:
-            return parse_json(body, oddities, nan=self._registry.key_version > 1)
+            return parse_json(body, oddities)
         try:
             return read(body)
         except Unparsable:
@@ -144,14 +141,14 @@ class _Unusable(Exception):
 class _Registry:
     """Fetches schemas, and makes their decoders."""
 
-    def __init__(self, form: str, url: SecretStr, key_version: int) -> None:
+    def __init__(self, form: str, url: SecretStr, name_types: bool) -> None:
         try:
             from confluent_kafka.schema_registry import SchemaRegistryClient
 
             self._readers_of = importlib.import_module(_READER_MODULES[form]) if form in _READER_MODULES else None
         except ImportError:
             raise SettingsError(f"--format {form} needs an extra. Run: pip install 'firstseen[{form}]'") from None
-        self.form, self.key_version = form, key_version
+        self.form, self._name_types = form, name_types
         self.converter = self._readers_of.Converter() if self._readers_of and form == "protobuf" else None
         self._fetch_as = "serialized" if form == "protobuf" else None  # Descriptors need no protoc.
         options = _client_options(url.get_secret_value())
@@ -175,8 +172,8 @@ class _Registry:
         try:
             texts = self._with_references("", schema, {})
             if self.converter is not None:
-                return self._readers_of.Reader(texts, self.converter)
-            return self._readers_of.reader(texts, self.key_version)
+                return self._readers_of.Reader(texts, self.converter, name_types=self._name_types)
+            return self._readers_of.reader(texts, name_types=self._name_types)
         except FirstseenError:
             raise
         except Exception as error:  # The libraries raise many kinds of error for a schema that they cannot read.

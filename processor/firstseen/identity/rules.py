@@ -1,5 +1,6 @@
-"""The settings that say what is the same, read and checked."""
+"""The settings that decide which records are the same, parsed and validated."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -8,9 +9,13 @@ from firstseen.errors import SettingsError
 from firstseen.identity.key_function import KeyFunction
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, parse_part
 from firstseen.identity.paths import Path
-from firstseen.identity.placeholders import Placeholders
-from firstseen.identity.presets import preset_named
+from firstseen.identity.payloads import Parser
+from firstseen.identity.placeholders import Placeholders, is_named_like_a_time
+from firstseen.identity.presets import Preset, preset_named
+from firstseen.identity.times import payload_times
 from firstseen.identity.tolerances import Tolerances
+from firstseen.identity.values import TYPE_NAME, fold
+from firstseen.model.records import Records
 from firstseen.settings.model import Settings
 from firstseen.settings.values import PLACEHOLDERS
 
@@ -18,12 +23,17 @@ KEY_FUNCTION = "the key function"
 
 
 class Rules:
-    """Raises SettingsError for settings that cannot work, or that would have no effect."""
+    """Raises SettingsError for settings that cannot work, or that would have no effect.
 
-    def __init__(
-        self, settings: Settings, key_function: KeyFunction | None, key_version: int, kafka_keys: bool
-    ) -> None:
-        self.version = key_version
+    The subclasses in `migrations/` make keys as earlier releases did.
+    """
+
+    finds_placeholders = True
+    guards_readings = True
+    """Whether mode `changes` also compares the other fields while no record has had one that a setting names."""
+
+    def __init__(self, settings: Settings, key_function: KeyFunction | None, kafka_keys: bool) -> None:
+        self.kafka_keys = kafka_keys
         self.placeholders = Placeholders(settings.placeholder)
         self.settings = settings
         self.function = key_function
@@ -31,9 +41,7 @@ class Rules:
         self.table = table = settings.format in ("csv", "tsv")
         self.changes = settings.mode.compares_readings
         self.per_topic = bool(settings.input_regex) or "{topic}" in (settings.output or "")
-        self.preset = preset = (
-            preset_named(settings.preset, key_version=key_version, kafka_keys=kafka_keys) if settings.preset else None
-        )
+        self.preset = preset = self.make_preset(settings.preset) if settings.preset else None
 
         own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
         self.time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
@@ -45,6 +53,58 @@ class Rules:
         self.whole = WHOLE_PAYLOAD in self.parts
         self._refuse_conflicts(own_parts)
         self._refuse_unused()
+
+        sources = [*self.parts, *filter(None, [self.time, self.rank])]
+        self.payload_parts = [part for part in sources if part.needs_payload]
+        self.compares_fields = bool(self.ignore or self.compare or settings.proto)
+        self.looks_inside = bool(preset or self.payload_parts or self.changes or self.compares_fields or key_function)
+        self.type_name = Path((TYPE_NAME,)) if self._reads_type_names else None
+        """Where a payload has the name of its Avro or Protobuf type."""
+
+        self.key_fields = [field for part in own_parts for field in part.fields]
+        self.folded_fields = self.key_fields if settings.fold_case and not (self.changes or self.whole) else []
+        """The fields whose letter case makes no conflict."""
+
+        self.parts_with_ignored_fields = len(preset.key) if preset else 0
+        """How many of the first parts keep the --ignore fields that lie inside them. A preset knows what it needs."""
+
+        self.clocks = {
+            part: is_time
+            for part in own_parts
+            if part is not WHOLE_PAYLOAD and not self.whole and self.placeholders.texts
+            if (is_time := part.name == getattr(self.time, "name", None) or is_named_like_a_time(part.name))
+            or len(own_parts) > 1
+        }
+        """The key parts that may hold a device's time, and whether each is known to."""
+
+    def make_preset(self, name: str) -> Preset:
+        return preset_named(name, kafka_keys=self.kafka_keys)
+
+    def parse_all(self, parser: Parser, records: Records, oddities: Counter[str]) -> list[Any]:
+        """Return the documents that paths are read from."""
+        return self.preset.parse_all(parser, records, oddities) if self.preset else parser.parse_all(records, oddities)
+
+    def times(self, values: list[Any], records: Records, oddities: Counter[str]) -> list[int]:
+        """Return each record's time, given its value of --time."""
+        return payload_times(values, records.timestamps, records.values, oddities, self.settings.time_format)
+
+    @property
+    def version(self) -> int:
+        """The lowest key version that gives the same keys and fingerprints, so that an upgrade rebuilds no others."""
+        return 3 if self.clocks or self.changes_ordinary_records or self.settings.preset == "debezium" else 2
+
+    @property
+    def changes_ordinary_records(self) -> bool:
+        """Whether version 2 differs for any record, and not just for one whose clock is stuck at 1970."""
+        return bool(self.type_name or self.folded_fields or self._ignores_in_key)
+
+    @property
+    def _reads_type_names(self) -> bool:
+        return self.looks_inside and self.settings.format in ("avro", "protobuf") and not self.settings.proto
+
+    @property
+    def _ignores_in_key(self) -> bool:
+        return any(ignored.inside(field) for ignored, field in product(self.ignore, self.key_fields))
 
     @property
     def compared_paths(self) -> Sequence[Path]:
@@ -58,15 +118,13 @@ class Rules:
     def key_settings(self) -> dict[str, Any]:
         """The settings that stored keys, times and readings depend on, however they were spelled.
 
-        Those of version 1 have no `key_version`. `settings_of` turns them back into settings.
+        `settings_of` turns them back into settings.
         """
         settings = self.settings
-        newer = {
+        return {
             "key_version": self.version,
             "placeholders": self.placeholders.texts,
             "time_format": settings.time_format,
-        }
-        return (newer if self.version > 1 else {}) | {
             "key": self.part_names[len(self.preset.key) if self.preset else 0 :],
             "keys_per_topic": self.per_topic,
             "preset": settings.preset,
@@ -75,7 +133,7 @@ class Rules:
             "fold_case": settings.fold_case,
             "hash_keys": settings.hash_keys,
             "mode": settings.mode.value,
-            "ignore": list(map(str, self.ignore)) if self.changes or self.whole else [],
+            "ignore": list(map(str, self.ignore)) if self.changes or self.whole or self._ignores_in_key else [],
             "compare": list(map(str, self.compare)) if self.changes else [],
             "tolerance": self.tolerances.stored,
         }
@@ -88,6 +146,10 @@ class Rules:
             path.remove_all(documents)
         if self.preset and self.preset.remove_volatile:
             self.preset.remove_volatile(documents)
+
+    def fold_key_fields(self, documents: list[Any]) -> None:
+        for path in self.folded_fields:
+            path.change_all(documents, fold)
 
     def _refuse_conflicts(self, own_parts: list[Part]) -> None:
         settings = self.settings
@@ -103,7 +165,7 @@ class Rules:
         if needs:
             raise SettingsError(
                 f"{needs[0]} looks inside the payload, which --format raw leaves unparsed. Give the payload's format, "
-                "or use only header:NAME, record:key, record:value and record:topic."
+                "or use only header:NAME, record:key and the other record: parts."
             )
 
     def _refuse_unused(self) -> None:

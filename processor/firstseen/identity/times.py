@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import repeat
 from typing import Any
 
-from firstseen.times import EPOCH, SECONDS_BELOW, may_be_days, parse_time, parse_time_version_1
+from firstseen.times import EPOCH, SECONDS_BELOW, may_be_days, parse_time
 from firstseen.times import TIME_MAX_MS as TIME_MAX_MS
 
 _MILLISECOND = timedelta(milliseconds=1)
@@ -28,14 +28,13 @@ def payload_times(
     payloads: list[bytes | None],
     oddities: Counter[str],
     time_format: str | None = None,
-    key_version: int = 2,
 ) -> list[int]:
     """Read each record's time from its value of --time, or else take its Kafka timestamp."""
     if time_format in (None, "epoch") and (plain := _plain_times(values)):
         return plain
-    times = list(map(parse_time if key_version > 1 else parse_time_version_1, values, repeat(time_format)))
+    times = list(map(parse_time, values, repeat(time_format)))
     oddities.update("time_fallback" for time, payload in zip(times, payloads) if time is None and payload is not None)
-    if key_version > 1 and not time_format:
+    if not time_format:
         oddities.update("ambiguous_time" for value in values if may_be_days(value))
     return [fallback if time is None else time for time, fallback in zip(times, kafka_times(timestamps))]
 

@@ -57,6 +57,9 @@ def _encodings_of(rules: Rules, text: str, part: Part | None) -> list[bytes]:
         return [EMPTY_CELL]
     values = encoding.values_of_text(text)
     if part is not WHOLE_PAYLOAD:
+        for ignored, field in product(rules.ignore, part.fields if part else ()):
+            if inner := ignored.inside(field):
+                inner.remove_all(values)
         encoded = encoding.encode_parts(values, fold_case, Counter())
     elif rules.raw:
         encoded = encoding.encode_raw_values([text.encode(errors="surrogateescape")], fold_case)

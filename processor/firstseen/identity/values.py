@@ -34,6 +34,9 @@ _PLAIN_LIMIT = 10**_PLAIN_DIGITS
 UNKNOWN_FIELDS = "[unknown]"
 """Holds what a Protobuf message has beyond its schema. It is compared, but no key: a newer schema empties it."""
 
+TYPE_NAME = "@type"
+"""The member that holds the full name of an Avro record or a Protobuf message. Neither allows a field of this name."""
+
 
 class Exact(Decimal):
     """A number that neither an int nor a float holds. It is a subclass because msgspec writes a Decimal as text."""

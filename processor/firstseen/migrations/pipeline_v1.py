@@ -12,6 +12,7 @@ from itertools import compress
 from firstseen.identity import Identity
 from firstseen.identity.keys import DIGEST, LITERAL, SEPARATOR
 from firstseen.identity.placeholders import Placeholders
+from firstseen.migrations.key_versions import identity_at
 from firstseen.model.claims import source_and_offset, time_of
 from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
@@ -59,7 +60,7 @@ class _Upgrade:
         claimer: Claimer,
     ) -> None:
         self._settings, self._cluster, self._ledger, self._catalog = settings, cluster, ledger, catalog
-        self._identity, self._earlier = identity, Identity(settings, key_version=1)
+        self._identity, self._earlier = identity, identity_at(1, settings, None)
         self._placeholders = Placeholders(settings.placeholder)
         self._claimer, self._identifier = claimer, InputIdentifier(settings, identity, cluster)
         self._entities: set[bytes] = set()
@@ -121,8 +122,6 @@ class _Upgrade:
         settings, keys = self._settings, entry.keys
         if self._reads_all or (settings.format == "avro" and settings.mode.compares_readings):
             return entry.rows
-        if not self._identity.differs_from_version_1:
-            return []
         parts = set(SEPARATOR.join(keys).split(SEPARATOR))
         odd = set(filter(self._is_odd, parts)) if self._may_be_odd(keys) else set()
         listed: list[bytes | None] = list(parts)

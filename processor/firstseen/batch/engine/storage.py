@@ -36,15 +36,11 @@ class Storage(Protocol):
     def close(self) -> None: ...
 
 
-def check_note(storage: Storage, current: Mapping[str, Any], version_1: Mapping[str, Any], *, write: bool) -> bool:
-    """Refuse state that was saved under other settings. Return whether it began under key version 1."""
-    stored = json.loads(storage.note(json.dumps(current, sort_keys=True).encode(), write=write))
-    is_older = "key_version" not in stored
-    wanted = version_1 if is_older else current
+def refuse_other_settings(storage: Storage, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Raise SettingsError if the stored note names other settings than the wanted ones."""
     if changed := [name for name in {**wanted, **stored} if stored.get(name) != wanted.get(name)]:
         were = ", ".join(f"{name} was {json.dumps(stored.get(name))}" for name in changed)
         raise SettingsError(
             f"The state of {storage.name} was saved under other settings: {were}. Put them back to go on. "
             "With another --name or --state file, all that was seen before passes again."
         )
-    return is_older

@@ -1,5 +1,6 @@
 """What a file's reader yields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,5 +40,5 @@ class FileBatch:
     """Tables only: each row's cells, under `FileReader.table.columns`."""
     arrow: Any = None
     """As in `Rows`."""
-    version_1: Identities | None = None
-    """What key version 1 makes of the rows, where saved state began under that."""
+    earlier: Sequence[Identities] = ()
+    """What earlier key versions make of the rows, where saved state began under one."""

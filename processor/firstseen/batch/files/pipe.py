@@ -10,7 +10,7 @@ from firstseen.batch.engine.lookup import Lookup, Outcome, conflicts_among
 from firstseen.batch.engine.packed import PackedState
 from firstseen.batch.engine.saved import SavedState
 from firstseen.batch.engine.state import RecentState, State
-from firstseen.batch.engine.storage import Storage, check_note
+from firstseen.batch.engine.storage import Storage
 from firstseen.batch.files.batch import FileBatch
 from firstseen.batch.files.best import with_best
 from firstseen.batch.files.deleted import Deleted, check_deleted
@@ -21,7 +21,7 @@ from firstseen.batch.files.reader import FileReader
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.batch.files.source import Advance, no_advance
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.migrations.saved_state_v1 import recognise_old_copies
+from firstseen.migrations.saved_state import check_note, recognise_old_copies
 from firstseen.model.counts import Counts
 from firstseen.model.summary import Summary
 from firstseen.settings import FOREVER, Settings
@@ -105,8 +105,7 @@ class Pipe:
     def _copy_and_save(self, saving: Saving, advance: Advance) -> None:
         reader, storage = self._reader, saving.storage
         sliding = {"sliding": True} if self._settings.sliding else {}
-        notes = [identity.key_settings | sliding for identity in (reader.identity, reader.identity_version_1)]
-        reader.follow_saved_state(version_1=check_note(storage, *notes, write=False))
+        reader.follow_saved_state(check_note(storage, reader.identity, sliding, write=False))
         with ExitStack() as stack:
             state = stack.enter_context(closing(SavedState(storage, self._settings)))
             if saving.deleted:
@@ -122,7 +121,7 @@ class Pipe:
                 self._deleted.publish()
             if not saving.dry_run:
                 self._outputs.settle()
-                check_note(storage, *notes, write=True)
+                check_note(storage, reader.identity, sliding, write=True)
                 state.commit(self._gone)
 
     def _own_state(self) -> State:
@@ -177,8 +176,8 @@ class Pipe:
         while batch := self._next(batches):
             found = batch.identities
             self._positions.add(batch)
-            if batch.version_1:
-                recognise_old_copies(found, batch.version_1, state, settings, self._reader.identity.unchanged)
+            for old in batch.earlier:
+                recognise_old_copies(found, old, state, settings, self._reader.identity.unchanged)
             if self._deleted:
                 self._deleted.meet(batch)
             # The clock says nothing of when a row in a file happened, and doubt never means drop.

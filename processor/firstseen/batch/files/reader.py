@@ -23,6 +23,7 @@ from firstseen.identity import Identity
 from firstseen.identity.parts import parse_part
 from firstseen.identity.payloads import JsonParser
 from firstseen.identity.ranks import ranks_by_time
+from firstseen.migrations.saved_state import may_differ
 from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
 from firstseen.times import may_be_days, parse_time
@@ -63,7 +64,6 @@ class FileReader:
             | ({"time_format": None} if form not in _NESTED and settings.time_format != "epoch" else {})
         )
         self.identity = Identity(self.settings, kafka_keys=False)
-        self.identity_version_1 = Identity(self.settings, kafka_keys=False, key_version=1)
         self.table: Table | None = None
         """The layout of the first table, once reading has begun."""
         self.first = self.sources[0]
@@ -77,7 +77,8 @@ class FileReader:
         self.skipped = 0
         """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
         self._given = settings
-        self._plain_names = self._version_1 = False
+        self._plain_names = False
+        self._earlier: Sequence[Identity] = ()
         self._begun = False
         self._labels: list[str] = []
         self._named = [
@@ -97,11 +98,11 @@ class FileReader:
         sizes = [source.size for source in self.sources]
         return None if None in sizes else sum(filter(None, sizes))
 
-    def follow_saved_state(self, *, version_1: bool) -> None:
-        """Make digests that a header in other letters does not change. With `version_1`, fill that field in too."""
+    def follow_saved_state(self, earlier: Sequence[Identity]) -> None:
+        """Make digests that a header in other letters does not change. Apply the `earlier` identities too."""
         parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
         self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
-        self._version_1 = version_1
+        self._earlier = earlier
 
     def document(self, batch: FileBatch, index: int) -> Any:
         """One row, parsed. A table's cells go by the names that the settings give their columns."""
@@ -211,16 +212,19 @@ class FileReader:
         )
         if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
             self._refuse_unknown_letters(rows, name)
-        found, old = self._identities(self.identity, rows, records, self._labels), None
+        found, old = self._identities(self.identity, rows, records, self._labels), []
         if found.oddities["ambiguous_time"]:
             index = next(at for at, value in enumerate(found.time_values) if may_be_days(value))
             raise FirstseenError(
                 f"{name}, line {rows.lines[index]}: the time {found.time_values[index]} can be read in two ways. Add "
                 "--time-format days for a spreadsheet's day numbers, or --time-format epoch for seconds."
             )
-        if self._version_1:  # It took the header as it was spelled, and no more of a cell than its text.
-            labels = self.table.labels(self._named, self.table.columns) if self.table else []
-            old = self._identities(self.identity_version_1, replace(rows, exact={}), records, labels)
+        for identity in (each for each in self._earlier if may_differ(each, found)):
+            if identity.rules.version == 1:  # It took the header as it was spelled, and only the text of a cell.
+                labels = self.table.labels(self._named, self.table.columns) if self.table else []
+                old.append(self._identities(identity, replace(rows, exact={}), records, labels))
+            else:
+                old.append(self._identities(identity, rows, records, self._labels))
         untimed = [index for index, at in enumerate(found.times) if at == _UNTIMED] if self.settings.time else []
         for index in untimed:
             found.times[index] = now

@@ -11,6 +11,7 @@ from typing import Any
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.identity.identity import settings_of
+from firstseen.migrations.key_versions import identity_at, version_of
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.settings import FOREVER, Settings, format_duration
 from firstseen.stream.journal.agreement import Agreement, awaits_upgrade
@@ -165,8 +166,9 @@ def _adopt(given: Settings, epoch: Epoch, options: dict[str, Any]) -> tuple[Sett
         settings = Settings(**stored | {name: getattr(given, name) for name in given.model_fields_set})
         # Typed keys are encoded alike in every parsed format, so only decoding a record needs the registry.
         readable = settings.model_copy(update={"format": "json"}) if _lacks_registry(settings) else settings
-        identity = Identity(readable, function, key_version=epoch.key_settings.get("key_version", 1))
-        Agreement.of(settings, identity.key_settings | {"format": settings.format}).check(epoch)
+        identity = identity_at(version_of(epoch.key_settings), readable, function)
+        as_stored = {"format": settings.format, "key_version": epoch.key_settings.get("key_version")}
+        Agreement.of(settings, identity.key_settings | as_stored).check(epoch)
     except SettingsError as error:
         raise SettingsError(f"{error}\nThis command can read the pipeline's own settings: give just --name.") from None
     return settings, identity

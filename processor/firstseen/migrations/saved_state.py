@@ -1,12 +1,42 @@
-"""Going on from state that began under key version 1, which gives some records another key, time or reading."""
+"""Going on from state that `pipe` or `Deduplicator` saved under an earlier key version.
 
-from collections.abc import Callable
+That state cannot be rebuilt, since its records are gone. So each record is also identified in the old way.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from firstseen.batch.engine.state import State, buckets_of, steps_for
+from firstseen.batch.engine.storage import Storage, refuse_other_settings
+from firstseen.identity import Identity
+from firstseen.migrations.key_versions import Version2, identity_at, version_of
 from firstseen.model.claims import fingerprint_of, rows_in, time_of
 from firstseen.model.records import Identities
 from firstseen.rules.changes import READING_AT
 from firstseen.settings import Settings
+
+
+def check_note(storage: Storage, identity: Identity, extras: Mapping[str, Any], *, write: bool) -> list[Identity]:
+    """Refuse state that was saved under other key settings or `extras`. Return the earlier identities, newest first.
+
+    The note keeps the version that the state began under, and each release since may have added claims.
+    """
+    stored = json.loads(
+        storage.note(json.dumps({**identity.key_settings, **extras}, sort_keys=True).encode(), write=write)
+    )
+    rules = identity.rules
+    earlier = [
+        identity_at(version, rules.settings, rules.function, kafka_keys=rules.kafka_keys)
+        for version in reversed(range(version_of(stored), rules.version))
+    ]
+    refuse_other_settings(storage, stored, {**[identity, *earlier][-1].key_settings, **extras})
+    return earlier
+
+
+def may_differ(earlier: Identity, found: Identities) -> bool:
+    """Whether a batch is worth identifying again in an earlier way."""
+    return isinstance(earlier.rules, Version2) and earlier.rules.may_differ(found)
 
 
 def recognise_old_copies(
