@@ -142,3 +142,19 @@ def test_a_new_pipeline_recovers_what_a_damaged_one_had_set_aside(pipeline, oper
     pipeline.run("--key", "event")
     assert values(pipeline) == events
     operator("verify")
+
+
+def test_a_former_output_still_counts_as_published(pipeline, operator):
+    pipeline.send(*({"id": number // 2, "n": number} for number in range(40)))
+    pipeline.run("--key", "id")
+    former, pipeline.output = pipeline.output, f"{pipeline.name}.moved"
+    pipeline.send({"id": 0, "n": 0}, {"id": "new"})
+    pipeline.run("--key", "id")
+    assert operator.json("recover", "--yes")["counts"] == {"conflict": 20}
+    report = operator.json("verify")
+    assert (report["output_records"], report["conflicts"], report["unjudged"]) == (21, 20, {})
+
+    pipeline.topics.delete(former)
+    assert operator.json("recover", "--yes")["counts"] == {"too_old": 20}
+    assert operator.json("verify")["unjudged"] == {"output_removed": 41}
+    assert values(pipeline) == [{"id": "new"}]

@@ -171,6 +171,14 @@ def test_mode_changes(forge, report):
     assert found(verdict) == [("lost", "0:11", "-"), ("lost", "0:7", "-"), ("repeated", "0:9", "0:7")]
 
 
+@pytest.mark.parametrize("settings", [{"mode": "changes"}, {"store": "bloom", "expected_keys": 1000}])
+def test_a_batch_that_was_dropped_with_its_tombstone(forge, report, settings):
+    sent = [at(n, None if n == 25 else {"id": n}, key=f"k{n}") for n in range(60)]
+    forge(sent, sent[:20] + sent[40:])
+    verdict = report(**settings)
+    assert (verdict.counts, verdict.unjudged) == ({"lost": 20}, {})
+
+
 def test_faults_past_what_retention_removed_are_still_found(pipeline, topics, forge, report):
     sent = [at(60 * n, {"id": n}) for n in range(60)]
     forge(sent, [replace(each, key="k") if n == 55 else each for n, each in enumerate(sent) if n not in (25, 50)])

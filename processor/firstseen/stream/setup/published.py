@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
+from operator import itemgetter
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -12,6 +13,7 @@ from firstseen.model import headers, tokens
 from firstseen.model.claims import UNKNOWN_PARTITION
 from firstseen.model.records import Headers, Records
 from firstseen.stream.journal.kept import kept_offsets
+from firstseen.stream.journal.outputs import used_outputs
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.history import PipelineHistory
@@ -21,49 +23,61 @@ _pack = msgspec.msgpack.Encoder().encode
 
 
 class Output:
-    """Reads the kept records of the outputs, as records of the inputs whose place is not known."""
+    """Reads the kept records of the outputs, former ones too, as records of the inputs whose place is not known."""
 
     def __init__(self, pipeline: PipelineHistory) -> None:
-        self._pipeline, self._cluster, catalog = pipeline, pipeline.cluster, pipeline.catalog
-        self._feeders = {pipeline.settings.output_for(name): name for name in catalog.inputs}
-        self.limits = self._cluster.limits(self._feeders)
-        self._ends = self._cluster.ends(
-            [(name, number) for name in self._feeders for number in range(catalog.outputs[name].partitions)]
-        )
+        self._pipeline, self._cluster, ledger = pipeline, pipeline.cluster, pipeline.ledger
+        self.used = used_outputs(ledger.epochs(0, ledger.newest_epoch()), pipeline.catalog.inputs)
+        self.topics = self._cluster.topics(self.used)
+        self._restamps = any(limits.log_append_time for limits in self._cluster.limits(self.topics).values())
+        self._has_moved = any(used.left for used in self.used.values())
+        self._firsts: dict[Partition, int] = {}
+        self._ends: dict[Partition, int] = {}
+        names = [name for name in self.used if name in self.topics]
+        partitions = [(name, number) for name in names for number in range(self.topics[name].partitions)]
+        ends = self._cluster.ends(partitions)
+        for name, number in partitions:
+            used, topic = self.used[name], self.topics[name]
+            self._firsts[name, number] = used.first_offset(topic, number)
+            self._ends[name, number] = used.end_offset(topic, number, ends[name, number])
 
     def starts(self, since_ms: int, *, own: bool) -> dict[Partition, int]:
         """Where the records with a timestamp since then begin. `own` leaves out those from before the pipeline."""
-        starts = self._cluster.offsets_at(self._ends, max(since_ms, 0))
-        if since_ms <= 0:
-            starts = dict.fromkeys(starts, 0)  # records with no timestamp too
-        return {at: max(start, self._pipeline.first_written(at) if own else 0) for at, start in starts.items()}
+        # Reading from zero finds the records with no timestamp too.
+        starts = self._cluster.offsets_at(self._ends, since_ms) if since_ms > 0 else {}
+        return {at: max(starts.get(at, 0), first if own else 0) for at, first in self._firsts.items()}
 
     def read(self, starts: dict[Partition, int]) -> Iterator[Records]:
-        for partition, start in sorted(starts.items()):
+        for partition, start in starts.items():
+            feeder = max(self.used[partition[0]].inputs)
             for records in read_remaining(self._cluster, partition, start, self._ends[partition]):
                 if any(records.headers):
                     pairs = enumerate(zip(records.headers, records.values))
                     records = records.take([i for i, (own, value) in pairs if not self._stands_in(own or [], value)])
-                feeders, unknown = [self._feeders[partition[0]]] * len(records), [UNKNOWN_PARTITION] * len(records)
                 if records:
-                    yield replace(records, topics=feeders, partitions=unknown)
+                    yield replace(
+                        records, topics=[feeder] * len(records), partitions=[UNKNOWN_PARTITION] * len(records)
+                    )
 
     def digests(self, records: Records) -> list[int]:
         """These are equal for a record of one input and its copy in the output."""
-        output = self._pipeline.settings.output_for(records.topics[0])
-        timestamps = repeat(0) if self.limits[output].log_append_time else (at or 1 for at in records.timestamps)
+        output = "" if self._has_moved else self._pipeline.settings.output_for(records.topics[0])
+        timestamps = repeat(0) if self._restamps else (at or 1 for at in records.timestamps)
         whole = zip(repeat(output), records.keys, records.values, (own or None for own in records.headers), timestamps)
         return list(map(xxh3_64_intdigest, map(_pack, whole)))
 
     def complete_since(self) -> dict[str, int]:
-        """For each output whose oldest records are gone: a timestamp up to which some may be missing."""
-        edges: dict[str, int] = {}
+        """For each input whose oldest published records are gone: a timestamp up to which some may be missing."""
+        gone = {name: used.left.at for name, used in self.used.items() if used.left and name not in self.topics}
         for partition, start in self._cluster.starts(self._ends).items():
-            if start > self._pipeline.first_written(partition):
+            if start > self._firsts[partition]:
+                name, left = partition[0], self.used[partition[0]].left
                 first = next(read_remaining(self._cluster, partition, start, self._ends[partition]), None)
-                edge = first.timestamps[0] if first else self._pipeline.ledger.latest_time()
-                edges[partition[0]] = max(edge, edges.get(partition[0], edge))
-        return edges
+                edge = first.timestamps[0] if first else left.at if left else self._pipeline.ledger.latest_time()
+                gone[name] = max(edge, gone.get(name, edge))
+        return {
+            topic: edge for name, edge in sorted(gone.items(), key=itemgetter(1)) for topic in self.used[name].inputs
+        }
 
     def _stands_in(self, own: Headers, value: bytes | None) -> bool:
         """Whether a record is this pipeline's tagged duplicate or token. An earlier pipeline's name other topics."""
@@ -116,7 +130,7 @@ class PublishedWindow:
             gone = held.copy()
             for records in self._input():
                 _take(gone, self._output.digests(records))
-            for partition, start in sorted(self._output_starts.items()):
+            for partition, start in self._output_starts.items():
                 sources = self._sources_of(*partition)
                 for records in self._output.read({partition: start}):
                     yield records, _take(gone, self._output.digests(records)), sources
@@ -131,8 +145,8 @@ class PublishedWindow:
         return [
             source
             for (name, own), source in catalog.sources.items()
-            if self._pipeline.settings.output_for(name) == output
-            and (own == number or catalog.inputs[name].partitions != catalog.outputs[output].partitions)
+            if name in self._output.used[output].inputs
+            and (own == number or catalog.inputs[name].partitions != self._output.topics[output].partitions)
         ]
 
     def _input(self) -> Iterator[Records]:

@@ -36,8 +36,8 @@ def judge(pipeline: StoredPipeline, aside: list[Aside], include_old: bool, advan
 
     edges = {} if include_old else output.complete_since()
     for partition, group in groupby(aside, attrgetter("partition")):
-        ours, name = list(group), settings.output_for(partition[0])
-        if pipeline.is_changelog(partition[0]) or held.has_tombstones:
+        ours, name = list(group), partition[0]
+        if pipeline.is_changelog(name) or held.has_tombstones:
             _find_superseded(pipeline, partition, ours, held, advance)
         for each in ours:
             if each.outcome is None:

@@ -19,11 +19,14 @@ In both modes:
   is missing after its partition's first tag or token is lost. The order of tokens is not checked.
 
 It judges from the pipeline's start up to what it has committed. It allows for a warm-up, for output that was there
-before the start, for a window that was changed, and for the longer reach of the store `bloom`.
+before the start, for a window or an output that was changed, and for the longer reach of the store `bloom`. Where the
+key or the mode has changed, it reads the topics once for each era of settings.
 
-Under `--sliding`, a dropped record is lost unless a chain of copies leads to a published one, and a record is
-repeated if it came out within a window of the copy before it in its partition. Under `--keep`, a note counts the
-better copies that were dropped.
+Under `--sliding`, a dropped record is lost unless a chain of copies leads to a published one, and the second published
+record of a chain is repeated. Under `--keep`, a better copy is lost if it reached the partition within the hold.
+
+Where order matters, the partitions are merged by arrival. A record is taken to have arrived at the latest timestamp
+that its partition has had so far.
 
 What cannot be judged is counted under `unjudged`, by these names:
 
@@ -46,8 +49,11 @@ the first ten that remain, plus `--grace`. A compacted output hides losses, and 
 """
 
 import sqlite3
+import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
@@ -56,8 +62,9 @@ from firstseen.stream.admin.verify.audit import Audit
 from firstseen.stream.admin.verify.changelogs import list_tombstones
 from firstseen.stream.admin.verify.changes import judge_changes
 from firstseen.stream.admin.verify.copying import copy_topics, open_tables
+from firstseen.stream.admin.verify.eras import Era
 from firstseen.stream.admin.verify.first import judge_first
-from firstseen.stream.admin.verify.history import read_history
+from firstseen.stream.admin.verify.history import History, read_history
 from firstseen.stream.admin.verify.matching import match
 from firstseen.stream.admin.verify.report import DOUBTS, KINDS, Report
 from firstseen.stream.ports import Cluster
@@ -66,26 +73,42 @@ __all__ = ["DOUBTS", "KINDS", "Report", "verify"]
 
 
 def verify(
-    settings: Settings, cluster: Cluster, listed: int = 20, advance: Callable[[int], None] = lambda records: None
+    settings: Settings,
+    cluster: Cluster,
+    listed: int = 20,
+    advance: Callable[[int], None] = lambda records: None,
+    now_ms: int | None = None,
 ) -> Report:
     """Judge all that the pipeline has committed by now. The report lists up to `listed` findings of each kind."""
-    identity = Identity(settings, fingerprints=settings.can_conflict)
-    history = read_history(settings, identity, cluster)
+    history = read_history(settings, Identity(settings), cluster, now_ms or int(time.time() * 1000))
     report = Report(settings.pipeline, listed, notes=history.notes)
     try:
-        with closing(open_tables()) as tables:
-            logs, set_aside = copy_topics(settings, identity, cluster, history, tables, advance)
-            audit = Audit(settings, history, logs, tables, report)
-            match(audit)
-            list_tombstones(audit)
-            if settings.mode.compares_readings:
-                judge_changes(audit, identity.unchanged)
+        for era in history.eras:
+            # The totals and the doubts are those of the present era, which looks at every record.
+            own = replace(report, unjudged=Counter(), notes=[]) if era.epoch else report
+            if era_settings := era.settings(settings):
+                _judge(era_settings, cluster, history, era, own, advance)
             else:
-                judge_first(audit, set_aside)
-            audit.conclude()
+                report.notes.append("The records that were judged by a Python key function are left out.")
     except sqlite3.OperationalError as error:
         raise FirstseenError(
             f"Cannot write the temporary file ({error}). It needs about 400 bytes for each input record: "
             "set TMPDIR to a folder with that much room."
         ) from None
     return report
+
+
+def _judge(
+    settings: Settings, cluster: Cluster, history: History, era: Era, report: Report, advance: Callable[[int], None]
+) -> None:
+    identity = Identity(settings, fingerprints=settings.can_conflict)
+    with closing(open_tables()) as tables:
+        logs, set_aside = copy_topics(settings, identity, cluster, history, tables, advance)
+        audit = Audit(settings, history, logs, tables, report, era)
+        match(audit)
+        list_tombstones(audit)
+        if settings.mode.compares_readings:
+            judge_changes(audit, identity.unchanged)
+        else:
+            judge_first(audit, set_aside)
+        audit.conclude()

@@ -9,6 +9,7 @@ from typing import Any
 
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.admin.verify.copying import Log
+from firstseen.stream.admin.verify.eras import Era
 from firstseen.stream.admin.verify.history import History
 from firstseen.stream.admin.verify.report import Finding, Kind, Report
 
@@ -22,6 +23,7 @@ class Audit:
     logs: list[Log]
     tables: sqlite3.Connection
     report: Report
+    era: Era
 
     def __post_init__(self) -> None:
         self.inputs = {number: log for number, log in enumerate(self.logs) if log.role == "input"}
@@ -35,7 +37,10 @@ class Audit:
         gone = [at for topic, at in self.history.last_read_ms.items() if topic not in present]
         self._gone_edge = max(gone, default=-math.inf) + self.settings.grace
         self.input_edge = max([self._gone_edge, *(log.edge for log in self.inputs.values())])
-        self.output_edge = max((log.edge for log in self.outputs.values()), default=-math.inf)
+        read = {log.topic.name for log in self.outputs.values()}
+        deleted = [used.left.at for name, used in self.history.outputs.items() if used.left and name not in read]
+        self._deleted_edge = max(deleted, default=-math.inf) + self.settings.grace
+        self.output_edge = max([self._deleted_edge, *(log.edge for log in self.outputs.values())])
         self.input_shadows = self._input_shadows()
         """For each input log, the id up to which a record's outcome may have been removed from the outputs."""
         self.output_shadows = self._output_shadows()
@@ -51,7 +56,7 @@ class Audit:
         return row and row[0]
 
     def _feeds(self, source: Log, sink: Log) -> bool:
-        if sink.role == "output" and self.settings.output_for(source.topic.name) != sink.topic.name:
+        if sink.role == "output" and source.topic.name not in self.history.outputs[sink.topic.name].inputs:
             return False
         return source.topic.partitions != sink.topic.partitions or source.partition == sink.partition
 
@@ -61,7 +66,7 @@ class Audit:
         return {(source, sink): first for source, sink, first in self.rows(query)}
 
     def _input_shadows(self) -> dict[int, int]:
-        edges = dict.fromkeys(self.inputs, -math.inf)
+        edges = dict.fromkeys(self.inputs, self._deleted_edge)
         for sink, sources in self.feeders.items():
             edges.update({source: max(edges[source], self.logs[sink].edge) for source in sources})
         return self._shadows("inputs", edges)
@@ -96,8 +101,23 @@ class Audit:
         return None
 
     def find(self, kind: Kind, source: int | None, sink: int | None, detail: str) -> None:
-        """Report the input record and the output record with these ids."""
-        self.report.add(Finding(kind, self.place("inputs", source), self.place("outputs", sink), detail))
+        """Report the input record and the output record with these ids, unless another era answers for them."""
+        if self.is_of_era(source):
+            self.report.add(Finding(kind, self.place("inputs", source), self.place("outputs", sink), detail))
+
+    def is_of_era(self, source: int | None) -> bool:
+        """The present era answers for what `recover` published, and for output records that have no input record."""
+        is_present = self.era.ends is None
+        if source is None or len(self.history.eras) == 1:
+            return is_present
+        number, offset, timestamp = self.rows(
+            "SELECT log, offset, timestamp FROM inputs WHERE id = ?", source
+        ).fetchone()
+        topic, partition = self.logs[number].topic, self.logs[number].partition
+        if (topic.name, partition, offset, timestamp) in self.history.recovered:
+            return is_present
+        end = math.inf if self.era.ends is None else self.era.ends.get((topic.id, partition), 0)
+        return bool(self.era.starts.get((topic.id, partition), 0) <= offset < end)
 
     def doubt(self, reason: str) -> None:
         self.report.unjudged[reason] += 1

@@ -1,23 +1,47 @@
-"""How well --keep has chosen. A miss breaks no promise, so it is a note, from which to tune --hold."""
+"""The promise of --keep: of the copies that reach one partition within the hold, the best is published."""
+
+from bisect import bisect_right
 
 from firstseen.settings import format_duration
 from firstseen.stream.admin.verify.audit import DROPPED, Audit
 
 
-def note_better_copies(audit: Audit) -> None:
-    """It needs the table `published`."""
-    settings = audit.settings
-    near = """SELECT 1 FROM published p JOIN inputs kept ON kept.id = p.input_id
+def judge_best(audit: Audit) -> None:
+    """A better copy that came after the hold, or through another partition, breaks no promise. It is counted in a
+    note, from which to tune --hold. This needs the table `published`."""
+    settings, hold_ms = audit.settings, audit.settings.hold or 0
+    audit.rows("CREATE INDEX IF NOT EXISTS input_keys ON inputs (key, log, id)")
+    near = """FROM published p JOIN inputs kept ON kept.id = p.input_id
         WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1"""
     as_good = "kept.rank >= i.rank"
     if settings.keep == "last":
-        as_good = "(kept.rank, kept.timestamp, kept.id) > (i.rank, i.timestamp, i.id)"
-    query = f"""SELECT count(*), total(NOT EXISTS ({near} AND kept.log = i.log)), min(id) FROM inputs i
-        WHERE key IS NOT NULL AND {DROPPED} AND EXISTS ({near}) AND NOT EXISTS ({near} AND {as_good})"""
-    count, elsewhere, first = audit.rows(query, audit.history.widest_ms).fetchone()
-    if count:
+        as_good = "(kept.rank, kept.arrival, kept.id) > (i.rank, i.arrival, i.id)"
+    first_copy = """SELECT min(f.arrival) FROM inputs f
+        WHERE f.key = i.key AND f.log = i.log AND f.time > kept.time - ?1 AND f.time < kept.time + ?1"""
+    query = f"""SELECT id, log, key, (SELECT min(kept.id) {near} AND kept.log = i.log),
+            (SELECT count(*) = 1 AND max(i.arrival - ({first_copy})) <= ?2 {near})
+        FROM inputs i WHERE key IS NOT NULL AND {DROPPED}
+            AND EXISTS (SELECT 1 {near}) AND NOT EXISTS (SELECT 1 {near} AND {as_good})"""
+    missed = elsewhere = example = 0
+    for source, log, key, kept, in_time in audit.rows(query, audit.history.widest_ms, hold_ms):
+        certain = audit.history.always_held and source > audit.input_shadows[log] and not audit.is_indistinct(key)
+        if kept and in_time and certain and _decided_together(audit, log, kept, source):
+            why = f"a better copy than the published {audit.place('inputs', kept)}, and it came within the hold"
+            audit.find("lost", source, None, why)
+        else:
+            missed, elsewhere, example = missed + 1, elsewhere + (kept is None), example or source
+    if missed:
         audit.report.notes.append(
-            f"{count:,} dropped copies were better than the published one, such as {audit.place('inputs', first)}. "
-            f"{int(elsewhere):,} of them came through another partition. The others missed the hold of "
-            f"{format_duration(settings.hold or 0)}, or a stop cut it short."
+            f"{missed:,} dropped copies were better than the published one, such as {audit.place('inputs', example)}. "
+            f"{elsewhere:,} of them came through another partition. The others missed the hold of "
+            f"{format_duration(hold_ms)}, or a stop cut it short."
         )
+
+
+def _decided_together(audit: Audit, log: int, *records: int) -> bool:
+    """Timestamps cannot show that a copy was sent again much later. A commit between the two records does."""
+    if audit.history.commits is None:
+        return True
+    commits = audit.history.commits.get((audit.logs[log].topic.id, audit.logs[log].partition), [])
+    one, other = (bisect_right(commits, audit.one("SELECT offset FROM inputs WHERE id = ?", at)) for at in records)
+    return one == other > 0

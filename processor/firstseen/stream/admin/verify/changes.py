@@ -1,7 +1,7 @@
-"""The promise of mode `changes`, checked by replaying each entity's records from one partition.
+"""The promise of mode `changes`, checked by replaying each entity's records in the order in which they arrived.
 
-Where records are gone, or the entity also comes through another partition, its state cannot be known. So the replay
-carries every state that would explain the output so far, and finds fault only when none is left.
+An entity's state cannot be known where records are gone, or where timestamps leave the order of two partitions open.
+So the replay carries every state that would explain the output so far, and finds fault only when none is left.
 """
 
 import math
@@ -28,6 +28,8 @@ class Row(NamedTuple):
     """The id of the last tombstone of its Kafka key."""
 
     wanders: bool
+    """Whether its entity also comes through another partition. A worker may then publish an unchanged reading."""
+
     overtaken: bool = False
     """As a state: whether an older reading was published after it, so that readers no longer hold this one."""
 
@@ -39,6 +41,7 @@ class Unknown(NamedTuple):
 
 
 State = Row | Unknown | None
+_ANY_OTHER = -1  # stands for the partitions that the entity has not come through yet
 
 
 def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> None:
@@ -46,10 +49,21 @@ def judge_changes(audit: Audit, unchanged: Callable[[bytes, bytes], bool]) -> No
         SELECT key, log, id, time, timestamp, arrival, reading, outcome, scope, {LAST_TOMBSTONE},
             key IN (SELECT key FROM inputs WHERE scope != 'before' GROUP BY key HAVING min(log) < max(log)), 0
         FROM inputs i WHERE key IS NOT NULL AND scope IN ('before', 'decided') AND outcome IS NOT 'dead-letter'
-        ORDER BY key, id""")
+        ORDER BY key, arrival, id""")
     replay = _Replay(audit, unchanged)
-    for _, entity in groupby(map(Row._make, rows), attrgetter("key", "log")):
+    for _, entity in groupby(map(Row._make, rows), attrgetter("key")):
         replay.judge(entity)
+
+
+def _after_another_partition(states: set[State], published: Row) -> set[State]:
+    """A record that another partition has published replaces each state that is older for certain."""
+
+    def is_older(state: Row) -> bool:
+        in_order = state.timestamp == state.arrival < published.arrival == published.timestamp
+        return in_order or state.log == published.log
+
+    left = {state for state in states if not (isinstance(state, Row) and is_older(state))}
+    return left | {None if published.reading is None else published}
 
 
 class _Replay:
@@ -58,20 +72,30 @@ class _Replay:
         self._windows = {audit.history.narrowest_ms, audit.history.widest_ms}
 
     def judge(self, entity: Iterable[Row]) -> None:
-        audit = self._audit
-        states: set[State] = {Unknown(audit.input_edge) if audit.input_edge > -math.inf else None}
-        for row in entity:
-            if row.scope == "before":  # a warm-up took it as published, if it lay within a window of the start
-                states = {None, row if row.reading is not None else None}
-                continue
-            if row.outcome is None and row.id <= audit.input_shadows[row.log]:
-                if row.reading is not None:
-                    audit.doubt("output_removed")
-                states = {Unknown(max([row.timestamp, *(state.timestamp for state in states if state)]))}
-            elif row.reading is None:
-                states = {None, *(state for state in states if isinstance(state, Unknown))}
-            else:
-                states = self._after_kept(states, row) if row.outcome == "kept" else self._after_dropped(states, row)
+        """A partition's states are what a reader may have seen last when that partition's next record arrives."""
+        edge = self._audit.input_edge
+        states: dict[int, set[State]] = {_ANY_OTHER: {Unknown(edge) if edge > -math.inf else None}}
+        for _, group in groupby(entity, attrgetter("arrival")):
+            rows = list(group)
+            for row in rows:
+                states[row.log] = self._after(states.setdefault(row.log, states[_ANY_OTHER]), row)
+            for row in rows:  # only now, since nothing orders two partitions' records of one millisecond
+                if row.wanders and row.outcome == "kept":
+                    for log in states.keys() - {row.log}:
+                        states[log] = _after_another_partition(states[log], row)
+
+    def _after(self, states: set[State], row: Row) -> set[State]:
+        if row.scope == "before":  # a warm-up took it as published, if it lay within a window of the start
+            return {None, row if row.reading is not None else None}
+        if row.outcome is None and row.id <= self._audit.input_shadows[row.log]:
+            if row.reading is not None:
+                self._audit.doubt("output_removed")
+            return {Unknown(max([row.timestamp, *(state.timestamp for state in states if state)]))}
+        if self._audit.era.starts and not self._audit.is_of_era(row.id):  # a rebuild took what had been published
+            return {None, row if row.reading is not None else None} if row.outcome == "kept" else states
+        if row.reading is None:
+            return {None, *(state for state in states if isinstance(state, Unknown))}
+        return self._after_kept(states, row) if row.outcome == "kept" else self._after_dropped(states, row)
 
     def _after_kept(self, states: set[State], row: Row) -> set[State]:
         after: set[State] = {row} if row.wanders else set()
@@ -120,7 +144,7 @@ class _Replay:
         return after or {row}
 
     def _repeats(self, kept: Row, row: Row, window: int) -> bool:
-        if kept.overtaken or kept.id < (row.tombstone or 0):
+        if kept.overtaken or (kept.log == row.log and kept.id < (row.tombstone or 0)):
             return False
         same = kept.reading == row.reading or self._unchanged(kept.reading or b"", row.reading or b"")
         return same and 0 <= row.time - kept.time < window

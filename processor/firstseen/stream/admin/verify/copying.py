@@ -81,17 +81,17 @@ def copy_topics(
     decided record's outcome is among the outputs, and every output's input record among the inputs."""
     copier = _Copier(settings, identity, cluster, history, tables, advance)
     catalog = Catalog.fetch(settings, cluster)
+    outputs = cluster.topics(history.outputs)
     for name, topic in catalog.inputs.items():
-        if (topic.id, 0) in history.decided and settings.output_for(name) not in catalog.outputs:
+        if (topic.id, 0) in history.decided and settings.output_for(name) not in outputs:
             raise FirstseenError(f"The output topic {settings.output_for(name)} does not exist. Check --output.")
-    feeders = {settings.output_for(name): name for name in catalog.inputs}
-    copier.copy_outputs([topic for topic in catalog.outputs.values() if topic.name in feeders], feeders)
+    copier.copy_outputs([outputs[name] for name in history.outputs if name in outputs])
     if settings.dead_letters in catalog.outputs:
         copier.copy_dead_letters(catalog.outputs[settings.dead_letters])
     set_aside = SetAside(tables)
     if settings.conflicts_topic:
-        # The duplicates topic may hold conflicts from before they had a topic of their own.
-        names = {settings.conflicts_topic, settings.duplicates or settings.conflicts_topic}
+        # Conflicts may have gone elsewhere before they had this topic.
+        names = {settings.conflicts_topic, settings.default_conflicts_topic, *filter(None, [settings.duplicates])}
         set_aside.copy(cluster, cluster.topics(names).values(), advance)
     copier.copy_inputs(list(Catalog.fetch(settings, cluster).inputs.values()))
     return copier.logs, set_aside
@@ -114,12 +114,14 @@ class _Copier:
         self.logs: list[Log] = []
         self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
         self._append_time_topics: set[str] = set()
+        self._has_moved = any(used.left for used in self.history.outputs.values())
         self._delete: tuple[object, bytes, int] | None = None  # the last input record's row, key and time, if it is one
 
-    def copy_outputs(self, topics: list[Topic], feeders: dict[str, str]) -> None:
+    def copy_outputs(self, topics: list[Topic]) -> None:
         for log, records in self._read("output", topics):
             name = log.topic.name
-            found = self.identity.identify(replace(records, topics=[feeders[name]] * len(records)))
+            feeder = max(self.history.outputs[name].inputs)
+            found = self.identity.identify(replace(records, topics=[feeder] * len(records)))
             forms: list[tuple[Any, ...]] = [_NOT_NAMED] * len(records)
             for index, own in enumerate(records.headers):
                 if own:
@@ -165,10 +167,13 @@ class _Copier:
         limits = self.cluster.limits([topic.name for topic in topics])
         self._append_time_topics.update(name for name in limits if role == "output" and limits[name].log_append_time)
         partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
-        for partition, end in sorted(self.cluster.ends(partitions).items()):
-            log = Log(role, partitions[partition], partition[1], limits[partition[0]])
+        ends = self.cluster.ends(partitions)
+        for partition, topic in partitions.items():
+            log, end = Log(role, topic, partition[1], limits[topic.name]), ends[partition]
             self.logs.append(log)
-            first = self.history.firsts.get((log.topic.id, log.partition), 0)
+            first = self.history.firsts.get((topic.id, log.partition), 0)
+            if used := self.history.outputs.get(topic.name) if role == "output" else None:
+                first, end = used.first_offset(topic, log.partition), used.end_offset(topic, log.partition, end)
             after_gap: list[int] | None = None
             for records in scan(
                 self.cluster, partition, 0 if role == "input" and self.history.warmed_up else first, end
@@ -184,6 +189,8 @@ class _Copier:
                 log.edge = math.inf
             elif after_gap is not None:
                 log.edge = max(after_gap, default=math.inf) + self.settings.grace
+            if used and used.left:
+                log.edge = min(log.edge, used.left.at + self.settings.grace)
 
     def _insert(self, table: str, records: Records, columns: tuple[Any, ...], unset: int) -> None:
         values = ", ".join(["NULL", str(len(self.logs) - 1), *"?" * (len(columns) + 1), *["NULL"] * unset])
@@ -191,10 +198,14 @@ class _Copier:
 
     def _digests(self, records: Records, output: str) -> tuple[list[int], list[int]]:
         # The client cannot send the timestamp 0, so a worker publishes 1.
-        timestamps = (
-            repeat(0) if output in self._append_time_topics else [timestamp or 1 for timestamp in records.timestamps]
+        restamped = bool(self._append_time_topics) if self._has_moved else output in self._append_time_topics
+        timestamps = repeat(0) if restamped else [timestamp or 1 for timestamp in records.timestamps]
+        envelopes = zip(
+            repeat("" if self._has_moved else output),
+            records.keys,
+            [own or None for own in records.headers],
+            timestamps,
         )
-        envelopes = zip(repeat(output), records.keys, [own or None for own in records.headers], timestamps)
         return (
             [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],
             list(map(body_of, records.values)),

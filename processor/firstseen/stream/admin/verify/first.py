@@ -7,7 +7,7 @@ import math
 
 from firstseen.settings import format_duration
 from firstseen.stream.admin.verify.audit import DROPPED, Audit
-from firstseen.stream.admin.verify.best import note_better_copies
+from firstseen.stream.admin.verify.best import judge_best
 from firstseen.stream.admin.verify.changelogs import LAST_TOMBSTONE, Changelogs
 from firstseen.stream.admin.verify.conflicts import SetAside
 from firstseen.stream.admin.verify.sliding import Chains, report_broken_silences
@@ -33,7 +33,7 @@ def judge_first(audit: Audit, set_aside: SetAside) -> None:
         report_broken_silences(audit, changelogs)
     _report_losses(audit, set_aside, changelogs)
     if audit.settings.hold:
-        note_better_copies(audit)
+        judge_best(audit)
 
 
 def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
@@ -46,7 +46,7 @@ def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
                 audit.doubt(excuse)
             elif changelogs.may_lack_barriers(sink) or changelogs.may_lack_barriers(earlier[3]):
                 audit.doubt("barrier_removed")
-            else:
+            elif audit.era.ends is None or audit.is_of_era(earlier[4]):  # a later era's key may tell the two apart
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
                 audit.find("repeated", source, sink, f"has the key of {other}, {apart} apart")
         earlier = row

@@ -1,6 +1,5 @@
 """What a pipeline's internal topics, or else its consumer group, tell of the part that it has played."""
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,16 +8,19 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
+from firstseen.stream.admin.verify.eras import Era, Place, eras_of
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.formats import Epoch, Mark
 from firstseen.stream.journal.journal import forgotten_keys
 from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.journal.outputs import UsedOutput, used_outputs
 from firstseen.stream.ports import Cluster
 from firstseen.stream.setup.creation import require_inputs
 from firstseen.stream.setup.starting import start_group
 
-Place = tuple[str, int]
-"""A topic's id and a partition. A recreated topic has the old name and another id."""
+_MARKS_BEFORE_COMPACTION = 10_000  # fewer than fill the first segment of the marks topic
+_SEGMENT_MS = 7 * 86_400_000  # after which Kafka closes a segment that is not full
 
 
 @dataclass
@@ -29,8 +31,13 @@ class History:
     widest_ms: int
     """A record may have been dropped for one this near."""
 
+    outputs: dict[str, UsedOutput]
+    eras: list[Era] = field(default_factory=lambda: [Era()])
     firsts: dict[Place, int] = field(default_factory=dict)
-    """Where it began to read an input or to write an output, unless that was at zero."""
+    """Where it began to read each input partition, unless that was at zero."""
+
+    commits: dict[Place, list[int]] | None = None
+    """Under --hold: the offsets at which it committed, as far back as the marks show them all."""
 
     decided: dict[Place, int] = field(default_factory=dict)
     skipped: dict[Place, list[tuple[int, int]]] = field(default_factory=dict)
@@ -44,6 +51,9 @@ class History:
     always_slid: bool = False
     """Whether it has had --sliding all along, and nothing has happened that starts a chain afresh."""
 
+    always_held: bool = False
+    """Whether it has had the present --keep and --hold all along."""
+
     copies_differed: bool = False
     """Whether it has ever had a setting under which no copy is a conflict."""
 
@@ -56,14 +66,16 @@ class History:
     notes: list[str] = field(default_factory=list)
 
 
-def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> History:
+def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_ms: int) -> History:
     catalog = Catalog.fetch(settings, cluster)
     require_inputs(settings, cluster, catalog)
     ledger = Ledger(cluster, settings.pipeline)
     if len(catalog.internal) < len(ledger.names) or ledger.newest_epoch() < 0:
         return _from_group(settings, cluster, catalog)
     epochs = ledger.epochs(0, ledger.newest_epoch())
-    agreement = Agreement.of(settings, identity.key_settings)
+    # What an earlier release published is judged by the keys of this one, which may tell more records apart.
+    version = {name: value for name, value in epochs[-1].key_settings.items() if name == "key_version"}
+    agreement = Agreement.of(settings, identity.key_settings | version)
     agreement.check_key_settings(epochs[-1])
     if changes := agreement.shared_changes(epochs[-1]):
         raise SettingsError(
@@ -75,20 +87,21 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
     history = History(
         min(windows),
         max(windows) * (2 if bloom else 1),
+        used_outputs(epochs, catalog.inputs),
+        eras_of(epochs, settings),
         firsts={(mark.topic_id, mark.partition): mark.offset for mark in creation.starts},
         recovered=ledger.recovered(),
         rekeyed=ledger.generation().since is not None,
         warmed_up=creation.warmed_up,
-        young=time.time() * 1000 - creation.horizon < min(windows),
+        young=now_ms - creation.horizon < min(windows),
         forgotten=partial(forgotten_keys, ledger),
     )
-    history.firsts |= {
-        (topic, number): end for topic, ends in creation.outputs.items() for number, end in enumerate(ends)
-    }
     slid = {bool(epoch.shared_settings.get("sliding")) for epoch in epochs}
     history.ever_slid = True in slid
     history.always_slid = False not in slid and not (history.rekeyed or history.recovered)
     history.copies_differed = history.ever_slid or any(epoch.shared_settings.get("hold") for epoch in epochs)
+    held = {(epoch.shared_settings.get("keep"), epoch.shared_settings.get("hold")) for epoch in epochs}
+    history.always_held = len(held) == 1 and not (history.rekeyed or history.recovered)
     if len(slid) > 1:
         history.notes.append("--sliding has changed, so losses are judged with it and repeats without.")
     for mark in ledger.read_marks().values():
@@ -100,8 +113,15 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
             f"The pipeline skipped the offsets from {first} to {end} of {mark.topic}:{mark.partition}."
             for first, end in mark.skipped
         ]
-    if history.rekeyed:
-        history.notes.append("`rekey` has run. The records from before it are judged by the present settings too.")
+    if settings.hold:
+        are_whole = ledger.marks_read_to < _MARKS_BEFORE_COMPACTION and now_ms - creation.horizon < _SEGMENT_MS
+        history.commits = _commits(ledger, history.firsts if are_whole else {})
+    if len(history.eras) > 1:
+        history.notes.append("The way to tell copies has changed. Each record is judged by the settings of its time.")
+    if any(epoch.rebuilt and not (epoch.rebuilt.adds or epoch.takeover) for epoch in epochs):
+        history.notes.append("An earlier release's `rekey` has run. The records before it are judged by the new key.")
+    if former := [name for name, used in history.outputs.items() if used.left]:
+        history.notes.append(f"The output has changed, so former ones such as {former[0]} are judged too.")
     if len(windows) > 1:
         history.notes.append(
             f"The window has changed, so repeats are judged by {format_duration(min(windows))} "
@@ -115,6 +135,14 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster) -> Hi
     return history
 
 
+def _commits(ledger: Ledger, starts: dict[Place, int]) -> dict[Place, list[int]]:
+    commits = {place: [start] for place, start in starts.items()}
+    for mark in ledger.mark_records():
+        if isinstance(mark, Mark):
+            commits.setdefault((mark.topic_id, mark.partition), []).append(mark.offset)
+    return commits
+
+
 def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> History:
     """Another deduplicator can be judged too, by the offsets of its group."""
     offsets = {at: offset for at, offset in cluster.group_offsets().items() if at in catalog.sources}
@@ -126,13 +154,18 @@ def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> Histo
     if settings.start == "latest" or start_group(settings):
         raise SettingsError(f"Nothing records where the group {settings.pipeline} began. Give --start as a time.")
     firsts = cluster.offsets_at(offsets, settings.start) if isinstance(settings.start, int) else {}
+    only_epoch = Epoch(
+        reason="", at=0, server="", evicted=0, key_settings={}, shared_settings={"output": settings.output}
+    )
     return History(
         settings.window,
         settings.window,
+        used_outputs([only_epoch], catalog.inputs),
         firsts={(catalog.inputs[name].id, number): at for (name, number), at in firsts.items()},
         decided={(catalog.inputs[name].id, number): at for (name, number), at in offsets.items()},
         warmed_up=settings.warm_up,
         ever_slid=settings.sliding,
         always_slid=settings.sliding,
+        always_held=True,
         notes=[f"No firstseen pipeline is named {settings.pipeline}, so that group's offsets say how far to judge."],
     )

@@ -1,5 +1,8 @@
 """The promise of --sliding: a chain of copies leads to a published record, and only a silence lets another out."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from firstseen.settings import format_duration
@@ -41,20 +44,54 @@ class Chains:
         return Chain._make(self._audit.rows(query, key, time, self._audit.history.widest_ms).fetchone())
 
 
+class _Copy(NamedTuple):
+    key: bytes
+    id: int
+    log: int
+    time: int
+    timestamp: int
+    arrival: int
+    published: bool
+    may_follow_barrier: bool
+
+
 def report_broken_silences(audit: Audit, changelogs: Changelogs) -> None:
-    """Report the records that were published right after a dropped copy in their partition."""
-    query = f"""SELECT id, log, key, apart, arrived_apart, earlier FROM (
-            SELECT id, log, row, key, outcome, lag(id) OVER w AS earlier, lag(outcome) OVER w AS earlier_outcome,
-                abs(time - lag(time) OVER w) AS apart,
-                max(arrival - lag(arrival) OVER w, abs(timestamp - lag(timestamp) OVER w)) AS arrived_apart
-            FROM inputs WHERE key IS NOT NULL AND scope = 'decided' AND outcome IS NOT 'dead-letter'
-            WINDOW w AS (PARTITION BY key, log ORDER BY id)) i
-        WHERE outcome = 'kept' AND earlier_outcome IS NOT 'kept' AND apart < ? AND {LAST_TOMBSTONE} IS NULL"""
-    for source, log, key, apart, arrived_apart, earlier in audit.rows(query, audit.history.narrowest_ms):
-        if changelogs.has_input(log) or earlier <= audit.input_shadows[log]:
-            continue  # a barrier may have let it out, and the plain rule has been checked
-        if excuse := audit.excuse(key, arrived_apart):
-            audit.doubt(excuse)
+    """Report each record that was published although its key had not been silent, in any partition, since the last."""
+    query = f"""SELECT key, id, log, time, timestamp, arrival, outcome IS 'kept', {LAST_TOMBSTONE} IS NOT NULL
+        FROM inputs i WHERE scope = 'decided' AND outcome IS NOT 'dead-letter'
+            AND key IN (SELECT key FROM published GROUP BY key HAVING count(*) > 1)
+        ORDER BY key, arrival, id"""
+    for _, copies in groupby(map(_Copy._make, audit.rows(query)), attrgetter("key")):
+        for copy, link, order_is_known in _published_again(copies, audit.history.narrowest_ms):
+            if copy.may_follow_barrier or changelogs.has_input(copy.log) or link.id <= audit.input_shadows[link.log]:
+                continue  # a barrier may have let it out, and the plain rule has been checked
+            arrived_apart = max(copy.arrival - link.arrival, abs(copy.timestamp - link.timestamp))
+            if excuse := audit.excuse(copy.key, arrived_apart) or ("" if order_is_known else "late"):
+                audit.doubt(excuse)
+            else:
+                apart, place = format_duration(abs(copy.time - link.time)), audit.place("inputs", link.id)
+                audit.find("repeated", copy.id, None, f"came {apart} after its copy {place}, which is no silence")
+
+
+def _published_again(copies: Iterator[_Copy], window_ms: int) -> Iterator[tuple[_Copy, _Copy, bool]]:
+    """Follow one key's copies as they arrived. Yield each published one whose chain already had a published record,
+    the copy that links it to the chain, and whether the timestamps show for certain that the chain was there first.
+
+    Two published records within one window are left to the plain rule.
+    """
+    latest = next(copies)
+    published = latest if latest.published else None
+    spans_partitions = out_of_order = False
+    for copy in copies:
+        if copy.time - latest.time >= window_ms:
+            published, spans_partitions, out_of_order = None, False, False
+        elif latest.time - copy.time >= window_ms:
+            continue
         else:
-            why = f"came {format_duration(apart)} after its copy {audit.place('inputs', earlier)}, which is no silence"
-            audit.find("repeated", source, None, why)
+            spans_partitions |= copy.log != latest.log
+            out_of_order |= latest.timestamp < latest.arrival
+        if copy.published:
+            if published and abs(copy.time - published.time) >= window_ms:
+                yield copy, latest, not (spans_partitions and out_of_order)
+            published = copy
+        latest = max(copy, latest, key=attrgetter("time"))

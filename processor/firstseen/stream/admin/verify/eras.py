@@ -1,0 +1,57 @@
+"""The stretches of a pipeline's life in which it had one way to tell copies. Each is judged by its own settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from firstseen.identity.identity import settings_of
+from firstseen.settings import Settings
+from firstseen.stream.journal.formats import Epoch
+
+Place = tuple[str, int]
+"""A topic's id and a partition. A recreated topic has the old name and another id."""
+
+_IDENTIFYING = (
+    "key", "preset", "format", "time", "time_format", "placeholder", "fold_case", "hash_keys", "mode", "ignore",
+    "compare", "tolerance",
+)  # fmt: skip
+_JUDGING = ("sliding", "keep", "hold", "store", "expected_keys", "error_rate")
+
+
+@dataclass
+class Era:
+    epoch: Epoch | None = None
+    """Its last epoch, unless it is the present era."""
+
+    starts: dict[Place, int] = field(default_factory=dict)
+    """The first offset of each input partition that it decided. Empty for the first era."""
+
+    ends: dict[Place, int] | None = None
+    """None for the present era."""
+
+    def settings(self, present: Settings) -> Settings | None:
+        """The present settings, with this era's way to tell copies. None if that was a Python function."""
+        if self.epoch is None:
+            return present
+        if self.epoch.shared_settings.get("key_function"):
+            return None
+        kept = {name: getattr(present, name) for name in present.model_fields_set - {*_IDENTIFYING, *_JUDGING}}
+        own = _identifying(self.epoch, present) | {name: self.epoch.shared_settings.get(name) for name in _JUDGING}
+        return Settings(**kept | {name: value for name, value in own.items() if value or name == "placeholder"})
+
+
+def eras_of(epochs: Sequence[Epoch], present: Settings) -> list[Era]:
+    """Oldest first. Release 0.2.0 did not record where a change took effect, so its changes begin no era."""
+    eras = [Era()]
+    for before, epoch in pairwise(epochs):
+        if epoch.takeover and _identifying(before, present) != _identifying(epoch, present):
+            offsets = {(mark.topic_id, mark.partition): mark.offset for mark in epoch.takeover.marks}
+            eras[-1].epoch, eras[-1].ends = before, offsets
+            eras.append(Era(starts=offsets))
+    return eras
+
+
+def _identifying(epoch: Epoch, present: Settings) -> dict[str, Any]:
+    compared = {name: list(epoch.shared_settings.get(name, getattr(present, name))) for name in ("ignore", "compare")}
+    return compared | settings_of(epoch.key_settings)
