@@ -2,11 +2,14 @@
 
 import contextlib
 import random
+from itertools import islice
 
 import psutil
-import pytest
 
-from testbed.topics import Record
+from testbed.network import DistantKafka
+from testbed.pipeline import Pipeline
+from testbed.topics import Record, Topics
+from testbed.workload import events
 
 LIMIT_BYTES = 500 * 10**6
 ORDINARY = 3000  # these come first, so that the reader has settled on large batches
@@ -22,11 +25,8 @@ def with_5000_headers():
     return (Record({"id": f"heavy{number % 20}"}, headers=headers) for number in range(1200))
 
 
-@pytest.mark.parametrize("heavy", [unpacking_5000_fold, with_5000_headers])
-def test_a_worker_stays_under_500_mb(pipeline, heavy):
-    pipeline.send(*({"id": number} for number in range(ORDINARY)))
-    pipeline.topics.send(pipeline.input, heavy(), {"compression.codec": "zstd", "queue.buffering.max.kbytes": 65_536})
-    run, sizes = pipeline.start("--key", "id", "--until-caught-up"), []
+def peak_bytes(run):
+    sizes = []
 
     def ended():
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -35,6 +35,30 @@ def test_a_worker_stays_under_500_mb(pipeline, heavy):
 
     run.wait_until(ended)
     assert run.wait().returncode == 0
-    assert len(pipeline.read()) == ORDINARY + 20
     print(f"At most {max(sizes) / 1e6:.0f} MB")
-    assert max(sizes) < LIMIT_BYTES
+    return max(sizes)
+
+
+def send_heavy(pipeline, records):
+    pipeline.topics.send(pipeline.input, records, {"compression.codec": "zstd", "queue.buffering.max.kbytes": 65_536})
+
+
+def test_a_worker_stays_under_500_mb_with_thousands_of_headers(pipeline):
+    pipeline.send(*({"id": number} for number in range(ORDINARY)))
+    send_heavy(pipeline, with_5000_headers())
+    assert peak_bytes(pipeline.start("--key", "id", "--until-caught-up")) < LIMIT_BYTES
+    assert len(pipeline.read()) == ORDINARY + 20
+
+
+def test_fetches_grow_on_a_network_and_input_that_turns_heavy_costs_one_restart_at_most(name, redis):
+    with DistantKafka([20]) as kafka, Pipeline(name, Topics(kafka.config), redis.url) as pipeline:
+        pipeline.create(1)
+        ordinary = [Record(event.value) for event in islice(events(duplicates=0), 12_000)]
+        pipeline.topics.send(pipeline.input, ordinary, {"batch.size": 16 * 1024})
+        send_heavy(pipeline, unpacking_5000_fold())
+        pipeline.brokers = kafka.brokers_at[20]
+        run = pipeline.start("--key", "id", "--on-conflict", "drop", "--until-caught-up", "--verbose")
+        assert peak_bytes(run) < LIMIT_BYTES, run.output
+        assert "Fetching up to 240 KiB" in run.output
+        assert run.output.count("too much memory to unpack") == run.output.count("Starting another") <= 1
+        assert len(pipeline.read()) == len(ordinary) + 20

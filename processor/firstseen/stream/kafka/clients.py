@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.settings import Settings
-from firstseen.stream.kafka.fetch_size import FetchSize
+from firstseen.stream.kafka.fetch_size import SAFE_BYTES, FetchSize
 from firstseen.stream.kafka.oauth import Tokens
 
 log = logging.getLogger("firstseen")
@@ -56,10 +56,11 @@ _Client = TypeVar("_Client")
 class Clients:
     """Makes one process's clients. A property is our default, unless -X sets it, unless the promise rests on it."""
 
-    def __init__(self, settings: Settings, small_fetches_until: float = 0) -> None:
-        self.settings, self._small_fetches_until = settings, small_fetches_until
-        self.fetches_large = False
-        """Whether a reader has grown its fetches past the size that is safe for any input."""
+    def __init__(
+        self, settings: Settings, small_fetches_s: float = 0, on_large_fetches: Callable[[], None] = lambda: None
+    ) -> None:
+        """Each reader keeps to the fetch size that is safe for any input during its first `small_fetches_s`."""
+        self.settings, self._small_fetches_s, self._on_large_fetches = settings, small_fetches_s, on_large_fetches
         self.given = {name: value.get_secret_value() for name, value in settings.kafka.items()}
         self.last_error: KafkaError | None = None
         """The latest reason that a client gave for having no connection."""
@@ -71,9 +72,9 @@ class Clients:
             self._common["oauth_cb"] = self._tokens.fetch
 
     def fetch_size(self) -> FetchSize:
-        if (given := self.given.get("fetch.max.bytes", "")).isdecimal():
-            return FetchSize(int(given), fixed_until=math.inf)
-        return FetchSize(fixed_until=self._small_fetches_until)
+        given = self.given.get("fetch.max.bytes", "")
+        size, fixed_for_s = (int(given), math.inf) if given.isdecimal() else (SAFE_BYTES, self._small_fetches_s)
+        return FetchSize(size, fixed_for_s, self._on_large_fetches)
 
     def admin(self) -> AdminClient:
         return self._make(AdminClient, _ADMIN, {})

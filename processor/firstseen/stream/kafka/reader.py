@@ -120,7 +120,6 @@ class KafkaReader:
         )
         if self._fetch_size.note_empty_queue(behind=self._behind):
             log.debug("Fetching up to %d KiB at a time.", self._fetch_size.bytes // 1024)
-            self._clients.fetches_large = True
             paused = self._paused
             self.close()
             self.seek(self._positions)

@@ -14,6 +14,7 @@ from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.group import KafkaGroup
 from firstseen.stream.kafka.reader import KafkaReader
 from firstseen.stream.kafka.writer import KafkaWriter
+from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.running.start import Prepared
 from firstseen.stream.stores.choice import open_store
 from firstseen.stream.worker.loop import Worker
@@ -33,9 +34,10 @@ def open_worker(
     stopping: Callable[[], bool],
     stats: Stats,
     on_commit: Callable[[], None] = lambda: None,
+    clients: Clients | None = None,
 ) -> Iterator[Worker]:
     """Yield a worker that is ready to `run`. On the way out it leaves its group."""
-    clients = Clients(settings)
+    clients = clients or Clients(settings, UNGUARDED_SMALL_FETCHES_S)
     with ExitStack() as stack:
         yield Worker(
             settings,

@@ -12,7 +12,9 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
+from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.running.assembly import open_worker
+from firstseen.stream.running.memory_guard import MemoryGuard
 from firstseen.stream.running.start import Prepared
 
 _REPORT_INTERVAL_S = 0.5
@@ -78,7 +80,7 @@ class _Channel:
         return self._asked
 
 
-def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) -> None:
+def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection, small_fetches_s: float) -> None:
     """Run one worker. Exits with 0 when it has finished, and sends the error first when it needs a person."""
     stats = Stats()
     channel = _Channel(pipe, stats)
@@ -93,11 +95,11 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection) 
         # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
         gc.freeze()
         gc.disable()
-        warned = False
+        clients, warned = Clients(settings, small_fetches_s, MemoryGuard().start), False
         while not channel.stopping():
             try:
                 with open_worker(
-                    settings, identity, prepared, own_id, channel.stopping, stats, channel.committed
+                    settings, identity, prepared, own_id, channel.stopping, stats, channel.committed, clients
                 ) as worker:
                     if worker.run():
                         channel.send(CaughtUp())

@@ -15,6 +15,7 @@ from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.layout import conflicts_shortfall
 from firstseen.stream.ports import Status
+from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.setup.creation import Setup
 from firstseen.stream.stores.choice import namespace_of, open_store
 
@@ -35,7 +36,7 @@ def prepare(settings: Settings, identity: Identity) -> Prepared:
     """
     with closing(open_store(settings, identity, f"{settings.pipeline}:".encode())) as store:
         store.status()  # before anything is created in Kafka
-    with closing(KafkaCluster(Clients(settings))) as cluster:
+    with closing(KafkaCluster(Clients(settings, UNGUARDED_SMALL_FETCHES_S))) as cluster:
         cluster.connect()
         catalog, status = Setup(
             settings,

@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from firstseen.errors import FirstseenError
 from firstseen.model.counts import State, Stats
 from firstseen.settings import Settings
+from firstseen.stream.running import memory_guard
 from firstseen.stream.running.assembly import worker_id
 from firstseen.stream.running.child import CaughtUp, Committed, LogLine, work
 from firstseen.stream.running.stages import awaited
@@ -46,6 +47,9 @@ class Slot:
     restarts: int = 0
     crashes: int = 0
     caught_up: bool = False
+    overfetched: bool = False
+    """Whether its last process was ended by its `MemoryGuard`."""
+
     start_at: float | None = 0
     """When to start a process. None while one runs, and after the last has finished."""
 
@@ -130,7 +134,10 @@ class Supervisor:
         spawn = multiprocessing.get_context("spawn")  # Kafka's clients do not survive a fork
         slot.heard_at = time.monotonic()  # first, or a health check would count the pause before it as silence
         slot.pipe, its_end = spawn.Pipe(duplex=False)
-        slot.process = spawn.Process(target=work, args=(slot.settings, slot.prepared, slot.id, its_end))
+        small_fetches_s = memory_guard.SMALL_FETCHES_S if slot.overfetched else 0
+        slot.process = spawn.Process(
+            target=work, args=(slot.settings, slot.prepared, slot.id, its_end, small_fetches_s)
+        )
         resource_tracker.ensure_running()  # starting it would unblock the signals
         # The worker inherits the block, so a Ctrl-C during its imports waits for its handler.
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
@@ -181,6 +188,9 @@ class Supervisor:
             return
         slot.crashes = 1 if status == 0 else slot.crashes + 1
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        slot.overfetched = status == memory_guard.EXIT_STATUS
+        if slot.overfetched:
+            how = "met input that takes too much memory to unpack in large fetches"
         if slot.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
             self.error = FirstseenError(
                 f"A worker of {slot.settings.pipeline} {how}, {slot.crashes} times in a row. Nothing is lost. "
