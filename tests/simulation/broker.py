@@ -89,6 +89,8 @@ class Broker:
         self.waiting = {}  # the processes that wait for input, as an ordered set
         self.down_until = 0.0
         self.replies_to_lose = 0
+        self.fetch_sizes = (1, 3, 20)  # how many records of one partition a fetch may bring
+        self.one_partition_at_a_time = False  # as a backlog tends to be read
         self.old_ends = {}  # by partition: what a deposed leader still answers
 
     def create(self, name, partitions=1, compacted=False):

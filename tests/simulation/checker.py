@@ -1,82 +1,14 @@
-"""The judge of a run. It knows what was sent and what came out, and shares no code with the product."""
+"""The judge of a run. It knows what was sent and what came out, and shares no code with the product.
+
+It judges as a user would. It applies the plain definition of the mode to each key's records, from whatever partition,
+or folds a changelog into its table. All that it allows beyond that is in `excuses.py`.
+"""
 
 import json
-import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
-from tests.simulation.broker import Message
-
-SKEW_MS = 300
-"""How far Redis's clock may be ahead."""
-
-
-@dataclass(eq=False, repr=False)
-class Sent:
-    serial: int
-    key: str | None
-    message: Message
-    log: object
-    """Stands for its partition. A recreated topic has other logs."""
-
-    offset: int
-    arrived: int
-    roams: bool = True
-    """Mode `changes`: whether its entity also comes through other partitions."""
-
-    withdrawn: bool = False
-    """It was skipped, deleted or compacted away before it was decided, so it need not come out."""
-
-    behind: int = 0
-    """The latest timestamp in front of it in its partition."""
-
-    in_calm: bool = False
-    """It was sent after the pipeline had got over the last fault."""
-
-    leads: bool = False
-    """It is the first of its key, or the best, in the only partition that has the key, so it must come out."""
-
-    @property
-    def time(self):
-        return self.message.timestamp
-
-    def __repr__(self):
-        return f"<#{self.serial} {self.key}={self.message.value} at {self.time % 10**6}, sent {self.arrived % 10**6}>"
-
-
-@dataclass
-class Forget:
-    key: str
-    decided: list[Sent]
-    """The records of that key that were decided before the command began."""
-
-    done: int | None = None
-    """When it succeeded, if it did."""
-
-
-@dataclass(frozen=True)
-class Promise:
-    mode: str
-    windows: list[tuple[int, int | None]]
-    """From when each window was in force. None is `forever`."""
-
-    reach: int = 1
-    """For how many windows a kept record may suppress its copies."""
-
-    compacted: bool = False
-    forgets: Sequence["Forget"] = ()
-    set_aside: Container[int] | None = None
-    """The serials in the conflicts topic, where a dropped record's content must be there or in the output."""
-
-    sliding: bool = False
-    tolerant: bool = False
-    """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""
-
-    def windows_since(self, time):
-        ends = [start for start, _ in self.windows[1:]] + [math.inf]
-        return [window or math.inf for (_, window), end in zip(self.windows, ends) if end > time]
+from tests.simulation import excuses
 
 
 def violations(sent, outputs, promise):
@@ -96,62 +28,62 @@ def violations(sent, outputs, promise):
             published.append(record)
     yield from (("repeated", f"{record} came out {n} times") for record, n in Counter(published).items() if n > 1)
 
-    kept, by_key = set(published), defaultdict(list)
+    kept, by_key, by_table = set(published), defaultdict(list), defaultdict(list)
     for record in sent:
-        always_passes = record.key is None or record.message.value is None
+        if record.change:
+            by_table[record.log].append(record)
+        elif record.key:
+            by_key[record.key].append(record)
+        always_passes = record.key is None or (record.is_tombstone and not record.change)
         if always_passes and record not in kept and not record.withdrawn:
             yield "lost", f"{record} has no key or no value, and did not pass"
         if record.leads and record not in kept:
             yield "overtaken", f"{record} was the one to keep of its key, and did not come out"
-        if record.key:
-            by_key[record.key].append(record)
-    # Once records have been passed over, a sliding window may start afresh.
-    is_whole = not any(record.withdrawn for record in sent)
+    for records in by_table.values():
+        yield from _changelog(records, kept, promise)
     for records in by_key.values():
-        if promise.sliding and is_whole:
-            yield from _silences(records, kept, promise)
-        yield from (_first if promise.mode == "first" else _changes)(records, kept, promise)
+        if promise.mode == "changes":
+            yield from _changes(records, sent, kept, promise)
+            continue
+        yield from _losses(records, kept, promise)
+        yield from _repeats(records, kept, promise)
+        if promise.sliding:
+            yield from _chains(records, sent, kept, promise)
 
 
-def _first(with_tombstones, kept, promise):
-    records = [record for record in with_tombstones if record.message.value is not None]
-    forgets = [forget for forget in promise.forgets if forget.key == with_tombstones[0].key]
-    tombstones = [record for record in with_tombstones if record.message.value is None and record in kept]
-    keepers, again = [record for record in records if record in kept], _may_come_again(with_tombstones, kept, promise)
-    for a, b in combinations([record for record in keepers if record not in again], 2):
-        window = min(promise.windows_since(a.arrived))
-        forgotten = any(
-            b not in forget.decided or a not in forget.decided
-            for forget in forgets
-            if a.arrived <= (forget.done or math.inf)
-        )
-        if abs(a.time - b.time) < window and b.arrived - a.arrived < window and not forgotten:
+def _repeats(records, kept, promise):
+    """No two published records of a key are less than a window apart."""
+    again = excuses.behind_a_barrier(records, kept, promise)
+    keepers = [record for record in records if record in kept and record not in again and not record.is_tombstone]
+    for a, b in combinations(keepers, 2):
+        is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
+        if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
             yield "repeated", f"{a} and {b} both came out"
-    # The promise assumes that the input keeps a record until it is processed. One that is withdrawn may take along
-    # the copies that were dropped against it, but not those that come once the pipeline has noticed.
-    withdrawn = [record for record in records if record.withdrawn]
-    for record in (record for record in records if not (record.withdrawn and record.in_calm)):  # a late dead letter
+
+
+def _losses(with_tombstones, kept, promise):
+    """A dropped record has a published one within a window, with its content and since its Kafka key's tombstone."""
+    records = [record for record in with_tombstones if not record.is_tombstone]
+    tombstones = [record for record in with_tombstones if record.is_tombstone and record.message.key and record in kept]
+    keepers = [record for record in records if record in kept]
+    for record in (record for record in records if record not in kept and not record.withdrawn):
         # A chain's older links were made under the window of their time.
-        window = max(promise.windows_since(0 if promise.sliding else record.arrived)) * promise.reach
-        excuses = keepers if record.in_calm else keepers + withdrawn
-        for forget in forgets:
+        window, links = (promise.widest(), records) if promise.sliding else (promise.widest(record.arrived), ())
+        originals = keepers + excuses.unread_original(record, records)
+        for forget in promise.forgets:
             if forget.done and record.arrived > forget.done:
-                excuses = [other for other in excuses if other not in forget.decided]
-        if not _leads_to(record, excuses, records if promise.sliding else (), window):
+                originals = [other for other in originals if other not in forget.decided]
+        alike = [other for other in originals if other.message.value == record.message.value]
+        deleted = _last_tombstone(record, tombstones, promise)
+        since = [other for other in originals if deleted and other.log is record.log and other.offset > deleted.offset]
+        if not _leads_to(record, originals, links, window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
-        elif (
-            promise.set_aside is not None
-            and record.serial not in promise.set_aside
-            and not record.withdrawn
-            and not _leads_to(
-                record, [other for other in excuses if other.message.value == record.message.value], (), window
-            )
+        elif not (
+            promise.set_aside is None or record.serial in promise.set_aside or _leads_to(record, alike, (), window)
         ):
             yield "lost", f"{record} was dropped, and its content is neither in the output nor set aside"
-        elif record not in kept and not record.withdrawn and (deleted := _last_tombstone(record, tombstones, promise)):
-            after = [other for other in excuses if other.log is record.log and other.offset > deleted.offset]
-            if not _leads_to(record, after, (), math.inf if promise.sliding else window):
-                yield "lost", f"{record} was dropped, and its key had not come out since {deleted}"
+        elif deleted and not (since if promise.sliding else _leads_to(record, since, (), window)):
+            yield "lost", f"{record} was dropped, and its key had not come out since {deleted}"
 
 
 def _leads_to(record, originals, links, window):
@@ -164,40 +96,27 @@ def _leads_to(record, originals, links, window):
     return any(earliest - window < original.time < latest + window for original in originals)
 
 
-def _silences(records, kept, promise):
-    """A sliding window publishes no record that is near a copy in front of it, unless a barrier lies between."""
-    forgotten = any(forget.key == records[0].key for forget in promise.forgets)
-    if forgotten or promise.compacted or any(record.message.value is None for record in records):
-        return
-    for a, b in combinations(records, 2):
-        window = min(promise.windows_since(a.arrived))
-        if b in kept and a.log is b.log and abs(a.time - b.time) < window and b.arrived - a.arrived < window:
-            yield "repeated", f"{b} came out with no window of silence since {a}"
-
-
 def _last_tombstone(record, tombstones, promise):
-    """The latest published one in front of the record, unless it is older than a window."""
-    window = min(promise.windows_since(0))
+    """The latest one that Kafka put in front of the record, unless it is older than a window."""
     before = [other for other in tombstones if other.log is record.log and other.offset < record.offset]
-    return before[-1] if before and record.arrived - before[-1].arrived < window else None
+    return before[-1] if before and record.arrived - before[-1].arrived < promise.narrowest() else None
 
 
-def _may_come_again(records, kept, promise):
-    """The records that a changelog needs although they are copies: their original lies before a barrier."""
-    again, barriers = set(), {}
-    narrowest, widest = min(promise.windows_since(0)), max(promise.windows_since(0)) * promise.reach
-    out = [record for record in records if record in kept or record.withdrawn]
-    for record in out:
-        barrier = barriers.get(record.log)
-        if record.message.value is not None and barrier is not None:
-            near = [a for a in out if a is not record and a.message.value]
-            near = [a for a in near if promise.sliding or abs(a.time - record.time) < widest]
-            if any(a.log is not record.log or a.offset < barrier or promise.reach > 1 for a in near):
-                again.add(record)
-        old = promise.compacted and max(record.behind, record.arrived + SKEW_MS) - record.time >= narrowest
-        if record.message.value is None or record in again or (old and record.behind > record.time):
-            barriers[record.log] = record.offset
-    return again
+def _chains(records, sent, kept, promise):
+    """--sliding: of a chain of copies, each under a window from the next, only one is published."""
+    if any(record.withdrawn for record in sent) or excuses.behind_a_barrier(records, kept, promise):
+        return
+    records = [record for record in records if not record.is_tombstone]
+    first = records[0] if records and records[0] in kept else None
+    for a, b in pairwise(records):
+        is_linked = abs(a.time - b.time) < promise.narrowest(a.arrived) and not (
+            excuses.late_copy(a, b, promise)
+            or excuses.forgotten_key(a, b, promise)
+            or excuses.no_known_order(a, b, sent, promise)
+        )
+        if is_linked and first and b in kept:
+            yield "repeated", f"{b} came out with no window of silence since {first}"
+        first = b if b in kept else first if is_linked else None
 
 
 def _same(one, other, promise):
@@ -207,14 +126,49 @@ def _same(one, other, promise):
     return abs(one["volts"] - other["volts"]) <= 0.01 and abs(one["temp"] - other["temp"]) <= 0.5
 
 
-def _changes(records, kept, promise):
-    last_kept = {}
+def _changes(records, sent, kept, promise):
+    """A record is dropped if, and only if, the last published one has its value and is less than a window older.
+
+    The records are in the order of their arrival, which is that of their times but for late readings.
+    """
+    last, latest_time = None, 0
     for record in records:
-        last, windows = last_kept.get(record.log), promise.windows_since(record.arrived)
         same = last is not None and _same(last.message.value, record.message.value, promise)
         if record in kept:
-            if same and not record.roams and record.time - last.time < min(promise.windows_since(last.arrived)):
+            is_news = not same or not latest_time <= last.time <= record.time < last.time + promise.narrowest(
+                last.arrived
+            )
+            if not (
+                is_news
+                or excuses.late_copy(last, record, promise)
+                or excuses.no_known_order(last, record, sent, promise)
+            ):
                 yield "repeated", f"{record} came out after {last}"
-            last_kept[record.log] = record
-        elif not record.withdrawn and not (same and record.time - last.time < max(windows)):
+            last, latest_time = record, max(latest_time, record.time)
+        elif not record.withdrawn and not (same and record.time - last.time < promise.widest(record.arrived)):
             yield "lost", f"{record} was dropped, and the last kept was {last}"
+
+
+def _changelog(records, kept, promise):
+    """Each of a table's changes is published once, and the output folds to the table that the input does."""
+    unread = {other.key for record in records for other in excuses.unread_original(record, records)}
+    out = [record for record in records if record in kept]
+    published = {record.key for record in out}
+    for record in records:
+        if not (record.key in published or record.key in unread or record.withdrawn):
+            yield "lost", f"{record} never came out"
+    if any(record.withdrawn for record in records):
+        return
+    again, first = excuses.behind_a_barrier(records, kept, promise), {}
+    for record in out:
+        if first.setdefault(record.key, record) is not record and record not in again:
+            yield "repeated", f"{first[record.key]} and {record} both came out"
+    if _table(out) != _table(records):
+        yield "lost", f"the table ends as {_table(out)}, and not as {_table(records)}"
+
+
+def _table(records):
+    rows = {}
+    for record in records:
+        rows = {} if record.change.row is None else rows | {record.change.row: record.change.state}
+    return {row: state for row, state in rows.items() if state}

@@ -4,6 +4,7 @@ The product hands over sets, whose order differs from process to process, so not
 """
 
 import zlib
+from concurrent.futures import Future
 from itertools import compress
 
 from firstseen.errors import Unavailable
@@ -13,6 +14,7 @@ from firstseen.stream.journal.ledger import InternalTopics
 from firstseen.stream.ports import Fetched, Topic
 from firstseen.stream.signals import Redo
 from tests.simulation.broker import Message
+from tests.simulation.scheduler import REFUSED, UNANSWERED
 
 
 def _add(records, partition, found):
@@ -35,11 +37,18 @@ class _Client:
     def _down(self):
         return self._broker.scheduler.now < self._broker.down_until
 
-    def _request(self, name):
-        self._process.call(name)
-        if self._down:
+    def _request(self, name, writes=False):
+        """Return whether the reply is to be lost. For a call that writes nothing, that is the same as a refusal."""
+        failure = self._process.call(name, (REFUSED, UNANSWERED) if writes else (REFUSED,))
+        if self._down or failure == REFUSED:
             self._process.sleep(0.3)
             raise Unavailable("Kafka gives no answer.")
+        return failure == UNANSWERED
+
+
+def _reply(lost):
+    if lost:
+        raise Unavailable("Kafka's reply was lost.")
 
 
 class FakeCluster(_Client):
@@ -62,7 +71,7 @@ class FakeCluster(_Client):
         return {name: self._broker.topics[name].limits for name in sorted(names)}
 
     def provide(self, inputs):
-        self._request("provide")
+        lost = self._request("provide", writes=True)
         broker, internal = self._broker, InternalTopics.of(self._settings.pipeline)
         needed = dict.fromkeys(internal, 1)
         for name in sorted(broker.topics.keys() & set(inputs)):
@@ -73,6 +82,7 @@ class FakeCluster(_Client):
         for name, partitions in needed.items():
             if name not in broker.topics:
                 broker.create(name, partitions, compacted=name == internal.marks)
+        _reply(lost)
 
     def offline(self, partitions):
         return set()
@@ -100,23 +110,42 @@ class FakeCluster(_Client):
             yield records
             start = reach
 
+    def read_many(self, ranges):
+        reads = [self.read(partition, start, end) for partition, (start, end) in sorted(ranges.items())]
+        while reads:
+            if (records := next(read := self._rng.choice(reads), None)) is None:
+                reads.remove(read)
+            else:
+                yield records
+
+    def in_background(self, call):
+        """The call runs at once, or only when its result is waited for. Either way, that is when it raises."""
+        if self._rng.random() < 0.5:
+            return call
+        outcome = Future()
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+        return outcome.result
+
     def read_uncommitted(self, partition, start, end):
         [(_, log)] = self._logs("read", [partition])
         yield _add(Records(), partition, [(at, log.slots[at][0]) for at in range(start, end) if log.slots[at]])
 
     def append(self, topic, value, timestamp, key=None):
-        self._request("append")
+        lost = self._request("append", writes=True)
         offset = self._broker.log((topic, 0)).append(Message(value, key, timestamp=timestamp))
         self._process.call("appended")
-        if self._broker.loses_reply():
-            raise Unavailable("Kafka's reply was lost.")
+        _reply(lost or self._broker.loses_reply())
         return offset
 
     def trim(self, topic, offset):
-        [(_, log)] = self._logs("trim", [(topic, 0)])
+        lost, log = self._request("trim", writes=True), self._broker.log((topic, 0))
         if offset > log.end:
             raise Unavailable("The offset is out of range.")
         log.start = max(log.start, offset)
+        _reply(lost)
 
     def members(self):
         self._request("members")
@@ -165,9 +194,11 @@ class FakeReader(_Client):
                 raise Redo(f"{partition[0]} no longer has the offset to read")
             if position < log.stable_end:
                 moving.append((partition, position, log))
+        if self._broker.one_partition_at_a_time:
+            moving, fetched.more = moving[:1], len(moving) > 1
         self._rng.shuffle(moving)
         for partition, position, log in moving:
-            reach = min(log.stable_end, position + self._rng.choice((1, 3, 20)))
+            reach = min(log.stable_end, position + self._rng.choice(self._broker.fetch_sizes))
             _add(fetched.records, partition, log.committed(position, reach))
             fetched.positions[partition] = self._positions[partition] = reach
             fetched.more |= reach < log.stable_end
@@ -188,11 +219,12 @@ class FakeWriter(_Client):
     def ready(self, topics, max_bytes):
         if self._usable:
             return
-        self._request("init")
+        lost = self._request("init", writes=True)
         self._broker.producers[self._id] = self
         if left := self._broker.transactions.get(self._id):
             self._broker.decide(left, "aborted")
         self._await_markers()
+        _reply(lost)
         self._usable = True
 
     def fits(self, records, index, max_bytes):
@@ -216,15 +248,16 @@ class FakeWriter(_Client):
             self._deliver(self._rng.choice(self._queue)[0])
 
     def send_offsets(self, offsets, metadata):
-        transaction = self._enlist("send offsets")
+        transaction, lost = self._enlist("send offsets")
         if not self._broker.group.accepts(metadata):
             raise Redo("the transaction failed (the member was replaced)")
         self._broker.group.add_offsets(transaction, offsets)
+        _reply(lost)
 
     def commit(self):
         broker = self._broker
         self.flush()
-        transaction = self._enlist("commit")
+        transaction, lost = self._enlist("commit")
         self._transaction = None
         if broker.loses_reply():
             # The request has arrived, is still on its way, or is lost. A new producer aborts whatever is undecided.
@@ -234,13 +267,13 @@ class FakeWriter(_Client):
             self._usable = False
             raise Unavailable("Kafka did not finish a transaction.")
         broker.decide(transaction, "committed")
+        _reply(lost)
         self._process.call("committed offsets")
 
     def abort(self):
         transaction, self._transaction, self._queue = self._transaction, None, []
         if transaction:
-            self._process.call("abort")
-            if self._down or transaction.state != "open":
+            if self._process.call("abort", (REFUSED,)) or self._down or transaction.state != "open":
                 self._usable = False
             else:
                 self._broker.decide(transaction, "aborted")
@@ -250,27 +283,28 @@ class FakeWriter(_Client):
         self._usable = False
 
     def _deliver(self, topic):
-        transaction = self._enlist("produce")
+        transaction, lost = self._enlist("produce")
         logs = self._broker.topics[topic].logs
         for name, number, message in self._queue:
             if name == topic:
                 logs[number if number >= 0 else zlib.crc32(message.key) % len(logs)].append(message, transaction)
         self._queue = [row for row in self._queue if row[0] != topic]
+        _reply(lost)
 
     def _enlist(self, name):
         """Make a request in the transaction, which begins at the broker with the first one."""
         usable, self._usable = self._usable, False
         if self._transaction is None:
             self._await_markers()
-        self._request(name)
+        lost = self._request(name, writes=True)
         if not usable or self._broker.producers[self._id] is not self:
             raise Redo("the transaction failed (the producer is fenced)")
         if self._transaction is None:
             self._transaction = self._broker.transactions[self._id] = self._broker.begin()
         if self._transaction.state != "open":
             raise Redo("the transaction failed (it timed out)")
-        self._usable = True
-        return self._transaction
+        self._usable = not lost
+        return self._transaction, lost
 
     def _await_markers(self):
         last = self._broker.transactions.get(self._id)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from firstseen.errors import Unavailable
 from firstseen.stream.ports import Membership
+from tests.simulation.scheduler import REFUSED
 
 
 @dataclass(eq=False)
@@ -94,8 +95,7 @@ class FakeGroup:
         return Membership(self._version, frozenset(member.owned), (member, group.generation))
 
     def committed(self, partitions):
-        self._process.call("committed")
-        down = self._broker.scheduler.now < self._broker.down_until
+        down = self._process.call("committed", (REFUSED,)) or self._broker.scheduler.now < self._broker.down_until
         if down or any(partition in offsets for offsets in self._group.pending.values() for partition in partitions):
             self._process.sleep(0.2)
             return None

@@ -15,6 +15,7 @@ REDIS = (
     "evict",
     "fill",
     "crowd",
+    "spike",
     "redis_outage",
     "lose_redis_replies",
     "reshard",
@@ -189,6 +190,13 @@ class Faults:
         server.full = True
         self._scheduler.after(self._lasting(0.01, 2), setattr, server, "full", False)
 
+    def spike(self, _):
+        """Another user's data takes nearly all of Redis for a while, or more than all."""
+        if (memory := self._redis.memory) and memory.maxmemory:
+            memory.others = int(memory.maxmemory * self._rng.choice((0.955, 1.01)))
+            seconds = self._lasting(0.04, self._rng.choice((0.1, 8)))
+            self._scheduler.after(seconds, setattr, memory, "others", self._world.shape.memory[1])
+
     def crowd(self, _):
         if self._world.shape.mode == "first":
             self._redis.primaries[self._node()].crowded = True
@@ -265,7 +273,8 @@ class Faults:
         self.crash(slot)
 
     def forget(self, _):
-        if self._world.shape.store != "bloom" and self._world.shape.mode == "first":
+        shape = self._world.shape
+        if shape.store != "bloom" and shape.mode == "first" and not shape.connector:
             self._lasting(3, 3)
             start_forgetting(self._world, self._traffic, f"k{self._rng.choice(self._traffic.keys)}")
 

@@ -7,8 +7,8 @@ from greenlet import getcurrent
 from firstseen.errors import Unavailable
 from firstseen.stream.admin import forget
 from firstseen.stream.journal.ledger import Ledger
-from tests.simulation.checker import Forget
 from tests.simulation.scheduler import Process
+from tests.simulation.sent import Forget
 
 CLOCK = SimpleNamespace(
     monotonic=lambda: getcurrent().process.monotonic(), sleep=lambda s: getcurrent().process.sleep(s)

@@ -13,7 +13,8 @@ from firstseen.stream.redis import shards
 from firstseen.stream.redis.discovery import Topology
 from firstseen.stream.redis.link import Link
 from firstseen.stream.redis.packing import Packer
-from tests.simulation.redis_server import Server
+from tests.simulation.redis_server import Server, needs_room, writes
+from tests.simulation.scheduler import FULL, REFUSED, UNANSWERED
 
 SHARDS = 3
 _SLOTS_EACH = REDIS_CLUSTER_HASH_SLOTS // SHARDS + 1
@@ -42,11 +43,16 @@ def _slots(owners):
 class Deployment:
     """One primary, or a Cluster of two. A node's number is its port."""
 
-    def __init__(self, scheduler, *, clustered=False, identity="shown", evicts=False, proxied=False, most_skew_ms=0):
+    def __init__(
+        self, scheduler, *, clustered=False, identity="shown", evicts=False, proxied=False, hides_shards=False,
+        memory=None, most_skew_ms=0,
+    ):  # fmt: skip
         self.scheduler, self.clustered, self.identity, self.evicts = scheduler, clustered, identity, evicts
         self.proxied = proxied
         """Whether connections outlive a failover."""
-        self._most_skew_ms = most_skew_ms
+        self.hides_shards = hides_shards
+        """Whether the one address asks for hash tags, as a proxy in front of several shards does."""
+        self.memory, self._most_skew_ms = memory, most_skew_ms
         self.primaries = {node: self.new_server() for node in ((1, 2) if clustered else (1,))}
         self.deposed = {}  # by node: an old primary that some new connections still reach
         self.owners = [1, 2, 1]  # of each range of slots
@@ -55,7 +61,8 @@ class Deployment:
 
     def new_server(self, data=(), **more):
         skew_ms = self.scheduler.rng.randint(0, self._most_skew_ms)
-        return Server(self.scheduler, data, skew_ms=skew_ms, identity=self.identity, evicts=self.evicts, **more)
+        more |= {"identity": self.identity, "evicts": self.evicts, "memory": self.memory}
+        return Server(self.scheduler, data, skew_ms=skew_ms, **more)
 
     def link(self, process):
         link = Link("redis://fake:1")
@@ -67,7 +74,7 @@ class Deployment:
     def _topology(self, process):
         process.call("discover")
         if not self.clustered:
-            return Topology([("fake", 1)])
+            return Topology([("fake", 1)], proxied=self.hides_shards)
         return Topology([("fake", owner) for owner in sorted(set(self.owners))], _slots(tuple(self.owners)))
 
     def answer(self, node, server, command):
@@ -83,6 +90,13 @@ class Deployment:
         return server.execute(*command)
 
 
+def _ways_to_fail(command):
+    """INFO only follows other commands, so its failure is the same as the loss of their replies."""
+    if command[0] == b"INFO":
+        return ()
+    return (REFUSED, *[UNANSWERED] * writes(command), *[FULL] * needs_room(command))
+
+
 class _Connection:
     """What `Link` uses of redis-py's. The commands of one send run one by one, and others may come between them."""
 
@@ -93,9 +107,8 @@ class _Connection:
         self._packed, self._replies = [], deque()
 
     def connect(self):
-        self._process.call("connect")
         deployment = self._deployment
-        if self._scheduler.now < deployment.down_until:
+        if self._process.call("connect", (REFUSED,)) or self._scheduler.now < deployment.down_until:
             raise exceptions.ConnectionError("Connection refused")
         misled = self._node in deployment.deposed and self._scheduler.rng.random() < 0.5
         self._server = (deployment.deposed if misled else deployment.primaries)[self._node]
@@ -114,10 +127,10 @@ class _Connection:
         if self._server is None:
             self.connect()
         for command in commands:
-            self._process.call("redis")
+            failure = self._process.call("redis", _ways_to_fail(command))
             if self._deployment.proxied and not self._server.running:
                 self._server = self._deployment.primaries[self._node]
-            if not self._server.running or self._scheduler.now < self._deployment.down_until:
+            if failure == REFUSED or not self._server.running or self._scheduler.now < self._deployment.down_until:
                 self._replies.append(exceptions.ConnectionError("Connection closed by server"))
                 return
             if self._deployment.replies_to_lose:
@@ -127,8 +140,8 @@ class _Connection:
                 self._scheduler.after(delay, self._run, self._server, command)
                 self._replies.append(exceptions.TimeoutError("Timeout reading from socket"))
                 return
-            reply = self._run(self._server, command)
-            if not self._server.running:  # it died part of the way through
+            reply = exceptions.OutOfMemoryError() if failure == FULL else self._run(self._server, command)
+            if failure == UNANSWERED or not self._server.running:  # or it died part of the way through
                 self._replies.append(exceptions.ConnectionError("Connection closed by server"))
                 return
             self._replies.append(reply)

@@ -1,6 +1,7 @@
 """One Redis server in memory, with the commands that the stores use."""
 
 from collections import deque
+from dataclasses import dataclass
 
 from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError, ResponseError
 
@@ -12,13 +13,43 @@ _INFO = (
 )
 
 
+_BYTES_PER_KEY, _BYTES_PER_FIELD = 64, 4  # about what Redis spends beside the names and the values
+
+
+@dataclass
+class Memory:
+    """The limit of each server of a deployment, and what other users' data takes of it."""
+
+    maxmemory: int = 0
+    others: int = 0
+
+
+def needs_room(command):
+    """Whether a full Redis refuses this command."""
+    return command[0] == b"EVAL" and command[1].startswith(b"#!lua\n")
+
+
+def writes(command):
+    return command[0] == b"EVAL" and not command[1].startswith(b"#!lua flags=no-writes")
+
+
+def _size(key, value):
+    if type(value) is dict:
+        return _BYTES_PER_KEY + len(key) + _BYTES_PER_FIELD * len(value) + sum(map(len, (*value, *value.values())))
+    return _BYTES_PER_KEY + len(key) + len(value)
+
+
 class Server:
+    """`identity` is "shown", "zero" as behind some proxies, or "denied" where INFO is.
+
+    With `memory`, it counts the bytes of its keys. Past its `maxmemory`, it then evicts or refuses as Redis does.
+    """
+
     jump_ms = 0
 
-    """`identity` is "shown", "zero" as behind some proxies, or "denied" where INFO is."""
-
-    def __init__(self, scheduler, data=(), *, skew_ms=0, identity="shown", evicts=False, parent="0" * 40):
+    def __init__(self, scheduler, data=(), *, skew_ms=0, identity="shown", evicts=False, memory=None, parent="0" * 40):
         self._scheduler, self._skew_ms, self.identity, self.evicts = scheduler, skew_ms, identity, evicts
+        self.memory = memory
         self.run_id, self.replid = (f"{scheduler.rng.getrandbits(160):040x}" for _ in range(2))
         self.parent = parent
         self.data = dict(data)
@@ -36,6 +67,20 @@ class Server:
     def now(self):
         return self._scheduler.now_ms + self._skew_ms + self.jump_ms
 
+    @property
+    def used(self):
+        now = self.now
+        live = (_size(key, value) for key, (value, expiry) in self.data.items() if expiry is None or expiry >= now)
+        return self.memory.others + sum(live)
+
+    def _has_room(self):
+        while self.memory and 0 < self.memory.maxmemory < self.used:
+            if not (volatile := self.evicts and sorted(key for key, (_, expiry) in self.data.items() if expiry)):
+                return False
+            del self.data[self._scheduler.rng.choice(volatile)]
+            self.evicted += 1
+        return not self.full
+
     def execute(self, name, *arguments):
         command = getattr(self, "_" + name.decode().lower(), None)
         assert command, f"the simulation's Redis does not know {name!r}"
@@ -45,10 +90,10 @@ class Server:
         keys = rest[: int(count)]
         flags = text.partition(b"\n")[0] if text.startswith(b"#!") else None
         assert flags in (None, b"#!lua", b"#!lua flags=no-writes"), "Kvrocks refuses other flags"
-        writes, steps = flags != b"#!lua flags=no-writes", []
-        if writes and self.read_only:
+        may_write, steps = flags != b"#!lua flags=no-writes", []
+        if may_write and self.read_only:
             raise ReadOnlyError("You can't write against a read only replica.")
-        if self.full and flags == b"#!lua":
+        if flags == b"#!lua" and not self._has_room():
             raise OutOfMemoryError("command not allowed when used memory > 'maxmemory'.")
 
         def declared_only(name, *arguments):
@@ -62,7 +107,7 @@ class Server:
 
         before = self.on_script and dict(self.data)
         reply = lua.evaluate(text, keys, rest[int(count) :], declared_only)
-        if writes:
+        if may_write:
             self.recent.append(dict(self.data))
         if len(steps) > 1:
             notify, self.on_script = self.on_script, None
@@ -74,8 +119,9 @@ class Server:
             raise NoPermissionError("this user has no permissions to run the 'info' command")
         run_id = self.run_id if self.identity == "shown" else 0
         maxmemory, policy = (2**30, "volatile-lru") if self.evicts else (0, "noeviction")
-        used = 85 * 2**30 // 100 if self.crowded else 1_000_000
-        maxmemory = 2**30 if self.crowded else maxmemory
+        used, maxmemory = (self.used, self.memory.maxmemory or maxmemory) if self.memory else (1_000_000, maxmemory)
+        if self.crowded:
+            used, maxmemory = 85 * 2**30 // 100, 2**30
         return _INFO.format(self, used=used, run_id=run_id, maxmemory=maxmemory, policy=policy).encode()
 
     def _scan(self, _cursor, *options):

@@ -10,24 +10,16 @@ from greenlet import getcurrent
 
 from firstseen.stream.admin import forget
 from firstseen.stream.worker import snapshots
-from tests.simulation import faults
-from tests.simulation.checker import Promise, violations
+from tests.simulation import faults, features
+from tests.simulation.checker import violations
+from tests.simulation.connector import Connector
 from tests.simulation.forgetting import CLOCK
 from tests.simulation.redis_link import few_shards
 from tests.simulation.scheduler import Scheduler
+from tests.simulation.sent import Promise
 from tests.simulation.traffic import Traffic
-from tests.simulation.world import DEAD_LETTERS, INTERNAL, OUTPUT, Shape, World
+from tests.simulation.world import DEAD_LETTERS, INTERNAL, OUTPUT, World
 
-VARIANTS = {
-    "exact": {"store": "exact"},
-    "compact": {"store": "compact"},
-    "bloom": {"store": "bloom"},
-    "changes": {"mode": "changes"},
-    "tolerance": {"mode": "changes", "settings": (("tolerance", ("volts=0.01", "temp=0.5")),)},
-    "sliding": {"settings": (("sliding", True),)},
-    "best": {"settings": (("keep", "max:header:rank"), ("hold", 200))},
-    "best-compact": {"store": "compact", "settings": (("keep", "max:header:rank"), ("hold", 200))},
-}
 _CATCH_UP_S = 40
 
 
@@ -38,14 +30,19 @@ class Outcome:
     counts: Counter
     """What the run got to do."""
 
+    @property
+    def kinds(self):
+        return {kind for kind, _ in self.breaches}
 
-def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
-    """`kinds` and `shape` narrow what the seed chooses from."""
-    scheduler = Scheduler(f"{variant} {seed}")
-    rng = scheduler.rng
-    shape = replace(_draw_shape(rng), **VARIANTS[variant] | shape)
-    if shape.has("sliding") and not shape.window_ms:
-        shape = replace(shape, window_ms=2000)
+    def report(self, arguments):
+        found = "\n".join(f"{kind}: {particulars}" for kind, particulars in self.breaches[:3])
+        return f"{found}\nReplay it with: python -m tests.simulation {arguments}"
+
+
+def simulate(seed, *pinned, kinds=faults.ALL):
+    """`pinned` names features that the run must have, and `kinds` the faults that the seed chooses from."""
+    scheduler = Scheduler(seed)
+    rng, shape = scheduler.rng, draw_shape(scheduler, pinned)
     with running(scheduler, shape) as (world, traffic):
         # Each run has a few kinds of fault, often, since a race needs the same two or three to meet.
         kinds = rng.sample(kinds, min(rng.randint(2, 6), len(kinds))) + ["compact_input"] * 2 * world.shape.compacted
@@ -54,7 +51,12 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
         )
         scheduler.stall_rate = rng.choice((0, 0.003, 0.02))
         scheduler.run(rng.choice((0.05, 0.6, 0.6)))
-        for _ in range(rng.randint(2, 4)):
+        incidents = rng.randint(2, 4)
+        stop_before = rng.randrange(incidents) if shape.backlog == "after a stop" else None
+        for number in range(incidents):
+            if number == stop_before:
+                scheduler.run(max(injector.over_at - scheduler.now, 0))
+                _stop_for_a_backlog(world, traffic)
             _incident(world, traffic, injector, rng.choices(kinds, k=rng.randint(1, 3)))
         scheduler.watchers.clear()
         scheduler.run(max(injector.over_at - scheduler.now, 0))
@@ -62,9 +64,14 @@ def simulate(seed, variant="exact", kinds=faults.ALL, **shape):
         return conclude(world, traffic)
 
 
+def draw_shape(scheduler, pinned):
+    names = features.draw(scheduler.rng, pinned)
+    scheduler.note(" ".join(names))
+    return features.shape_of(names)
+
+
 @contextmanager
-def running(scheduler, shape):
-    scheduler.note(str(shape))
+def running(scheduler, shape, backlog_windows=None):
     with (
         few_shards(),
         mock.patch.object(forget, "time", CLOCK),
@@ -73,25 +80,23 @@ def running(scheduler, shape):
     ):
         world = World(scheduler, shape)
         try:
+            world.broker.one_partition_at_a_time = bool(shape.backlog) and scheduler.rng.random() < 0.6
+            traffic = (Connector if shape.connector else Traffic)(world)
+            if shape.backlog == "at the start":
+                traffic.backlog(backlog_windows)
             world.open()
-            yield world, Traffic(world)
+            yield world, traffic
         finally:
             world.close()
 
 
-def _draw_shape(rng):
-    return Shape(
-        window_ms=rng.choice((1000, 3000, 3000, 6000, None)),
-        workers=rng.choice((1, 2, 2, 3)),
-        inputs=rng.choice(((2,), (3,), (2, 1))),
-        compacted=rng.random() < 0.1,
-        clustered=rng.random() < 0.2,
-        identity=rng.choices(("shown", "zero", "denied"), (7, 1.5, 1.5))[0],
-        evicts=rng.random() < 0.25,
-        proxied=rng.random() < 0.4,
-        most_skew_ms=rng.choice((0, 0, 300)),
-        transaction_timeout_s=rng.choice((1.5, 5)),
-    )
+def _stop_for_a_backlog(world, traffic):
+    world.closed_until = float("inf")
+    for slot in world.slots:
+        world.kill(slot, 0)
+    traffic.backlog()
+    world.closed_until = 0
+    world.open()
 
 
 def _incident(world, traffic, injector, kinds):
@@ -156,7 +161,7 @@ def conclude(world, traffic):
     promise = Promise(
         world.shape.mode,
         world.windows,
-        reach=2 if world.shape.store == "bloom" else 1,
+        bloom=world.shape.store == "bloom",
         compacted=world.shape.compacted,
         forgets=traffic.forgets,
     )
@@ -216,8 +221,3 @@ def _logging_to(scheduler):
     finally:
         log.handlers, log.propagate, level = before
         log.setLevel(level)
-
-
-def report(seed, variant, outcome):
-    found = "\n".join(f"{kind}: {particulars}" for kind, particulars in outcome.breaches[:5])
-    return f"{found}\nReplay it with: python -m tests.simulation --variant {variant} --replay {seed}"

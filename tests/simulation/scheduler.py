@@ -7,6 +7,8 @@ import random
 from greenlet import getcurrent, greenlet
 
 START_S = 1_800_000_000
+REFUSED, FULL, UNANSWERED = "refused", "full", "unanswered"
+"""The ways in which a call can fail. An unanswered call takes effect, and its reply is lost."""
 
 
 class Killed(BaseException):
@@ -21,6 +23,8 @@ class Scheduler:
         """The share of port calls that take far longer than the others."""
         self.watchers = []
         """Each is told of every port call, with the process and the call's name."""
+        self.failure_of = None
+        """If set, it is given each call's name and the ways in which it can fail, and returns one of them or None."""
         self.trace = []
         self._events = []
         self._order = itertools.count()
@@ -78,12 +82,13 @@ class Process:
         """Cut the present sleep short."""
         self.scheduler.after(0, self._resume, self._turn)
 
-    def call(self, name):
-        """Stand for the time that a port call takes. Anything may happen meanwhile."""
+    def call(self, name, ways=()):
+        """Stand for the time that a port call takes, in which anything may happen. Return how it is to fail, if so."""
         if self.scheduler.watchers and self.alive:
             for watcher in list(self.scheduler.watchers):
                 watcher(self, name)
         self.sleep(self.scheduler.latency())
+        return ways and self.scheduler.failure_of and self.scheduler.failure_of(f"{self.name}: {name}", ways)
 
     def monotonic(self):
         return self.scheduler.now

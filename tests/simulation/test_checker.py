@@ -3,7 +3,8 @@
 import pytest
 
 from tests.simulation.broker import Message
-from tests.simulation.checker import Promise, Sent, violations
+from tests.simulation.checker import violations
+from tests.simulation.sent import Promise, Sent
 
 WINDOW = [(0, 60)]
 
@@ -11,7 +12,7 @@ WINDOW = [(0, 60)]
 def records(*rows):
     """Each row is a key, a time and a value. They arrive a millisecond apart, through one partition."""
     return [
-        Sent(n, key, Message(value, None, [("serial", b"%d" % n)], time), "in:0", n, arrived=n, roams=False)
+        Sent(n, key, Message(value, None, [("serial", b"%d" % n)], time), "in:0", n, arrived=n)
         for n, (key, time, value) in enumerate(rows)
     ]
 

@@ -8,37 +8,36 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation import faults
+from tests.simulation import faults, features
 from tests.simulation.races import RACES, stage
-from tests.simulation.run import VARIANTS, report, simulate
+from tests.simulation.run import simulate
+from tests.simulation.scheduler import Scheduler
 
-SEEDS = {
-    "exact": 120,
-    "changes": 70,
-    "compact": 55,
-    "bloom": 55,
-    "tolerance": 20,
-    "sliding": 55,
-    "best": 45,
-    "best-compact": 15,
-}
+SEEDS = range(600)
+PARTS = 2
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_the_promise_holds_and_the_pipeline_catches_up(variant):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_promise_holds_and_the_pipeline_catches_up(part):
     totals = Counter()
-    for seed in range(SEEDS[variant]):
-        outcome = simulate(seed, variant)
-        assert not outcome.breaches, report(seed, variant, outcome)
+    for seed in SEEDS[part::PARTS]:
+        outcome = simulate(seed)
+        assert not outcome.breaches, outcome.report(f"--replay {seed}")
         totals += outcome.counts
-    exercised = (
-        "restores",
-        "adoptions",
-        "trims",
-        *((*faults.ALL, "dead_letters", "forgets") if variant == "exact" else ()),
-    )  # fewer seeds may miss a fault
+    exercised = (*faults.ALL, "restores", "adoptions", "sheds", "trims", "dead_letters", "forgets")
     assert [kind for kind in exercised if not totals[kind]] == []
     assert 0.1 < totals["published"] / totals["sent"] < 0.9
+
+
+def test_those_seeds_run_every_pair_of_features_that_may_be_combined():
+    drawn = [features.draw(Scheduler(seed).rng) for seed in SEEDS]
+    assert simulate(0).trace[0].split()[1:] == drawn[0]
+    assert features.pairs_in(features.FEATURES).difference(*map(features.pairs_in, drawn)) == set()
+
+
+def test_the_product_says_which_features_may_be_combined():
+    assert features.may_combine("sliding", "cluster")
+    assert not features.may_combine("sliding", "bloom")
 
 
 @pytest.mark.parametrize("store", ["exact", "compact", "bloom"])

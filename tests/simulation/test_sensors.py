@@ -1,22 +1,23 @@
 """--sliding and --hold: what each promises, and that taking out one of their rules breaks it."""
 
+from dataclasses import replace
+
 import pytest
 
 from firstseen.stream.worker import hold, journal, sliding
 from tests.simulation import races
+from tests.simulation.features import PLAIN, shape_of
 from tests.simulation.races import LIFETIME_S, ONE, OTHER, WINDOW_MS
-from tests.simulation.run import VARIANTS, catch_up, conclude, running, simulate
+from tests.simulation.run import catch_up, conclude, running, simulate
 from tests.simulation.sabotage import Saboteur
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.world import OUTPUT, SESSION_TIMEOUT_S, Shape
-
-PLAIN = {"compacted": False, "clustered": False, "identity": "shown", "evicts": False, "proxied": False}
 
 
 def staged(variant, scene, seed=0, **shape):
     """Run a scene with two idle workers. Returns the kinds of breach, and the serials that came out."""
     scheduler = Scheduler(seed)
-    with running(scheduler, Shape(**VARIANTS[variant] | shape)) as (world, traffic):
+    with running(scheduler, replace(shape_of([variant]), **shape)) as (world, traffic):
         scheduler.run(3)
         scene(world, traffic, scheduler)
         assert catch_up(world)
@@ -217,11 +218,8 @@ def borrow(cut):
     ],
 )
 def test_a_scene_goes_wrong_without_the_rule(rule, variant, scene, breach, monkeypatch):
-    rule(Saboteur(monkeypatch))
-    seed = next((seed for seed in range(20) if breach in staged(variant, scene, seed)[0]), None)
-    assert seed is not None
-    monkeypatch.undo()
-    assert staged(variant, scene, seed)[0] == set()
+    rule(cut := Saboteur(monkeypatch))
+    cut.require_breach(lambda seed: staged(variant, scene, seed)[0], {breach})
 
 
 def test_a_claim_that_was_made_ahead_outlives_redis(monkeypatch):
@@ -231,8 +229,8 @@ def test_a_claim_that_was_made_ahead_outlives_redis(monkeypatch):
 
 
 def test_some_seed_fails_unless_the_best_claims_first(monkeypatch):
-    monkeypatch.setattr(hold.Hold, "_enter", lambda *_: None)
-    assert any("overtaken" in dict(simulate(seed, "best", **PLAIN).breaches) for seed in range(10))
+    (cut := Saboteur(monkeypatch)).replace(hold.Hold, "_enter", lambda *_: None)
+    cut.require_breach(lambda seed: simulate(seed, *PLAIN, "best").kinds, {"overtaken"})
 
 
 def test_a_claim_that_was_made_ahead_goes_with_its_record(monkeypatch):

@@ -23,7 +23,7 @@ from firstseen.stream.worker.transaction import Transactor
 from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
-from tests.simulation.run import catch_up, conclude, report, running, simulate
+from tests.simulation.run import catch_up, conclude, running, simulate
 from tests.simulation.scheduler import Process, Scheduler
 from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, Shape
 
@@ -62,8 +62,8 @@ def shed(world):
 def test_the_promise_holds_when_redis_is_often_near_its_limit(store):
     sheds = 0
     for seed in range(15):
-        outcome = simulate(seed, store, FAULTS)
-        assert not outcome.breaches, report(seed, store, outcome)
+        outcome = simulate(seed, store, "first", "roomy", kinds=FAULTS)
+        assert not outcome.breaches, outcome.report(f"{store} first roomy --replay {seed} --faults {' '.join(FAULTS)}")
         sheds += outcome.counts["sheds"]
     assert sheds >= 15
 
@@ -190,7 +190,7 @@ def test_a_full_redis_aborts_nothing_that_was_published(monkeypatch):
 def readings(world, traffic, values, entities=("a", "b", "c")):
     for value in values:
         for entity in entities:
-            traffic.send(ONE, entity, world.scheduler.now_ms, value, roams=False)
+            traffic.send(ONE, entity, world.scheduler.now_ms, value)
         assert catch_up(world)
 
 
@@ -304,7 +304,7 @@ def test_a_cut_holds_up_the_next_owner_of_the_partition_that_gives_the_right_to_
     with staged(mode="changes", window_ms=None, workers=1) as (_, traffic, scheduler):
         traffic.hold_up(ONE, 60)
         for number in range(100):
-            traffic.send(OTHER, "a", scheduler.now_ms, b"%d" % number, roams=False)
+            traffic.send(OTHER, "a", scheduler.now_ms, b"%d" % number)
             scheduler.run(0.1)
     assert set(fenced) == {True}
 

@@ -1,7 +1,8 @@
 """Taking any one rule out of the protocol must make the simulation lose or repeat a record.
 
 A rule is taken out by replacing the function that holds it. One whose race the seeds find quickly returns the faults
-to draw from; the others have a race in `races.py`.
+to draw from and the features that it needs. The others have a race in `races.py`. Each seed that is run without a rule
+is also run with it, and must then find nothing.
 """
 
 import pytest
@@ -16,22 +17,23 @@ from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.receipts import Receipts
 from firstseen.stream.worker.transaction import Transactor
 from tests.simulation import races
+from tests.simulation.features import PLAIN
 from tests.simulation.run import simulate
 from tests.simulation.sabotage import Saboteur
 
 MOST_SEEDS = 500
-PLAIN = {"compacted": False, "clustered": False, "identity": "shown", "evicts": False, "proxied": False}
+BROKEN = {"lost", "repeated", "overtaken"}
 
 
 def owner(cut):
     cut.replace(exact, "is_own", lambda *_: False)
     cut.lua("window.is_own")
-    return {"kinds": ["crash", "rebalance"]}
+    return ["crash", "rebalance"], []
 
 
 def neighbours(cut):
     cut.lua("window.reach", "function() return 0 end")
-    return {"kinds": ["rebalance"], "window_ms": 3000}
+    return ["rebalance"], ["3s"]
 
 
 def head_outlives(cut):
@@ -42,12 +44,12 @@ def head_outlives(cut):
 
 def latest(cut):
     cut.lua("heads.latest", "function(stored) return original(stored) end")
-    return {"kinds": ["flush"], "window_ms": 3000}
+    return ["flush"], ["3s"]
 
 
 def level(cut):
     cut.lua("shard.check_level")
-    return {"kinds": ["crash"], "variant": "changes"}
+    return ["crash"], ["changes"]
 
 
 def borrow(cut):
@@ -56,7 +58,7 @@ def borrow(cut):
 
 def confirm(cut):
     cut.replace(Pipeline, "require_newest", lambda *_: None)
-    return {"kinds": ["split_brain"], "window_ms": 6000, "workers": 3}
+    return ["split_brain"], ["6s", "3-workers"]
 
 
 def fence(cut):
@@ -100,13 +102,13 @@ def confirm_twice(cut):
 
 def orphans(cut):
     cut.replace(resume, "_has_orphans", lambda *_: False)
-    return {"kinds": ["crash", "recreate_input"], "window_ms": None}
+    return ["crash", "recreate_input"], ["forever"]
 
 
 def skip_voids(cut):
     skipping = resume._skipping
     cut.replace(resume, "_skipping", lambda mark, offset, start, _: skipping(mark, offset, start, -1))
-    return {"kinds": ["skip", "delete_records"], "window_ms": None}
+    return ["skip", "delete_records"], ["forever"]
 
 
 def same_topic(cut):
@@ -115,27 +117,27 @@ def same_topic(cut):
 
 def identity(cut):
     cut.replace(Shard, "is_unchanged", lambda _: True)
-    return {"kinds": ["evict"], "evicts": True}
+    return ["evict"], ["evicting"]
 
 
 def chain(cut):
     cut.lua("shard.check_chain")
-    return {"kinds": ["failover"], "identity": "zero", "proxied": True, "workers": 1}
+    return ["failover"], ["run-id-zero", "proxied", "1-worker"]
 
 
 def whole(cut):
     cut.lua("shard.mark_unfinished")
-    return {"kinds": ["torn_script"], "identity": "zero"}
+    return ["torn_script"], ["run-id-zero"]
 
 
 def cover(cut):
     cut.replace(Receipts, "require_held", lambda *_: None)
-    return {"kinds": ["failover", "split_brain", "freeze"], "identity": "denied", "proxied": True, "workers": 3}
+    return ["failover", "split_brain", "freeze"], ["info-denied", "proxied", "3-workers"]
 
 
 def own_server(cut):
     cut.lua("shard.check_server")
-    return {"kinds": ["failover"], "proxied": True}
+    return ["failover"], ["proxied"]
 
 
 def successor(cut):
@@ -144,22 +146,22 @@ def successor(cut):
 
 def replay_tail(cut):
     cut.replace(tail, "start_of", lambda *_: 2**62)
-    return {"kinds": ["failover"]}
+    return ["failover"], []
 
 
 def no_eviction(cut):
     cut.replace(adoption, "evicted_nothing", lambda _: True)
-    return {"kinds": ["evict", "failover"], "evicts": True}
+    return ["evict", "failover"], ["evicting"]
 
 
 def lineage(cut):
     cut.replace(adoption, "descends", lambda _: True)
-    return {"kinds": ["target_fails_after_a_move"], "clustered": True}
+    return ["target_fails_after_a_move"], ["cluster"]
 
 
 def no_strays(cut):
     cut.replace(adoption, "has_strays", lambda *_: False)
-    return {"kinds": ["source_fails_in_a_move"], "clustered": True}
+    return ["source_fails_in_a_move"], ["cluster"]
 
 
 def void_stays(cut):
@@ -168,7 +170,7 @@ def void_stays(cut):
 
 def stamp(cut):
     cut.lua("heads.is_current", "function() return true end")
-    return {"kinds": ["split_brain", "failover", "evict", "skip"], "window_ms": 6000}
+    return ["split_brain", "failover", "evict", "skip"], ["6s"]
 
 
 def wait_for_open(cut):
@@ -187,12 +189,12 @@ def wait_for_open(cut):
 def guarded_load(cut):
     loading = "state == 'restoring' and #KEYS > 1"
     cut.lua("shard.holds", f"function(a, b, epoch, state) return {loading} or original(a, b, epoch, state) end")
-    return {"kinds": ["flush", "long_sleep"], "window_ms": None, "workers": 2}
+    return ["flush", "long_sleep"], ["forever", "2-workers"]
 
 
 def lease(cut):
     cut.lua("shard.lease")
-    return {"kinds": ["downtime"], "window_ms": 3000}
+    return ["downtime"], ["3s"]
 
 
 def touch(cut):
@@ -205,10 +207,6 @@ def floor(cut):
 
 def in_order(cut):
     cut.lua("shard.check_order")
-
-
-def broken(outcome):
-    return {kind for kind, _ in outcome.breaches} & {"lost", "repeated", "overtaken"}
 
 
 @pytest.mark.parametrize(
@@ -237,11 +235,8 @@ def broken(outcome):
 )
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
     cut = Saboteur(monkeypatch)
-    focus = PLAIN | rule(cut)
-    seed = next((seed for seed in range(MOST_SEEDS) if broken(simulate(seed, **focus))), None)
-    assert seed is not None
-    monkeypatch.undo()
-    assert not simulate(seed, **focus).breaches
+    kinds, needed = rule(cut)
+    cut.require_breach(lambda seed: simulate(seed, *PLAIN, *needed, kinds=kinds).kinds, BROKEN, MOST_SEEDS)
 
 
 @pytest.mark.parametrize(
@@ -266,4 +261,4 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
 def test_a_rare_race_goes_wrong_without_the_rule(rule, race, breach, monkeypatch):
     cut = Saboteur(monkeypatch)
     rule(cut)
-    assert any(breach in broken(races.stage(race, seed=seed)) for seed in range(20))
+    cut.require_breach(lambda seed: races.stage(race, seed=seed).kinds, {breach})

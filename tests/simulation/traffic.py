@@ -1,9 +1,15 @@
 """The records of a run. Few keys, close together and over several partitions, so that most verdicts are contested."""
 
+import zlib
+
 from tests.simulation.broker import Message, Transaction
-from tests.simulation.checker import Sent
+from tests.simulation.sent import Sent
 
 LARGE_BYTES = 400
+FIVE_WINDOWS_BYTES = 24_000
+"""Room for five windows of the busiest traffic: 24 keys in a window, at 200 bytes each."""
+
+_STEPS_PER_WINDOW = 3
 
 
 class Traffic:
@@ -12,9 +18,10 @@ class Traffic:
         self.sent = []
         self.forgets = []
         self.keys = range(2)
-        self._spread_ms = self._rng.choice((0, 2, 2, 4)) * (world.shape.window_ms or 3000)
-        """How far records' times scatter. At 0 they are the times of arrival."""
-        self._tombstones = self._rng.choice((0, 1))  # they excuse some repeats, so only half of the runs have any
+        self._window_ms = world.shape.window_ms or 3000
+        self._spread_ms = self._rng.choice((2, 2, 4)) * self._window_ms
+        """How far records' times scatter, if they do."""
+        self._first_partitions = world.partitions
         self._latest = {}
         self._base_ms = world.scheduler.now_ms
 
@@ -29,28 +36,53 @@ class Traffic:
             if rng.random() < 0.3:
                 self._random_record(rng.randrange(self.keys.stop))
 
+    def short_stream(self):
+        """A few fetches' worth of records and their copies. The first tombstone comes when batches are under way."""
+        for number, (key, value) in enumerate(zip("abacdbeaef", b"1112111-12")):
+            value = None if value == ord("-") and self._world.shape.tombstones else self._value(value == ord("2"))
+            self.send(self._partition_for(key, number // 8), key, self._now, value)
+
+    def backlog(self, windows=None):
+        """Let this many windows pass in steady traffic. By default, that is more than a small Redis can hold."""
+        is_tight = self._world.shape.memory and self._world.shape.memory[1] < FIVE_WINDOWS_BYTES
+        for step in range((windows or (12 if is_tight else 5)) * _STEPS_PER_WINDOW):
+            self._steady(step, new_keys=6 if is_tight and not windows else 0)
+            self._world.scheduler.run(self._window_ms / 1000 / _STEPS_PER_WINDOW)
+
+    def _steady(self, step, new_keys):
+        """One key keeps firing, a while in each partition by turns. Another changes back and forth."""
+        self.send(self._partition_for("alert", step // 4), "alert", self._now, self._value(False))
+        self.send(self._partition_for("price", step), "price", self._now, self._value(step % 2))
+        for key in (f"new{step}.{number}" for number in range(new_keys)):
+            self.send(self._partition_for(key), key, self._now, self._value(False))
+
     def echo(self, record):
         """Send a copy of a record, perhaps through another partition."""
-        self.send(self._rng.choice(self._world.partitions), record.key, record.message.timestamp)
+        self.send(self._partition_for(record.key or "none"), record.key, record.message.timestamp)
 
     def contest(self):
         """Send a new key through one partition, a few times within the hold. Only its best copy may come out."""
-        partition, scheduler = self._rng.choice(self._world.partitions), self._world.scheduler
-        for rank in self._rng.sample(range(4), 4):
-            self.send(partition, "contested", scheduler.now_ms, rank=rank).leads = rank == 3
+        partition, scheduler = self._partition_for("contested"), self._world.scheduler
+        for turn, rank in enumerate(self._rng.sample(range(4), 4)):
+            slow_ms = self._rng.choice((0, 500)) if turn else 0  # a gateway whose clock is behind
+            self.send(partition, "contested", scheduler.now_ms - slow_ms, rank=rank).leads = rank == 3
             scheduler.run(self._rng.choice((0, 0.04)))
 
-    def send(self, partition, key, timestamp, value=b"1", *, roams=True, large=False, rank=None):
-        world = self._world
-        log = world.broker.log(partition)
-        headers = [("id", key and key.encode()), ("serial", b"%d" % len(self.sent)), ("twice", None), ("twice", b"")]
-        if world.shape.has("hold"):
+    def send(self, partition, key, timestamp, value=b"1", *, large=False, rank=None):
+        headers = [("id", key and key.encode()), ("twice", None), ("twice", b"")]
+        if self._world.shape.has("hold"):
             headers.append(("rank", b"%d" % (self._rng.randrange(5) if rank is None else rank)))
         headers += [("padding", bytes(LARGE_BYTES))] * large
-        message = Message(value, (key or "none").encode(), headers, timestamp)
-        record = Sent(len(self.sent), key, message, log, log.append(message), world.scheduler.now_ms, roams)
+        kafka_key = None if self._world.shape.kafka_keys == "null" else (key or "none").encode()
+        return self._append(partition, key, Message(value, kafka_key, headers, timestamp))
+
+    def _append(self, partition, key, message):
+        world = self._world
+        log = world.broker.log(partition)
+        message = message._replace(headers=[*message.headers, ("serial", b"%d" % len(self.sent))])
+        record = Sent(len(self.sent), key, message, log, log.append(message), world.scheduler.now_ms)
         record.behind = self._latest.get(log, 0)
-        self._latest[log] = max(record.behind, timestamp)
+        self._latest[log] = max(record.behind, message.timestamp)
         self.sent.append(record)
         world.scheduler.note(f"#{record.serial} {partition[0]}:{partition[1]}:{record.offset} {record}")
         world.broker.wake_readers()
@@ -63,28 +95,43 @@ class Traffic:
         broker.log(partition).append(message, transaction)
         broker.scheduler.after(seconds, broker.decide, transaction, "aborted")
 
+    def _partition_for(self, key, turn=None):
+        shape, partitions = self._world.shape, self._world.partitions
+        # Readings with scattered times have no order but that of a partition, so each entity keeps to one.
+        if shape.kafka_keys == "partitioned" or (shape.mode == "changes" and shape.scattered):
+            topic, number = self._first_partitions[zlib.crc32(key.encode()) % len(self._first_partitions)]
+            return topic, number % len(self._world.broker.topics[topic].logs)
+        return self._rng.choice(partitions) if turn is None else partitions[turn % len(partitions)]
+
+    @property
+    def _now(self):
+        return self._world.scheduler.now_ms
+
+    def _value(self, is_other):
+        if self._world.shape.has("tolerance"):
+            volts = 3.32 if is_other else self._rng.choice((3.3, 3.304))
+            return b'{"volts":%.3f,"temp":%.1f}' % (volts, self._rng.choice((20, 20.3, 20.6)))
+        return b"2" if is_other else b"1"
+
     def _rival(self, partition, key, timestamp):
         if partition in self._world.partitions:
-            self.send(partition, key, timestamp)
+            self.send(partition, key, timestamp + 1 if self._world.shape.scattered else self._now)
 
     def _random_record(self, number):
-        world, rng = self._world, self._rng
-        partition, now = rng.choice(world.partitions), world.scheduler.now_ms
-        value = rng.choices((b"1", b"2", None), (12, 7, self._tombstones))[0]
-        if value and world.shape.has("tolerance"):
-            value = b'{"volts":%.3f,"temp":%.1f}' % (rng.choice((3.3, 3.304, 3.32)), rng.choice((20, 20.3, 20.6)))
+        shape, rng = self._world.shape, self._rng
+        key = f"k{number}" if shape.mode == "first" else f"k{number % 5}"
+        partition, timestamp = self._partition_for(key), self._now
+        value = None if shape.tombstones and rng.random() < 0.05 else self._value(rng.random() < 0.35)
+        if shape.scattered and shape.mode == "first":
+            # Whole tenths of a window, so that records are often exactly one window apart.
+            timestamp = self._base_ms + rng.randint(0, 10) * self._spread_ms // 10
+        elif shape.scattered and rng.random() < 0.2:
+            timestamp -= rng.randrange(self._spread_ms)
         if rng.random() < 0.03:
-            self.send(partition, None, now, value)
+            self.send(partition, None, timestamp, value)
         elif rng.random() < 0.004:
             self.hold_up(partition, rng.random())
-        elif world.shape.mode == "first":
-            # Whole tenths of a window, so that records are often exactly one window apart.
-            timestamp = self._base_ms + rng.randint(0, 10) * self._spread_ms // 10 if self._spread_ms else now
-            self.send(partition, f"k{number}", timestamp, value, large=rng.random() < 0.3)
-            if world.shape.has("hold") and rng.random() < 0.6:
-                world.scheduler.after(rng.random() * 0.15, self._rival, partition, f"k{number}", timestamp + 1)
-        elif rng.random() < 0.1:
-            self.send(partition, "roamer", now, value)
         else:
-            entity = f"e{number % 3}@{world.broker.topics[partition[0]].id[:6]}:{partition[1]}"
-            self.send(partition, entity, now, value, roams=False)
+            self.send(partition, key, timestamp, value, large=shape.mode == "first" and rng.random() < 0.3)
+            if shape.has("hold") and rng.random() < 0.6:
+                self._world.scheduler.after(rng.random() * 0.15, self._rival, partition, key, timestamp)

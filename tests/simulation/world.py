@@ -2,7 +2,7 @@
 
 import traceback
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import msgspec
 
@@ -18,6 +18,7 @@ from tests.simulation.broker import Broker
 from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter
 from tests.simulation.coordinator import FakeGroup
 from tests.simulation.redis_link import Deployment
+from tests.simulation.redis_server import Memory
 from tests.simulation.scheduler import Process
 
 OUTPUT, DEAD_LETTERS = "out", "dead"
@@ -36,10 +37,17 @@ class Shape:
     workers: int = 2
     inputs: tuple[int, ...] = (2,)  # each topic's partitions
     compacted: bool = False
+    connector: str = ""  # the database of a Debezium connector that writes the input
+    kafka_keys: str = "roaming"  # "partitioned" if each stays in one partition, or "null"
+    tombstones: bool = False
+    scattered: bool = False  # whether timestamps are out of order
+    backlog: str = ""  # "at the start" or "after a stop"
+    memory: tuple[int, int] | None = None  # Redis's `maxmemory`, and what other data takes of it
     clustered: bool = False
     identity: str = "shown"
     evicts: bool = False
     proxied: bool = False
+    hides_shards: bool = False
     most_skew_ms: int = 0
     transaction_timeout_s: float = 2.5
     settings: tuple[tuple[str, object], ...] = ()  # any others, or in place of the usual ones
@@ -47,15 +55,25 @@ class Shape:
     def has(self, setting):
         return setting in dict(self.settings)
 
+    @property
+    def topics(self):
+        return tuple(f"in{number}" for number in range(len(self.inputs)))
 
-@cache
-def _configured(mode, store, window_ms, inputs, others):
+
+def settings_of(shape):
+    return _settings(shape.mode, shape.store, shape.window_ms, shape.topics, shape.settings)
+
+
+@lru_cache(64)
+def _settings(mode, store, window_ms, inputs, others):
     sizing = {"expected_keys": 200, "error_rate": 1e-9} if store == "bloom" else {}
+    others = {"key": "header:id"} | sizing | dict(others)
+    unchecked = {name: others.pop(name) for name in others.keys() & {"redis_memory"}}  # less than a real Redis needs
     settings = Settings(
         name="sim", input=inputs, output=OUTPUT, mode=mode, store=store, start="earliest", dead_letters=DEAD_LETTERS,
-        window=window_ms or "forever", grace=GRACE_S * 1000, **{"key": "header:id"} | sizing | dict(others),
+        window=window_ms or "forever", grace=GRACE_S * 1000, **others,
     )  # fmt: skip
-    return settings, Identity(settings)
+    return settings.model_copy(update=unchecked)
 
 
 class Slot:
@@ -77,9 +95,11 @@ class World:
             identity=shape.identity,
             evicts=shape.evicts,
             proxied=shape.proxied,
+            hides_shards=shape.hides_shards,
+            memory=shape.memory and Memory(*shape.memory),
             most_skew_ms=shape.most_skew_ms,
         )
-        self.inputs = tuple(f"in{number}" for number in range(len(shape.inputs)))
+        self.inputs = shape.topics
         for name, partitions in zip(self.inputs, shape.inputs):
             self.broker.create(name, partitions, shape.compacted)
         self.slots = [Slot(f"w{number}") for number in range(shape.workers)]
@@ -137,10 +157,13 @@ class World:
             process.kill()
         self.scheduler.run(0)
 
+    @property
+    def settings(self):
+        return _settings(self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs, self.shape.settings)
+
     def prepare(self, process):
-        settings, identity = _configured(
-            self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs, self.shape.settings
-        )
+        settings = self.settings
+        identity = Identity(settings)  # each process has its own, since it remembers a connector's transactions
         cluster = FakeCluster(self.broker, process, settings)
 
         def store_for(catalog):

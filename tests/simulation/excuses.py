@@ -1,0 +1,77 @@
+"""The exceptions to the promise. Each function is one that docs/guarantees.md lists, and the checker has no others.
+
+Only these know of partitions. Never widen one to make a failure pass: first ask whether a user would accept it.
+"""
+
+import math
+from itertools import pairwise
+
+SKEW_MS = 300
+"""How far Redis's clock may be ahead."""
+
+
+def unread_original(record, records):
+    """The records that were never published, and that this one may have been dropped for.
+
+    One that vanishes before it is decided may take along the copies that were dropped against it, but not those that
+    come once the pipeline has noticed.
+    """
+    return [] if record.in_calm else [other for other in records if other.withdrawn]
+
+
+def late_copy(earlier, later, promise):
+    return later.arrived - earlier.arrived >= promise.narrowest(earlier.arrived)
+
+
+def forgotten_key(earlier, later, promise):
+    return any(
+        later not in forget.decided or earlier not in forget.decided
+        for forget in promise.forgets
+        if forget.key == earlier.key and earlier.arrived <= (forget.done or math.inf)
+    )
+
+
+def behind_a_barrier(records, kept, promise):
+    """The copies that a changelog needs again, of one key's records or of one table's changes."""
+    out = [record for record in records if record in kept or record.withdrawn]
+    return _changes_behind_barriers(out, promise) if records[0].change else _events_behind_barriers(out, promise)
+
+
+def _events_behind_barriers(out, promise):
+    again, barriers = set(), {}
+    for record in (record for record in out if record.message.key is not None):
+        barrier = barriers.get(record.log)
+        if not record.is_tombstone and barrier is not None:
+            near = [a for a in out if a is not record and not a.is_tombstone]
+            near = [a for a in near if promise.sliding or abs(a.time - record.time) < promise.widest()]
+            if any(a.log is not record.log or a.offset < barrier or promise.bloom for a in near):
+                again.add(record)
+        old = promise.compacted and max(record.behind, record.arrived + SKEW_MS) - record.time >= promise.narrowest()
+        if record.is_tombstone or record in again or (old and record.behind > record.time):
+            barriers[record.log] = record.offset
+    return again
+
+
+def _changes_behind_barriers(out, promise):
+    """A change with no Kafka key may touch every row."""
+    again, barriers = set(), set()
+    for record in out:
+        change, row = record.change, record.message.key
+        is_old = record.arrived + SKEW_MS - change.made >= promise.narrowest()
+        is_nameless = change.shares_position or (row is None and change.row is not None)
+        always_passes = record.is_tombstone and promise.mode == "changes"
+        if is_old or is_nameless or always_passes or row in barriers or None in barriers or (row is None and barriers):
+            again.add(record)
+            barriers.add(row)
+    return again
+
+
+def no_known_order(earlier, later, sent, promise):
+    """Whether workers cannot tell that one record directly follows the other, which two modes need to know."""
+    if promise.sliding:
+        is_in_order = all(a.time <= b.time for a, b in pairwise(sent))
+        is_close = later.time - earlier.time < 0.9 * promise.narrowest() - SKEW_MS
+        return earlier.log is not later.log and not (is_in_order and is_close)
+    homes = {}
+    moves = any(homes.setdefault(record.key, record.log) is not record.log for record in sent if record.key)
+    return moves or (later.message.key is None and any(record.log is not later.log for record in sent))
