@@ -26,6 +26,8 @@ class MockRegistry:
         """USER:PASSWORD that every request must bring, if any."""
         self.failing_with: int | None = None
         """An HTTP status to answer every request with."""
+        self.knows_guids = True
+        """If not, a look-up by GUID gets a bare 404, as from Apicurio."""
         self.requests: list[str] = []
         self._schemas: list[dict[str, Any]] = []
         self._subjects: dict[str, list[dict[str, Any]]] = {}
@@ -88,7 +90,7 @@ class MockRegistry:
         if self.login and authorization != "Basic " + base64.b64encode(self.login.encode()).decode():
             return _error(401, 401)
         match method, *map(unquote, urlsplit(path).path.strip("/").split("/")):
-            case "GET", "schemas", "ids" | "guids" as kind, wanted:
+            case "GET", "schemas", "ids" | "guids" as kind, wanted if kind == "ids" or self.knows_guids:
                 return _find(self._visible(parse_qs(urlsplit(path).query).get("subject", [])), kind[:-1], wanted, 40403)
             case "GET", "subjects", subject, "versions", wanted:
                 return _find(self._subjects.get(subject, []), "version", wanted, 40402)

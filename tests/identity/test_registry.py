@@ -1,8 +1,12 @@
-"""Payloads written by Confluent's own serializers, read through the real client over HTTP."""
+"""Payloads written by Confluent's own serializers, read through the real client over HTTP.
+
+The registry is a stand-in. `make apicurio` runs these tests against a real one, except those that need the stand-in.
+"""
 
 import base64
 import io
 import json
+import os
 import subprocess
 import sys
 import uuid
@@ -24,6 +28,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.identity.values import normalise
+from testbed.apicurio import Apicurio
 from testbed.registry import MockRegistry
 from tests.identity.helpers import batch, changed, identity, kept
 
@@ -45,10 +50,27 @@ enum_type { name: "State" value { name: "NEW" number: 0 } value { name: "PAID" n
 """
 
 
+@pytest.fixture(scope="module")
+def apicurio():
+    with Apicurio() as server:
+        yield server
+
+
 @pytest.fixture
-def registry():
+def stand_in():
     with MockRegistry() as server:
         yield server
+
+
+@pytest.fixture
+def registry(request):
+    if os.environ.get("TESTBED_REGISTRY") != "apicurio" or "stand_in" in request.fixturenames:
+        return request.getfixturevalue("stand_in")
+    (server := request.getfixturevalue("apicurio")).empty()
+    return server
+
+
+needs_stand_in = pytest.mark.usefixtures("stand_in")
 
 
 @pytest.fixture
@@ -82,6 +104,7 @@ def reading(registry, form, *key, **options):
     return identity(*key or ["id"], format=form, schema_registry=registry.url, **options)
 
 
+@needs_stand_in
 def test_avro_versions_and_an_outage(registry, client):
     old = AvroSerializer(client, record(ID), conf=BY_TOPIC)
     new = AvroSerializer(
@@ -100,6 +123,7 @@ def test_avro_versions_and_an_outage(registry, client):
     assert rule.identify(records) == found
 
 
+@needs_stand_in
 def test_avro_logical_types_and_an_id_in_a_header(registry, client):
     schema = record(
         {"name": "id", "type": {"type": "string", "logicalType": "uuid"}},
@@ -140,6 +164,7 @@ def test_protobuf(registry, client, protos):
     assert (found.keys, found.oddities) == ([b"a", None, None], {"unparsable": 2})
 
 
+@needs_stand_in
 def test_protobuf_imports_that_the_registry_holds_or_knows(registry):
     register_descriptor(registry, "shop", PROTO)
     root = register_descriptor(
@@ -157,12 +182,14 @@ def test_protobuf_imports_that_the_registry_holds_or_knows(registry):
 
 
 def test_json_schema_with_and_without_a_registry(registry, client):
-    value = JSONSerializer('{"type":"object","title":"E"}', client, conf=BY_TOPIC)({"id": "a"}, context())
+    schema = '{"$schema":"http://json-schema.org/draft-07/schema#","type":"object","title":"E"}'
+    value = JSONSerializer(schema, client, conf=BY_TOPIC)({"id": "a"}, context())
     records = batch([value, '{"id":"a"}'])
     assert reading(registry, "json-schema").identify(records).keys == [b"a", None]
     assert identity("id", format="json-schema").identify(records).keys == [b"a", None]
 
 
+@needs_stand_in
 def test_bad_records_pass_and_are_asked_about_once(registry):
     good = registry.register("in-value", record(ID))
     unusable = [99, registry.register("json", "{}", "JSON"), registry.register("broken", "{")]
@@ -192,12 +219,14 @@ def test_avro_that_would_exhaust_the_decoder(registry):
 
 
 @pytest.mark.parametrize("status", [404, 429, 500, 503])
+@needs_stand_in
 def test_other_answers_mean_wait(registry, status):
     registry.failing_with = status
-    with pytest.raises(Unavailable, match=f"HTTP {status}"):
+    with pytest.raises(Unavailable, match=f"HTTP {status}.* The record at in:0:0 needs it"):
         reading(registry, "avro").identify(batch([framed(1, b"\x02a")]))
 
 
+@needs_stand_in
 def test_credentials(registry):
     registry.login = "ann:s3/cret@"
     records = batch([framed(registry.register("in-value", record(ID)), b"\x02a")])
@@ -248,6 +277,7 @@ def test_avro_union_of_references(registry):
         ({"type": {"type": "string", "logicalType": "uuid"}}, b"\x02x"),
     ],
 )
+@needs_stand_in
 def test_avro_with_an_odd_field_beside_the_key(registry, field, data):
     schema = registry.register("in-value", record(ID, {"name": "odd", **field}))
     found = reading(registry, "avro").identify(batch([framed(schema, b"\x02a" + data)] * 2))
@@ -291,6 +321,7 @@ def test_avro_gives_the_normal_form_of_what_fastavro_reads(registry):
     assert rule.documents(records) == rule.documents(records) == [expected]
 
 
+@needs_stand_in
 def test_an_id_in_another_context_is_found_through_the_subject(registry):
     value = framed(registry.register(":.team:orders-value", record(ID)), b"\x02a")
     found = reading(registry, "avro").identify(batch([value] * 2, topics=["orders", "other"]))
@@ -300,7 +331,7 @@ def test_an_id_in_another_context_is_found_through_the_subject(registry):
 @pytest.mark.parametrize(
     ("form", "value", "headers", "cause"),
     [
-        ("protobuf", framed(1, b"\x00\x0a\x01a"), None, "gives its .proto text"),
+        ("protobuf", framed(1, b"\x00\x0a\x01a"), None, "Its schema, 1, cannot be read: firstseen-schema.proto:1"),
         ("avro", framed(1, b"\x02a"), None, "Give --format protobuf"),
         ("avro", framed(2, b"\x02a"), None, "Its schema, 2, cannot be read"),
         ("avro", framed(3, b"\x04a"), None, "does not fit its schema, 3"),
@@ -312,8 +343,9 @@ def test_an_id_in_another_context_is_found_through_the_subject(registry):
         ("json", framed(3, b"\x02a"), None, "Give --schema-registry"),
     ],
 )
+@needs_stand_in
 def test_the_true_cause_is_named(registry, form, value, headers, cause):
-    registry.register("text", 'syntax = "proto3"; message M { string id = 1; }', "PROTOBUF")
+    registry.register("text", 'syntax = "proto3"; message M { Nowhere id = 1; }', "PROTOBUF")
     registry.register("broken", record({"name": "id", "type": "Nowhere"}))
     registry.register("good", record(ID))
     rule, records = reading(registry, form), batch([value], headers=[headers])
@@ -376,3 +408,25 @@ def test_types_with_equal_fields_differ_and_versions_of_one_do_not(registry, how
     name = "e.@type" if how == "nested" else "@type"
     assert reading(registry, form, name).identify(records).keys == [b"bank.Locked", *[b"bank.Unlocked"] * 2]
     assert kept(reading(registry, form, "record:value", ignore=[name]).identify(records)) == [1]
+
+
+def test_a_malformed_record_that_seems_to_name_a_guid_holds_up_nothing(registry):
+    registry.knows_guids = False
+    good = framed(registry.register("in-value", record(ID)), b"\2a")
+    rule, records = reading(registry, "avro"), batch([good, b"\1this is not avro at all", framed(2**32 - 5, b""), good])
+    found = rule.identify(records)
+    assert (found.keys, found.oddities["unparsable"]) == ([b"a", None, None, b"a"], 2)
+    assert "has no schema 74686973-" in rule.why_no_key(records, 1)
+
+
+def test_protobuf_that_the_registry_gives_as_text(registry):
+    registry.register("part", 'syntax = "proto3"; package lib; message Part { string id = 1; }', "PROTOBUF")
+    text = """syntax = "proto3";  // not "google/protobuf/nothing.proto"
+        import "lib/part.proto"; import "google/protobuf/timestamp.proto"; import "confluent/type/decimal.proto";
+        message Order { lib.Part part = 1; google.protobuf.Timestamp at = 2; confluent.type.Decimal price = 3; }"""
+    root = registry.register(
+        "in-value", text, "PROTOBUF", [{"name": "lib/part.proto", "subject": "part", "version": 1}]
+    )
+    rule = reading(registry, "protobuf", "part.id", time="at")
+    found = rule.identify(batch([framed(root, b"\0\n\3\n\1a\x12\2\x08\7")]))
+    assert (found.keys, found.times) == ([b"a"], [7000])

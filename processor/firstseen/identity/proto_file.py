@@ -1,9 +1,6 @@
 """Bare Protobuf payloads, whose schema is the file that --proto names."""
 
-import importlib.util
-import subprocess
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path as File
@@ -18,12 +15,12 @@ from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser
 from firstseen.identity.protobuf import Converter, add_file, are_unset
+from firstseen.identity.protoc import compile_file
 from firstseen.logs import printable
 from firstseen.model.records import Headers, Records
 from firstseen.settings.values import closest, shown
 
 FILE_BYTES_MAX = 16 * 2**20
-_COMPILE_TIMEOUT_S = 60
 
 
 class ProtoFileParser(Parser):
@@ -71,30 +68,16 @@ def _descriptor_set(file: File) -> bytes:
 
 def _compile(file: File) -> bytes:
     """Imports are looked for in the file's directory and in each one above it, then among Google's common files."""
-    if importlib.util.find_spec("grpc_tools") is None:
-        raise SettingsError("--proto needs an extra to compile a .proto file. Run: pip install 'firstseen[protobuf]'")
     # protoc splits a path at : and =, which relative ones are free of.
     roots = ["./" + "../" * level for level in range(len(file.parents))]
     roots += [f"google={folder}" for folder in sys.modules["google"].__path__]
-    with tempfile.TemporaryDirectory() as scratch:
-        output = File(scratch, "descriptors")
-        arguments = [*(f"-I{root}" for root in roots), "--include_imports", f"-o{output}", f"./{file.name}"]
-        try:
-            ran = subprocess.run(
-                [sys.executable, "-P", "-m", "grpc_tools.protoc", *arguments],
-                cwd=file.parent,
-                capture_output=True,
-                timeout=_COMPILE_TIMEOUT_S,
-            )
-        except subprocess.TimeoutExpired:
-            raise SettingsError(f"{file} did not compile in {_COMPILE_TIMEOUT_S} s. Give a descriptor set.") from None
-        if ran.returncode == 0:
-            return output.read_bytes()
-    faults = "\n".join(printable(line[:300]) for line in ran.stderr.decode(errors="replace").splitlines()[:5])
-    raise SettingsError(
-        f"{file} does not compile:\n{faults}\nImports are looked for in its directory and those above it. For others, "
-        "give --proto the output of `protoc --include_imports --descriptor_set_out=FILE`."
-    )
+    try:
+        return compile_file(file, [*(f"-I{root}" for root in roots), "--include_imports"])
+    except (ValueError, TimeoutError) as faults:
+        raise SettingsError(
+            f"{file} does not compile:\n{faults}\nImports are looked for in its directory and those above it. For "
+            "others, give --proto the output of `protoc --include_imports --descriptor_set_out=FILE`."
+        ) from None
 
 
 def _find_message(descriptor_set: bytes, file: str, wanted: str) -> Any:

@@ -2,10 +2,14 @@
 
 import base64
 import importlib
+import re
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from importlib.util import find_spec
 from io import BytesIO
+from pathlib import Path as File
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -15,10 +19,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from firstseen.identity.keys import encode_part
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path
+from firstseen.identity.protoc import compile_file
 from firstseen.identity.values import TYPE_NAME, UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
 
 # The registry knows these files by heart, so a schema imports them without a reference.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
+_IMPORT = re.compile(r"""["']((?:google|confluent)/[\w/]+\.proto)["']""")
 _EPOCH = datetime(1970, 1, 1)
 _Convert = Callable[[Any], Any]
 
@@ -112,17 +118,24 @@ def _is_unset(message: Any, path: Path) -> bool:
 
 
 class Reader:
-    """Decodes the bodies of one registered schema: descriptors in base 64, of which each may import those before it."""
+    """Decodes the bodies of one registered schema.
+
+    Each of its files may import those before it. A file is a descriptor in base 64, as Confluent's registry gives it,
+    or .proto text, as Apicurio does.
+    """
 
     def __init__(self, texts: dict[str, str], converter: Converter, *, name_types: bool) -> None:
         self._converter, self._name_types = converter, name_types
         self._pool = descriptor_pool.DescriptorPool()
+        names: list[str] = []
         for name, text in texts.items():
             if any(character in text for character in ";{"):
-                raise ValueError("the registry gives its .proto text, and not the descriptor that was asked for")
-            self._file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text))
+                self._file = _compiled(text, self._pool, names)
+            else:
+                self._file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text))
             self._file.name = name or "firstseen-root.proto"
             add_file(self._pool, self._file)
+            names.append(self._file.name)
         self._classes: dict[tuple[int, ...], Any] = {}
 
     def __call__(self, body: bytes) -> Any:
@@ -152,14 +165,39 @@ class Reader:
         return self._classes.setdefault(indexes, message_factory.GetMessageClass(descriptor))
 
 
+def _compiled(text: str, pool: Any, references: list[str]) -> Any:
+    """Return the descriptor of .proto text. It can import only these files of the pool, and the well-known ones."""
+    files: dict[str, Any] = {}
+
+    def gather(file: Any) -> None:
+        if file.name not in files:
+            files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+            for dependency in file.dependencies:
+                gather(dependency)
+
+    for name in (*references, *_IMPORT.findall(text)):
+        with suppress(ValueError):  # It may stand in a comment. If it is imported, protoc will say that it is missing.
+            gather(_require_file(pool, name))
+    with tempfile.TemporaryDirectory() as scratch:
+        File(scratch, "imports").write_bytes(descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString())
+        (source := File(scratch, "firstseen-schema.proto")).write_text(text, "utf-8")
+        compiled = compile_file(source, ["-I.", "--descriptor_set_in=imports"])
+    return descriptor_pb2.FileDescriptorSet.FromString(compiled).file[0]
+
+
 def add_file(pool: Any, file: Any) -> None:
     """Add a file's descriptor to a pool, after any well-known files that it imports."""
     for name in file.dependency:
-        try:
-            pool.FindFileByName(name)
-        except KeyError:
-            add_file(pool, _built_in(name))
+        _require_file(pool, name)
     pool.Add(file)
+
+
+def _require_file(pool: Any, name: str) -> Any:
+    try:
+        return pool.FindFileByName(name)
+    except KeyError:
+        add_file(pool, _built_in(name))
+        return pool.FindFileByName(name)
 
 
 def _built_in(name: str) -> Any:

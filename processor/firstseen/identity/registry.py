@@ -24,7 +24,10 @@ from firstseen.model.records import Headers, Records
 TIMEOUT_S = 5
 ASK_AGAIN_S = 10  # how long "no such schema" is believed, so that a run of bad records is not a run of requests
 _UNKNOWN_IDS_MAX = 10_000
+_NO_SUCH_ID = 2**31 - 1
 _NOT_FOUND = (40401, 40402, 40403)  # The registry's own codes. Any web server can say 404.
+_NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
+_MISSING = "a schema that it refers to is missing"
 _SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
 _READER_MODULES = {"avro": "firstseen.identity.avro", "protobuf": "firstseen.identity.protobuf"}
 
@@ -73,7 +76,13 @@ class RegistryParser(Parser):
             with suppress(Exception):  # A new schema or a bad payload. The loop below tells which.
                 return [MISSING if value is None else readers[value[:5]](value[5:]) for value in values]
         rows = zip(records.topics, values, records.headers)
-        return [self.for_topic(topic).parse(value, headers, oddities) for topic, value, headers in rows]
+        documents = []
+        try:
+            for topic, value, headers in rows:
+                documents.append(self.for_topic(topic).parse(value, headers, oddities))
+        except Unavailable as error:
+            raise Unavailable(f"{error} The record at {records.place(len(documents))} needs it.") from None
+        return documents
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
         schema_id, body = unframe(value, headers)
@@ -138,6 +147,10 @@ class _Unusable(Exception):
     """The registry has no schema with this id that can be read. The argument says why, and what to do."""
 
 
+class _TurnedDown(Unavailable):
+    """Some server, which may not be the registry, did not understand a request."""
+
+
 class _Registry:
     """Fetches schemas, and makes their decoders."""
 
@@ -176,6 +189,8 @@ class _Registry:
             return self._readers_of.reader(texts, name_types=self._name_types)
         except FirstseenError:
             raise
+        except OSError as error:  # Compiling needs a temporary directory and a process. The schema is not at fault.
+            raise Unavailable(f"Schema {schema_id} could not be compiled ({error}). Check TMPDIR.") from None
         except Exception as error:  # The libraries raise many kinds of error for a schema that they cannot read.
             raise _Unusable(
                 f"Its schema, {schema_id}, cannot be read: {printable(str(error)[:200].rstrip('.'))}. Mend the schema "
@@ -200,25 +215,41 @@ class _Registry:
         return texts
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Raises LookupError only where waiting would not help.
+
+        A registry turns down a request that it does not understand, such as one for the GUID that a malformed record
+        seems to name, with the same status as a proxy whose registry is away. To tell the two apart, ask for an id that
+        every registry can answer about, and then ask again.
+        """
+        with suppress(_TurnedDown):
+            return self._request(call, *arguments)
+        with suppress(LookupError):
+            self._request(self._client.get_schema, _NO_SUCH_ID, None)
+        try:
+            return self._request(call, *arguments)
+        except _TurnedDown:
+            raise LookupError(_MISSING) from None
+
+    def _request(self, call: Callable[..., Any], *arguments: Any) -> Any:
         from confluent_kafka.schema_registry.error import SchemaRegistryError
 
-        registry = f"The Schema Registry at {self._address}"
+        registry, failure = f"The Schema Registry at {self._address}", Unavailable
         try:
             return call(*arguments, self._fetch_as)
         except SchemaRegistryError as error:
             if error.http_status_code == 404 and error.error_code in _NOT_FOUND:
-                raise LookupError("a schema that it refers to is missing") from None
+                raise LookupError(_MISSING) from None
             if error.http_status_code in (401, 403):
                 raise FirstseenError(
                     f"{registry} refused access (HTTP {error.http_status_code}). Give --schema-registry a user that "
                     "may read schemas, as https://USER:PASSWORD@HOST."
                 ) from None
             cause = f"HTTP {error.http_status_code}"
+            if error.http_status_code in _NOT_UNDERSTOOD:
+                failure = _TurnedDown
         except Exception as error:  # The HTTP library differs between versions of the client, and so do its errors.
             cause = type(error).__name__
-        raise Unavailable(
-            f"{registry} gives no schema ({cause}). Check the server, or the address in --schema-registry."
-        )
+        raise failure(f"{registry} gives no schema ({cause}). Check the server, or the address in --schema-registry.")
 
 
 def _client_options(urls: str) -> dict[str, Any]:

@@ -1,0 +1,23 @@
+<!-- Names the archive of Apicurio Registry. Nothing is built from it. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>firstseen</groupId>
+  <artifactId>testbed-apicurio</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-app</artifactId>
+      <version>2.3.1.Final</version>
+      <classifier>all</classifier>
+      <type>tar.gz</type>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+  </dependencies>
+</project>
