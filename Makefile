@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 SERVERS := java maven redis
 TEST_PROGRAMS := $(SERVERS) valkey kvrocks promtool postgres
 
-.PHONY: help install test lint demo chaos compat debezium bench constraints
+.PHONY: help install test lint demo chaos compat debezium apicurio bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -56,6 +56,11 @@ debezium: install ## Compare a PostgreSQL table with its changes, through a kill
 	@$(BIN)/python -m testbed.install $(SERVERS) postgres
 	@$(BIN)/python -m testbed.debezium
 	$(BIN)/python -m pytest tests/uses/real_debezium.py $(ARGS)
+
+apicurio: install ## Run the Schema Registry's tests against a real Apicurio Registry
+	@$(BIN)/python -m testbed.install java maven
+	@$(BIN)/python -m testbed.apicurio
+	TESTBED_REGISTRY=apicurio $(BIN)/python -m pytest tests/identity/test_registry.py $(ARGS)
 
 bench: install ## Measure speed
 	@$(BIN)/python -m testbed.install $(SERVERS)
