@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from unittest import mock
 
 from greenlet import getcurrent
@@ -11,12 +11,11 @@ from greenlet import getcurrent
 from firstseen.stream.admin import forget
 from firstseen.stream.worker import snapshots
 from tests.simulation import faults, features
-from tests.simulation.checker import violations
 from tests.simulation.connector import Connector
 from tests.simulation.forgetting import CLOCK
+from tests.simulation.judging import check, disagreements, messages_in, note_dead_letters
 from tests.simulation.redis_link import few_shards
 from tests.simulation.scheduler import Scheduler
-from tests.simulation.sent import Promise
 from tests.simulation.traffic import Traffic
 from tests.simulation.world import DEAD_LETTERS, INTERNAL, OUTPUT, World
 
@@ -41,6 +40,12 @@ class Outcome:
 
 def simulate(seed, *pinned, kinds=faults.ALL):
     """`pinned` names features that the run must have, and `kinds` the faults that the seed chooses from."""
+    with after_faults(seed, pinned, kinds) as (world, traffic):
+        return conclude(world, traffic, verifies=True)
+
+
+@contextmanager
+def after_faults(seed, pinned, kinds):
     scheduler = Scheduler(seed)
     rng, shape = scheduler.rng, draw_shape(scheduler, pinned)
     with running(scheduler, shape) as (world, traffic):
@@ -61,7 +66,7 @@ def simulate(seed, *pinned, kinds=faults.ALL):
         scheduler.watchers.clear()
         scheduler.run(max(injector.over_at - scheduler.now, 0))
         scheduler.stall_rate = 0
-        return conclude(world, traffic)
+        yield world, traffic
 
 
 def draw_shape(scheduler, pinned):
@@ -137,13 +142,13 @@ def _ambush(world, injector, kind):
     scheduler.after(rng.choice((0.02, 0.5, 2)), strike, rng.choice(world.slots))
 
 
-def conclude(world, traffic):
+def conclude(world, traffic, verifies=False):
     """Let the pipeline catch up, twice, and judge what came out."""
     breaches = []
     if caught_up := catch_up(world):
         world.scheduler.note("CALM")
         before = len(traffic.sent)
-        _note_dead_letters(world, traffic)
+        note_dead_letters(world, traffic)
         traffic.burst()
         for record in traffic.sent[:before] if world.shape.mode == "first" else ():
             if record.withdrawn:
@@ -156,21 +161,16 @@ def conclude(world, traffic):
     breaches += [("error", error) for error in world.errors]
     if not caught_up and not breaches:
         breaches.append(("stalled", f"the pipeline had not caught up {_CATCH_UP_S} s after the last fault"))
-    _note_dead_letters(world, traffic)
-    outputs = [[message for _, message in log.committed(0, log.end)] for log in world.broker.topics[OUTPUT].logs]
-    promise = Promise(
-        world.shape.mode,
-        world.windows,
-        bloom=world.shape.store == "bloom",
-        compacted=world.shape.compacted,
-        forgets=traffic.forgets,
-    )
-    promise = replace(promise, sliding=world.shape.has("sliding"), tolerant=world.shape.has("tolerance"))
-    conflicts = world.broker.topics.get("firstseen.sim.conflicts")
-    if conflicts and not (world.shape.has("hold") or world.shape.has("sliding")):
-        promise = replace(promise, set_aside=_serials(conflicts))
-    breaches += [found for found in violations(traffic.sent, outputs, promise) if caught_up or found[0] != "lost"]
-    counts = Counter(sent=len(traffic.sent), published=sum(map(len, outputs)), seconds=int(world.scheduler.now))
+    found = check(world, traffic)
+    breaches += [breach for breach in found if caught_up or breach[0] != "lost"]
+    if caught_up and verifies:
+        world.close()
+        breaches += disagreements(world, found)
+    return Outcome(breaches, world.scheduler.trace, _counts(world, traffic))
+
+
+def _counts(world, traffic):
+    counts = Counter(sent=len(traffic.sent), published=sum(map(len, messages_in(world.broker.topics[OUTPUT]))))
     injected = [line.split()[2] for line in world.scheduler.trace if " FAULT " in line]
     counts.update(injected, faults=len(injected))
     counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
@@ -179,17 +179,7 @@ def conclude(world, traffic):
     counts.update(dead_letters=sum(log.end for log in world.broker.topics[DEAD_LETTERS].logs))
     counts.update(forgets=sum(forget.done is not None for forget in traffic.forgets))
     counts.update(trims=world.broker.topics[INTERNAL.journal].logs[0].start > 0)
-    return Outcome(breaches, world.scheduler.trace, counts)
-
-
-def _note_dead_letters(world, traffic):
-    """Like a withdrawn record, a dead letter need not come out, and must not keep its later copies from doing so."""
-    for serial in _serials(world.broker.topics[DEAD_LETTERS]):
-        traffic.sent[serial].withdrawn = True
-
-
-def _serials(topic):
-    return {int(dict(message.headers)["serial"]) for log in topic.logs for _, message in log.committed(0, log.end)}
+    return counts
 
 
 def catch_up(world):

@@ -38,9 +38,13 @@ class Traffic:
 
     def short_stream(self):
         """A few fetches' worth of records and their copies. The first tombstone comes when batches are under way."""
-        for number, (key, value) in enumerate(zip("abacdbeaef", b"1112111-12")):
-            value = None if value == ord("-") and self._world.shape.tombstones else self._value(value == ord("2"))
-            self.send(self._partition_for(key, number // 8), key, self._now, value)
+        for number, (key, is_other) in enumerate(zip("abacdbea", (0, 0, 0, 1, 0, 0, 0, 1))):
+            self.send(self._partition_for(key, number // 7), key, self._now, self._value(is_other))
+        partition = self._partition_for("a", 0)
+        self.send(partition, "before", self._now, self._value(False))
+        self.send(partition, "a", self._now, None if self._world.shape.tombstones else self._value(False))
+        self.send(partition, "after", self._now, self._value(False))
+        self.send(partition, "a", self._now, self._value(True))
 
     def backlog(self, windows=None):
         """Let this many windows pass in steady traffic. By default, that is more than a small Redis can hold."""

@@ -1,0 +1,52 @@
+"""Having the checker judge what a run has published, and holding the product's own `verify` to the same result."""
+
+from firstseen.stream.admin.verify import verify
+from tests.simulation.checker import violations
+from tests.simulation.clients import FakeCluster
+from tests.simulation.scheduler import Process
+from tests.simulation.sent import Promise
+from tests.simulation.world import DEAD_LETTERS, OUTPUT
+
+CONFLICTS = "firstseen.sim.conflicts"
+
+
+def check(world, traffic):
+    """The kind and the particulars of each breach of the promise."""
+    note_dead_letters(world, traffic)
+    shape, conflicts = world.shape, world.broker.topics.get(CONFLICTS)
+    promise = Promise(
+        shape.mode,
+        world.windows,
+        bloom=shape.store == "bloom",
+        compacted=shape.compacted,
+        forgets=traffic.forgets,
+        set_aside=_serials(conflicts) if conflicts and not (shape.has("hold") or shape.has("sliding")) else None,
+        sliding=shape.has("sliding"),
+        tolerant=shape.has("tolerance"),
+    )
+    return list(violations(traffic.sent, messages_in(world.broker.topics[OUTPUT]), promise))
+
+
+def disagreements(world, breaches):
+    """`verify` must find a fault just when the checker does. It may instead say that it cannot judge some records."""
+    cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
+    report = verify(world.settings, cluster, now_ms=world.scheduler.now_ms)
+    if not breaches:
+        # Kafka does not record when a copy arrived. Where timestamps do not show it, a late copy looks like a repeat.
+        unknowable = "repeated" if world.shape.scattered else None
+        return [("verify", f"it alone finds {finding}") for finding in report.findings if finding.kind != unknowable]
+    return [] if report.findings or +report.unjudged else [("verify", "it finds nothing")]
+
+
+def note_dead_letters(world, traffic):
+    """Like a withdrawn record, a dead letter need not come out, and must not keep its later copies from doing so."""
+    for serial in _serials(world.broker.topics[DEAD_LETTERS]):
+        traffic.sent[serial].withdrawn = True
+
+
+def messages_in(topic):
+    return [[message for _, message in log.committed(0, log.end)] for log in topic.logs]
+
+
+def _serials(topic):
+    return {int(dict(message.headers)["serial"]) for messages in messages_in(topic) for message in messages}
