@@ -19,8 +19,8 @@ import psutil
 
 from benchmarks.memory import batches, candidates, restoring
 from firstseen.model.claims import Candidates
-from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.exact import HEAD
+from firstseen.stream.stores.store import RedisStore
 from testbed.install import install
 from testbed.kvrocks import Kvrocks
 
@@ -39,7 +39,7 @@ def overlapped(started: Iterable[Callable[[], Any]]) -> None:
 
 
 def fill(store: RedisStore, first: int, count: int) -> None:
-    link, prefix, stamp = store.link, store.prefixes[0] + HEAD, store.stamp(1, 0)
+    link, prefix, stamp = store.link, store.session.prefixes[0] + HEAD, store.session.stamp(1, 0)
 
     def start(batch: Candidates) -> Callable[[], Any]:
         pairs = chain.from_iterable((prefix + key, stamp + row) for key, row in zip(batch.keys, batch.rows))

@@ -17,8 +17,8 @@ from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry
 from firstseen.stream.redis import shards
-from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.choice import open_store
+from firstseen.stream.stores.store import RedisStore
 from testbed.cluster import Cluster
 from testbed.redis import Redis
 from testbed.waiting import wait_until
@@ -124,7 +124,7 @@ def false_drops(server: Redis | Cluster, expected: int, held: int, probes: int, 
             fill(store, generation * held, held, START_MS + generation * HOUR_MS)
         store.finish(1, {}, 0)
         client, drops = server.client(), 0
-        pending = [b"%sp%d" % (prefix, START_MS // HOUR_MS + 1) for prefix in store.prefixes]
+        pending = [b"%sp%d" % (prefix, START_MS // HOUR_MS + 1) for prefix in store.session.prefixes]
         for number, batch in enumerate(batches(3 * held, probes, START_MS + HOUR_MS)):
             drops += len(store.judge(1, batch, [])().originals)
             if number % 100 == 99:  # the probes are never committed, so their claims would pile up

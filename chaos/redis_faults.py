@@ -205,7 +205,7 @@ def flush_node(stage: Stage) -> str:
     victim = stage.redis.primaries[0]
     keys = _keys(stage, victim)
     stage.mid_batch(victim)
-    with stage.recovering(), stage.noticed("kept its keys in 32 of 48 shards"):
+    with stage.recovering(), stage.noticed("kept its keys in 2 of 3 shards"):
         victim.call("FLUSHALL")
     return f"{keys:,} keys were flushed, and the other nodes kept theirs"
 
@@ -213,7 +213,7 @@ def flush_node(stage: Stage) -> str:
 @fault("Cluster resharding", redis=Cluster)
 def resharding(stage: Stage) -> str:
     cluster = stage.redis
-    *slots, last = cluster.used_slots()[::6]
+    *slots, last = cluster.used_slots(least_keys=2)
     stage.mid_batch(cluster.nodes[0])
     cluster.move_slots(slots, keys_at_once=50, pause_s=0.05)
     with stage.recovering():

@@ -1,6 +1,7 @@
 """Redis Cluster, as local processes."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -89,13 +90,13 @@ class Cluster(Resource):
         owner_id = next(owner for slots, owner in self._live[0].slot_ranges() if slot in slots)
         return next(node for node in self.nodes if node.id == owner_id)
 
-    def used_slots(self) -> list[int]:
-        """The slots that hold keys."""
-        used = set()
+    def used_slots(self, least_keys: int = 1) -> list[int]:
+        """The slots that hold at least this many keys."""
+        keys = Counter[int]()
         for node in self.primaries:
             with node.client() as client:
-                used.update(map(redis.crc.key_slot, client.scan_iter(count=10_000)))
-        return sorted(used)
+                keys.update(map(redis.crc.key_slot, set(client.scan_iter(count=10_000))))
+        return sorted(slot for slot, count in keys.items() if count >= least_keys)
 
     def begin_move(self, slot: int, target: Node | None = None) -> Move:
         """Start to move a slot, by default to the next primary, and leave all its keys where they are."""

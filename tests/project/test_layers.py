@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "stream.setup": STREAM | {"migrations"},
     "stream.worker": STREAM | {"stream.setup"},
     "stream.kafka": STREAM - {"identity"},
-    "stream.redis": STREAM | {"stream.stores"},
+    "stream.redis": STREAM - {"identity"},
     "stream.stores": STREAM | {"stream.redis"},
     "stream.running": STREAM | SERVERS | {"stream.setup", "stream.worker"},
     "stream.admin": STREAM | SERVERS | {"migrations", "stream.setup", "stream.worker", "stream.running"},

@@ -25,7 +25,7 @@ def few_shards():
     """Every commit calls every shard, and three have the same races as all of them."""
     tags = shards._hash_tags()
     chosen = tags[:: len(tags) // SHARDS]
-    table = shards.table(clustered=True)[:3]
+    table = shards.table(1)[:3]
     with mock.patch.multiple(shards, _hash_tags=chosen.copy, table=lambda _: table):
         yield
 

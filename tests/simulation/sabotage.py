@@ -3,7 +3,6 @@
 from functools import cache
 
 from firstseen.stream.redis import scripts
-from firstseen.stream.stores import base
 
 _REPLACING = """
 local module = (function()
@@ -18,6 +17,14 @@ return module
 class Saboteur:
     def __init__(self, monkeypatch):
         self.replace = monkeypatch.setattr
+        self._undo = monkeypatch.undo
+
+    def require_breach(self, breaches_of, wanted, most_seeds=20):
+        """Some seed must now have a wanted kind of breach. With the rule put back, the same seeds have none."""
+        last = next((seed for seed in range(most_seeds) if breaches_of(seed) & wanted), None)
+        assert last is not None, "nothing goes wrong without the rule"
+        self._undo()
+        assert {seed: found for seed in range(last + 1) if (found := breaches_of(seed))} == {}
 
     def lua(self, name, replacement="function() end"):
         """Replace `module.function`. The replacement may use `module`, and the old function as `original`."""
@@ -25,4 +32,4 @@ class Saboteur:
         source_of = scripts.module
         changed = _REPLACING.format(source=source_of(module), function=function, replacement=replacement)
         self.replace(scripts, "module", lambda wanted: changed if wanted == module else source_of(wanted))
-        self.replace(base, "text_of", cache(scripts.text_of.__wrapped__))
+        self.replace(scripts, "text_of", cache(scripts.text_of.__wrapped__))

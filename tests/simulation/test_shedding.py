@@ -14,7 +14,7 @@ from firstseen.stream.admin import forget
 from firstseen.stream.journal import ledger, shedding
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import Ledger, idle
-from firstseen.stream.stores.base import RedisStore
+from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker import restore, tail
 from firstseen.stream.worker.memory import room, shed_claims
 from firstseen.stream.worker.memory.shed_claims import ShedClaims

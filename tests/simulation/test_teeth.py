@@ -10,7 +10,8 @@ import pytest
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.redis import adoption
 from firstseen.stream.redis.epoch_keys import Shard
-from firstseen.stream.stores import base, exact
+from firstseen.stream.stores import exact
+from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker import batch, epochs, journal, resume, schedule, tail
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.pipeline import Pipeline
@@ -97,7 +98,7 @@ def true_end(cut):
 
 
 def confirm_twice(cut):
-    cut.replace(base.RedisStore, "require_epoch", lambda *_: None)
+    cut.replace(RedisStore, "confirm", lambda *_: list)
 
 
 def orphans(cut):

@@ -230,12 +230,15 @@ class Checkpoint(NamedTuple):
     journal_by_source: Mapping[int, int]
     """By source, a journal offset below the claims of all other records."""
 
+    barriers: Mapping[int, int]
+    """By source, the offset of the last barrier that it was given, whether that was committed or not."""
+
 
 class Begun(NamedTuple):
     """What a new epoch found in Redis."""
 
-    sweep_owed: bool
-    """Whether claims of an earlier window of `forever` may be left."""
+    needs_sweep: bool
+    """Whether claims that no longer count, and would never expire, may be left from the window `forever`."""
 
     lost: Sequence[int]
     """The shards that start empty."""
@@ -256,13 +259,13 @@ class Judging(Protocol):
         The store remembers nothing of a batch, so the caller may commit the batches up to any one and drop the rest.
         """
 
-    def require_epoch(self, epoch: int) -> None:
-        """Raise `Redo` unless Redis still holds it."""
+    def confirm(self, epoch: int) -> Callable[[], object]:
+        """Ask whether Redis still holds the epoch. The function returned waits, and raises `Redo` if it does not."""
 
     def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
         """For each name that has any, its last barrier below the start of its source's span."""
 
-    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span]) -> int:
+    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span], /) -> int:
         """Keep these barriers, by name, for as long as a claim. Returns Redis's time."""
 
     def settle(
@@ -276,7 +279,8 @@ class Judging(Protocol):
     ) -> None:
         """After a commit, write what its verdicts deferred, copy the marks, and let the epoch live until `lease`.
 
-        `journal_end` must have been read before the commit.
+        `journal_end` must have been read before the commit. This does not wait for Redis, so a later call raises
+        any refusal.
         """
 
     def receipt(self, epoch: int) -> Receipt | None:
@@ -297,10 +301,12 @@ class Restoring(Protocol):
     def check_writable(self) -> None:
         """Raise `Unavailable` if writes would be refused."""
 
-    def begin(self, epoch: int, until: int, void: int) -> Begun:
+    def begin(self, epoch: int, until: int, void: int, follows: int, shed: bool) -> Begun:
         """Start restoring a new epoch, whose claims live at least until then, on the server that `status` saw.
 
-        It keeps the shards that it safely can, but none with claims from epoch `void` or earlier.
+        It keeps the shards that it safely can, but none with claims from epoch `void` or earlier, and none that
+        has missed epoch `follows`, the last in which anybody can have worked. `shed` says whether it or an earlier
+        one has shed keys.
         """
 
     def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:

@@ -149,7 +149,7 @@ def test_a_restarted_shard_is_kept_with_a_checkpoint_that_waits_for_a_forget(any
     any_redis.restart_from_snapshot()
     store.reconnect()
 
-    assert store.begin(2, store.status().now + HOUR, -1).kept == {0: Checkpoint(7, {SOURCE: 1}, {SOURCE: 5})}
+    assert store.begin(2, store.status().now + HOUR, -1).kept == {0: Checkpoint(7, {SOURCE: 1}, {SOURCE: 5}, {})}
     store.finish(2, {}, 0, 11)
     assert judged(store, row(1), epoch=2, start=1).originals == {0: row(0)}
     assert store.begin(3, store.status().now + HOUR, 0).kept[0].journal == 11

@@ -50,14 +50,13 @@ def test_cluster_spreads_claims_and_outlasts_moving_slots(pipeline, traffic):
         assert not having("failed", found)
         assert "3 primaries" in found["Redis connection"][1]
 
-        first, *others = cluster.used_slots()
-        run.wait_until(lambda: cluster.owner(first).call("CLUSTER", "COUNTKEYSINSLOT", first) > 2)
+        first, *_ = run.wait_until(lambda: cluster.used_slots(least_keys=3))
         move = cluster.begin_move(first)
         assert move.carry(1)
         run.wait_for("is moving slots. Waiting")
         move.finish()
         traffic.flows(run)
-        cluster.move_slots(others[:2], keys_at_once=3)
+        cluster.move_slots(cluster.used_slots(least_keys=3)[-1:], keys_at_once=3)
         traffic.flows(run)
 
         cluster.failover(cluster.nodes[2])  # the replica in the URL takes over
@@ -90,7 +89,7 @@ def test_cluster_keeps_each_kind_of_state_when_slots_move(pipeline, cluster, fla
     least_user(cluster, pipeline, *flags)
     send(before)
     pipeline.run("--key", "id", *flags)
-    cluster.move_slots(cluster.used_slots()[:2])
+    cluster.move_slots(cluster.used_slots(least_keys=2)[:2])
     send(after)
     assert "slots have moved" in pipeline.run("--key", "id", *flags).stderr
     assert [record.json for record in pipeline.read()] == [{"id": n, "v": v} for v in kept for n in range(100)]

@@ -78,6 +78,12 @@ def test_a_server_that_may_evict_is_loaded_whole(pipeline):
         assert loaded(pipeline.run("--key", "id").stderr) == [50]
 
 
+def is_ready(cluster, slot):
+    node = cluster.owner(slot)
+    [epoch_key] = (key for key in node.call("CLUSTER", "GETKEYSINSLOT", slot, 10**4) if key.endswith("}e"))
+    return node.call("HGET", epoch_key, "state") == "ready"
+
+
 def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
     def run_again():
         send(pipeline, range(3000))
@@ -94,19 +100,20 @@ def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
         victim.call("FLUSHALL")
         assert run_again() == claims
 
-        moved, half_moved = cluster.used_slots()[-2:]
-        claims = cluster.owner(moved).call("CLUSTER", "COUNTKEYSINSLOT", moved) - 1
-        cluster.move_slots([moved])
-        assert run_again() == claims
+        # That leaves its old primary with no share of the keys, so all are spread anew.
+        cluster.move_slots(cluster.used_slots(least_keys=2)[-1:])
+        assert run_again() == 3000
 
+        shards = [slot for slot in cluster.used_slots(least_keys=2) if is_ready(cluster, slot)]
+        assert len({cluster.owner(slot) for slot in shards}) == len(shards) == 3
+        half_moved = shards[0]
         source = cluster.owner(half_moved)
-        claims = source.call("CLUSTER", "COUNTKEYSINSLOT", half_moved) - 1
         move = cluster.begin_move(half_moved)
         assert move.carry(10)
         move.target.call("CLUSTER", "SETSLOT", half_moved, "STABLE")
         source.call("WAIT", 1, 30_000)
         cluster.failover(source)
-        assert run_again() == claims
+        assert 800 < run_again() < 1200
     assert_each_once(pipeline, range(3000))
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from firstseen.cli.main import main
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.kafka import writer
-from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.exact import ExactStore
+from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.publish import Publisher
 
@@ -28,7 +28,7 @@ STEPS = {
 }
 RESTORE_STEPS = {
     "epoch-appended": (Ledger, "append_epoch"),
-    "loading": (ExactStore, "load"),
+    "loading": (RedisStore, "load"),
 }
 
 

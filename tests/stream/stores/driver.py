@@ -8,7 +8,6 @@ from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry
-from firstseen.stream.stores.base import READY
 from firstseen.stream.stores.choice import open_store
 
 KINDS = ["exact", "compact", "bloom"]
@@ -72,7 +71,7 @@ class Driver:
     def expire_from_now_on(self):
         """Keep the epoch, but end the time after its restore in which no claim expires."""
         client = self.server.client()
-        for prefix in self.store.prefixes:
+        for prefix in self.store.session.prefixes:
             client.hset(prefix + b"e", "until", 1)
 
     def judge(self, *records, spans=()):
@@ -87,6 +86,7 @@ class Driver:
 
     def settle(self, progress=None, lease=0):
         self.store.settle(self.epoch, [], progress or {}, lease, 0, self._deferred)
+        self.store.confirm(self.epoch)()  # which waits for it
         self._deferred = []
 
     def commit(self, *records):
@@ -96,11 +96,11 @@ class Driver:
         return kept
 
     def delete(self, *keys):
-        self.store.delete(self.epoch, READY, forgetting(*keys).keys)
+        self.store.delete(self.epoch, forgetting(*keys).keys)
 
     def names(self):
         """The Redis keys of its claims."""
-        link, epoch_keys = self.store.link, {prefix + b"e" for prefix in self.store.prefixes}
+        link, epoch_keys = self.store.link, {prefix + b"e" for prefix in self.store.session.every_prefix()}
         pages = [page for node in link.nodes for page in link.scan(node, self.namespace + b"*")]
         return {name for page in pages for name in page} - epoch_keys
 

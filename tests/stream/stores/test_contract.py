@@ -90,7 +90,7 @@ def test_a_new_epoch_has_only_what_was_loaded_and_refuses_the_old(drive, kind, s
     for stale in (
         lambda: store.judge(record("early")),
         lambda: store.store.load(store.epoch - 1, [claims(many(["stale"]))]),
-        lambda: store.store.settle(store.epoch - 1, [], {}, 0),
+        lambda: store.store.confirm(store.epoch - 1)(),
     ):
         with pytest.raises(Redo, match="lost"):
             stale()
@@ -157,3 +157,28 @@ def test_other_servers_and_a_user_without_dangerous_commands(drive, kind, make):
         first = many(range(1000)) + many(range(100), 3 * W)
         assert store.commit(*first) == first
         assert store.kept(*many(range(1000), 1), *many(range(100), 3 * W + 1)) == []
+
+
+def test_a_refusal_of_the_marks_is_raised_by_the_next_call(drive, kind):
+    store = drive(kind)
+    store.store.settle(store.epoch - 1, [], {}, 0)
+    with pytest.raises(Redo, match="lost"):
+        store.judge(record("a"))
+
+
+def test_a_cluster_runs_one_script_on_each_primary_for_a_batch(drive, kind, cluster):
+    store = drive(kind, cluster)
+    for node in cluster.primaries:
+        node.call("CONFIG", "RESETSTAT")
+    store.judge(*many(range(300)))
+    assert [node.call("INFO", "commandstats")["cmdstat_eval"]["calls"] for node in cluster.primaries] == [1, 1, 1]
+
+
+def test_a_restore_takes_few_round_trips_however_small_the_entries(drive, kind, monkeypatch):
+    store, sends = drive(kind), []
+    entries = [claims(many([number, -number])) for number in range(1, 1500)]
+    store.begin()
+    send = store.store.link.send
+    monkeypatch.setattr(store.store.link, "send", lambda calls: sends.append(calls) or send(calls))
+    assert store.store.load(store.epoch, entries) == 2998
+    assert len(sends) == 2

@@ -60,7 +60,8 @@ def test_compact_claims_expire_one_by_one_a_ttl_after_they_were_met(drive):
     move_to(0.999)
     assert store.kept(record("late")) == []
     move_to(1.2)
-    store.settle(lease=1)
+    store.store.status()  # as a worker's probe does
+    store.settle()
     assert store.bytes_used() < full / 20
     expired = [record("too late"), record("met", 9 * W)]
     assert store.kept(record("met"), record("met", 5 * W), record("late"), *expired) == expired

@@ -10,7 +10,7 @@ def sweep(store):
 
 
 @pytest.mark.parametrize("kind", ["exact", "compact"])
-def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, server):
+def test_a_sweep_is_needed_until_one_ends_and_spares_other_pipelines(drive, kind, server):
     old, neighbour = (drive("exact", server, window="forever") for _ in range(2))
     records = many(range(2500))
     old.commit(*records)
@@ -18,7 +18,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
 
     new = Driver(server, kind, old.namespace)
     new.begin()  # and this restorer dies
-    assert new.begin().sweep_owed
+    assert new.begin().needs_sweep
     new.store.load(new.epoch, [claims(records[:3])])
     assert sweep(new)
     new.store.finish(new.epoch, {}, 0)
@@ -26,7 +26,7 @@ def test_a_sweep_is_owed_until_one_ends_and_spares_other_pipelines(drive, kind, 
     assert len(new.names()) <= (3 if kind == "exact" else 6)
     assert set(new.judge(*many(range(5)))) == {0, 1, 2}
     assert len(neighbour.names()) == 5
-    assert not new.begin().sweep_owed
+    assert not new.begin().needs_sweep
     new.store.close()
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 import msgspec
 
@@ -17,16 +16,10 @@ from firstseen.stream.journal.shedding import FORGET_SHED, has_shed_claims
 from firstseen.stream.ports import Status
 from firstseen.stream.redis.scanning import pages
 from firstseen.stream.signals import Redo
-from firstseen.stream.stores.base import READY
 
 _KEYS_AT_ONCE = 10_000  # keeps the moment between an entry and its deletion short
 _RESTORE_PATIENCE_S = 60
 _MOST_ROUNDS = 10
-
-
-@runtime_checkable
-class _Deletes(Protocol):
-    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,6 @@ def _outside_restore(pipeline: StoredPipeline) -> tuple[Status, int]:
 def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -> bool:
     """Forget keys within the epoch that the workers trust. False if that may not have been enough."""
     store = pipeline.store
-    assert isinstance(store, _Deletes)
     try:
         with store.forgetting(epoch, pipeline.ledger.journal_end()):
             pipeline.ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=epoch, at=now, keys=keys))
@@ -102,7 +94,7 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
             if pipeline.store.status().now <= now:
                 return False  # its clock was set back
             for page in pages(keys):
-                store.delete(epoch, READY, page)
+                store.delete(epoch, page)
     except (Redo, Unavailable):
         return False
     # A restore that began before the entry was written may have loaded the keys elsewhere.

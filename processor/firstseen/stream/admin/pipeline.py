@@ -24,8 +24,8 @@ from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.address import parse_address
 from firstseen.stream.setup.creation import check_intact
 from firstseen.stream.setup.history import PipelineHistory
-from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.choice import namespace_of, open_store
+from firstseen.stream.stores.store import RedisStore
 
 _KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
 _LOCATING = ("brokers", "redis", "kafka", "oauth_callback", "schema_registry", "proto", "message")

@@ -30,7 +30,7 @@ class Address:
 
     def __str__(self) -> str:
         seeds = ",".join(f"{host}:{port}" if port else host for host, port in self.seeds)
-        return f"{seeds}/{self.service}" if self.service else seeds
+        return "/".join(str(part) for part in (seeds, self.service, self.options.get("db")) if part)
 
     def masked(self, text: str) -> str:
         """Take the passwords out of a server's words. One that does not know AUTH quotes its arguments."""

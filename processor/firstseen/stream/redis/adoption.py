@@ -2,7 +2,7 @@
 
 After a failover or a restart from disk, a shard holds its writes up to some point. Each claim among them is committed,
 or belongs to a record that will be read again and meet it. So only the journal's tail need be loaded. The rules here
-make sure that a shard is such a prefix, and `begin.lua` that it is of the epoch just before.
+make sure that a shard is such a prefix, and `begin.lua` that nobody has worked in a later epoch.
 """
 
 from collections.abc import Sequence
@@ -13,15 +13,17 @@ from firstseen.stream.redis.epoch_keys import Shard
 from firstseen.stream.redis.link import Link
 
 
-def adoptable(link: Link, shards: Sequence[Shard], void: int) -> list[bool]:
-    """For each shard, whether it may be kept. None that has claims from epoch `void` or earlier may."""
+def adoptable(link: Link, shards: Sequence[Shard], void: int) -> list[Shard]:
+    """Those of the shards that may be kept. None that has claims from epoch `void` or earlier may."""
     return [
-        bool(shard.server)
+        shard
+        for shard in shards
+        if shard.server
         and shard.epoch is not None
+        and b"shards" in shard.fields
         and shard.stamp > void
         and evicted_nothing(shard)
         and (_same_process(shard) or (descends(shard) and not has_strays(link, shard)))
-        for shard in shards
     ]
 
 

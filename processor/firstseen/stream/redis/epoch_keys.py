@@ -1,9 +1,9 @@
 """What each shard's epoch key holds. `lua/modules/shard.lua` lists its fields."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from firstseen.model.claims import ROW_BYTES, source_and_offset
+from firstseen.model.claims import rows_in, source_and_offset
 from firstseen.stream.ports import Checkpoint, Progress, Status
 from firstseen.stream.redis.address import Node
 from firstseen.stream.redis.servers import Info
@@ -16,8 +16,9 @@ _RESTORER_LEASE_MS = 5000
 class Shard:
     """One shard, as it was last seen."""
 
-    name: bytes
-    """Its epoch key."""
+    number: int
+    prefix: bytes
+    """The start of the names of its keys."""
 
     node: Node
     info: Info
@@ -32,6 +33,11 @@ class Shard:
     """The replication id of the primary that this server took over from, if any."""
 
     @property
+    def name(self) -> bytes:
+        """The name of its epoch key."""
+        return self.prefix + b"e"
+
+    @property
     def epoch(self) -> int | None:
         return int(self.fields[b"epoch"]) if b"stamp" in self.fields and not self.is_torn else None
 
@@ -44,6 +50,10 @@ class Shard:
     def stamp(self) -> int:
         """The epoch in which it was last loaded whole."""
         return int(self.fields[b"stamp"])
+
+    def stamp_in(self, epoch: int) -> int:
+        """Where it was seen with another epoch, a wrong guess only has Redis refuse the call."""
+        return self.stamp if self.epoch == epoch else epoch
 
     @property
     def address(self) -> bytes:
@@ -64,7 +74,18 @@ class Shard:
     def checkpoint(self) -> Checkpoint:
         latest = int(self.fields[b"journal"])
         resume_at = min(latest, int(self.fields.get(b"forget", latest)))
-        return Checkpoint(resume_at, self.by_source(b"o"), self.by_source(b"r"))
+        return Checkpoint(resume_at, self.by_source(b"o"), self.by_source(b"r"), self.by_source(b"b"))
+
+
+def in_use(shards: Sequence[Shard]) -> Collection[int]:
+    """The numbers of the shards that the newest epoch among these spreads its keys over. All, if none says."""
+    newest = max(shards, key=lambda shard: int(shard.fields.get(b"epoch", -1)))
+    return set(map(int, newest.fields.get(b"shards", b"").split())) or range(len(shards))
+
+
+def serves_every_primary(used: Sequence[Shard], spare: Sequence[Shard]) -> bool:
+    """False once a Cluster has a primary that could take a share of the keys, and has none."""
+    return {shard.node for shard in spare} <= {shard.node for shard in used}
 
 
 def loss_in(shards: Sequence[Shard], *, by_slot: bool) -> str:
@@ -95,6 +116,6 @@ def read_epoch(shards: Sequence[Shard], status: Status) -> None:
     caught_up = highest(b"t")
     status.progress = {source: Progress(offset, caught_up[source]) for source, offset in highest(b"o").items()}
     status.judged = highest(b"j")
-    owed = b"".join(shard.fields.get(b"owed", b"") for shard in shards)
-    for source, offset in (source_and_offset(owed[at : at + ROW_BYTES]) for at in range(0, len(owed), ROW_BYTES)):
+    borrowed = b"".join(shard.fields.get(b"borrowed", b"") for shard in shards)
+    for source, offset in map(source_and_offset, rows_in(borrowed)):
         status.owed.setdefault(source, set()).add(offset)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from firstseen.model.claims import LUA_LAYOUT
 from firstseen.rules.barriers import BARRIER_BYTES
-from firstseen.stream.stores.digests import DIGEST_BYTES
+
+DIGEST_BYTES = 16
+"""The size of the digest that stands for a key in the stores `compact` and `bloom`."""
 
 _FOLDER = files(__package__).joinpath("lua")
 _REQUIRE = re.compile(r"require\('(\w+)'\)")

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import product
 
+import numpy as np
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 CLUSTER_SHARDS = 48
-"""Divides evenly among 2, 3, 4, 6, 8, 12, 16 or 24 primaries."""
+"""An epoch uses one of them on each primary, or all of them behind a proxy."""
 
 _TABLE = b"t"
-_TABLE_HASHES = {False: 128, True: 4}  # in each shard, by whether there are several
+_TABLE_HASHES, _LEAST_TABLE_HASHES = 128, 4  # in all shards together, and in each
 
 GENERATION = (b"p", b"f", b"g")
 """The `bloom` store's pending claims and two filters. A generation's number follows, unless the window is forever."""
@@ -30,17 +31,18 @@ def prefixes(space: bytes, clustered: bool) -> list[bytes]:
 
 
 @cache
-def table(clustered: bool) -> list[bytes]:
+def table(shards: int) -> list[bytes]:
     """The keys of the `compact` store in each shard: one that describes its table, and the hashes for its pages."""
-    return [_TABLE, *(b"%b%d" % (_TABLE, number) for number in range(_TABLE_HASHES[clustered]))]
+    hashes = max(_TABLE_HASHES // shards, _LEAST_TABLE_HASHES)
+    return [_TABLE, *(b"%b%d" % (_TABLE, number) for number in range(hashes))]
 
 
-def spread(keys: Sequence[bytes], shards: int) -> list[list[int]]:
+def spread(keys: Sequence[bytes], shards: int) -> Sequence[Sequence[int]]:
     """For each shard, the indexes of its keys."""
-    indexes: list[list[int]] = [[] for _ in range(shards)]
-    for index, checksum in enumerate(map(zlib.crc32, keys)):
-        indexes[checksum % shards].append(index)
-    return indexes
+    if shards == 1:
+        return [range(len(keys))]
+    homes = np.fromiter(map(zlib.crc32, keys), np.uint32, len(keys)) % shards
+    return [np.flatnonzero(homes == shard).tolist() for shard in range(shards)]
 
 
 @cache

@@ -24,18 +24,18 @@ lets a copy of any key through that shares it, which is as rare as a false drop.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain, compress
 
 from firstseen.model.claims import Candidates, Deferred, Verdicts, times_of
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.formats import Entry
-from firstseen.stream.ports import Progress, Span
-from firstseen.stream.redis.link import Link
+from firstseen.stream.redis.epoch_keys import RESTORING
 from firstseen.stream.redis.scripts import Script
+from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pick
 from firstseen.stream.redis.shards import GENERATION
-from firstseen.stream.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
+from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.bloom_layout import filter_bytes, layers_for
 from firstseen.stream.stores.digests import digests_of, verdicts_of
 from firstseen.stream.stores.exact import stale_heads
@@ -45,19 +45,20 @@ _WRITE = Script("bloom_write")
 _FORGET = Script("bloom_forget")
 
 
-class BloomStore(RedisStore):
+class BloomStore(KeyStore):
     """A generation holds the keys kept in one window of record time, and a record is looked up in its own generation
     and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
     """
 
-    def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
-        super().__init__(link, namespace, settings)
+    def __init__(self, session: Session, settings: Settings) -> None:
+        super().__init__(session, settings)
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
+        self._loaded: dict[int, set[int]] = {}  # the generations that the last restore has loaded, under its epoch
 
-    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        generations, reach = self._generations(candidates.times), 0 if self.window_ms == FOREVER else 1
+    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+        generations, reach = self._generations(candidates.times), 0 if self._window_ms == FOREVER else 1
         parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, reach=reach))
-        receive = self.start_judging(epoch, [call for call, _ in parts], pack_spans(spans))
+        receive = self._session.start_judging(epoch, [call for call, _ in parts], spans)
 
         def verdicts() -> Verdicts:
             judged = verdicts_of([indexes for _, indexes in parts], receive())
@@ -69,37 +70,24 @@ class BloomStore(RedisStore):
 
         return verdicts
 
-    def settle(
-        self,
-        epoch: int,
-        spans: Sequence[Span],
-        progress: Mapping[int, Progress],
-        lease: int,
-        journal_end: int = 0,
-        deferred: Sequence[Deferred] = (),
-    ) -> None:
-        """If this never runs, the exact claims stay and go on suppressing their copies."""
+    def after_commit(self, epoch: int, settling: list[Call], spans: bytes, deferred: Sequence[Deferred]) -> list[Call]:
+        """If these never run, the exact claims stay and go on suppressing their copies."""
         keys = list(chain.from_iterable(batch.keys for batch in deferred))
         rows = list(chain.from_iterable(batch.rows for batch in deferred))
-        calls = [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(rows)), rows)]
-        self.start(epoch, READY, self.settling(progress, lease, journal_end) + calls)()
+        return settling + [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(rows)), rows)]
 
-    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
-        loaded: set[int] = set()  # the generations so far
+    def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
+        generations = self._generations(times_of(entry.rows))
+        if state == RESTORING:
+            self._loaded = {epoch: self._loaded.get(epoch, set()).union(generations)}
+        calls = [call for call, _ in self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)]
+        yield from self._session.overlapped(epoch, state, stale_heads(self._session, state, entry.keys) + calls)
 
-        def start(entry: Entry) -> Callable[[], object]:
-            generations = self._generations(times_of(entry.rows))
-            loaded.update(generations)
-            parts = self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)
-            return self.start(epoch, state, stale_heads(self, state, entry.keys) + [call for call, _ in parts])
-
-        def forget(keys: Sequence[bytes]) -> None:
-            """Honour an entry made under another store. A key that shares a bit with one of these passes too."""
-            for generation in sorted(loaded):
-                parts = self._calls(_FORGET, keys, [generation] * len(keys))
-                self.start(epoch, state, [call for call, _ in parts])()
-
-        return Loader(start, forget)
+    def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
+        """Honour a `forget` that was made under another store. A key that shares a bit with one of these passes too."""
+        for generation in sorted(self._loaded.get(epoch, ())):
+            parts = self._calls(_FORGET, keys, [generation] * len(keys))
+            self._session.start(epoch, state, [call for call, _ in parts])()
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         """Counts on the claims filling one generation after another, each as far as expected."""
@@ -108,7 +96,7 @@ class BloomStore(RedisStore):
         return full * filter_bytes(layers, self._expected_keys) + filter_bytes(layers, rest)
 
     def _generations(self, times: Sequence[int]) -> list[int]:
-        window = self.window_ms
+        window = self._window_ms
         return [0] * len(times) if window == FOREVER else [time // window for time in times]
 
     def _calls(
@@ -124,15 +112,15 @@ class BloomStore(RedisStore):
         """Yield calls, each with the indexes of its keys. They declare the generations within `reach` of their own."""
         shifts = range(-reach, reach + 1)
         most = MOST_KEYS // (len(shifts) * len(GENERATION))
-        layout = _layout(self._expected_keys / len(self.prefixes), self._error_rate)
-        for shard, prefix, indexes in self.pieces(keys, MOST_KEYS if len(set(generations)) <= most else most):
+        layout = _layout(self._expected_keys / len(self._session.shards), self._error_rate)
+        for shard, prefix, indexes in self._session.pieces(keys, MOST_KEYS if len(set(generations)) <= most else most):
             own = pick(generations, indexes)
             near = sorted({generation + shift for generation in set(own) for shift in shifts})
             numbers = {generation: number for number, generation in enumerate(near, 1)}
-            suffixes = [b""] if self.window_ms == FOREVER else [b"%d" % generation for generation in near]
+            suffixes = [b""] if self._window_ms == FOREVER else [b"%d" % generation for generation in near]
             arguments = (
                 layout,
-                digests_of(self.namespace, pick(keys, indexes)),
+                digests_of(self._session.namespace, pick(keys, indexes)),
                 struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own)),
                 b"".join(pick(rows, indexes)) if rows else b"",
                 int(borrowed),

@@ -4,19 +4,21 @@ from collections.abc import Callable
 
 from firstseen.identity import Identity
 from firstseen.model.stores import BLOOM, COMPACT, EXACT
-from firstseen.settings import Settings
+from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import InternalTopics
 from firstseen.stream.redis import shards
 from firstseen.stream.redis.link import Link
-from firstseen.stream.stores.base import RedisStore
+from firstseen.stream.redis.session import Session
+from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.bloom import BloomStore
 from firstseen.stream.stores.compact import CompactStore
 from firstseen.stream.stores.exact import ExactStore
-from firstseen.stream.stores.spans import SpanStore
+from firstseen.stream.stores.sliding import SlidingStore
 from firstseen.stream.stores.states import StateStore
+from firstseen.stream.stores.store import RedisStore
 
-_STORES: dict[str, Callable[[Link, bytes, Settings], RedisStore]] = {
+_STORES: dict[str, Callable[[Session, Settings], KeyStore]] = {
     EXACT.name: ExactStore,
     COMPACT.name: CompactStore,
     BLOOM.name: BloomStore,
@@ -29,11 +31,10 @@ def namespace_of(settings: Settings, catalog: Catalog) -> bytes:
 
 def open_store(settings: Settings, identity: Identity, namespace: bytes, link: Link | None = None) -> RedisStore:
     link = link or Link(settings.redis.get_secret_value(), prefix=namespace)
+    session = Session(link, namespace, 0 if settings.window == FOREVER else settings.window + settings.grace)
     if settings.mode.compares_readings:
-        return StateStore(link, namespace, settings, identity.unchanged)
-    if settings.sliding:
-        return SpanStore(link, namespace, settings)
-    return _STORES[settings.store](link, namespace, settings)
+        return RedisStore(session, StateStore(session, settings, identity.unchanged))
+    return RedisStore(session, (SlidingStore if settings.sliding else _STORES[settings.store])(session, settings))
 
 
 def bytes_needed(settings: Settings, identity: Identity, claims: int, key_bytes: int) -> int:

@@ -5,8 +5,7 @@ from hashlib import blake2s
 from typing import Any
 
 from firstseen.model.claims import Verdicts
-
-DIGEST_BYTES = 16
+from firstseen.stream.redis.scripts import DIGEST_BYTES
 
 
 def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:

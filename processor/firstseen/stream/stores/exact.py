@@ -2,17 +2,18 @@
 
 import struct
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from itertools import count
 
-from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, position_of, stamped, time_of, times_of
+from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, stamped, time_of, times_of
+from firstseen.rules.window import is_own, within_window
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.formats import Entry
-from firstseen.stream.ports import Span
-from firstseen.stream.redis.link import Link
+from firstseen.stream.redis.epoch_keys import READY, RESTORING
 from firstseen.stream.redis.scripts import Script
-from firstseen.stream.stores.base import MOST_KEYS, READY, RESTORING, Call, Loader, RedisStore, pack_spans, pick
+from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pick
+from firstseen.stream.stores.base import KeyStore, deleting
 from firstseen.stream.stores.digests import verdicts_of
 
 HEAD, BUCKET = b"k", b"b"
@@ -22,36 +23,35 @@ _MANY = 0.3  # of a batch; about here, declaring every record's buckets costs wh
 _CLAIM = Script("claim")
 _CLAIM_LATER = Script("claim_later")
 _LOAD_LATER = Script("load_later")
-_DELETE = Script("delete", "allow-oom")  # forgetting is one way to make room
 
 
-class ExactStore(RedisStore):
+class ExactStore(KeyStore):
     """A key's first claim is its head. A later keeper of that key goes to a bucket, named by its time and the window.
 
     One call claims the heads. Only records that a head does not settle need a second, which declares their buckets.
     While there are many of those, that is the only call. Both ways give the same verdicts.
     """
 
-    def __init__(self, link: Link, namespace: bytes, settings: Settings) -> None:
-        super().__init__(link, namespace, settings)
+    def __init__(self, session: Session, settings: Settings) -> None:
+        super().__init__(session, settings)
         self._keys_recur = False
         self._begun: deque[Callable[[], Verdicts]] = deque()  # batches that may need a second call
 
-    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        while len(self._begun) > len(self._unanswered):
+    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+        while len(self._begun) > self._session.batches_in_flight:
             self._begun.popleft()
         if not self._keys_recur:
-            self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, pack_spans(spans))))
+            self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, spans)))
             return verdicts
         while self._begun:  # or this batch's records would take buckets ahead of theirs
             self._begun.popleft()()
-        return self._in_one_call(epoch, candidates, pack_spans(spans))
+        return self._in_one_call(epoch, candidates, spans)
 
     def _in_one_call(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
         # Rule *in-order* cannot see that Redis refused a part of a batch. Numbered calls can, and others need no parts.
-        most = MOST_KEYS if self._identified else MOST_KEYS // 4
+        most = MOST_KEYS if self._session.identified else MOST_KEYS // 4
         calls, groups = self._with_buckets(epoch, candidates.keys, candidates.rows, _CLAIM_LATER, most)
-        receive = self.start_judging(epoch, calls, spans)
+        receive = self._session.start_judging(epoch, calls, spans)
 
         def verdicts() -> Verdicts:
             replies = receive()
@@ -60,10 +60,10 @@ class ExactStore(RedisStore):
 
         return verdicts
 
-    def _heads_first(self, epoch: int, candidates: Candidates, packed_spans: bytes) -> Callable[[], Verdicts]:
-        keys, rows, times, window = candidates.keys, candidates.rows, candidates.times, self.window_ms
+    def _heads_first(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+        keys, rows, times, window = candidates.keys, candidates.rows, candidates.times, self._window_ms
         calls, groups = self._claiming(epoch, keys, rows)
-        receive = self.start_judging(epoch, calls, packed_spans)
+        receive = self._session.start_judging(epoch, calls, spans)
 
         def verdicts() -> Verdicts:
             taken = verdicts_of(groups, receive())
@@ -71,52 +71,45 @@ class ExactStore(RedisStore):
             for index, head in taken.originals.items():
                 if is_own(rows[index], head):
                     continue
-                if len(head) == ROW_BYTES and -window < time_of(head) - times[index] < window:
+                if len(head) == ROW_BYTES and within_window(time_of(head), times[index], window):
                     originals[index] = head
                 else:  # far from the head, or the head is flagged as having buckets
                     later.append(index)
             self._keys_recur = len(later) > _MANY * len(keys)
             if later:
-                found = self._claim_later(epoch, pick(keys, later), pick(rows, later), packed_spans)
+                found = self._claim_later(epoch, pick(keys, later), pick(rows, later), spans)
                 originals.update((later[index], row) for index, row in found)
             return Verdicts(originals, at=taken.at)
 
         return verdicts
 
-    def loader(self, epoch: int, state: bytes = RESTORING) -> Loader:
-        return Loader(partial(self._start_loading, epoch, state), partial(self.delete, epoch, state))
-
-    def _start_loading(self, epoch: int, state: bytes, entry: Entry) -> Callable[[], object]:
+    def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
         heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"", b"")  # with no spans
-        receive = self.start(epoch, state, heads)
-
-        def load_later() -> None:
-            taken = verdicts_of(groups, receive()).originals
-            later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
-            keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
-            for shard, prefix, indexes in self.pieces(keys, MOST_KEYS // 2):
-                names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
-                arguments = (stamped(self.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
-                calls.append(Call(shard, _LOAD_LATER, names, arguments))
-            if calls:
-                self.start(epoch, state, calls)()
-
-        return load_later
+        replies = yield from self._session.overlapped(epoch, state, heads)
+        taken = verdicts_of(groups, replies).originals
+        later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
+        keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
+        for shard, prefix, indexes in self._session.pieces(keys, MOST_KEYS // 2):
+            names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
+            arguments = (stamped(self._session.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
+            calls.append(Call(shard, _LOAD_LATER, names, arguments))
+        if calls:
+            yield from self._session.overlapped(epoch, state, calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         """Delete these keys' heads, which voids their buckets too."""
-        self.start(epoch, state, deleting_heads(self, keys))()
+        self._session.start(epoch, state, deleting(self._session, HEAD, keys))()
 
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
-        return claims * (_BYTES_PER_CLAIM + len(self.namespace)) + key_bytes
+        return claims * (_BYTES_PER_CLAIM + len(self._session.namespace)) + key_bytes
 
     def _claiming(
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], *spans: bytes
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that claim these keys' heads, and the indexes of each one's keys."""
         calls, groups = [], []
-        for shard, prefix, indexes in self.pieces(keys):
-            claims = stamped(self.stamp(epoch, shard), pick(rows, indexes))
+        for shard, prefix, indexes in self._session.pieces(keys):
+            claims = stamped(self._session.stamp(epoch, shard), pick(rows, indexes))
             calls.append(Call(shard, _CLAIM, pick(keys, indexes), (*spans, claims), prefix + HEAD))
             groups.append(indexes)
         return calls, groups
@@ -125,32 +118,27 @@ class ExactStore(RedisStore):
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
     ) -> list[tuple[int, bytes]]:
         calls, groups = self._with_buckets(epoch, keys, rows, _CLAIM_LATER, MOST_KEYS // 4, spans, b"")
-        return list(verdicts_of(groups, self.start(epoch, READY, calls)()).originals.items())
+        return list(verdicts_of(groups, self._session.start(epoch, READY, calls)()).originals.items())
 
     def _with_buckets(
         self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], script: Script, most: int, *spans: bytes
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that judge these records by heads and buckets, and the indexes of each one's records."""
         calls, groups, places = [], [], self._places(keys, rows)
-        for shard, prefix, indexes in self.pieces(keys, most):
+        for shard, prefix, indexes in self._session.pieces(keys, most):
             own = pick(places, indexes)
             numbers = dict(zip(dict.fromkeys(own), count()))
-            fours = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
-            claims = stamped(self.stamp(epoch, shard), pick(rows, indexes))
+            group_numbers = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
+            claims = stamped(self._session.stamp(epoch, shard), pick(rows, indexes))
             names = _names(prefix, numbers, (0, -1, 1))
-            calls.append(Call(shard, script, names, [*spans, claims, self.window_ms, fours]))
+            calls.append(Call(shard, script, names, [*spans, claims, self._window_ms, group_numbers]))
             groups.append(indexes)
         return calls, groups
 
     def _places(self, keys: Sequence[bytes], rows: Sequence[bytes]) -> list[tuple[bytes, int]]:
         """Each key, with the number of its row's bucket."""
-        window = self.window_ms
+        window = self._window_ms
         return [(key, 0 if window == FOREVER else time // window) for key, time in zip(keys, times_of(rows))]
-
-
-def is_own(row: bytes, claim: bytes) -> bool:
-    """Rule *owner*: a redelivered record meets its own claim."""
-    return position_of(row) == position_of(claim)
 
 
 def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:
@@ -162,12 +150,6 @@ def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequenc
     return [front + key for key, bucket in places for front in fronts[bucket]]
 
 
-def stale_heads(store: RedisStore, state: bytes, keys: Sequence[bytes]) -> list[Call]:
+def stale_heads(session: Session, state: bytes, keys: Sequence[bytes]) -> list[Call]:
     """The other stores delete heads as they restore, since after a switch from this one those may never expire."""
-    return deleting_heads(store, keys) if state == RESTORING else []
-
-
-def deleting_heads(store: RedisStore, keys: Sequence[bytes]) -> list[Call]:
-    return [
-        Call(shard, _DELETE, pick(keys, indexes), prefix=prefix + HEAD) for shard, prefix, indexes in store.pieces(keys)
-    ]
+    return deleting(session, HEAD, keys) if state == RESTORING else []

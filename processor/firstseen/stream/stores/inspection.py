@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from firstseen.model.claims import ROW_BYTES, STAMP_BYTES, STAMPED_BYTES, Claim
 from firstseen.stream.redis.scanning import pages, scan
-from firstseen.stream.stores.base import RedisStore, pick
+from firstseen.stream.redis.session import pick
 from firstseen.stream.stores.exact import BUCKET, HEAD
 from firstseen.stream.stores.states import STATE, StateStore
+from firstseen.stream.stores.store import RedisStore
 
 
 class Inspection:
     """One epoch's keys. What an earlier epoch left behind drops nothing, so it does not count."""
 
     def __init__(self, store: RedisStore, epoch: int) -> None:
-        self._store, self._epoch = store, epoch
-        self._kind = STATE if isinstance(store, StateStore) else HEAD
+        self._session, self._epoch = store.session, epoch
+        self._kind = STATE if isinstance(store.keys, StateStore) else HEAD
         self._with_buckets: dict[bytes, bytes] = {}  # the heads that `claims` met with a flag
 
     def scan(self, select: Callable[[list[bytes]], list[bytes]]) -> Iterator[list[bytes]]:
@@ -42,18 +43,18 @@ class Inspection:
                     yield from ((key, Claim.of(value[at:])) for at in range(STAMPED_BYTES, len(value), ROW_BYTES))
 
     def _scan(self, kind: bytes, select: Callable[[list[bytes]], list[bytes]]) -> Iterator[list[bytes]]:
-        store = self._store
-        start = len(store.prefixes[0]) + len(kind)
-        glob = store.namespace + b"?" * (len(store.prefixes[0]) - len(store.namespace)) + kind + b"*"
-        return scan(store.link, glob, lambda names: select([name[start:] for name in names]))
+        session = self._session
+        start = len(session.prefixes[0]) + len(kind)
+        glob = session.namespace + b"?" * (len(session.prefixes[0]) - len(session.namespace)) + kind + b"*"
+        return scan(session.link, glob, lambda names: select([name[start:] for name in names]))
 
     def _read(self, keys: Sequence[bytes], names: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """Yield each key whose name, in that key's shard, has a value that counts."""
+        """Yield each key whose name, in that key's shard, has a value that counts. A tombstone is a bare stamp."""
         for page_keys, page_names in zip(pages(keys), pages(names)):
-            pieces = list(self._store.pieces(page_keys))
-            replies = self._store.link.call_each(
+            pieces = list(self._session.pieces(page_keys))
+            replies = self._session.link.call_each(
                 [(prefix, ("MGET", *(prefix + name for name in pick(page_names, at)))) for _, prefix, at in pieces]
             )
             for (shard, _, indexes), values in zip(pieces, replies):
-                stamp, held = self._store.stamp(self._epoch, shard), zip(pick(page_keys, indexes), values)
-                yield from ((key, value) for key, value in held if value and value.startswith(stamp))
+                stamp, held = self._session.stamp(self._epoch, shard), zip(pick(page_keys, indexes), values)
+                yield from ((key, value) for key, value in held if value and value.startswith(stamp) and value != stamp)

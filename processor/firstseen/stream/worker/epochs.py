@@ -7,7 +7,7 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.counts import Stats
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.formats import Epoch
-from firstseen.stream.journal.shedding import FORGET_SHED, FULL
+from firstseen.stream.journal.shedding import FORGET_SHED, FULL, last_shed
 from firstseen.stream.ports import Clock, Restoring, Status
 from firstseen.stream.signals import StoreFull, Void
 from firstseen.stream.worker.member import Member
@@ -164,7 +164,8 @@ class Epochs:
         # After a lapse, the shards that are left would lapse one by one.
         void = epoch if reason in ("lapsed", FULL) else self._void
         usage = self._room.usage()
-        begun = self._store.begin(epoch, status.now + max(settings.window + settings.grace, behind), void)
+        until = status.now + max(settings.window + settings.grace, behind)
+        begun = self._store.begin(epoch, until, void, epoch - 1, bool(last_shed(self._pipeline.ledger, epoch)))
         if reason == FULL:
             log.info(
                 "Shedding the keys in Redis, because %s. Workers will look them up in the journal; nothing is lost.",

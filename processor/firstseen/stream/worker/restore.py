@@ -45,7 +45,7 @@ def restore(
 
     if ledger.epochs(epoch, epoch)[0].reason == FULL:
         room.empty(epoch, waiting)
-    elif (begun.sweep_owed or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
+    elif (begun.needs_sweep or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
         log.warning("Keys from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     ledger.pin_marks(now_ms(clock))
     ledger.pin_journal(epoch, now_ms(clock))
@@ -60,6 +60,8 @@ def restore(
         share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
         log.info("Redis has kept its keys%s, so only what it lacks is loaded.", share)
         if tail.is_cut_off(start := tail.start_of(kept.values(), marks), ledger.last_trim):
+            raise Void(epoch, "replaced")
+        if len(kept) + len(begun.lost) > 1 and tail.has_undecided_barriers(kept.values(), marks):
             raise Void(epoch, "replaced")
         recent = room.while_loading(standing_entries(ledger.entries(since, waiting, start)))
         missed = tail.missed(recent, kept.values())

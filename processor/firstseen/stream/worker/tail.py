@@ -21,6 +21,15 @@ def is_cut_off(start: int, trim: Trim) -> bool:
     return bool(trim.snapshot) and start < trim.offset
 
 
+def has_undecided_barriers(checkpoints: Collection[Checkpoint], marks: Mapping[int, Mark]) -> bool:
+    """Rule *barrier-with-claim*: a barrier must not outlast the claim that made its record one.
+
+    In a Cluster they lie in different shards. If only the claim is lost, its record may be dropped when it is read
+    again, and the barrier would then let later copies through.
+    """
+    return any(offset >= _offset(marks.get(source)) for each in checkpoints for source, offset in each.barriers.items())
+
+
 def missed(entries: Iterable[Entry], checkpoints: Collection[Checkpoint]) -> Iterator[Entry]:
     """The entries less the claims that every shard has already. Loading one again could undo a `forget`."""
     sources = {source for checkpoint in checkpoints for source in checkpoint.offsets}

@@ -112,8 +112,9 @@ class Transactor:
         fenced = assignment.marks | marks if trim else marks  # whoever trims next must wait for this cut
         writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in fenced.values()}, metadata)
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
+        require_same_redis = self._store.confirm(assignment.epoch)  # Redis answers while Kafka is asked
         pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
-        self._store.require_epoch(assignment.epoch)  # nor has Redis been flushed or replaced
+        require_same_redis()  # nor has Redis been flushed or replaced
         self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
         pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
         writer.commit()  # 7. commit

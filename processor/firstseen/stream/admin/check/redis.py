@@ -14,8 +14,8 @@ from firstseen.stream.redis.disks import Disk, disks_of
 from firstseen.stream.redis.link import Link
 from firstseen.stream.redis.scripts import Script, script_commands, text_of
 from firstseen.stream.signals import StoreFull
-from firstseen.stream.stores.base import RedisStore
 from firstseen.stream.stores.choice import open_store
+from firstseen.stream.stores.store import RedisStore
 
 _PERMITTED = text_of(Script("permitted", "no-writes"))
 _CROWDED = 0.8
@@ -54,7 +54,7 @@ class RedisChecks:
     def permissions(self) -> Result:
         """Each server of a Cluster has its own users, so each is asked."""
         store, link, commands = self._store, self._store.link, script_commands()
-        keys = {link.node_for(prefix): prefix for prefix in store.prefixes}
+        keys = {link.node_for(prefix): prefix for prefix in store.session.every_prefix()}
         # These two keys share a slot only under a shard's prefix, so a Cluster that was not recognised refuses them.
         calls = {node: ("EVAL", _PERMITTED, 2, key + b"{a}", key + b"{b}", *commands) for node, key in keys.items()}
         refused = {name for node, call in calls.items() for name in link.call(node, *call)}

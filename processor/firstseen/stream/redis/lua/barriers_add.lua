@@ -1,6 +1,7 @@
 -- Add one barrier to each list in KEYS[2..], and return the time. Under one stamp, lists only ever merge.
 -- Each comes behind its floor, the offset below which its partition is decided. Down there, only the latest matters.
 local epoch_key, header, stamp, additions = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local highest = ARGV[4] -- "source offset" for the last barrier of each input partition
 local layout, shard = require('layout'), require('shard')
 local SIZE = layout.BARRIER_BYTES
 
@@ -33,4 +34,5 @@ for i = 2, #KEYS do
   end
   shard.put(KEYS[i], list)
 end
+for source, offset in string.gmatch(highest, '(%d+) (%d+)') do shard.raise('b' .. source, offset) end
 return {shard.now}

@@ -2,11 +2,15 @@
 -- Spans are "source start end" for some input partitions. The key's fields:
 --   epoch, state, until      the epoch, `restoring` or `ready`, and the time before which none of its claims expires
 --   stamp                    the epoch in which the shard was last loaded whole
+--   shards                   the numbers of the shards that the epoch's keys are spread over
+--   shed                     1 if keys have been shed, so that Redis may lack those of earlier epochs
 --   alive, percent           when its restorer last called, and how far it had come
 --   server, address, evicted who held it when the epoch began, and how many keys that server had evicted
 --   evictable                set once the server has been seen with a policy that evicts
 --   oSOURCE, tSOURCE         a mark's offset and caught-up time
 --   jSOURCE                  how far the partition is judged
+--   bSOURCE                  the offset of the partition's last barrier in this shard
+--   borrowed                 the rows of the borrowed claims that a restore has loaded
 --   rSOURCE, journal         a journal offset below the entries that follow the mark, and the highest of these
 --   forgets, forget          how many `forget`s are under way, and a journal offset below their entries
 --   w:WORKER                 the number of a worker's last call, where the server hides its identity
@@ -122,6 +126,10 @@ function shard.raise(field, value)
   if number(field, -1) < tonumber(value) then call('HSET', shard.key, field, value) end
 end
 
+function shard.has_shed()
+  return number('shed', 0) == 1
+end
+
 -- Rule *floor*: a worker whose start is below the mark has been replaced, and must not claim for decided records.
 function shard.check_floor(spans)
   for source, start in string.gmatch(spans, '(%d+) (%d+) %d+') do
@@ -152,8 +160,9 @@ function shard.accept_batch(spans, spans_ahead)
 end
 
 -- Rule *successor*: an old primary that comes back may hold claims that another history has since decided against.
-function shard.precedes(held_epoch, epoch)
-  return tonumber(held_epoch) == tonumber(epoch) - 1
+-- `follows` is the last epoch that anybody can have worked in.
+function shard.precedes(held_epoch, follows)
+  return tonumber(held_epoch) >= tonumber(follows)
 end
 
 return shard

@@ -1,19 +1,19 @@
 -- A key under --sliding is a hash. Its fields:
 --   m         the stamp, and the numbers of the queue's first and next entry
---   BUCKET    `time // window` in 8 bytes. It holds its own expiry, and then spans: an original's row, and the times of
---             the earliest and latest of its records in that bucket. Those are under a window apart, so have no gap.
+--   BUCKET    `time // window` in 8 bytes. It holds its own expiry, and then periods. A period is an original's row,
+--             and the times of its earliest and latest record in that bucket, which are under a window apart.
 --   qNUMBER   a bucket's name and an expiry, oldest first. A key that never falls silent never expires, and by this
 --             queue its old buckets go.
 local layout, shard = require('layout'), require('shard')
 local call, sub, pack, parse = redis.call, string.sub, struct.pack, struct.unpack
 local STAMP, ROW, EXPIRY_BYTES = layout.STAMP_BYTES, layout.ROW_BYTES, 8
-local SPAN, SPAN_BYTES = '<c' .. ROW .. 'i8i8', ROW + 16
+local PERIOD, PERIOD_BYTES = '<c' .. ROW .. 'i8i8', ROW + 16
 local FEW_BUCKETS, MOST_REMOVED, NONE = 4, 8, {}
 
-local spans = {FORMAT = SPAN, BYTES = SPAN_BYTES, FIRST = EXPIRY_BYTES + 1}
+local periods = {FORMAT = PERIOD, BYTES = PERIOD_BYTES, FIRST = EXPIRY_BYTES + 1}
 local stamp, window_ms, expiry, empty
 
-function spans.open(own_stamp, own_window_ms)
+function periods.open(own_stamp, own_window_ms)
   stamp, window_ms, expiry = own_stamp, tonumber(own_window_ms), pack('<i8', tonumber(shard.expiry))
   empty = stamp .. pack('<I4I4', 0, 0)
   return window_ms
@@ -26,7 +26,7 @@ local function name_of(number)
 end
 
 -- Returns the name of this time's bucket, and a list: `m`, that bucket, and the buckets before and after it.
-function spans.read(key, time)
+function periods.read(key, time)
   local n = math.floor(time / window_ms)
   local name = names[n] or name_of(n)
   local held = call('HMGET', key, 'm', name, names[n - 1] or name_of(n - 1), names[n + 1] or name_of(n + 1))
@@ -37,21 +37,21 @@ function spans.read(key, time)
   return name, held
 end
 
--- Where in a bucket this original's span is, and its times.
-function spans.find(bucket, row)
-  for at = EXPIRY_BYTES + 1, bucket and #bucket or 0, SPAN_BYTES do
-    local other, earliest, latest = parse(SPAN, bucket, at)
+-- Where in a bucket this original's period is, and its times.
+function periods.find(bucket, row)
+  for at = EXPIRY_BYTES + 1, bucket and #bucket or 0, PERIOD_BYTES do
+    local other, earliest, latest = parse(PERIOD, bucket, at)
     if other == row then return at, earliest, latest end
   end
 end
 
--- Rule *widen*: a copy is dropped, and the next one is measured from it. Returns the bucket's spans.
-function spans.widen(bucket, row, time)
-  local at, earliest, latest = spans.find(bucket, row)
-  if not at then return (bucket and sub(bucket, EXPIRY_BYTES + 1) or '') .. pack(SPAN, row, time, time) end
-  local span = pack(SPAN, row, time < earliest and time or earliest, time > latest and time or latest)
-  if #bucket == EXPIRY_BYTES + SPAN_BYTES then return span end
-  return sub(bucket, EXPIRY_BYTES + 1, at - 1) .. span .. sub(bucket, at + SPAN_BYTES)
+-- Rule *widen*: a copy is dropped, and the next one is measured from it. Returns the bucket's periods.
+function periods.widen(bucket, row, time)
+  local at, earliest, latest = periods.find(bucket, row)
+  if not at then return (bucket and sub(bucket, EXPIRY_BYTES + 1) or '') .. pack(PERIOD, row, time, time) end
+  local period = pack(PERIOD, row, time < earliest and time or earliest, time > latest and time or latest)
+  if #bucket == EXPIRY_BYTES + PERIOD_BYTES then return period end
+  return sub(bucket, EXPIRY_BYTES + 1, at - 1) .. period .. sub(bucket, at + PERIOD_BYTES)
 end
 
 -- Remove a few expired buckets, and queue again those that were written since. Returns the queue's numbers.
@@ -73,8 +73,8 @@ local function tidy(key, first, next_number)
   return first, next_number
 end
 
--- Give a bucket these spans, and another TTL. `held` is what `read` gave.
-function spans.write(key, name, held, own)
+-- Give a bucket these periods, and another TTL. `held` is what `read` gave.
+function periods.write(key, name, held, own)
   local meta = held[1] or empty
   if held[2] then
     call('HSET', key, 'm', meta, name, expiry .. own)
@@ -87,4 +87,4 @@ function spans.write(key, name, held, own)
   call('PEXPIREAT', key, shard.expiry)
 end
 
-return spans
+return periods

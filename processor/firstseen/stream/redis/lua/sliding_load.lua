@@ -1,20 +1,20 @@
 -- Under --sliding, load claims or copies. KEYS[2..] are their keys' hashes, and each has a row and then its original's.
 local epoch_key, header, stamp, copies = KEYS[1], ARGV[1], ARGV[2], ARGV[4]
 local borrowed, are_copies = ARGV[5] == '1', ARGV[6] == '1'
-local layout, shard, window, spans = require('layout'), require('shard'), require('window'), require('spans')
+local layout, shard, window, periods = require('layout'), require('shard'), require('window'), require('periods')
 
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
-spans.open(stamp, ARGV[3])
+periods.open(stamp, ARGV[3])
 
-local sub, ROW, BYTES, MOST_SPANS = string.sub, layout.ROW_BYTES, spans.BYTES, 8
+local sub, ROW, BYTES, MOST_PERIODS = string.sub, layout.ROW_BYTES, periods.BYTES, 8
 
 -- After a warm-up, or once the window is widened, a bucket may be due many originals. Whatever is near one of them is
 -- near the earliest or the latest.
 local function outermost(own)
   local first, last, least, most = 1, 1, math.huge, -math.huge
   for at = 1, #own, BYTES do
-    local _, earliest, latest = struct.unpack(spans.FORMAT, own, at)
+    local _, earliest, latest = struct.unpack(periods.FORMAT, own, at)
     if earliest < least then first, least = at, earliest end
     if latest > most then last, most = at, latest end
   end
@@ -24,12 +24,12 @@ end
 local function load(key, time, original)
   -- Rule *anchor*: a borrowed copy counts only beside its original's own claim.
   if borrowed and are_copies then
-    local _, held = spans.read(key, window.time_of(original))
-    if not spans.find(held[2], original) then return end
+    local _, held = periods.read(key, window.time_of(original))
+    if not periods.find(held[2], original) then return end
   end
-  local name, held = spans.read(key, time)
-  local own = spans.widen(held[2], original, time)
-  spans.write(key, name, held, #own > MOST_SPANS * BYTES and not borrowed and outermost(own) or own)
+  local name, held = periods.read(key, time)
+  local own = periods.widen(held[2], original, time)
+  periods.write(key, name, held, #own > MOST_PERIODS * BYTES and not borrowed and outermost(own) or own)
 end
 
 for n = 0, #KEYS - 2 do

@@ -16,7 +16,7 @@ MOST_WORKERS = 1000
 _FIELD = b"w:"
 
 
-class Chain:
+class CallNumbers:
     """One worker's calls in one epoch, and those of others that it has yet to find in Redis."""
 
     def __init__(self, epoch: int, shards: int) -> None:
@@ -41,8 +41,8 @@ class Chain:
         """Nothing rests on a call whose reply was never read, so Redis need not hold it."""
         self._previous = list(self._answered)
 
-    def receipt(self) -> Receipt:
-        return Receipt(epoch=self.epoch, worker=self._worker, calls=tuple(self._answered))
+    def receipt(self, shards: int) -> Receipt:
+        return Receipt(epoch=self.epoch, worker=self._worker, calls=tuple(self._answered[:shards]))
 
     def expect(self, receipts: Iterable[Receipt]) -> list[bytes]:
         """Take on other workers' calls, and return the fields in which to look for all that are expected."""
@@ -52,7 +52,7 @@ class Chain:
                 self._expected[receipt.worker] = list(map(max, known, receipt.calls))
         return list(map(_field, self._expected))
 
-    def is_held_by(self, shards: Sequence[Mapping[bytes, bytes | None]]) -> bool:
+    def are_held_by(self, shards: Sequence[Mapping[bytes, bytes | None]]) -> bool:
         """Whether these epoch keys hold every expected call."""
         return all(
             int(fields.get(_field(worker)) or 0) >= number
@@ -64,12 +64,12 @@ class Chain:
         """Each shard has answered a call of ours after the expected ones, so ours stand for them from now on."""
         self._expected = {}
 
-    def is_broken_in(self, shards: Sequence[Shard]) -> bool:
-        self.expect([self.receipt()])
-        return not self.is_held_by([shard.fields for shard in shards])
+    def are_missing_in(self, shards: Sequence[Shard]) -> bool:
+        self.expect([self.receipt(len(shards))])
+        return not self.are_held_by([shard.fields for shard in shards])
 
 
-def is_crowded(shards: Sequence[Shard]) -> bool:
+def has_too_many_workers(shards: Sequence[Shard]) -> bool:
     return sum(name.startswith(_FIELD) for name in shards[0].fields) > MOST_WORKERS
 
 
