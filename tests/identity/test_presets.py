@@ -117,11 +117,13 @@ def test_identical_snapshot_rows_of_a_table_with_no_primary_key():
 def test_identical_inserts_into_a_table_with_no_primary_key():
     copied = [change("c", None, "A", postgres(70))] * 2
     assert kept(changes(copied, key=None)) == [1, 2]
-    assert kept(changes([change("u", "A", "B", postgres(80))] * 2, key=None)) == [1]
 
-    inserts = batch([change("c", None, "A", mysql(at) | {"gtid": "u:7"}) for at in (70, 80, 80)])
-    inserts.partitions = [0, 1, 0]
-    assert kept(identity(preset="debezium").identify(inserts)) == [1, 2]
+
+def test_ticdc_has_a_position_for_changes_but_not_for_what_goes_to_every_partition():
+    source = mysql(0) | {"file": "", "commit_ts": 447507027004751877}
+    events = [insert(1, source), insert(1, source, at=9), insert(1, source | {"commit_ts": 447507027004751878})]
+    events += [{"op": "m", "source": source}, {"ddl": "TRUNCATE t", "source": source}] * 2
+    assert kept(changes(events)) == [1, 3, 4, 5, 6, 7]
 
 
 def test_a_mysql_change_after_a_failover_is_a_copy_and_no_conflict():
@@ -129,40 +131,6 @@ def test_a_mysql_change_after_a_failover_is_a_copy_and_no_conflict():
     found = changes([change("u", "A", "B", mysql(70) | source) for source in sources])
     assert kept(found) == [1, 3]
     assert found.fingerprints[0] == found.fingerprints[1]
-
-
-def test_one_transaction_that_makes_a_change_twice():
-    def transaction(file, start):
-        steps = enumerate(["AB", "BA", "AB"], start)
-        return [change("u", *step, mysql(at) | {"gtid": "u:7", "file": file}) for at, step in steps]
-
-    old, new = transaction("a.1", 70), transaction("b.5", 900)
-    assert kept(changes(old * 2)) == kept(changes(old[:2] + new[2:])) == kept(changes(old + new[2:])) == [1, 2, 3]
-    assert kept(changes([*old, change("u", "B", "C", mysql(80) | {"gtid": "u:8"}), *new])) == [1, 2, 3, 4]
-
-
-def test_connectors_that_share_a_partition_do_not_end_each_others_transactions():
-    sources = [{"name": name, "gtid": f"{name}:7"} for name in "xyx"]
-    assert kept(changes([change("u", "A", "B", mysql(at) | each) for at, each in enumerate(sources, 70)])) == [1, 2, 3]
-
-
-def test_a_transaction_is_remembered_whatever_else_is_looked_at():
-    rule = identity(preset="debezium")
-
-    def keys(partition, *steps):
-        records = batch([change("u", "A", "B", mysql(at) | {"gtid": gtid}) for gtid, at in steps])
-        records.partitions, records.keys = [partition] * len(steps), [b"k"] * len(steps)
-        records.offsets = [at for _, at in steps]
-        return rule.identify(records).keys
-
-    first = keys(0, ("u:7", 70))
-    for number in range(20):
-        keys(1, (f"u:{100 + number}", 500 + number))
-        keys(0, (f"u:{200 + number}", 1 + number))
-    later = [("u:7", 72), *((f"u:{8 + number}", 80 + number) for number in range(20))]
-    found = keys(0, *later)
-    assert found[:1] != first
-    assert keys(0, *later) == found
 
 
 def converted(row, position="lsn:29274832;txId:565"):

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from firstseen.model.claims import source_of
+from firstseen.rules import changelog
 from firstseen.rules.barriers import barrier_name
 from firstseen.stream.ports import topic_checksum
-from firstseen.stream.worker import changelog
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from tests.simulation import faults, races
 from tests.simulation.broker import Message
@@ -110,12 +110,10 @@ def test_the_output_folds_to_the_table_of_the_input(settings, store):
 
 
 @pytest.mark.parametrize(
-    ("rule", "without", "settings"),
-    [("past_barriers", lambda *given: given[3], BY_ARRIVAL), ("doubtful", lambda *_: (), PRESET)],
-    ids=["barrier", "straddle"],
+    ("rule", "settings"), [("_overrules", BY_ARRIVAL), ("_straddles", PRESET)], ids=["barrier", "straddle"]
 )
-def test_some_table_is_wrong_without_the_rule(rule, without, settings, monkeypatch):
-    monkeypatch.setattr(changelog, rule, without)
+def test_some_table_is_wrong_without_the_rule(rule, settings, monkeypatch):
+    monkeypatch.setattr(changelog._Machine, rule, lambda *_: False)
     assert any(output != given for output, given in (tables_after_replays(seed, settings) for seed in range(100)))
 
 

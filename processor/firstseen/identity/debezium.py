@@ -1,83 +1,27 @@
-"""What identifies one of Debezium's changes, in its own envelope and in a CloudEvent."""
+"""What identifies one of Debezium's changes, in its own envelope and in a CloudEvent.
+
+A key says only that two events look the same. Whether the second is a copy, or the same change made again at one log
+position, depends on the records between them, and is for `firstseen.rules.changelog` to say.
+"""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.payloads import parse_json
-from firstseen.identity.values import canonical, digest
-from firstseen.model.records import Records
+from firstseen.model.records import Change
 
 # What a connector writes anew, or no longer knows, when it sends a change again.
 _TIMES = ("ts_ms", "ts_us", "ts_ns")
 VOLATILE = (*_TIMES, "transaction")
 VOLATILE_IN_SOURCE = (*_TIMES, "version", "snapshot", "sequence", "xmin", "thread", "query")
+_NOT_IN_EVENT, _NOT_IN_SOURCE = frozenset((*VOLATILE, "source")), frozenset(VOLATILE_IN_SOURCE)
 _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
+_PLACE_IN_LOG = (*_LOG_POSITIONS, "commit_ts", "file")
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
-
-_Stream = tuple[str, int, str]
-"""A topic, a partition and the connector that writes to it."""
-
-
-@dataclass(slots=True)
-class _Transaction:
-    """One connector's unbroken run of records of a MySQL transaction, in one partition."""
-
-    gtid: str
-    first_offset: int
-    last_offset: int
-    numbers: dict[tuple[bytes, str, str], int | None] = field(default_factory=dict)
-    """What each change was given at each binlog file and position, so that a second look gives the same."""
-
-    counts: dict[bytes, tuple[str, int]] = field(default_factory=dict)
-    """The file in which each change was first seen, and at how many positions there."""
-
-    images: dict[bytes, set[bytes | None]] = field(default_factory=dict)
-    """The state in which each row was left, with None for deleted. Without Kafka keys, those of a table's rows."""
-
-    unsure: set[bytes] = field(default_factory=set)
-    """The rows, or tables, that have had a change which may be new or a copy. Their later ones must follow it out."""
-
-    def on_any_server(self, change: list[Any], *, barriers: bool) -> list[Any] | None:
-        """After a failover a change has the same GTID but another file and position, so those are left out.
-
-        One transaction can make the same change twice, as in A to B, back to A, and to B. Only their positions in one
-        file tell those apart, so each gets its number among them. Under another file, a change that was seen before
-        is a copy if it cannot follow from its row's state. If it can, nothing tells, so it gets no key. It is then
-        published as a barrier, which brings out the row's later changes too if it was a copy after all. Files have
-        no barriers, so there it keeps its position, and a replay from the same server cannot bring it out alone.
-        """
-        file, position, _ = (str(change[1].pop(name, None)) for name in _OF_ONE_SERVER)
-        sighting = (digest(canonical(change)), file, position)
-        if sighting not in self.numbers:
-            self.numbers[sighting] = self._number(change, sighting[0], file)
-        if (number := self.numbers[sighting]) is None:
-            return None if barriers else [*change, file, position]
-        return [*change, number]
-
-    def _number(self, change: list[Any], name: bytes, file: str) -> int | None:
-        event, source, row = change
-        subject = digest(canonical([source.get("db"), source.get("table"), row]))
-        images = self.images.setdefault(subject, set())
-        before, after = (digest(canonical(event[side])) if side in event else None for side in ("before", "after"))
-        first_file, count = self.counts.get(name, (file, 0))
-        follows = before in images if before else after not in images and (None in images or event.get("op") != "c")
-        if file == first_file:
-            self.counts[name] = (file, count + 1)
-        elif follows or subject in self.unsure:
-            self.unsure.add(subject)
-        else:
-            return count - 1
-        if row is not None:
-            images.clear()
-        elif before:
-            images.discard(before)
-        images.add(after)
-        return count if file == first_file else None
 
 
 def unwrap(document: Any) -> Any:
@@ -87,13 +31,13 @@ def unwrap(document: Any) -> Any:
 
 def change_version_1(event: Any, kafka_key: bytes | None) -> Any:
     """A position alone does not identify a change: a snapshot or a bulk insert has one for all its rows."""
-    source = event.get("source") if type(event) is dict else None
-    if type(source) is not dict or all(source.get(name) is None for name in _LOG_POSITIONS):
+    source = _source_of(event)
+    if source is None or list(map(source.get, _LOG_POSITIONS)).count(None) == len(_LOG_POSITIONS):
         return None
-    return [_without(event, (*VOLATILE, "source")), _without(source, VOLATILE_IN_SOURCE), _row(kafka_key)]
+    return [_without(event, _NOT_IN_EVENT), _without(source, _NOT_IN_SOURCE), _primary_key(kafka_key)]
 
 
-class Changes:
+class ChangeKeys:
     """Says what identifies each change, or None where nothing tells it from another change that looks the same.
 
     `kafka_keys` is false for files, where a missing Kafka key does not mean that the table has no primary key.
@@ -101,48 +45,16 @@ class Changes:
 
     def __init__(self, kafka_keys: bool) -> None:
         self._kafka_keys = kafka_keys
-        self._transactions: defaultdict[_Stream, dict[tuple[int, str], _Transaction]] = defaultdict(dict)
 
-    def of_envelopes(self, records: Records, events: list[Any]) -> list[Any]:
-        """Records of one MySQL transaction must come in their order, from its first one in their partition on."""
-        places = list(zip(records.topics, records.partitions))
-        ends = dict(zip(places, records.offsets))
-        current: dict[_Stream, _Transaction | None] = {}
-        changes = []
-        for place, offset, event, kafka_key in zip(places, records.offsets, events, records.keys):
-            change = change_version_1(event, kafka_key)
-            if change is not None and not self._is_singled_out(event["source"], event.get("op"), kafka_key):
-                change = None
-            if gtid := gtid_of(event):
-                stream = (*place, str(event["source"].get("name")))
-                transaction = current[stream] if stream in current else self._go_on(stream, offset, ends[place])
-                if transaction is None or transaction.gtid != gtid:
-                    if transaction and offset < 0:  # With no offsets, this would be taken for a second look.
-                        self._transactions[stream].pop((offset, gtid), None)
-                    begun = _Transaction(gtid, offset, offset)
-                    transaction = self._transactions[stream].setdefault((offset, gtid), begun)
-                current[stream], transaction.last_offset = transaction, max(transaction.last_offset, offset)
-                # Identical rows of a table with no primary key go to any partition, where they could not be numbered.
-                if change is not None and not self._lacks_primary_key(kafka_key):
-                    change = transaction.on_any_server(change, barriers=self._kafka_keys)
-            changes.append(change)
-        return changes
-
-    def _go_on(self, stream: _Stream, start: int, end: int) -> _Transaction | None:
-        """Return the transaction of the record in front of a batch, and forget those that have ended.
-
-        The offsets tell, so that a second look at earlier records does not end the transaction under way.
-        """
-        transactions = self._transactions[stream]
-        previous = max(
-            (each for each in transactions.values() if each.first_offset < start),
-            key=lambda each: (min(each.last_offset, start - 1), len(each.numbers)),
-            default=None,
-        )
-        passed = [each for each in transactions.values() if each.last_offset <= end and each is not previous]
-        for each in sorted(passed, key=lambda each: (each.last_offset, len(each.numbers)) if end >= 0 else (0, 0))[:-1]:
-            del transactions[each.first_offset, each.gtid]
-        return previous
+    def of_envelope(self, event: Any, kafka_key: bytes | None) -> Any:
+        change = change_version_1(event, kafka_key)
+        if change is None or not self._is_singled_out(event["source"], event.get("op"), kafka_key):
+            return None
+        if _gtid_of(event):  # After a failover a change has the same GTID, but another file and position.
+            for name in _OF_ONE_SERVER:
+                change[1].pop(name, None)
+            change.append(0)  # stored keys end in this
+        return change
 
     def of_cloud_event(self, event: Any, kafka_key: bytes | None) -> Any:
         """Return an event's id. Debezium's converter makes that from the log position, so there the change is added."""
@@ -158,44 +70,53 @@ class Changes:
         data = unwrap(event.get("data"))
         attributes = [event.get(f"iodebezium{name}") for name in ("op", "db", "schema", "table", "row")]
         # Binary mode spells every attribute as text.
-        return [event_id, [str(each) for each in attributes if each is not None], data, _row(kafka_key)]
+        return [event_id, [str(each) for each in attributes if each is not None], data, _primary_key(kafka_key)]
 
     def _is_singled_out(self, source: dict[str, Any], operation: Any, kafka_key: bytes | None) -> bool:
         """With no position of its own, a row that returns to an earlier state would look like a copy."""
         # Such a table may hold identical rows. A snapshot has one position for them, and so has PostgreSQL's COPY.
-        if self._lacks_primary_key(kafka_key) and (operation == "r" or (operation == "c" and "lsn" in source)):
+        lacks_primary_key = kafka_key is None and self._kafka_keys
+        if lacks_primary_key and (operation == "r" or (operation == "c" and "lsn" in source)):
             return False
         if source.get("snapshot") == "incremental":  # These carry whatever position the stream last had.
             return False
-        return any(_is_position(source.get(name)) for name in _LOG_POSITIONS)
+        if any(map(_is_position, filter(None, map(source.get, _LOG_POSITIONS)))):
+            return True
+        # TiCDC's position. Its watermarks and schema changes have one too, but every partition must get its own.
+        return operation in ("c", "u", "d", "t") and _is_position(source.get("commit_ts"))
 
-    def _lacks_primary_key(self, kafka_key: bytes | None) -> bool:
-        return kafka_key is None and self._kafka_keys
 
-
-def times_and_deletes(events: list[Any], fallbacks: list[int]) -> tuple[list[int], set[int]]:
-    """When the database made each change, and the indexes of the deletes."""
-    times, deletes = list(fallbacks), set()
-    for index, event in enumerate(events):
-        if type(event) is dict and type(source := event.get("source")) is dict:
-            if type(source.get("ts_ms")) is int and 0 < source["ts_ms"] < 2**63:
-                times[index] = source["ts_ms"]
-            if event.get("op") == "d":
-                deletes.add(index)
-    return times, deletes
+def describe(event: Any) -> Change | None:
+    """The position leaves out the table and the row, so that it stays the same through a run of several."""
+    if (source := _source_of(event)) is None:
+        return None
+    operation, made_at, connector = event.get("op"), source.get("ts_ms"), b"%a" % (source.get("name"),)
+    if type(made_at) is not int or not 0 < made_at < 2**63:
+        made_at = 0
+    if operation == "r":  # A snapshot has each row once, and may carry the server's last GTID, which is not its own.
+        return Change(operation, made_at, connector, b"")
+    if not (gtid := source.get("gtid")):
+        return Change(operation, made_at, connector, b"%a" % [*filter(None, map(source.get, _PLACE_IN_LOG))])
+    file, position = b"%a" % (source.get("file"),), source.get("pos")
+    place = (file, position) if type(position) is int and 0 < position < 2**63 else ()
+    return Change(operation, made_at, connector, b"%a" % (gtid,), *place)
 
 
 def remove_server_positions(events: list[Any]) -> None:
     """Leave out of the comparison what a failover changes, so that such a copy is no conflict."""
-    for event in filter(gtid_of, events):
+    for event in filter(_gtid_of, events):
         for name in _OF_ONE_SERVER:
             event["source"].pop(name, None)
 
 
-def gtid_of(event: Any) -> str:
-    """Empty if it has none. A snapshot's rows may carry the last GTID that the server ran, which is not theirs."""
+def _source_of(event: Any) -> dict[str, Any] | None:
     source = event.get("source") if type(event) is dict else None
-    return str(source.get("gtid") or "") if type(source) is dict and event.get("op") != "r" else ""
+    return source if type(source) is dict else None
+
+
+def _gtid_of(event: Any) -> Any:
+    """A snapshot's rows may carry the last GTID that the server ran, which is not theirs."""
+    return (source := _source_of(event)) and event.get("op") != "r" and source.get("gtid")
 
 
 def _is_position(value: Any) -> bool:
@@ -206,12 +127,12 @@ def _is_converted(event: dict[str, Any]) -> bool:
     return "iodebeziumop" in event or any("debezium" in str(event.get(name)) for name in ("source", "type"))
 
 
-def _row(kafka_key: bytes | None) -> Any:
+def _primary_key(kafka_key: bytes | None) -> Any:
     if kafka_key is not None:
         with suppress(Unparsable):
             return unwrap(parse_json(kafka_key, Counter(), nan=False))
     return kafka_key
 
 
-def _without(members: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def _without(members: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
     return {name: value for name, value in members.items() if name not in names and value is not None}

@@ -177,11 +177,11 @@ class Identity:
         time_values = self.rules.time.read(records, documents) if self.rules.time else []
         times = self.rules.times(time_values, records, oddities) if self.rules.time else kafka_times(records.timestamps)
         ranks = self._ranks(records, documents, times, time_values, oddities)
-        describe = self.rules.preset.describe_changes if self.rules.preset else None
-        changes = describe(documents, times) if describe else ((), ())
+        describe = self.rules.preset.describe_change if self.rules.preset else None
+        changes = list(map(describe, documents)) if describe else ()
         keys = keys_then_ignore(self.rules, self._parser, records, documents, parse_again, oddities)
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
-        found.event_times, found.deletes = changes
+        found.changes = changes
         if self._unseen.flags:
             unseen = self._unseen.look(documents)
             meanwhile = " Until a record has it, a change in any other field counts too." * self._may_miss_changes

@@ -12,7 +12,7 @@ from firstseen.identity.parts import Part, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser
 from firstseen.identity.values import MISSING, text_or_bytes
-from firstseen.model.records import Headers, Records
+from firstseen.model.records import Change, Headers, Records
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,8 @@ class Preset:
     remove_volatile: Callable[[list[Any]], None] | None = None
     """Takes out of the documents, as `ignore` does, the fields that only some kinds of copy differ in."""
 
-    describe_changes: Callable[[list[Any], list[int]], tuple[list[int], set[int]]] | None = None
-    """Given documents and their times, returns when each change was made, and which are deletes."""
+    describe_change: Callable[[Any], Change | None] | None = None
+    """Reads from a document what the rules for changelogs need to know."""
 
     keys_null_values: bool = False
     """Whether a record with a null value and a key is an event that has no data, and not a tombstone."""
@@ -73,7 +73,7 @@ def event_part(name: str, read: Callable[[Any, bytes | None], Any]) -> Part:
 
 def preset_named(name: str, *, kafka_keys: bool = True) -> Preset:
     """Return a preset for one Identity."""
-    changes = debezium.Changes(kafka_keys)
+    changes = debezium.ChangeKeys(kafka_keys)
     if name == "cloudevents":
         source = parse_part("source", "--preset", table=False)
         return Preset(
@@ -85,16 +85,15 @@ def preset_named(name: str, *, kafka_keys: bool = True) -> Preset:
         )
     return Preset(
         _change_events,
-        key=(Part("Debezium change", changes.of_envelopes, needs_payload=True),),
+        key=(event_part("Debezium change", changes.of_envelope),),
         without_key=(
             "It is no change with a log position of its own. That is usual for heartbeats, for incremental snapshots, "
-            "for snapshots and PostgreSQL's inserts in a table with no primary key, and for a change that a MySQL "
-            "transaction may have made again across a failover"
+            "and for snapshots and PostgreSQL's inserts in a table with no primary key"
         ),
         ignore=(
             *(Path((field,)) for field in debezium.VOLATILE),
             *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),
         ),
-        describe_changes=debezium.times_and_deletes,
+        describe_change=debezium.describe,
         remove_volatile=debezium.remove_server_positions,
     )

@@ -38,7 +38,18 @@ class Version2(Rules):
 
     def may_differ(self, found: Identities) -> bool:
         """Whether this version may make something else of a batch than today's rules found."""
-        return self._differs or (self._had_clocks and "placeholder_key" in found.oddities)
+        has_gtids = self.kafka_keys and any(change and change.binlog_file for change in found.changes)
+        return self._differs or has_gtids or (self._had_clocks and "placeholder_key" in found.oddities)
+
+    def make_preset(self, name: str) -> Preset:
+        preset, keys = super().make_preset(name), debezium.ChangeKeys(self.kafka_keys)
+
+        def change(event: Any, kafka_key: bytes | None) -> Any:
+            """A MySQL change with no Kafka key was known by its file and position, even if it had a GTID."""
+            today = keys.of_envelope(event, kafka_key)
+            return debezium.change_version_1(event, None) if today and kafka_key is None and self.kafka_keys else today
+
+        return replace(preset, key=(event_part(preset.key[0].name, change),)) if name == "debezium" else preset
 
 
 class Version1(Version2):

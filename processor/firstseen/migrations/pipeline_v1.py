@@ -26,7 +26,6 @@ from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Cluster
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.rebuild import Rebuild
-from firstseen.stream.setup.transactions import InputIdentifier
 
 log = logging.getLogger("firstseen")
 
@@ -62,7 +61,7 @@ class _Upgrade:
         self._settings, self._cluster, self._ledger, self._catalog = settings, cluster, ledger, catalog
         self._identity, self._earlier = identity, identity_at(1, settings, None)
         self._placeholders = Placeholders(settings.placeholder)
-        self._claimer, self._identifier = claimer, InputIdentifier(settings, identity, cluster)
+        self._claimer = claimer
         self._entities: set[bytes] = set()
         # On a changelog, any kept record may be a barrier.
         compacted = any(limits.compacted for limits in cluster.limits(catalog.inputs).values())
@@ -91,7 +90,7 @@ class _Upgrade:
                 for index in self._unjudged(records):
                     published[index] |= not any(a <= records.offsets[index] < b for a, b in mark.skipped)
                 if self._reads_all or any(published):
-                    identities = self._identifier.identify(records)
+                    identities = self._identity.identify(records)
                     if self._settings.mode.compares_readings:
                         self._spare_other_states(identities, published)
                     yield from self._claimer.entries(records, identities, published)

@@ -1,10 +1,11 @@
 """A batch of records, and what identity makes of it. Both are held as columns, so that loops over them run in C."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from functools import cached_property
+from typing import NamedTuple
 
 Headers = list[tuple[str, bytes | None]]
 Rank = int | float | Decimal
@@ -48,6 +49,24 @@ class Records:
         return f"{self.topics[index]}:{self.partitions[index]}:{self.offsets[index]}"
 
 
+class Change(NamedTuple):
+    """What a change-data-capture event says of itself, apart from its key."""
+
+    operation: object
+    """Debezium's `op`: `c` is an insert, `u` an update, `d` a delete, `t` a truncate and `r` a row of a snapshot."""
+
+    made_at: int
+    """When the database made the change, which stays the same when it is sent again. Zero if it does not say."""
+
+    connector: bytes
+    position: bytes
+    """Its MySQL transaction, or else its place in the database's log. Empty for a row of a snapshot."""
+
+    binlog_file: bytes = b""
+    binlog_position: int = 0
+    """Within a MySQL transaction: its place on the server that sent it."""
+
+
 @dataclass(slots=True)
 class Identities:
     """The key, time and content of each record of a batch."""
@@ -73,11 +92,8 @@ class Identities:
     warnings: dict[str, str] = field(default_factory=dict)
     """What the user should be told, once for each subject, such as that no record has a --compare field."""
 
-    event_times: Sequence[int] = ()
-    """Under --preset debezium: when each change was made, which stays the same when it is sent again."""
-
-    deletes: Collection[int] = ()
-    """Under --preset debezium: the indexes of the delete events."""
+    changes: Sequence[Change | None] = ()
+    """Under --preset debezium only. None for a record that is no change, such as a heartbeat or a tombstone."""
 
     time_values: Sequence[object] = ()
     """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""

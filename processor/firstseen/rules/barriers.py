@@ -1,35 +1,40 @@
-"""Barriers keep a changelog right: no record is dropped against an original from before its Kafka key's last barrier.
-
-A barrier is a published record after which the row no longer is what earlier records made it: a tombstone, or an old
-change that came out again. So once one record of a replay is published, all the later ones of that row are too.
-"""
+"""How a barrier is stored and compared. `firstseen.rules.changelog` says which records are barriers, and why."""
 
 from collections.abc import Mapping
 from hashlib import blake2b
 
-from firstseen.model.claims import ROW_BYTES, source_and_offset
+from firstseen.model.claims import ROW_BYTES, same_source, source_and_offset
 
-# A barrier is its record's row, then a digest of that record's logical key. This is a stored format.
+# A barrier is the claim that its record would make, then a digest of that record's key. This is a stored format.
 _DIGEST_BYTES = 16
 BARRIER_BYTES = ROW_BYTES + _DIGEST_BYTES
 
 
-def barrier_name(source: int, kafka_key: bytes) -> bytes:
-    """What the barriers of one Kafka key in one partition are stored under."""
-    return blake2b(b"%d:%b" % (source, kafka_key), digest_size=_DIGEST_BYTES).digest()
+def barrier_name(source: int, kafka_key: bytes | None) -> bytes:
+    """What the barriers of one Kafka key in one partition are stored under. Those of None are for every row."""
+    name = b"%d" % source if kafka_key is None else b"%d:%b" % (source, kafka_key)
+    return blake2b(name, digest_size=_DIGEST_BYTES).digest()
 
 
 def tombstone_key(delete_key: bytes) -> bytes:
-    """The logical key of the tombstone that follows this delete event."""
+    """The key of the tombstone that follows this delete event."""
     return delete_key + b"\xff\xfetombstone"
 
 
-def barrier_of(row: bytes, key: bytes | None) -> bytes:
-    return row + _digest(key)
+def barrier_of(claim: bytes, key: bytes | None) -> bytes:
+    return claim + _digest(key)
 
 
 def offset_of(barrier: bytes) -> int:
     return source_and_offset(barrier)[1]
+
+
+def follows(barrier_offset: int, original: bytes, copy: bytes) -> bool:
+    """Whether a barrier in a copy's partition came after the copy's original. The offset -1 stands for no barrier.
+
+    An original in another partition, or of unknown place, counts as before every barrier.
+    """
+    return barrier_offset > (offset_of(original) if same_source(original, copy) else -1)
 
 
 def latest_below(stored: bytes, starts: Mapping[int, int]) -> bytes | None:

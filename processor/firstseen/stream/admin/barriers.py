@@ -1,17 +1,19 @@
-"""What the journal's barriers say of single records, for `explain`. See `firstseen.rules.barriers`."""
+"""What the journal's barriers say of single records, for `explain`. See `firstseen.rules.changelog`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import repeat
 
 from firstseen.model.claims import Claim, source_and_offset
 from firstseen.model.records import Identities, Records
 from firstseen.rules.barriers import barrier_name, has_key, offset_of
+from firstseen.rules.changelog import key_tombstones
+from firstseen.rules.lookback import Delete
+from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.formats import Entry
-from firstseen.stream.journal.lookback import Lookbacks
 from firstseen.stream.journal.originals import read_originals
 from firstseen.stream.journal.reading import read_remaining
-from firstseen.stream.setup.transactions import InputIdentifier
 
 LATE_READING = "a late reading"
 _MARKERS_MAX = 64  # offsets between a delete and its tombstone that transactions may have taken up
@@ -20,8 +22,8 @@ _MARKERS_MAX = 64  # offsets between a delete and its tombstone that transaction
 class Barriers:
     """Collects the barriers that `wanted(name, barrier)` picks."""
 
-    def __init__(self, wanted: Callable[[bytes, bytes], bool]) -> None:
-        self._wanted = wanted
+    def __init__(self, settings: Settings, wanted: Callable[[bytes, bytes], bool]) -> None:
+        self._wanted, self._of_changes = wanted, settings.preset == "debezium" and settings.mode.claims_keys
         self.by_name: defaultdict[bytes, set[bytes]] = defaultdict(set)
         self.any_exist = False
 
@@ -32,8 +34,14 @@ class Barriers:
                 self.by_name[name].add(barrier)
 
     def last(self, source: int, kafka_key: bytes | None, below: int = 2**63) -> bytes | None:
-        own = () if kafka_key is None else self.by_name.get(barrier_name(source, kafka_key), ())
-        return max((barrier for barrier in own if offset_of(barrier) < below), key=offset_of, default=None)
+        """The last barrier below that offset that bears on a record with this Kafka key."""
+        if kafka_key is None and self._of_changes:  # rule *any-row*
+            names: Iterable[bytes] = self.by_name
+        else:
+            names = barrier_name(source, kafka_key), barrier_name(source, None)
+        barriers = (barrier for name in names for barrier in self.by_name.get(name, ()))
+        before = (each for each in barriers if source_and_offset(each)[0] == source and offset_of(each) < below)
+        return max(before, key=offset_of, default=None)
 
     def undoing(self, pipeline: StoredPipeline, claim: Claim, key: bytes, kafka_key: bytes | None) -> str | None:
         """The place of the barrier that lets this kept record's next copy through, if there is one."""
@@ -52,8 +60,8 @@ def undoing_barriers(pipeline: StoredPipeline, kept: Iterable[tuple[bytes, Claim
     keys = {claim: key for key, claim in kept}
     read = read_originals(pipeline.cluster, pipeline.catalog, keys)
     kafka_keys = {(source, at): own for source, records in read for at, own in zip(records.offsets, records.keys)}
-    names = {barrier_name(source, own) for (source, _), own in kafka_keys.items() if own is not None}
-    barriers = Barriers(lambda name, _: name in names)
+    names = {barrier_name(source, own) for (source, _), kafka_key in kafka_keys.items() for own in (kafka_key, None)}
+    barriers = Barriers(pipeline.settings, lambda name, _: name in names or None in kafka_keys.values())
     for entry in pipeline.ledger.entries(0) if names else ():
         if entry.kind == "barriers":
             barriers.add(entry)
@@ -64,14 +72,13 @@ def undoing_barriers(pipeline: StoredPipeline, kept: Iterable[tuple[bytes, Claim
 
 
 def identify_in_place(pipeline: StoredPipeline, record: Records) -> Identities:
-    """Identify one input record as a worker did, which knew the records in front of it."""
-    settings, cluster = pipeline.settings, pipeline.cluster
-    identifier = InputIdentifier(settings, pipeline.identity, cluster)
+    """Identify one input record as a worker did, which knew whether a tombstone follows its delete."""
+    settings, identity = pipeline.settings, pipeline.identity
     if record.values[0] or settings.preset != "debezium" or not settings.mode.claims_keys or pipeline.awaits_upgrade:
-        return identifier.identify(record)
+        return identity.identify(record)
     partition, offset = (record.topics[0], record.partitions[0]), record.offsets[0]
-    earlier = list(read_remaining(cluster, partition, max(offset - _MARKERS_MAX, 0), offset))
-    lookbacks = Lookbacks({})
-    for records in (*earlier, record):
-        found = lookbacks.key_tombstones(records, identifier.identify(records), pipeline.catalog.sources)
+    deletes: dict[int, Delete | None] = {}
+    for records in (*read_remaining(pipeline.cluster, partition, max(offset - _MARKERS_MAX, 0), offset), record):
+        sources = repeat(pipeline.catalog.sources[partition])
+        found = key_tombstones(records, identity.identify(records), sources, deletes)
     return found

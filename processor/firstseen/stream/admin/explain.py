@@ -54,7 +54,7 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
     keys = set(pipeline.keys_for(parts))
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
-    barriers = Barriers(lambda _, barrier: any(has_key(barrier, key) for key in keys))
+    barriers = Barriers(pipeline.settings, lambda _, barrier: any(has_key(barrier, key) for key in keys))
     history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)), 0, barriers.add)
     kept: list[Keeping] = []
     alive: dict[int, tuple[bytes, Claim]] = {}

@@ -16,7 +16,7 @@ from firstseen.model.claims import Candidates, Claim, pack_rows, source_and_offs
 from firstseen.model.fingerprints import matches, may_be_of_bytes
 from firstseen.model.records import Records
 from firstseen.model.stores import STORES
-from firstseen.rules.barriers import has_key, offset_of
+from firstseen.rules.barriers import follows, has_key, offset_of
 from firstseen.rules.changes import is_overtaken, judge_changes
 from firstseen.rules.window import within_window
 from firstseen.stream.admin.barriers import LATE_READING, Barriers, identify_in_place
@@ -83,7 +83,7 @@ class _Inquiry:
         self._explanation = Explanation(f"{partition[0]}:{partition[1]}:{offset}")
         self._first_journalled: int | None = None  # an early offset of this partition that is still in the journal
         self._events: list[Event] = []  # of the record's key
-        self._barriers = Barriers(lambda _, barrier: source_and_offset(barrier)[0] == self._source)
+        self._barriers = Barriers(pipeline.settings, lambda _, each: source_and_offset(each)[0] == self._source)
         self._key: bytes | None = None
         self._kafka_key: bytes | None = None
         self._pipeline_start = pipeline.ledger.began_at(self._source)
@@ -161,12 +161,12 @@ class _Inquiry:
     def _republished(self, events: list[Event]) -> Explanation:
         originals = [event for event in events if event.kind in ("kept", "warm-up") and not self._is_later(event)]
         barrier = self._barriers.last(self._source, self._kafka_key, self._offset)
-        place = f" at {self._pipeline.describe(Claim.of(barrier)).place}" if barrier else ""
-        return self._answer(
-            "republished",
-            f"A tombstone or a repeated record of its Kafka key{place} had undone the earlier one.",
-            originals[-1:],
-        )
+        if barrier and all(follows(offset_of(barrier), event.row, self._position) for event in originals[-1:]):
+            place = self._pipeline.describe(Claim.of(barrier)).place
+            why = f"A tombstone or a repeated record at {place} had undone the earlier one."
+        else:
+            why = "It has the earlier one's log position, but the database may have made the same change again."
+        return self._answer("republished", why, originals[-1:])
 
     def _read(self, first: int) -> list[Records]:
         """The input from this offset through the record."""

@@ -17,7 +17,6 @@ from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.creation import obstacle_to_keys
 from firstseen.stream.setup.published import PublishedWindow
 from firstseen.stream.setup.rebuild import Rebuild
-from firstseen.stream.setup.transactions import InputIdentifier
 
 _TOPICS = ("input", "input_regex", "output")
 
@@ -72,10 +71,9 @@ def rekey(
     ledger.read_marks()
     since = needed_since(settings, pipeline.horizon())
     claimer = Claimer(settings, pipeline.cluster, pipeline.catalog, now_ms(time))
-    identifier = InputIdentifier(settings, identity, pipeline.cluster)
     chains = Chains(settings.window, pipeline.catalog.checksums)
     for records, published, sources in PublishedWindow(pipeline, since).read():
-        found = identifier.identify(records)
+        found = identity.identify(records)
         if rebuild:
             rebuild.add(claimer.entries(records, found, published, sources))
         if rebuild and settings.sliding:

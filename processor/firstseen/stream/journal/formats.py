@@ -14,6 +14,7 @@ from firstseen.model.claims import ROW_BYTES
 from firstseen.model.copies import COPY_BYTES
 from firstseen.rules.barriers import BARRIER_BYTES
 from firstseen.rules.changes import READING_AT
+from firstseen.rules.lookback import Lookback as Lookback
 
 VERSION = 2
 """Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
@@ -78,32 +79,6 @@ class Entry(Stored, kw_only=True):
             return
         for part in (slice(half), slice(half, None)):
             yield from msgspec.structs.replace(self, keys=self.keys[part], rows=self.rows[part]).encode_split()
-
-
-class Delete(msgspec.Struct, frozen=True):
-    """A Debezium delete event, whose tombstone comes next."""
-
-    row: bytes
-    """Its Kafka key's barrier name."""
-
-    key: bytes
-    event_time: int
-
-
-class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What the next records of a partition need to know of those before. Only a changelog has any."""
-
-    barrier: int = -1
-    """The offset of the last barrier of any Kafka key."""
-
-    barrier_at: int = 0
-    latest: int = 0
-    """The latest Kafka timestamp."""
-
-    after_copy: bool = False
-    """Whether the last record had the key of an earlier one."""
-
-    delete: Delete | None = None
 
 
 class Receipt(msgspec.Struct, kw_only=True, frozen=True, array_like=True):

@@ -1,19 +1,23 @@
-"""Finding the barriers among records that are published already. See `firstseen.rules.barriers`.
+"""Finding the barriers among records that are published already. See `firstseen.rules.changelog`.
 
-They were not always published by a worker's rules: another consumer, another key or release 0.1.0 may have let a copy
-through. Whatever the cause, a change that came out again has undone the later ones of its row.
+They were not always published by a worker's rules: another consumer, another key or an earlier release may have let a
+copy through. Whatever the cause, a change that came out again has undone the later ones of its table row.
 """
 
 from array import array
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+
+import msgspec
 
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim, source_and_offset, source_of, split_source
 from firstseen.model.records import Identities, Records
 from firstseen.rules.barriers import barrier_name, barrier_of
+from firstseen.rules.changelog import Claimed, Policy, advance, key_tombstones
+from firstseen.rules.lookback import NO_LOOKBACK, Delete, Lookback
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Entry
-from firstseen.stream.journal.lookback import Lookbacks
 from firstseen.stream.ports import Cluster, Limits
 
 
@@ -28,95 +32,87 @@ def changelogs_among(settings: Settings, catalog: Catalog, limits: Mapping[str, 
 
 
 class PastBarriers:
-    """Give it each partition's records in order."""
+    """Give it batches of one partition each, and each partition's records in order."""
 
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._settings, self._catalog, self._now_ms = settings, catalog, now_ms
         self._changelogs = changelogs_among(settings, catalog, cluster.limits({*catalog.inputs, *catalog.outputs}))
-        self.lookbacks = Lookbacks({})
-        self._barred: set[bytes] = set()
-        self._keys: set[int] = set()
-        self._passed_over: dict[tuple[int, bytes], dict[bytes, bytes]] = {}
+        self.lookbacks: dict[int, Lookback] = {}
+        self._deletes: dict[int, Delete | None] = {}
+        self._deleted: set[bytes] = set()  # outside changelogs, the Kafka keys that have had a tombstone
+        self._published: set[int] = set()  # the hashes of keys
+        self._published_before_any_barrier = array("q")  # far smaller than a set, which most streams never need
+        self._unpublished: dict[tuple[int, bytes], dict[bytes, bytes]] = {}  # by source and Kafka key
         self._superseded: list[tuple[bytes, bytes]] = []
-        self._unsorted_keys = array("q")  # far smaller than a set, which a stream with no barriers never needs
 
     def key_tombstones(self, records: Records, found: Identities) -> Identities:
-        if not (found.event_times and self._settings.mode.claims_keys):
+        if not (found.changes and self._settings.mode.claims_keys):
             return found
-        checksums, places = self._catalog.checksums, set(zip(records.topics, records.partitions))
-        return self.lookbacks.key_tombstones(records, found, {at: source_of(checksums[at[0]], at[1]) for at in places})
+        source = source_of(self._catalog.checksums[records.topics[0]], records.partitions[0])
+        return key_tombstones(records, found, repeat(source), self._deletes)
 
     def entry(
         self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool], sources: Sequence[int]
     ) -> Entry | None:
-        """The barriers among one partition's records. `sources` are those that unplaced ones may be from."""
-        if self._settings.mode.compares_readings:
-            chosen = [i for i, value in enumerate(records.values) if value is None and published[i]]
-            chosen *= self._settings.key != ("record:key",)  # under that key, a tombstone clears its own entity
+        """The barriers among these records. If their place in the input is unknown, it was in one of `sources`."""
+        if self._settings.mode.claims_keys:
+            barriers = self._among_claims(records, found, rows, published)
         else:
-            chosen = self._undoing(records, found, rows, published)
-        barriers: list[tuple[bytes, bytes]] = []
-        for index in chosen:
-            if (kafka_key := records.keys[index]) is None:
-                continue
-            own = [barrier_of(rows[index], found.keys[index])]
-            if records.partitions[index] == UNKNOWN_PARTITION:  # it lay before all that is left of the input
-                own = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in sources]
-            for barrier in own:
-                source, offset = source_and_offset(barrier)
-                barriers.append((barrier_name(source, kafka_key), barrier))
-                last = max(offset, self.lookbacks.of(source).barrier)
-                self.lookbacks.update(source, barrier=last, barrier_at=self._now_ms)
+            tombstones = (index for index, value in enumerate(records.values) if value is None and published[index])
+            barriers = [(records.keys[i], barrier_of(rows[i], None)) for i in tombstones if records.keys[i] is not None]
+            barriers *= self._settings.key != ("record:key",)  # under that key, a tombstone clears its own entity
+        if barriers and records.partitions[0] == UNKNOWN_PARTITION:  # they lay before all that is left of the input
+            firsts = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in sources]
+            barriers = [(kafka_key, first) for kafka_key, _ in barriers for first in firsts]
         if not barriers:
             return None
-        names, stored = map(list, zip(*barriers))
-        return Entry(kind="barriers", epoch=0, at=0, keys=names, rows=stored)
+        for source, offset in dict(source_and_offset(barrier) for _, barrier in barriers).items():
+            lookback = self.lookbacks.get(source, NO_LOOKBACK)
+            last = max(offset, lookback.barrier)
+            self.lookbacks[source] = msgspec.structs.replace(lookback, barrier=last, barrier_at=self._now_ms)
+        names = [barrier_name(source_and_offset(barrier)[0], kafka_key) for kafka_key, barrier in barriers]
+        return Entry(kind="barriers", epoch=0, at=0, keys=names, rows=[barrier for _, barrier in barriers])
 
     def take_superseded(self) -> list[tuple[bytes, bytes]]:
-        """Claims for the changes that were never published, though a later one of their row was.
+        """Claims for the changes that were never published, though a later one of their table row was.
 
         That one is a barrier, and these lie before it. So a replay of one comes out, and then all the later ones do.
         """
         claims, self._superseded = self._superseded, []
         return claims
 
-    def _supersedes(self, row: tuple[int, bytes], key: bytes | None) -> bool:
-        earlier = [claim for claim in self._passed_over.pop(row, {}).items() if claim[0] != key]
+    def _among_claims(
+        self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool]
+    ) -> list[tuple[bytes | None, bytes]]:
+        is_table = records.topics[0] in self._changelogs
+        if not (is_table or self._deleted) and None not in records.values:
+            self._published_before_any_barrier.extend(hash(key) for key, out in zip(found.keys, published) if out)
+            return []
+        self._published.update(self._published_before_any_barrier)
+        del self._published_before_any_barrier[:]
+        source, indexes = source_and_offset(rows[0])[0], range(len(records))
+        is_input = records.partitions[0] != UNKNOWN_PARTITION  # or else it is of the output, all of it published
+        republished = set()
+        for index, key, kafka_key in zip(indexes, found.keys, records.keys):
+            if published[index]:
+                is_repeat = bool(key) and hash(key) in self._published and (is_table or kafka_key in self._deleted)
+                if self._supersedes(source, kafka_key, key) or is_repeat:
+                    republished.add(index)
+                self._published.add(hash(key))
+                if not is_table and not key and kafka_key is not None and records.values[index] is None:
+                    self._deleted.add(kafka_key)
+            elif is_table and is_input and key and kafka_key is not None and hash(key) not in self._published:
+                unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
+                self._unpublished.setdefault((source, kafka_key), {})[key] = unplaced.row
+        withheld = {index for index in indexes if not published[index]}
+        batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished)
+        policy = Policy(self._settings.window, self._settings.sliding, is_table)
+        step = advance(policy, source, self.lookbacks.get(source, NO_LOOKBACK), {}, batch, indexes)
+        self.lookbacks[source] = step.lookback
+        return step.barriers
+
+    def _supersedes(self, source: int, kafka_key: bytes | None, key: bytes | None) -> bool:
+        unpublished = {} if kafka_key is None else self._unpublished.pop((source, kafka_key), {})
+        earlier = [claim for claim in unpublished.items() if claim[0] != key]
         self._superseded += earlier
         return bool(earlier)
-
-    def _undoing(self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool]) -> list[int]:
-        """The indexes of the tombstones, of the copies, and of the changes that may be older than their claims."""
-        source = source_and_offset(rows[0])[0]
-        is_changelog, lookback = records.topics[0] in self._changelogs, self.lookbacks.of(source)
-        if not (is_changelog or self._barred) and None not in records.values:
-            self._unsorted_keys.extend(hash(key) for key, out in zip(found.keys, published) if out)
-            return []
-        self._keys.update(self._unsorted_keys)
-        del self._unsorted_keys[:]
-        latest, after_copy, chosen = lookback.latest, lookback.after_copy, []
-        is_placed = records.partitions[0] != UNKNOWN_PARTITION  # all of the output was published
-        made_at = found.event_times or found.times
-        for index, (key, kafka_key, value) in enumerate(zip(found.keys, records.keys, records.values)):
-            latest = max(latest, min(records.timestamps[index], self._now_ms))
-            if published[index] and kafka_key is not None:
-                if key is None:
-                    undoes = value is None or is_changelog
-                elif is_changelog:
-                    old = made_at[index] <= max(latest, records.timestamps[index]) - self._settings.window
-                    undoes = old or hash(key) in self._keys or (value is None and after_copy)
-                else:
-                    undoes = kafka_key in self._barred and hash(key) in self._keys
-                if self._supersedes((source, kafka_key), key) or undoes:
-                    chosen.append(index)
-                    if not is_changelog:
-                        self._barred.add(kafka_key)
-            if published[index]:
-                self._keys.add(hash(key))
-            elif is_changelog and is_placed and key and kafka_key is not None and hash(key) not in self._keys:
-                unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
-                self._passed_over.setdefault((source, kafka_key), {})[key] = unplaced.row
-            after_copy = key is not None and not published[index]
-        if is_changelog:
-            self.lookbacks.update(source, latest=latest, after_copy=after_copy)
-        return chosen

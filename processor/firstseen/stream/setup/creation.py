@@ -17,12 +17,12 @@ from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import START_OVER, Creation, Mark
 from firstseen.stream.journal.horizon import believed
 from firstseen.stream.journal.ledger import Ledger, mark_source
+from firstseen.stream.journal.lookback import with_lookbacks
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Clock, Cluster, Partition, Status, Store, Topic, now_ms
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.sampling import objection_to_key
 from firstseen.stream.setup.starting import obstacle_to_starting, start_group, start_offsets, warm_up_offsets
-from firstseen.stream.setup.transactions import InputIdentifier
 
 log = logging.getLogger("firstseen")
 
@@ -91,16 +91,15 @@ class Setup:
     def _warm_up(self, catalog: Catalog, starts: dict[Partition, int], creation: Creation) -> None:
         """Journal the window before the start as if it had been published. The first restore loads it."""
         claimer, read = Claimer(self.settings, self.cluster, catalog, creation.horizon), 0
-        identifier = InputIdentifier(self.settings, self.identity, self.cluster)
         for partition, first in warm_up_offsets(self.settings, self.cluster, starts, now_ms(self.clock)).items():
             for records in read_remaining(self.cluster, partition, first, starts[partition]):
                 read += len(records)
-                for entry in claimer.entries(records, identifier.identify(records), [True] * len(records)):
+                for entry in claimer.entries(records, self.identity.identify(records), [True] * len(records)):
                     kind = "warm-up" if entry.kind == "claims" else entry.kind
                     own = msgspec.structs.replace(entry, kind=kind, at=creation.horizon, attempt=creation.attempt)
                     self._ledger.append_entry(own)
         marks = {mark_source(mark): mark for mark in creation.starts}
-        creation.starts = list((marks | claimer.lookbacks.added_to(marks.items())).values())
+        creation.starts = list((marks | with_lookbacks(marks, claimer.lookbacks)).values())
         log.info("Warmed up on %s records from the window before the start.", f"{read:,}")
 
     def _agree(self, status: Status) -> None:

@@ -1,15 +1,16 @@
 """Changing a pipeline's keys in one step: journal the new claims, then append the epoch that makes them count."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from firstseen.rules.lookback import Lookback
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.formats import VERSION, Entry, Rebuilt
 from firstseen.stream.journal.generations import REBUILDING
 from firstseen.stream.journal.ledger import Ledger
-from firstseen.stream.journal.lookback import Lookbacks
+from firstseen.stream.journal.lookback import with_lookbacks
 
 
 class Rebuild:
@@ -26,7 +27,9 @@ class Rebuild:
             own = msgspec.structs.replace(entry, epoch=self._fence, at=self._at, attempt=self.attempt)
             self._ledger.append_entry(own)
 
-    def commit(self, agreement: Agreement, since: int, lookbacks: Lookbacks, *, adds: bool = False) -> bool:
+    def commit(
+        self, agreement: Agreement, since: int, lookbacks: Mapping[int, Lookback], *, adds: bool = False
+    ) -> bool:
         """Put these settings and the added entries in force, beside the earlier entries or else in their place."""
         ledger = self._ledger
         since_fence = ledger.epochs(self._fence, ledger.newest_epoch())
@@ -38,7 +41,7 @@ class Rebuild:
             journal_offset=self._journal_offset,
             since=since,
             adds=adds,
-            marks=lookbacks.added_to(ledger.marks.items()),
+            marks=with_lookbacks(ledger.marks, lookbacks),
         )
         epoch = msgspec.structs.replace(
             since_fence[-1],

@@ -4,11 +4,10 @@ from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 from firstseen.model.claims import Claim
+from firstseen.rules.lookback import Delete
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Mark
-from firstseen.stream.journal.lookback import Lookbacks
 from firstseen.stream.ports import Partition, Span
-from firstseen.stream.setup.transactions import LeadIns
 from firstseen.stream.signals import Redo
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.outputs import Outputs
@@ -32,10 +31,9 @@ class Assignment:
     """By source, the offsets whose claims a restore loaded while they were undecided."""
 
     shed: ShedClaims
-    deletes: Lookbacks
+    deletes: dict[int, Delete | None]
     """Each source's last Debezium delete event as far as the input is read, which is ahead of what is judged."""
 
-    lead_ins: LeadIns
     changelogs: Collection[str]
     """The inputs that readers fold into a table by Kafka key."""
 

@@ -10,10 +10,10 @@ from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, pack_rows
 from firstseen.model.counts import Counts
-from firstseen.model.records import Identities, Rank, Records
+from firstseen.model.records import Change, Identities, Rank, Records
+from firstseen.rules.changelog import key_tombstones
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Delete
 from firstseen.stream.ports import Fetched, Partition, Span
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.contents import Contents
@@ -35,14 +35,13 @@ class Batch:
 
     rows: list[bytes]
     keys: list[bytes | None]
-    event_times: Sequence[int]
+    times: Sequence[int]
+    changes: Sequence[Change | None]
     tombstones: list[int]
     """The indexes of those that pass unjudged, or in mode `changes` of all."""
 
     dead_letters: dict[int, str]
     counts: Counts
-    deletes: dict[int, Delete | None]
-    """Under --preset debezium: for each source that moved, the delete event that its records here end with."""
 
     error: FirstseenError | None = None
     """Why the worker must stop once this batch is committed. The batch ends in front of the record at fault."""
@@ -73,7 +72,6 @@ class Batcher:
     def make(self, assignment: Assignment, fetched: Fetched, starts: Mapping[int, int]) -> Batch:
         """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
-        assignment.lead_ins.read(self._identity, records)
         by_bytes = self._identity.can_go_by_bytes and (
             self._settings.copies_differ or self._contents.bytes_pay(assignment, fetched)
         )
@@ -93,10 +91,9 @@ class Batcher:
             cut = before(fetched, orphan.kept_count)
             return self.make(assignment, replace(cut, positions=cut.positions | orphan.position(catalog)), starts)
         positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
-        deletes = {}
-        if found.event_times and self._settings.mode.claims_keys:
-            found = assignment.deletes.key_tombstones(records, found, catalog.sources)
-            deletes = {source: assignment.deletes.of(source).delete for source in positions}
+        if found.changes and self._settings.mode.claims_keys:
+            sources = map(catalog.sources.__getitem__, zip(records.topics, records.partitions))
+            found = key_tombstones(records, found, sources, assignment.deletes)
 
         dead_letters = refused | self._dead_for_no_key(records, keyless)
         rows = pack_rows(records, found, catalog.checksums, of_bytes=by_bytes)
@@ -118,9 +115,9 @@ class Batcher:
         return Batch(
             records, positions, candidates, judged,
             spans=[Span(source, starts[source], end) for source, end in positions.items()],
-            rows=rows, keys=found.keys, event_times=found.event_times or found.times, ranks=found.ranks,
+            rows=rows, keys=found.keys, times=found.times, changes=found.changes, ranks=found.ranks,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
-            alone=bool(records) and self._contents.reads_slowly, deletes=deletes,
+            alone=bool(records) and self._contents.reads_slowly,
         )  # fmt: skip
 
     def _stops(self, records: Records, keyless: list[int], refused: dict[int, str]) -> dict[int, str]:

@@ -167,7 +167,7 @@ class Hold(NoHold):
             keys,
             names,
             records.timestamps,
-            batch.event_times,
+            batch.times,
             batch.ranks,
             batch.rows,
         )

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from firstseen.model.claims import Candidates, Verdicts
+from firstseen.rules.lookback import Lookback
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry, Lookback
-from firstseen.stream.journal.lookback import Lookbacks
+from firstseen.stream.journal.formats import Entry
 from firstseen.stream.ports import Judging
 from firstseen.stream.worker import changelog
 from firstseen.stream.worker.assignment import Assignment
@@ -31,7 +31,7 @@ class Judged(NamedTuple):
 
     barriers: Entry | None
     lookbacks: dict[int, Lookback]
-    """The lookbacks of the batch's sources, as they stand after it."""
+    """The lookbacks as they stand after the batch."""
 
 
 def judged(settings: Settings, store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Judged]:
@@ -53,16 +53,16 @@ class _Judge:
 
     def __init__(self, settings: Settings, store: Judging, assignment: Assignment) -> None:
         self._settings, self._store, self._assignment = settings, store, assignment
-        self._lookbacks = Lookbacks(assignment.marks)
+        self._lookbacks = {source: mark.lookback for source, mark in assignment.marks.items() if mark.lookback}
         self._states: dict[bytes, bytes] = {}
 
     def send(self, batch: Batch) -> Callable[[], Judged]:
-        barriers = changelog.Barriers(self._store, self._assignment, batch, self._lookbacks)
+        barriers = changelog.Barriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
         return (self._send_claims if self._settings.mode.claims_keys else self._send_readings)(batch, barriers)
 
     def _send_readings(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
-        candidates = replace(changelog.with_barriers(self._settings, batch, barriers), known=self._states)
-        entry, lookbacks = barriers.save(), self._lookbacks.of_each(batch.positions)
+        candidates = replace(barriers.candidates(), known=self._states)
+        entry, lookbacks = barriers.save(), dict(self._lookbacks)
         receive = self._start(batch, candidates)
 
         def answer() -> Judged:
@@ -80,10 +80,8 @@ class _Judge:
 
         def answer() -> Judged:
             claimed = receive()
-            for source, delete in batch.deletes.items():
-                self._lookbacks.update(source, delete=delete)
-            verdicts = changelog.past_barriers(self._settings, assignment, batch, claimed, barriers)
-            return Judged(batch, verdicts, claimed, barriers.save(), self._lookbacks.of_each(batch.positions))
+            verdicts = barriers.overrule(claimed)
+            return Judged(batch, verdicts, claimed, barriers.save(), dict(self._lookbacks))
 
         return answer
 

@@ -7,10 +7,9 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import SKIPS_REMEMBERED, START_OVER, Mark
-from firstseen.stream.journal.lookback import Lookbacks, as_rebuilt
+from firstseen.stream.journal.lookback import as_rebuilt
 from firstseen.stream.ports import Clock, Partition, Status, now_ms, topic_checksum
 from firstseen.stream.setup.changelog import changelogs_among
-from firstseen.stream.setup.transactions import LeadIns
 from firstseen.stream.signals import Redo, Void
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.epochs import Epochs
@@ -81,8 +80,8 @@ def resume(
     settings = pipeline.settings
     assignment = Assignment(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
-        shed=shed, deletes=Lookbacks(current),
-        lead_ins=LeadIns(settings, pipeline.cluster), changelogs=changelogs_among(settings, catalog, outputs.limits),
+        shed=shed, deletes={source: mark.lookback.delete for source, mark in current.items() if mark.lookback},
+        changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
     )  # fmt: skip
     return assignment, corrections

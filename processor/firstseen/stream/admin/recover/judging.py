@@ -86,7 +86,8 @@ class _Held:
             # A replay repeats no tombstone that follows its delete, so nothing would undo a copy from before that.
             follows_delete = kafka_key in self._deleted
             if kafka_key:
-                (self._deleted.add if index in found.deletes else self._deleted.discard)(kafka_key)
+                change = found.changes[index] if found.changes else None
+                (self._deleted.add if change and change.operation == "d" else self._deleted.discard)(kafka_key)
             if kafka_key and key is None and records.values[index] is None and not follows_delete:
                 self.has_tombstones = True
                 # The row is gone, so a copy of one of its records is news again.

@@ -12,9 +12,10 @@ import msgspec
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.claims import UNKNOWN_PARTITION
 from firstseen.model.records import Records
+from firstseen.rules.lookback import NO_LOOKBACK
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.admin.recover.aside import Aside, Spool
-from firstseen.stream.journal.formats import Lookback, Mark, Recovered
+from firstseen.stream.journal.formats import Mark, Recovered
 from firstseen.stream.journal.ledger import PREFIX
 from firstseen.stream.journal.lookback import with_barriers_of
 from firstseen.stream.kafka.writer import KafkaWriter
@@ -85,10 +86,10 @@ class Publishing:
 
     def _marks_with_barriers(self, source: int) -> list[Mark]:
         """A worker looks for a partition's barriers only if its mark tells of them."""
-        found, mark = self._claimer.lookbacks.of(source), self._ledger.marks.get(source)
+        found, mark = self._claimer.lookbacks.get(source, NO_LOOKBACK), self._ledger.marks.get(source)
         if mark is None or found.barrier < 0:
             return []
-        return [msgspec.structs.replace(mark, lookback=with_barriers_of(mark.lookback or Lookback(), found))]
+        return [msgspec.structs.replace(mark, lookback=with_barriers_of(mark.lookback or NO_LOOKBACK, found))]
 
     def _placed(self, records: Records) -> Records:
         """If the input was recreated, a record's old offset may be that of one still to be read."""

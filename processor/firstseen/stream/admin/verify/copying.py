@@ -22,7 +22,6 @@ from firstseen.stream.admin.verify.history import History
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.reading import scan
 from firstseen.stream.ports import Cluster, Limits, Topic
-from firstseen.stream.setup.transactions import InputIdentifier
 
 # Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
 _SCHEMA = """
@@ -97,8 +96,12 @@ def copy_topics(
     return copier.logs, set_aside
 
 
+def _made(found: Identities) -> Sequence[int]:
+    return [(change and change.made_at) or time for change, time in zip(found.changes, found.times)] or found.times
+
+
 def _rows(records: Records, found: Identities) -> tuple[list[int | None], Sequence[int]]:
-    return [None if key is None else body_of(key) for key in records.keys], found.event_times or found.times
+    return [None if key is None else body_of(key) for key in records.keys], _made(found)
 
 
 @dataclass
@@ -115,7 +118,7 @@ class _Copier:
         self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
         self._append_time_topics: set[str] = set()
         self._has_moved = any(used.left for used in self.history.outputs.values())
-        self._delete: tuple[object, bytes, int] | None = None  # the last input record's row, key and time, if it is one
+        self._delete: tuple[object, bytes] | None = None  # the last input record's row and key, if it is one
 
     def copy_outputs(self, topics: list[Topic]) -> None:
         for log, records in self._read("output", topics):
@@ -138,12 +141,9 @@ class _Copier:
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
-        # A new identity, since one remembers MySQL's transactions by their offsets, and the outputs' are others.
-        identity = Identity(self.settings, fingerprints=self.settings.can_conflict)
-        identifier = InputIdentifier(self.settings, identity, self.cluster)
         for log, records in self._read("input", topics):
-            found, timestamps = identifier.identify(records), records.timestamps
-            if found.event_times and self.settings.mode.claims_keys:
+            found, timestamps = self.identity.identify(records), records.timestamps
+            if found.changes and self.settings.mode.claims_keys:
                 found = self._with_keyed_tombstones(records, found)
             arrivals = list(accumulate(timestamps, max, initial=latest.get(len(self.logs), -1)))[1:]
             latest[len(self.logs)] = arrivals[-1]
@@ -155,13 +155,13 @@ class _Copier:
 
     def _with_keyed_tombstones(self, records: Records, found: Identities) -> Identities:
         """The tombstone right after a Debezium delete is part of that change, and a copy of both may be dropped."""
-        keys, times = list(found.keys), list(found.event_times)
-        for index, kafka_key in enumerate(records.keys):
+        keys = list(found.keys)
+        for index, (kafka_key, change) in enumerate(zip(records.keys, found.changes)):
             row, key = (len(self.logs), kafka_key), keys[index]
             if self._delete and self._delete[0] == row and records.values[index] is None:
-                keys[index], times[index] = tombstone_key(self._delete[1]), self._delete[2]
-            self._delete = (row, key, times[index]) if key and kafka_key and index in found.deletes else None
-        return replace(found, keys=keys, event_times=times)
+                keys[index] = tombstone_key(self._delete[1])
+            self._delete = (row, key) if key and kafka_key and change and change.operation == "d" else None
+        return replace(found, keys=keys)
 
     def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
         limits = self.cluster.limits([topic.name for topic in topics])
