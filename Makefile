@@ -52,7 +52,7 @@ compat: install ## Run one job on each supported Kafka, Redis, Python and the lo
 	@$(BIN)/python -m testbed.install $(SERVERS) valkey
 	$(BIN)/python -m compat $(ARGS)
 
-debezium: install ## Compare a PostgreSQL table with its changes, through a killed Debezium
+debezium: install ## Compare PostgreSQL and MySQL tables with their changes, through a killed Debezium
 	@$(BIN)/python -m testbed.install $(SERVERS) postgres
 	@$(BIN)/python -m testbed.debezium
 	$(BIN)/python -m pytest tests/uses/real_debezium.py $(ARGS)

@@ -1,4 +1,4 @@
-<!-- Lists the jars of Kafka Connect and Debezium's PostgreSQL connector. Nothing is built from it. -->
+<!-- Lists the jars of Kafka Connect and Debezium's connectors for PostgreSQL and MySQL. Nothing is built from it. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>firstseen</groupId>
@@ -14,6 +14,11 @@
     <dependency>
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-postgres</artifactId>
+      <version>3.2.2.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-mysql</artifactId>
       <version>3.2.2.Final</version>
     </dependency>
     <dependency>
