@@ -145,7 +145,12 @@ def _changes(records, sent, kept, promise):
             ):
                 yield "repeated", f"{record} came out after {last}"
             last, latest_time = record, max(latest_time, record.time)
-        elif not record.withdrawn and not (same and record.time - last.time < promise.widest(record.arrived)):
+        elif not (
+            record.withdrawn
+            or excuses.same_millisecond(record, records)
+            or (last and excuses.same_millisecond(last, records))
+            or (same and record.time - last.time < promise.widest(record.arrived))
+        ):
             yield "lost", f"{record} was dropped, and the last kept was {last}"
 
 

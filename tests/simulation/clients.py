@@ -171,6 +171,8 @@ class FakeReader(_Client):
     def seek(self, offsets):
         self._positions = dict(sorted(offsets.items()))
 
+    select = seek
+
     def poll(self, timeout_s):
         self._process.call("poll")
         fetched = self._fetch()

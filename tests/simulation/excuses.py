@@ -66,12 +66,15 @@ def _changes_behind_barriers(out, promise):
     return again
 
 
+def same_millisecond(record, records):
+    """Records of different partitions with one timestamp have no order, so the other one may count as the later."""
+    return any(other.time == record.time and other.log is not record.log for other in records)
+
+
 def no_known_order(earlier, later, sent, promise):
     """Whether workers cannot tell that one record directly follows the other, which two modes need to know."""
     if promise.sliding:
         is_in_order = all(a.time <= b.time for a, b in pairwise(sent))
-        is_close = later.time - earlier.time < 0.9 * promise.narrowest() - SKEW_MS
+        is_close = later.time - earlier.time < promise.narrowest() - max(promise.narrowest() / 10, 1000)
         return earlier.log is not later.log and not (is_in_order and is_close)
-    homes = {}
-    moves = any(homes.setdefault(record.key, record.log) is not record.log for record in sent if record.key)
-    return moves or (later.message.key is None and any(record.log is not later.log for record in sent))
+    return any(record.key == later.key and record.log is not later.log for record in sent)

@@ -41,15 +41,23 @@ def outlasts_its_first_claim(world, traffic, scheduler):
     fire(traffic, scheduler, 2)
 
 
+def let_workers_agree(traffic, scheduler):
+    """For the next moments, no worker has to ask Redis how far the other has come before it judges a record."""
+    for partition in (ONE, OTHER):
+        traffic.send(partition, "another alert", scheduler.now_ms)
+    scheduler.run(0.2)
+
+
 def original_skipped(world, traffic, scheduler):
     """A copy is dropped against a record that is then never read. The alert keeps firing, and must come out."""
+    let_workers_agree(traffic, scheduler)
     races.hold(world, ["fetched", "redis", "redis"], scheduler.now + 0.5)
     traffic.send(ONE, "alert", scheduler.now_ms).withdrawn = True
     scheduler.run(0.1)
     [owner] = [slot for slot in world.slots if slot.process.frozen_until > scheduler.now]
     traffic.send(OTHER, "alert", scheduler.now_ms)
     scheduler.run(0.2)
-    world.broker.log(ONE).start = 1
+    world.broker.log(ONE).start = 2
     world.kill(owner, 0.01)
     scheduler.run(SESSION_TIMEOUT_S + 1)
     assert catch_up(world)
@@ -58,23 +66,24 @@ def original_skipped(world, traffic, scheduler):
 
 def original_skipped_and_known_as_decided(world, traffic, scheduler):
     """The same, but the copy comes once the mark is past the skipped record, and before the epoch has ended."""
+    let_workers_agree(traffic, scheduler)
     races.hold(world, ["fetched", "redis", "redis"], scheduler.now + 0.2)
     traffic.send(ONE, "alert", scheduler.now_ms).withdrawn = True
     scheduler.run(0.1)
     [owner] = [slot for slot in world.slots if slot.process.frozen_until > scheduler.now]
-    world.broker.log(ONE).start = 1
+    world.broker.log(ONE).start = 2
 
     def watch(process, call):
-        if world.decided(ONE) and call == "append":
+        if world.decided(ONE) > 1 and call == "append":
             scheduler.watchers.remove(watch)
             world.freeze(process, SESSION_TIMEOUT_S - 0.1)
-            scheduler.after(0.9, traffic.send, OTHER, "alert", traffic.sent[0].time)
+            scheduler.after(0.9, traffic.send, OTHER, "alert", traffic.sent[2].time)
 
     scheduler.watchers.append(watch)
     world.kill(owner, 0.01)
     scheduler.run(2 * SESSION_TIMEOUT_S + 1)
     assert catch_up(world)
-    traffic.send(OTHER, "alert", traffic.sent[0].time).in_calm = True
+    traffic.send(OTHER, "alert", traffic.sent[2].time).in_calm = True
 
 
 def split_contest(traffic, scheduler, time):
@@ -158,16 +167,23 @@ def test_copies_do_not_compete_across_a_tombstone_or_past_the_hold():
     assert staged("best", scene) == (set(), [0, 1, 2, 3, 7])
 
 
-def test_a_stop_releases_what_is_held():
+def test_the_copy_of_a_gateway_with_a_slow_clock_competes():
     def scene(world, traffic, scheduler):
         traffic.send(ONE, "k", scheduler.now_ms, rank=1)
-        traffic.send(ONE, "k", scheduler.now_ms, rank=2)
+        scheduler.run(0.02)
+        traffic.send(ONE, "k", scheduler.now_ms - 1000, rank=2)
+
+    assert staged("best", scene) == (set(), [1])
+
+
+def test_a_stop_does_not_cut_the_hold_short():
+    def scene(world, traffic, scheduler):
+        traffic.send(ONE, "k", scheduler.now_ms, rank=1)
         scheduler.run(0.05)
-        world.closed_until = scheduler.now + 1
         for slot in world.slots:
             slot.stopping = True
-        scheduler.run(0.3)
-        assert world.decided(ONE) == 2
+        scheduler.run(0.4)
+        traffic.send(ONE, "k", scheduler.now_ms, rank=2)
 
     settings = (("keep", "max:header:rank"), ("hold", 700))
     assert staged("best", scene, settings=settings, workers=1) == (set(), [1])
@@ -187,7 +203,7 @@ def test_a_full_hold_releases_early(limit, value, monkeypatch):
 
 def widen(cut):
     cut.lua(
-        "spans.widen",
+        "periods.widen",
         "function(bucket, row) return original(bucket, row, (select(2, struct.unpack('<c12i8', row)))) end",
     )
 

@@ -124,6 +124,12 @@ class Candidates:
     barriers: list[int] = field(default_factory=list)
     """Mode `changes` only, and only if any has one: the offset of the last barrier of each one's Kafka key, or -1."""
 
+    order: Sequence[int] = ()
+    """Mode `changes` only, and only where it is not that of the columns: the indexes, in the order of judging."""
+
+    may_drop: bool = True
+    """Mode `changes` only. False while a partition that could hold other readings of these entities cannot be read."""
+
     known: Mapping[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: the states that earlier batches of the transaction left, which Redis does not have yet.
 
@@ -158,7 +164,7 @@ class Verdicts:
     """Under --sliding: the keys and the dropped copies that have prolonged claims. See `firstseen.model.copies`."""
 
     moved: list[int] = field(default_factory=list)
-    """Mode `changes` only: the candidates whose entity last came through another partition."""
+    """Mode `changes` only: the candidates whose entity's state is from another partition."""
 
     at: int = 0
     """Redis's clock, in milliseconds, when judging began."""

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 Headers = list[tuple[str, bytes | None]]
 Rank = int | float | Decimal
+_HEADER_BYTES = 200  # Python's objects for one header
 
 
 @dataclass
@@ -42,7 +44,30 @@ class Records:
 
     def take(self, indexes: Sequence[int]) -> "Records":
         """Return the records at these indexes."""
-        return Records(*(list(map(getattr(self, column.name).__getitem__, indexes)) for column in fields(self)))
+        return Records(*([column[index] for index in indexes] for column in self._columns()))
+
+    def part(self, which: slice) -> "Records":
+        return Records(*(column[which] for column in self._columns()))
+
+    def cut(self, which: slice) -> "Records":
+        """Remove these records, and return them."""
+        part = self.part(which)
+        for column in self._columns():
+            del column[which]
+        return part
+
+    def extend(self, more: "Records") -> None:
+        for column, added in zip(self._columns(), more._columns()):
+            column += added
+
+    def size(self) -> int:
+        """About how many bytes of memory the values, keys and headers take."""
+        headers = list(chain.from_iterable(filter(None, self.headers)))
+        texts = chain(self.values, self.keys, chain.from_iterable(headers))
+        return sum(map(len, filter(None, texts))) + _HEADER_BYTES * len(headers)
+
+    def _columns(self) -> tuple[list[Any], ...]:
+        return self.values, self.keys, self.headers, self.timestamps, self.topics, self.partitions, self.offsets
 
     def place(self, index: int) -> str:
         """Name one record as TOPIC:PARTITION:OFFSET."""

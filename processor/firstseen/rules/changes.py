@@ -1,7 +1,9 @@
 """The rule of mode `changes`: keep a record unless it repeats its entity's last kept value."""
 
 import struct
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from itertools import count
+from typing import TypeVar
 
 from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source, source_and_offset, time_of
 
@@ -9,6 +11,11 @@ from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source,
 _TIMESTAMP = struct.Struct("<q")
 READING_AT = ROW_BYTES + _TIMESTAMP.size
 _LIKE_NO_READING = b"\0"
+
+ELSEWHERE = b""
+"""In place of a reading: this is another worker's record. It gets no verdict, but it ends its entity's state."""
+
+_Item = TypeVar("_Item")
 
 
 def judge_changes(
@@ -21,9 +28,11 @@ def judge_changes(
 
     `unchanged(kept, new)` is asked only about readings whose bytes differ.
     """
-    verdicts = Verdicts()
-    columns = zip(candidates.keys, candidates.rows, candidates.times, candidates.timestamps, candidates.readings)
-    for index, (key, row, time, timestamp, reading) in enumerate(columns):
+    verdicts, may_drop = Verdicts(), candidates.may_drop
+    columns = zip(
+        count(), candidates.keys, candidates.rows, candidates.times, candidates.timestamps, candidates.readings
+    )
+    for index, key, row, time, timestamp, reading in _in_order(columns, candidates.order):
         if reading is None:
             states[key] = verdicts.states[key] = b""
             continue
@@ -31,23 +40,39 @@ def judge_changes(
             kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, ROW_BYTES)
             if not same_source(state, row):
                 verdicts.moved.append(index)
+                # Rule *late-move*: a reading that may be older than the state must not become the state, or a later
+                # one could be dropped against it although another came in between.
+                if reading == ELSEWHERE and (timestamp < kept_timestamp or is_overtaken(state)):
+                    continue  # its own worker sees to a late one
+                if reading == ELSEWHERE or timestamp <= kept_timestamp:
+                    states[key] = verdicts.states[key] = _overtaken(state)
+                    continue
             # Kafka's time comes first, so that one reading dated 2099 holds the state for a window and no longer.
-            elif timestamp - kept_timestamp < window_ms:
+            elif reading and timestamp - kept_timestamp < window_ms:
                 if time < kept_time:
-                    # It is published, so the next reading is news even if it equals the last kept one.
-                    states[key] = verdicts.states[key] = state[:READING_AT] + _LIKE_NO_READING
+                    states[key] = verdicts.states[key] = _overtaken(state)
                     continue
                 deleted = candidates.barriers and source_and_offset(state)[1] < candidates.barriers[index]
                 kept = _LIKE_NO_READING if deleted else state[READING_AT:]
-                if time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
+                if may_drop and time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
                     verdicts.originals[index] = state[:ROW_BYTES]
                     continue
-        states[key] = verdicts.states[key] = state_of(row, timestamp, reading)
+        if reading:
+            states[key] = verdicts.states[key] = state_of(row, timestamp, reading)
     return verdicts
 
 
+def _in_order(items: Iterable[_Item], order: Sequence[int]) -> Iterable[_Item]:
+    return map(list(items).__getitem__, order) if order else items
+
+
+def _overtaken(state: bytes) -> bytes:
+    """Another reading was published after this state's, so the next is news even if it equals the last kept one."""
+    return state[:READING_AT] + _LIKE_NO_READING
+
+
 def is_overtaken(state: bytes) -> bool:
-    """Whether a late reading was published after this state's record."""
+    """Whether a late reading, or one of another partition, was published after this state's record."""
     return state[READING_AT:] == _LIKE_NO_READING
 
 

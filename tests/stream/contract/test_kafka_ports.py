@@ -82,6 +82,19 @@ def test_offsets_times_and_trimming(any_kafka):
             read_to(kafka, reader, 3)
 
 
+def test_a_reader_leaves_a_partition_out_and_comes_back_to_any_offset(any_kafka):
+    kafka, first, second = any_kafka, (any_kafka.topic, 0), (any_kafka.topic, 1)
+    for value in (b"a", b"b", b"c"):
+        kafka.cluster.append(kafka.topic, value, 1000)
+    reader = kafka.reader()
+    reader.seek({first: 0, second: 0})
+    reader.select({second: 0})
+    assert not reader.poll(0.3).records
+    for start, expected in ((1, [b"b", b"c"]), (2, [b"c"])):
+        reader.select({first: start, second: 0})
+        assert [value for batch in read_to(kafka, reader, 3) for value in batch.values] == expected
+
+
 def test_topics_grow_and_get_a_new_id_when_recreated(any_kafka):
     kafka, name = any_kafka, any_kafka.topic
     before = kafka.cluster.topics([name, f"{name}-missing"])

@@ -116,6 +116,9 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
 
     lookback: Lookback | None = None
 
+    merged_to: int = 0
+    """Mode `changes`: this partition's states allow for the other partitions' records up to this Kafka timestamp."""
+
 
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     """Where firstseen has cut the journal, which tells its own cuts from anyone else's. A record of the marks topic."""

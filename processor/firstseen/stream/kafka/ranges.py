@@ -46,7 +46,7 @@ class RangeReaders:
 def _read_to(reader: KafkaReader, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> Iterator[Records]:
     unfinished, moved = dict(starts), time.monotonic()
     while unfinished:
-        reader.pause(ends.keys() - unfinished.keys())
+        reader.select(unfinished)
         fetched = reader.poll(0.1)
         records = fetched.records
         if any(position > ends[partition] for partition, position in fetched.positions.items()):

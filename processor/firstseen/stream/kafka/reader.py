@@ -1,7 +1,7 @@
 """Reading committed records from explicit offsets."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain, compress
 from operator import itemgetter, not_
 from typing import Any
@@ -42,15 +42,12 @@ class KafkaReader:
         self._count = 16  # grows once the records are known to be small
         self._fetch_size = clients.fetch_size()
         self._positions: dict[Partition, int] = {}
-        self._paused: frozenset[Partition] = frozenset()
         self._behind = False  # whether the queue ran empty although the brokers had more
 
     def seek(self, offsets: Mapping[Partition, int]) -> None:
         if not (offsets or self._reuse):
             self.close()
-        self._positions, self._paused, self._behind = dict(offsets), frozenset(), False
-        topics = {topic for topic, _ in offsets}
-        self._only_topic = min(topics) if len(topics) == 1 else None
+        topics = self._stand_at(offsets)
         if offsets and self._consumer is None:
             self._consumer, self._topics = self._connect(len(offsets)), set(topics)
         if self._consumer is not None:
@@ -60,17 +57,24 @@ class KafkaReader:
                     self._topics.add(topic)
                 self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
-    def pause(self, partitions: Collection[Partition]) -> None:
-        """Read none of these until a later call leaves them out. What was fetched of them is fetched again.
+    def select(self, offsets: Mapping[Partition, int]) -> None:
+        """The client's own `pause` would not do: it forgets the offset of a partition that has yet to give a record."""
+        before = self._positions
+        if self._consumer is None:
+            self.seek(offsets)
+        elif offsets != before:
+            self._stand_at(offsets)
+            with self._clients.explaining("read other partitions"):
+                self._consumer.incremental_unassign([TopicPartition(*at) for at, _ in before.items() - offsets.items()])
+                added = offsets.items() - before.items()
+                self._consumer.incremental_assign([TopicPartition(*at, offset) for at, offset in added])
 
-        The client's own `pause` forgets the offset of a partition that has yet to deliver a record.
-        """
-        before, self._paused = self._paused, frozenset(partitions)
-        if self._consumer is not None and before != self._paused:
-            with self._clients.explaining("pause reading"):
-                self._consumer.incremental_unassign([TopicPartition(*at) for at in self._paused - before])
-                resumed = [TopicPartition(*at, self._positions[at]) for at in before - self._paused]
-                self._consumer.incremental_assign(resumed)
+    def _stand_at(self, offsets: Mapping[Partition, int]) -> set[str]:
+        """Note the new positions, and return their topics."""
+        self._positions, self._behind = dict(offsets), False
+        topics = {topic for topic, _ in offsets}
+        self._only_topic = min(topics) if len(topics) == 1 else None
+        return topics
 
     def _connect(self, partitions: int) -> Consumer:
         fetch_bytes = self._fetch_size.bytes
@@ -116,14 +120,11 @@ class KafkaReader:
         self._behind = self._fetch_size.may_be_full and any(
             consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1] > position + 1  # past a marker
             for partition, position in self._positions.items()
-            if partition not in self._paused
         )
         if self._fetch_size.note_empty_queue(behind=self._behind):
             log.debug("Fetching up to %d KiB at a time.", self._fetch_size.bytes // 1024)
-            paused = self._paused
             self.close()
             self.seek(self._positions)
-            self.pause(paused)
             self._behind = True
         return self._behind
 

@@ -28,7 +28,7 @@ class Batch:
 
     candidates: Candidates
     judged: Sequence[int]
-    """The index of each candidate's record."""
+    """The index of each candidate's record. Any further candidates are other workers' records."""
 
     spans: list[Span]
     """For each source that moved, from where to where."""
@@ -58,6 +58,9 @@ class Batch:
 
     claims_to: dict[int, int] | None = None
     """With those: for each source that moved, the offset after the last record that claims."""
+
+    merged_to: int = 0
+    """Mode `changes`: the batches before it have met all partitions' records up to this Kafka timestamp."""
 
     @property
     def is_last(self) -> bool:

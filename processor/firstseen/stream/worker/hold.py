@@ -2,6 +2,9 @@
 
 Only the order of claiming changes. Every copy is still judged in Redis, where an existing claim wins, and published in
 the order of the offsets. The marks do not cover what is held, so a crash only has it read again.
+
+Two copies compete if their Kafka timestamps are within the hold, or their stream times are. A record's stream time is
+the latest timestamp in its partition so far. It follows the time of arrival even where one producer's clock is slow.
 """
 
 import math
@@ -9,20 +12,19 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, count, filterfalse
+from itertools import count, filterfalse
 
 from firstseen.model.claims import Candidates, source_and_offset, times_of
 from firstseen.model.records import Rank, Records
 from firstseen.settings import Settings
 from firstseen.stream.journal.horizon import Horizon
-from firstseen.stream.ports import Clock, Partition
+from firstseen.stream.ports import Clock, Partition, now_ms
 from firstseen.stream.worker.batch import Batch
 
 MOST_RECORDS = 100_000
 MOST_BYTES = 64 * 2**20
-_HEADER_BYTES = 200  # Python's objects for one header
 _PATIENCE_S = 2  # for copies that Kafka has, and that the reader has yet to fetch
-_LOOK_AGAIN_S = 0.02  # so that a stop commits what is held before another worker's leaving starts a rebalance
+_LOOK_AGAIN_S = 0.02  # while a batch is due, and waits for copies that have yet to be fetched
 
 _Name = tuple[bytes | None, str, int]
 """A key, a topic and a partition."""
@@ -36,13 +38,14 @@ class _Contest:
     """The first copy's number among all the records that were held."""
 
     timestamp: int
+    stream_time: int
     time: int
     rank: Rank
     row: bytes
     """The rank and row are those of the best copy so far."""
 
     contested: dict[int, tuple[bytes, "_Contest"]]
-    """That of the first copy's batch."""
+    """Where to enter this contest if its order of claiming comes to matter: `contested` of its first copy's batch."""
 
 
 @dataclass(slots=True)
@@ -51,8 +54,8 @@ class _Held:
     first_number: int
     due: float
     size: int
-    timestamps: dict[Partition, int]
-    """The last of each partition."""
+    stream_times: dict[Partition, int]
+    """The stream time of the batch's last record in each partition."""
 
     opened: list[tuple[_Name, _Contest]] = field(default_factory=list)
     contested: dict[int, tuple[bytes, _Contest]] = field(default_factory=dict)
@@ -62,10 +65,6 @@ class _Held:
 class NoHold:
     def clear(self) -> None:
         """Forget what is held, which will be read again."""
-
-    @property
-    def is_empty(self) -> bool:
-        return True
 
     def next_due_s(self) -> float:
         return math.inf
@@ -84,7 +83,7 @@ class Hold(NoHold):
 
     def __init__(self, settings: Settings, horizon: Horizon, clock: Clock) -> None:
         self._horizon, self._clock = horizon, clock
-        self._hold_ms, self._window_ms = settings.hold or 0, settings.window
+        self._hold_ms, self._window_ms, self._grace_ms = settings.hold or 0, settings.window, settings.grace
         self._patience_s = min(_PATIENCE_S, settings.grace / 4000)
         self._beats: Callable[[Rank, Rank], bool] = operator.ge if settings.keep == "last" else operator.gt
         self._held: deque[_Held] = deque()
@@ -95,19 +94,15 @@ class Hold(NoHold):
             self._held.pop().contested.clear()
         self._contests: dict[_Name, _Contest] = {}
         self._tombstones: dict[_Name, deque[int]] = {}  # their numbers, by Kafka key
-        self._timestamps: dict[Partition, int] = {}
+        self._stream_times: dict[Partition, int] = {}
         self._positions: dict[int, int] = {}
         self._numbered = self._size = 0
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._held
 
     def next_due_s(self) -> float:
         if not self._held:
             return math.inf
         left = self._held[0].due - self._clock.monotonic()
-        return left if 0 < left < _LOOK_AGAIN_S else _LOOK_AGAIN_S
+        return left if left > 0 else _LOOK_AGAIN_S
 
     def awaited(self, sources: Mapping[Partition, int]) -> int | None:
         if not self._held:
@@ -129,7 +124,7 @@ class Hold(NoHold):
 
     def _is_over(self, held: _Held, now: float, drained: bool) -> bool:
         """The clock alone would not do in a backlog, where a copy may wait behind the records of other partitions."""
-        if not held.timestamps or now >= held.due + self._patience_s:
+        if not held.stream_times or now >= held.due + self._patience_s:
             return True
         if now < held.due:
             return False
@@ -137,25 +132,36 @@ class Hold(NoHold):
 
     def _unpassed(self, held: _Held) -> list[Partition]:
         """The batch's partitions in which nothing has been read yet that is later than the hold."""
-        return [at for at, timestamp in held.timestamps.items() if self._timestamps[at] - timestamp <= self._hold_ms]
+        return [at for at, time in held.stream_times.items() if self._stream_times[at] - time <= self._hold_ms]
 
     def _is_at_end(self, source: int) -> bool:
         return self._positions[source] >= self._horizon.known_end(source)
 
     def _add(self, batch: Batch, now: float) -> None:
         records = batch.records
-        last = dict(zip(zip(records.topics, records.partitions), records.timestamps))
-        held = _Held(batch, self._numbered, now + self._hold_ms / 1000, _size_of(records), last)
+        partitions = list(zip(records.topics, records.partitions))
+        stream_times = self._advance(partitions, records.timestamps)
+        last = dict(zip(partitions, stream_times))
+        held = _Held(batch, self._numbered, now + self._hold_ms / 1000, records.size(), last)
         self._held.append(held)
-        self._timestamps |= last
         self._positions |= batch.positions
         self._numbered += len(records)
         self._size += held.size
         for index in batch.tombstones:
             self._tombstones.setdefault(_kafka_name(records, index), deque()).append(held.first_number + index)
-        self._enter(held)
+        self._enter(held, stream_times)
 
-    def _enter(self, held: _Held) -> None:
+    def _advance(self, partitions: list[Partition], timestamps: list[int]) -> list[int]:
+        """Return each record's stream time. A timestamp far in the future is ignored, or it would stop that time."""
+        latest, believed, times = self._stream_times, now_ms(self._clock) + self._grace_ms, []
+        for partition, timestamp in zip(partitions, timestamps):
+            time = latest.setdefault(partition, -1)
+            if time < timestamp <= believed:
+                time = latest[partition] = timestamp
+            times.append(time)
+        return times
+
+    def _enter(self, held: _Held, stream_times: list[int]) -> None:
         """Enter each record in its key's contest, or open one."""
         batch, records, keys = held.batch, held.batch.records, held.batch.keys
         if batch.dead_letters:  # one that claimed would take its copies with it
@@ -167,16 +173,17 @@ class Hold(NoHold):
             keys,
             names,
             records.timestamps,
+            stream_times,
             batch.times,
             batch.ranks,
             batch.rows,
         )
-        for number, key, name, timestamp, time, rank, row in zip(*columns):
+        for number, key, name, timestamp, stream_time, time, rank, row in zip(*columns):
             if key is None:
                 continue
             if contest := contests.get(name):
                 if (
-                    -hold_ms <= timestamp - contest.timestamp <= hold_ms
+                    (stream_time - contest.stream_time <= hold_ms or abs(timestamp - contest.timestamp) <= hold_ms)
                     and -window_ms < time - contest.time < window_ms
                     and not (self._tombstones and self._is_deleted_between(contest.number, number, held))
                 ):
@@ -185,7 +192,7 @@ class Hold(NoHold):
                         contest.contested[contest.number] = key, contest
                     continue
                 contest.contested[contest.number] = key, contest  # or the next contest's best would overtake it
-            contests[name] = contest = _Contest(number, timestamp, time, rank, row, contested)
+            contests[name] = contest = _Contest(number, timestamp, stream_time, time, rank, row, contested)
             opened.append((name, contest))
 
     def _is_deleted_between(self, first: int, number: int, held: _Held) -> bool:
@@ -224,9 +231,3 @@ class Hold(NoHold):
 
 def _kafka_name(records: Records, index: int) -> _Name:
     return records.keys[index], records.topics[index], records.partitions[index]
-
-
-def _size_of(records: Records) -> int:
-    headers = list(chain.from_iterable(filter(None, records.headers)))
-    texts = chain(records.values, records.keys, chain.from_iterable(headers))
-    return sum(map(len, filter(None, texts))) + _HEADER_BYTES * len(headers)

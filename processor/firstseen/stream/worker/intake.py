@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from firstseen.stream.ports import Clock, Reader
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch, Batcher
 from firstseen.stream.worker.hold import NoHold
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.schedule import Goal, Probes
+from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
 
 _PACE_S = 0.015  # a transaction ends as soon as the input runs dry, so they begin at least this far apart
 _LONGEST_TRANSACTION_S = 1  # with records waiting, a commit only delays them
@@ -16,25 +15,20 @@ _IDLE_POLL_S = 0.2
 
 
 class Intake:
-    def __init__(
-        self, reader: Reader, batcher: Batcher, hold: NoHold, member: Member, probes: Probes, goal: Goal, clock: Clock
-    ) -> None:
-        self._reader, self._batcher, self._member = reader, batcher, member
-        self._probes, self._goal, self._clock = probes, goal, clock
+    def __init__(self, tools: OrderTools, order: AsFetched, batcher: Batcher, hold: NoHold, member: Member) -> None:
+        self._reader, self._order, self._batcher, self._member = tools.reader, order, batcher, member
+        self._probes, self._goal, self._clock = tools.probes, tools.goal, tools.clock
         self._probed = self._last_began = float("-inf")
         self._hold = hold
         self._positions: dict[int, int] = {}  # how far the input is read, which with a hold is past the marks
         self._only: int | None = None  # a source that the hold waits for
-
-    @property
-    def is_holding(self) -> bool:
-        return not self._hold.is_empty
 
     def start(self, assignment: Assignment) -> None:
         """Stand at the marks."""
         self._probed = float("-inf")
         self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
         self._read(assignment, None)
+        self._order.start(assignment)
 
     def _read(self, assignment: Assignment, only: int | None) -> None:
         """Read on in one source, or in all. Left alone, the client may stay in one partition for a whole backlog."""
@@ -43,6 +37,7 @@ class Intake:
 
     def stop(self) -> None:
         self._hold.clear()
+        self._order.stop()
         self._reader.seek({})
 
     def batches(self, assignment: Assignment) -> Iterator[Batch]:
@@ -58,27 +53,29 @@ class Intake:
                 timeout_s = 0.0 if probed else min(_IDLE_POLL_S, self._probes.interval_s, self._hold.next_due_s())
                 if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
                     clock.sleep(early)
+                timeout_s = self._order.between_transactions(timeout_s)
             if (awaited := self._hold.awaited(catalog.sources)) != self._only:
                 self._read(assignment, awaited)
-            fetched = self._goal.within(catalog, self._reader.poll(timeout_s))
+            fetched = self._order.poll(timeout_s)
             moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
             batch = self._batcher.make(assignment, replace(fetched, positions=moved), positions)
+            self._order.annotate(batch, positions)
             positions |= batch.positions
             if batch.records and began is None and not fetched.more:
                 self._last_began = clock.monotonic()  # paces the reading of what is only held, too
-            stopping = self._member.stopping()
-            ends = stopping or batch.is_last or self._goal.is_reached_at(positions)
+            ends = batch.is_last or self._goal.is_reached_at(positions)
             for ready in self._hold.exchange(batch, drained=not fetched.more and awaited is None, everything=ends):
-                if ready.records and began is None:
+                if (ready.records or ready.candidates.keys) and began is None:
                     began = self._last_began = clock.monotonic()
                 yield ready
 
-            if stopping or batch.is_last or batch.alone:
+            # At a stop, what is held stays unjudged, so that its next owner can wait for the better copies.
+            if self._member.stopping() or batch.is_last or batch.alone:
                 return
             if began is not None:
                 if not fetched.more or clock.monotonic() - began >= longest_s:
                     return
-            elif probed or (moved and self._goal.is_reached_at(positions)):
+            elif probed or (moved and (self._order.others_wait_for_marks or self._goal.is_reached_at(positions))):
                 return
             else:
                 self._member.require_unchanged(assignment.membership_version)

@@ -86,7 +86,7 @@ class _Judge:
         return answer
 
     def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
-        if not batch.judged:
+        if not candidates.keys:
             return Verdicts
         return self._store.judge(self._assignment.epoch, candidates, self._assignment.spans(batch.positions))
 

@@ -20,6 +20,9 @@ from firstseen.stream.worker.intake import Intake
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.room import Room
 from firstseen.stream.worker.notices import Outage, Warnings, log
+from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
+from firstseen.stream.worker.order.paced import Paced
+from firstseen.stream.worker.order.watching import Watching
 from firstseen.stream.worker.outputs import Outputs
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.publish import Publisher
@@ -61,7 +64,9 @@ class Worker:
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
         hold = Hold(settings, pipeline.horizon, clock) if settings.hold else NoHold()
-        self._intake = Intake(reader, batcher, hold, member, self._probes, self._goal, clock)
+        tools = OrderTools(pipeline, identity, reader, self._probes, self._goal, clock)
+        self._order = (Watching if settings.mode.compares_readings else Paced if settings.sliding else AsFetched)(tools)
+        self._intake = Intake(tools, self._order, batcher, hold, member)
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
         publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
@@ -137,11 +142,13 @@ class Worker:
                 self._outage.end()
                 self._stats.enter("running")
                 self._failures = 0
+            if transaction.has_moves:
+                self._order.note_move()
             if transaction.refused:
                 raise StoreFull("Redis has refused a batch.")
             if self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon):
                 return
-            if self._member.stopping() and not self._intake.is_holding:
+            if self._member.stopping():
                 raise Stopping
             self._room.between_transactions(assignment)
 

@@ -70,12 +70,13 @@ class Publisher:
         counts.verdicts["kept"] = len(records) - counts.verdicts.total()
         for total, indexes in (("read", None), ("duplicate", dropped), ("conflict", conflicts)):
             counts.by_partition.update({(*at, total): n for at, n in _by_partition(records, indexes).items()})
-        counts.oddities.update(conflict=len(conflicts), moved_entity=len(verdicts.moved))
-        if verdicts.moved:
+        moved = [index for index in verdicts.moved if index < len(batch.judged)]
+        counts.oddities.update(conflict=len(conflicts), moved_entity=len(moved))
+        if moved:
             self._warnings.once(
                 "moved",
-                f"The entity of {records.place(batch.judged[verdicts.moved[0]])} last came through another partition. "
-                "Partitions have no order between them, so such a record is kept even if its value is unchanged. "
+                f"The entity of {records.place(batch.judged[moved[0]])} last came through another partition. "
+                "Such a record is kept even if its value is unchanged, and every worker has to read every partition. "
                 "Have producers use the entity as the Kafka key.",
             )
         return counts

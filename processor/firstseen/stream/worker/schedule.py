@@ -8,7 +8,7 @@ from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Trim
 from firstseen.stream.journal.horizon import Horizon, believed
 from firstseen.stream.journal.ledger import Ledger
-from firstseen.stream.ports import Clock, Fetched, Judging, now_ms
+from firstseen.stream.ports import Clock, Fetched, Judging, Status, now_ms
 from firstseen.stream.signals import Redo
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.notices import Warnings
@@ -34,15 +34,12 @@ class Probes:
 
     def probe(self, assignment: Assignment) -> None:
         catalog, horizon = assignment.catalog, self._pipeline.horizon
-        status, own_ms = self._store.status(), now_ms(self._clock)
-        if status.epoch != assignment.epoch:
-            raise Redo("Redis has lost the epoch")
+        status, own_ms = self.read_progress(assignment), now_ms(self._clock)
         self._pipeline.require_unchanged(catalog)
         online = [catalog.partitions[source] for source in assignment.marks]
         if self._pipeline.cluster.offline([*online, *assignment.offline]) != assignment.offline:
             raise Redo("a partition has lost or regained its leader")
         ends = self._pipeline.cluster.ends(online)
-        horizon.learn(status.progress)
         if (now := believed(self._pipeline.settings, status.now, own_ms)) != status.now:
             self._warnings.once(
                 "clock",
@@ -53,6 +50,14 @@ class Probes:
         self.report_horizon(now, catalog.partitions)
         if status.used_bytes:
             self._stats.note_memory(status.used_bytes, status.max_bytes)
+
+    def read_progress(self, assignment: Assignment) -> Status:
+        """Learn from Redis how far the other workers have come. No batch may be waiting for its verdicts."""
+        status = self._store.status()
+        if status.epoch != assignment.epoch:
+            raise Redo("Redis has lost the epoch")
+        self._pipeline.horizon.learn(status.progress)
+        return status
 
     def report_horizon(self, now_ms: int, sources: Collection[int]) -> None:
         self._stats.note_horizon(self._clock.monotonic() - (now_ms - self._pipeline.horizon.time(sources)) / 1000)

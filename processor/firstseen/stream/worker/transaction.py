@@ -41,6 +41,9 @@ class Transaction:
         self.error: FirstseenError | None = None
         self.deferred: list[Deferred] = []
         self._lookbacks: dict[int, Lookback] = {}
+        self.has_moves = False
+        """Mode `changes`: whether an entity has used another partition than its state's."""
+        self._merged_to = 0
         self._orphaned: int | None = None
 
     def add(self, each: Judged, counts: Counts) -> None:
@@ -49,6 +52,9 @@ class Transaction:
         self._lookbacks |= each.lookbacks
         if each.claimed.deferred:
             self.deferred.append(each.claimed.deferred)
+        self.has_moves |= bool(each.claimed.moved)
+        # The first batch's, since this transaction's own states may never reach Redis.
+        self._merged_to = self._merged_to or batch.merged_to
         self.positions |= batch.positions
         self.counts.add(counts)
         self.timestamps.fromlist(batch.records.timestamps)
@@ -62,7 +68,8 @@ class Transaction:
             voids = self.assignment.epoch if source == self._orphaned else mark.voids
             lookback = expired(self._lookbacks.get(source, mark.lookback), caught_up - claim_life_ms)
             moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
-            if moved != mark:
+            if moved != mark or (self.has_moves and not self.marks):  # then states may have changed by themselves
+                moved.merged_to = max(mark.merged_to, self._merged_to)
                 moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
                 self.marks.setdefault(source, moved)
         self.marks = {
