@@ -1,18 +1,19 @@
 """The settings of a pipeline, applied to a batch of records."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from firstseen.errors import SettingsError
+from firstseen.identity.columns import Columns
 from firstseen.identity.comparison import Readings, fingerprints_of, fingerprints_of_bytes, guarded, select
 from firstseen.identity.key_columns import ParseAgain, keys_then_ignore
 from firstseen.identity.key_function import KeyFunction
 from firstseen.identity.oddities import HUGE_VALUE_BYTES
 from firstseen.identity.parts import Part
 from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
-from firstseen.identity.ranks import ranks_by_time, ranks_by_value
+from firstseen.identity.ranks import is_absent, ranks_by_time, ranks_by_value, read_rank
 from firstseen.identity.rules import KEY_FUNCTION, Rules
 from firstseen.identity.structs import StructDecoder, Structs
 from firstseen.identity.times import kafka_times
@@ -21,6 +22,7 @@ from firstseen.identity.unseen import UnseenFields
 from firstseen.identity.values import MISSING
 from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings.model import Settings
+from firstseen.times import parse_time
 
 _AMBIGUOUS_TIME = (
     "--time holds numbers such as 46082.375, which are read as a spreadsheet's dates. If they are, say so with "
@@ -44,6 +46,8 @@ class Identity:
         rules_class: type[Rules] = Rules,
     ) -> None:
         self.rules = rules = rules_class(settings, key_function, kafka_keys)
+        self.respell: Callable[[str, list[Any], Records], list[Any]] | None = None
+        """For files: given `--time` or `--keep` and its values, respells them, and answers for the unreadable ones."""
         self._readings = Readings(rules.tolerances, rules.compared_paths, numeric_text=rules.table)
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
         self._fingerprints = fingerprints and not rules.changes and not rules.whole
@@ -138,16 +142,23 @@ class Identity:
             records, documents, lambda indexes: self._parse_whole(records.take(indexes), counted), oddities, by_bytes
         )
 
-    def identify_parsed(self, documents: Sequence[dict[str, str] | None], records: Records) -> Identities:
-        """Identify rows of a table: text by column name, or None for an unreadable row. They stay unchanged."""
+    def identify_parsed(
+        self, documents: Sequence[Any], records: Records, fingerprints: Callable[[], list[int]] | None = None
+    ) -> Identities:
+        """Identify rows of a table: `Columns`, or dicts with None for an unreadable row. They stay unchanged.
+
+        A caller that stores no fingerprints may have a quicker way to make them.
+        """
         if not records:
             return Identities([], [], [])
 
         def copy(indexes: Sequence[int]) -> list[Any]:
             return [MISSING if row is None else dict(row) for row in map(documents.__getitem__, indexes)]
 
+        if isinstance(documents, Columns):
+            return self._identify(records, documents.copy(), copy, Counter(), fingerprints=fingerprints)
         oddities = Counter("unparsable" for row in documents if row is None)
-        return self._identify(records, copy(range(len(documents))), copy, oddities)
+        return self._identify(records, copy(range(len(documents))), copy, oddities, fingerprints=fingerprints)
 
     def documents(self, records: Records) -> list[Any]:
         """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
@@ -167,6 +178,7 @@ class Identity:
         parse_again: ParseAgain,
         oddities: Counter[str],
         by_bytes: bool = False,
+        fingerprints: Callable[[], list[int]] | None = None,
     ) -> Identities:
         values = records.values
         by_value = documents is not None and not by_bytes
@@ -174,12 +186,12 @@ class Identity:
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
 
-        time_values = self.rules.time.read(records, documents) if self.rules.time else []
+        time_values = self._deciding("--time", self.rules.time, records, documents) if self.rules.time else []
         times = self.rules.times(time_values, records, oddities) if self.rules.time else kafka_times(records.timestamps)
-        ranks = self._ranks(records, documents, times, time_values, oddities)
+        ranks, unreadable = self._ranks(records, documents, times, time_values, oddities)
         describe = self.rules.preset.describe_change if self.rules.preset else None
         changes = list(map(describe, documents)) if describe else ()
-        keys = keys_then_ignore(self.rules, self._parser, records, documents, parse_again, oddities)
+        keys = keys_then_ignore(self.rules, self._parser, records, documents, parse_again, oddities, unreadable)
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
         found.changes = changes
         if self._unseen.flags:
@@ -201,22 +213,42 @@ class Identity:
             if self.rules.preset and self.rules.preset.keys_null_values:
                 values = [b"" if key and value is None else value for key, value in zip(keys, values)]
             found.keys = [None if value is None else key for key, value in zip(keys, values)]
-        if self._fingerprints and by_value:
+        if self._fingerprints and fingerprints:
+            found.fingerprints = fingerprints()
+        elif self._fingerprints and by_value:
             self.rules.fold_key_fields(documents)
             found.fingerprints = fingerprints_of(self._compared(documents, oddities), values)
         elif self._fingerprints:
             found.fingerprints = fingerprints_of_bytes(values)
         return found
 
+    def _deciding(self, flag: str, part: Part, records: Records, documents: list[Any]) -> list[Any]:
+        values = part.read(records, documents)
+        return self.respell(flag, values, records) if self.respell else values
+
     def _ranks(
         self, records: Records, documents: list[Any], times: list[int], time_values: list[Any], oddities: Counter[str]
-    ) -> list[Rank]:
-        keep, time_format = self.rules.settings.keep, self.rules.settings.time_format
+    ) -> tuple[list[Rank], list[int]]:
+        """Also return the records whose value cannot be read. None of them may beat a copy, or lose to one."""
+        settings = self.rules.settings
+        read: Sequence[Rank | None] = ()
         if self.rules.rank:
-            return ranks_by_value(
-                self.rules.rank.read(records, documents), keep.startswith("max"), time_format, oddities
-            )
-        return ranks_by_time(times, time_values, time_format) if keep == "last" else []
+            values = self._deciding("--keep", self.rules.rank, records, documents)
+            surely_time = bool(settings.time_format and not settings.time)
+            read = [read_rank(value, settings.time_format, surely_time=surely_time) for value in values]
+            ranks = ranks_by_value(read, settings.keep.startswith("max"))
+        elif settings.keep == "last":
+            values, ranks = time_values, ranks_by_time(times, time_values, settings.time_format)
+            if oddities["time_fallback"] and not self.respell:
+                read = [parse_time(value, settings.time_format) for value in values]
+        else:
+            return [], []
+        lacking = [index for index, each in enumerate(read) if each is None]
+        unreadable = [index for index in lacking if not is_absent(values[index], self.rules.placeholders)]
+        oddities += Counter(unreadable_rank=len(unreadable))
+        if self.rules.rank:
+            oddities += Counter(unranked=len(lacking) - len(unreadable))
+        return ranks, unreadable
 
     def _compared(self, documents: list[Any], oddities: Counter[str]) -> list[Any]:
         return select(documents, self.rules.compared_paths, self.rules.type_name, oddities)

@@ -29,10 +29,12 @@ def keys_then_ignore(
     documents: list[Any],
     parse_again: ParseAgain,
     oddities: Counter[str],
+    set_apart: Sequence[int],
 ) -> Column:
     """Return the keys, and leave the documents without their ignored fields.
 
-    A key part may name an ignored field. One that names an object loses the ignored fields inside it.
+    A key part may name an ignored field. One that names an object loses the ignored fields inside it. The records
+    that are `set_apart` get their content as one more part, as if they had a placeholder.
     """
     settings = rules.settings
     named = [part for part in rules.parts if part is not WHOLE_PAYLOAD]
@@ -42,6 +44,7 @@ def keys_then_ignore(
     rules.remove_ignored(documents)
     columns += [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[early:]]
     vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.finds_placeholders else set()
+    vague.update(set_apart)
     if rules.whole:
         if rules.raw:
             whole = encoding.encode_raw_values(records.values, settings.fold_case)

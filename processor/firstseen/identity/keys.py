@@ -31,6 +31,7 @@ from typing import Any
 
 from firstseen.identity.oddities import HUGE_KEY_BYTES, HUGE_NUMBER_DIGITS, Unparsable
 from firstseen.identity.payloads import parse_json
+from firstseen.identity.structs import Structs
 from firstseen.identity.values import (
     DIGEST_BYTES,
     MISSING,
@@ -106,6 +107,8 @@ def _has_huge_exponent(value: Any) -> bool:
 def encode_documents(documents: list[Any], fold_case: bool) -> Column:
     """Encode parsed payloads as key parts. A payload is always a digest, however short."""
     documents = list(map(fold, documents)) if fold_case else documents
+    if isinstance(documents, Structs):
+        return [DIGEST + digest(b"v" + packed) for packed in documents.canonical()]
     if set(map(type, documents)) == {dict}:
         return [DIGEST + digest(b"v" + packed) for packed in canonical_all(documents)]
     return list(map(_digest_of_value, documents))

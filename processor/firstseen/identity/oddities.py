@@ -19,7 +19,8 @@ ODDITIES = {
     "time_fallback": "The --time field was missing or unreadable, so the Kafka timestamp stood in.",
     "ambiguous_time": "The --time field held a number such as 46082.375, which was read as a spreadsheet's date.",
     "placeholder_key": "A key part is a placeholder, such as N/A, so only a record with the same content is a copy.",
-    "unranked": "The --keep field was missing, or neither a number nor a time, so any copy that has one is better.",
+    "unranked": "The --keep field was missing, empty or a placeholder, so any copy that has a value is better.",
+    "unreadable_rank": "The value that --keep goes by could not be read, so the record competed with no other copy.",
     "nothing_to_compare": "The payload has none of the --compare fields, so all of it was compared.",
 }
 

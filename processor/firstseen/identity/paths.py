@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from firstseen.errors import SettingsError
+from firstseen.identity.columns import Columns
 from firstseen.identity.oddities import DEPTH_MAX
 from firstseen.identity.structs import Structs
 from firstseen.identity.values import MISSING
@@ -76,8 +77,11 @@ class Path:
                 parent[last] = MISSING
 
     def change_all(self, documents: list[Any], change: Callable[[Any], Any]) -> None:
-        """Replace the value at this path in each document that has one, in place. It takes no `Structs`."""
+        """Replace the value at this path in each document that has one, in place. It takes no JSON `Structs`."""
         last = self.steps[-1]
+        if isinstance(documents, Columns):
+            documents.change(last, change)
+            return
         for parent, value in zip(Path(self.steps[:-1]).get_all(documents), self.get_all(documents)):
             if value is not MISSING:
                 parent[last] = change(value)

@@ -4,12 +4,14 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from firstseen.times import EPOCH, SECONDS_BELOW, may_be_days, parse_time
 from firstseen.times import TIME_MAX_MS as TIME_MAX_MS
 
 _MILLISECOND = timedelta(milliseconds=1)
+_AFTER_THE_YEAR = itemgetter(slice(4, 5))
 # No number in these ranges spells a date, as 20260101 or 202601011200 does, or a spreadsheet's day.
 _SURELY_SECONDS = range(10**8, SECONDS_BELOW)
 _SURELY_MILLISECONDS = range(3 * 10**11, 10**13)
@@ -30,7 +32,7 @@ def payload_times(
     time_format: str | None = None,
 ) -> list[int]:
     """Read each record's time from its value of --time, or else take its Kafka timestamp."""
-    if time_format in (None, "epoch") and (plain := _plain_times(values)):
+    if time_format in (None, "epoch") and (plain := plain_times(values)):
         return plain
     times = list(map(parse_time, values, repeat(time_format)))
     oddities.update("time_fallback" for time, payload in zip(times, payloads) if time is None and payload is not None)
@@ -39,16 +41,21 @@ def payload_times(
     return [fallback if time is None else time for time, fallback in zip(times, kafka_times(timestamps))]
 
 
-def _plain_times(values: list[Any]) -> list[int] | None:
+def plain_times(values: list[Any]) -> list[int] | None:
     """Read a batch whose times all have one of the common spellings."""
     kinds = set(map(type, values))
+    if kinds == {str} and all(map(str.isdigit, values)):
+        with suppress(ValueError):
+            return plain_times(list(map(int, values))) if all(map(str.isascii, values)) else None
     if kinds == {int}:
         least, most = min(values), max(values)
         if least in _SURELY_MILLISECONDS and most in _SURELY_MILLISECONDS:
             return list(values)
         if least in _SURELY_SECONDS and most in _SURELY_SECONDS:
             return [seconds * 1000 for seconds in values]
-    elif kinds == {str}:
-        with suppress(ValueError, TypeError):  # Some text is not ISO 8601, or has no offset.
-            return [(moment - EPOCH) // _MILLISECOND for moment in map(datetime.fromisoformat, values)]
+    elif kinds == {str} and set(map(_AFTER_THE_YEAR, values)) == {"-"}:
+        with suppress(ValueError, TypeError):  # Some text is not ISO 8601, or only some has an offset.
+            moments = list(map(datetime.fromisoformat, values))
+            epoch = EPOCH if moments[0].tzinfo else EPOCH.replace(tzinfo=None)
+            return [(moment - epoch) // _MILLISECOND for moment in moments]
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from firstseen.batch.files import FileReader
+from firstseen.batch.files.batch import Cells
 from firstseen.identity import Identity
 from firstseen.model.records import Identities, Records
 from firstseen.settings import FOREVER, Settings
@@ -38,7 +39,7 @@ class Chunk:
     sizes: list[int]
     untimed: list[int] = field(default_factory=list)
     """Rows of a file that pass because their time is unreadable."""
-    cells: list[list[str]] = field(default_factory=list)
+    cells: Cells | None = None
 
 
 class Input(Protocol):
@@ -84,7 +85,7 @@ class FileInput:
             scope.records += count
             scope.bytes += sum(sizes)
             if count:
-                yield Chunk(records, found, sizes, [at for at in batch.untimed if at < count], batch.cells[:count])
+                yield Chunk(records, found, sizes, [at for at in batch.untimed if at < count], batch.cells)
             if count < len(batch.raw):
                 scope.cut = "first"
                 scope.unread = round(scope.records * (self.total / scope.bytes - 1)) if self.total else 0
@@ -92,11 +93,12 @@ class FileInput:
 
     def documents(self, chunk: Chunk) -> list[Any]:
         table = self._reader.table
-        if not table:
+        if not (table and chunk.cells):
             return self.identity.documents(chunk.records)
         names = [name.strip() for name in table.columns]
         named = [(at, name) for at, name in enumerate(names) if name and names.count(name) == 1]
-        return [{name: cells[at] for at, name in named if at < len(cells)} for cells in chunk.cells]
+        columns = {name: chunk.cells.column(at) for at, name in named}
+        return [{name: cells[index] for name, cells in columns.items()} for index in range(len(chunk.records))]
 
     def narrow(self, limit: int) -> bool:
         return False

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def conflicts_in(settings: "Settings") -> Iterator[str]:
     """What is wrong for any command."""
     yield from _topics(settings)
-    if settings.time_format and not settings.time:
-        yield "--time-format says how the --time field is spelled. Add --time, or leave it out."
+    if settings.time_format and not (settings.time or settings.keep_path):
+        yield "--time-format says how the field of --time or --keep is spelled. Add --time, or leave it out."
     yield from _proto(settings)
     yield from _mode(settings)
     yield from _keep(settings)

@@ -80,6 +80,53 @@ def test_rows_above_a_later_header_are_not_dropped(pipe, options):
     assert (output, summary.skipped) == (b"id,v\n1,a\n4,d\n", 2)
 
 
+@pytest.mark.usefixtures("any_blocks")
+def test_joined_exports_are_each_read_by_their_own_header(pipe):
+    joined = 'id,email\n1,a@x\n\ufeff"Email","ID"\na@x,1\nb@x,2\nid,email\n3,c@x\n'
+    assert pipe(joined, suffix=".csv", key="id").output == b"id,email\n1,a@x\n2,b@x\n3,c@x\n"
+    with pytest.raises(FirstseenError, match="line 3 repeats the first line in another order"):
+        pipe("id,email\n1,a@x\nemail,id\na@x,1\n", suffix=".csv")
+
+
+def best_of(pipe, form, values, **options):
+    rows = [f'a,"{value}"\n' if form == "csv" else json.dumps({"id": "a", "v": value}) + "\n" for value in values]
+    output, _ = pipe("id,v\n" * (form == "csv") + "".join(rows), format=form, key="id", keep="max:v", **options)
+    return rows.index(output.decode().removeprefix("id,v\n"))
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (["12/01/2023", "02/15/2024"], {}),
+        (["31.12.2023", "1 Jan 2024", "N/A", ""], {}),
+        (["900", "1,200.00", "1,100"], {}),
+        (["900,5", "1.200,00", "1 100"], {}),
+        (["31122023", "01012024"], {"time_format": "%d%m%Y"}),
+        (["02/01/2024", "01/02/2024"], {"time_format": "%d/%m/%Y"}),
+    ],
+)
+def test_keep_reads_dates_and_numbers_as_their_column_spells_them(pipe, form, values, options):
+    assert best_of(pipe, form, values, **options) == 1
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["01/02/2024", "02/01/2024"],
+        ["900", "1,200"],
+        ["1.200", "9,5"],
+        ["$9", "$10"],
+        ["20240301", "2024-02-01"],
+        ["", "-"],
+    ],
+)
+def test_keep_drops_no_row_by_a_value_that_it_cannot_read(pipe, form, values):
+    with pytest.raises(FirstseenError, match="--keep"):
+        best_of(pipe, form, values)
+
+
 def test_a_table_with_no_header(pipe):
     states = "d1,on\nd1,off\nd1,on\n"
     assert pipe(states + "d1,on\n", header=False, key="1", mode="changes").output.decode() == states

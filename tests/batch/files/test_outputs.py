@@ -9,6 +9,7 @@ import stat
 from datetime import date, datetime
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -177,6 +178,57 @@ def test_a_tag_stands_in_its_column_where_a_row_has_more_cells(pipe):
 def test_parquet_with_string_views(pipe):
     table = pa.table({"id": pa.array(["a", "a", "b"], pa.string_view())})
     assert read(pipe(parquet(table), parquet(table)).output).to_pydict() == {"id": ["a", "b"]}
+
+
+def by_duckdb(path, columns):
+    duckdb.sql(f"COPY (SELECT {columns} FROM range(2)) TO '{path}' (COMPRESSION zstd)")
+    return path.read_bytes()
+
+
+def test_parquet_keeps_its_types_and_its_codec(pipe, tmp_path):
+    given, written = tmp_path / "a.parquet", tmp_path / "b.parquet"
+    columns = "TIMETZ '10:00:00+00', '{}'::JSON, 1.5::DECIMAL(4, 1), [1], MAP {1: 2}, DATE '2026-01-01', uuid()"
+    pipe(by_duckdb(given, columns), output=written)
+    tables = [duckdb.sql(f"FROM '{path}'") for path in (given, written)]
+    assert (tables[0].types, tables[0].fetchall()) == (tables[1].types, tables[1].fetchall())
+    assert pq.read_metadata(written).row_group(0).column(0).compression == "ZSTD"
+
+
+@pytest.mark.parametrize(
+    ("columns", "kind"),
+    [("INTERVAL 1 DAY", "Interval"), ("1::VARIANT", "Variant"), ("TIME '10:00:00', TIMETZ '10:00:00+00'", "Time")],
+)
+def test_parquet_whose_types_would_change_is_refused(pipe, tmp_path, columns, kind):
+    with pytest.raises(FirstseenError, match=f"of type {kind}"):
+        pipe(by_duckdb(tmp_path / "a.parquet", columns), output=tmp_path / "b.parquet")
+    assert os.listdir(tmp_path) == ["a.parquet"]
+
+
+def test_the_schemas_that_pandas_and_spark_keep_in_the_footer_stay_true(pipe):
+    spark = "org.apache.spark.sql.parquet.row.metadata"
+    pandas = {"index_columns": [{"kind": "range", "name": "n", "start": 7, "stop": 10, "step": 1}], "columns": []}
+    footer = {"pandas": json.dumps(pandas), spark: json.dumps({"fields": [{"name": "id"}]})}
+    data = parquet(pa.table({"id": [1, 1, 2]}, metadata=footer))
+    kept = read(pipe(data).output)
+    assert (kept.to_pydict(), kept.schema.pandas_metadata["index_columns"]) == ({"id": [1, 2], "n": [7, 9]}, ["n"])
+    tagged = json.loads(read(pipe(data, on_duplicate="tag").output).schema.metadata[spark.encode()])
+    assert [field["name"] for field in tagged["fields"]] == ["id", "firstseen_duplicate_of"]
+
+
+@pytest.mark.parametrize(("ignore", "conflicts"), [((), 1), ("s.b", 0)])
+def test_a_key_inside_a_parquet_struct(pipe, ignore, conflicts):
+    table = pa.table({"s": [{"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 1, "b": 1}, {"a": 1, "b": 2}, None]})
+    output, summary = pipe(parquet(table), key="s.a", ignore=ignore)
+    assert (read(output), summary.conflicts, summary.keyless) == (table.take([0, 1, 4]), conflicts, 1)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0, None], [1.0, 2.0], ["", None], [True, False], [Decimal(1), Decimal(2)], [[1], [2]], [date.min, date.max]],
+)
+def test_a_parquet_column_of_any_type_shows_a_conflict(pipe, values):
+    summary = pipe(parquet(pa.table({"id": [1] * 3, "v": [*values, values[0]]})), key="id").summary
+    assert (summary.duplicates, summary.conflicts) == (2, 1)
 
 
 def int96(*times):

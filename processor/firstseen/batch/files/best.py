@@ -14,6 +14,7 @@ from firstseen.batch.engine.lookup import Lookup
 from firstseen.batch.engine.packed import PackedState
 from firstseen.batch.engine.state import Slot, has_buckets
 from firstseen.batch.files.batch import FileBatch
+from firstseen.batch.files.grid import Grid
 from firstseen.batch.files.positions import Positions, position_in
 from firstseen.model.claims import ROW_BYTES
 from firstseen.model.records import Rank
@@ -39,6 +40,8 @@ def with_best(
             batch.identities.ranks = batch.identities.time_values = ()
             if not settings.proto:  # They differ only in line endings, so spool them once.
                 batch.records.values = cast(Any, batch.raw)
+            if isinstance(batch.cells, Grid) and settings.on_duplicate != "tag":  # Only a tag needs them again.
+                batch.cells = None
             pickle.dump((batch, groups), spool, pickle.HIGHEST_PROTOCOL)
             count += 1
         spool.seek(0)

@@ -38,9 +38,7 @@ class Notices:
         if oddities["nothing_to_compare"]:
             self._once("compare", "Some rows have none of the --compare fields, so all their fields are compared.")
         if oddities["unranked"]:
-            self._once(
-                "keep", f"Some rows have no number or time at {settings.keep_path}. Any copy with one is better."
-            )
+            self._once("keep", f"Some rows have no value at {settings.keep_path}. Any copy with one is better.")
         if self._examples:
             documents = partial(self._reader.document, batch)
             self._examples.keep(rows, batch.records, documents)
@@ -51,9 +49,7 @@ class Notices:
         problem = f"{_place(batch, index)} has no usable {self._reader.identity.key_names}"
         oddities, table = batch.identities.oddities, self._reader.table
         if table:
-            return problem + (
-                ": it has more cells than the header." if len(batch.cells[index]) > len(table.columns) else "."
-            )
+            return problem + (", and some rows have more cells than the header." if oddities["unparsable"] else ".")
         if oddities["unparsable"] and self._settings.proto:
             return f"{problem}, and some messages do not parse as {self._settings.message}."
         if oddities["invalid_utf8"]:

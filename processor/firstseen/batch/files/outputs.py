@@ -1,7 +1,7 @@
 """Everything that one run of `pipe` writes: its output and its side files, in the form of its input."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -90,8 +90,8 @@ class Outputs:
         wanted = settings.mode.claims_keys and settings.on_conflict != "drop"
         return wanted and self.atomic and not self._conflicts_have_a_place
 
-    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
-        """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
+    def write(self, batch: FileBatch, base: int, originals: Mapping[int, bytes], left_out: Collection[int]) -> None:
+        """Write a batch, whose positions are `base` plus its lines. `originals` has the claim that each copy met."""
         self._begun()[_MAIN].write(batch, base, originals, left_out)
 
     def write_lines(self, lines: bytes) -> None:
@@ -168,7 +168,7 @@ class Outputs:
             from firstseen.batch.files.parquet import ParquetWriter
 
             place_of = self._place_of if on_duplicate == "tag" else None
-            parquet = ParquetWriter(sink, reader.schema, place_of, int96=reader.int96)
+            parquet = ParquetWriter(sink, reader.layout, place_of)
             self._stack.callback(parquet.abandon)
             return parquet
         sink.as_array = reader.array

@@ -16,7 +16,7 @@ from firstseen.batch.files.best import with_best
 from firstseen.batch.files.deleted import Deleted, check_deleted
 from firstseen.batch.files.notices import Notices
 from firstseen.batch.files.outputs import Outputs
-from firstseen.batch.files.positions import Positions, position_in
+from firstseen.batch.files.positions import Positions
 from firstseen.batch.files.reader import FileReader
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.batch.files.source import Advance, no_advance
@@ -185,6 +185,7 @@ class Pipe:
             for index in batch.untimed:
                 found.keys[index] = None
             yield batch
+        self._reader.refuse_if_unranked()
 
     def _next(self, batches: Iterator[FileBatch]) -> FileBatch | None:
         self._waits_for_input = True
@@ -202,15 +203,16 @@ class Pipe:
                 "Mend it, or write such rows, copies and all, with --on-missing-key pass."
             )
         dead = keyless if rule == "dead-letter" else []
-        originals = {index: position_in(claim) for index, claim in outcome.originals.items()}
+        originals = outcome.originals
         replaced, left_out = originals, set(dead)
         if self._settings.on_duplicate == "token":  # A token would expand to the original's content, not to their own.
             differing = set(conflicts_among(outcome.originals, batch.identities))
             replaced = {index: original for index, original in originals.items() if index not in differing}
             left_out.update(differing if self._settings.on_conflict == "drop" else ())
         self._outputs.write(batch, self._positions.base(batch), replaced, left_out)
-        apart = outcome.conflicts if "conflicts" in self._side_files else ()
-        self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
+        if "duplicates" in self._side_files:
+            apart = outcome.conflicts if "conflicts" in self._side_files else ()
+            self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
         self._outputs.set_aside("conflicts", batch, outcome.conflicts)
         self._outputs.set_aside("dead_letters", batch, dead)
 

@@ -2,15 +2,12 @@
 
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Unpack
 
 from firstseen.batch.files.batch import FileBatch, Rows
-from firstseen.batch.files.dates import DateReader
+from firstseen.batch.files.deciding import DecidingValues
 from firstseen.batch.files.documents import item_rows, json_rows, starts_document
 from firstseen.batch.files.header import Table, plain_names
 from firstseen.batch.files.lines import only_lines, plain_rows
@@ -18,24 +15,19 @@ from firstseen.batch.files.messages import message_rows
 from firstseen.batch.files.options import ReadOptions, flags_of, table_flags
 from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
 from firstseen.batch.files.table import TableFile, reordered
+from firstseen.batch.files.table_documents import TableDocuments
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
-from firstseen.identity.parts import parse_part
-from firstseen.identity.payloads import JsonParser
-from firstseen.identity.ranks import ranks_by_time
 from firstseen.migrations.saved_state import may_differ
 from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
-from firstseen.times import may_be_days, parse_time
+from firstseen.times import may_be_days
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json"}
 _NESTED = ("json", "protobuf")
 _UNTIMED = -(2**52)
 _EMPTY_LINE = b"\n"  # the key of an empty line, which repeats like any other
-_DECIMAL_COMMA = re.compile(r"\s*[+-]?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")  # 1,234 may be a thousand
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-
-Document = dict[str, Any]
 
 
 class FileReader:
@@ -50,9 +42,7 @@ class FileReader:
         self.options = options
         self.parquet = _is_parquet(self.sources, settings, options)
         form = "csv" if self.parquet else _choose_format(self.sources, settings, options)
-        if settings.time_format and not settings.time:
-            raise SettingsError("--time-format says how the --time field is spelled. Add --time, or leave it out.")
-        self._dates = DateReader(settings.time_format)
+        self._deciding = DecidingValues(settings, self._cells_ahead, table=form in ("csv", "tsv"))
         self._format_stated = "format" in settings.model_fields_set
         # With no key, mode `changes` follows one entity, as `uniq` does.
         one_entity = settings.mode.compares_readings and not settings.key and not settings.preset
@@ -64,20 +54,19 @@ class FileReader:
             | ({"time_format": None} if form not in _NESTED and settings.time_format != "epoch" else {})
         )
         self.identity = Identity(self.settings, kafka_keys=False)
+        self.identity.respell = self._deciding.respell
         self.table: Table | None = None
         """The layout of the first table, once reading has begun."""
         self.first = self.sources[0]
         """The source that the first row or header came from. The output is written as it was."""
         self.array = False
         """Whether that source is a JSON array."""
-        self.schema: Any = None
-        """Its schema, if it is Parquet."""
-        self.int96 = False
-        """Whether it stores its timestamps as INT96, as Spark does."""
+        self.layout: Any = None
+        """How it stores its columns, if it is Parquet."""
         self.skipped = 0
         """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
         self._given = settings
-        self._plain_names = False
+        self._plain_names = self._saves_state = self._has_rows = False
         self._earlier: Sequence[Identity] = ()
         self._begun = False
         self._labels: list[str] = []
@@ -102,12 +91,14 @@ class FileReader:
         """Make digests that a header in other letters does not change. Apply the `earlier` identities too."""
         parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
         self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
-        self._earlier = earlier
+        self._earlier, self._saves_state = earlier, True
+        for identity in earlier:
+            identity.respell = self._deciding.respell
 
     def document(self, batch: FileBatch, index: int) -> Any:
         """One row, parsed. A table's cells go by the names that the settings give their columns."""
-        if self.table:
-            return dict(zip(self.table.labels(self._named, self.table.columns), batch.cells[index]))
+        if self.table and batch.cells:
+            return dict(zip(self.table.labels(self._named, self.table.columns), batch.cells.row(index)))
         return self.identity.documents(batch.records.take([index]))[0]
 
     def read_again(self, number: int, line: int) -> Any:
@@ -145,6 +136,11 @@ class FileReader:
             f"No row has a usable {self.identity.key_names}, so none was compared. Check --key.{hint}"
         )
 
+    def refuse_if_unranked(self) -> None:
+        """Call this once every row has been read. Without it, a mistyped --keep would keep each key's first row."""
+        if self.settings.keep_path and self._has_rows and not self._deciding.has_ranks:
+            raise FirstseenError(f"No row has a value at {self.settings.keep_path}. Check --keep.")
+
     def _begin(self, source: Source) -> None:
         if not self._begun:
             self.first, self._begun = source, True
@@ -169,9 +165,8 @@ class FileReader:
         if self.parquet:
             from firstseen.batch.files.parquet import ParquetFile
 
-            parquet = ParquetFile(source, self._named, self.schema)
-            if not self.table:
-                self.schema, self.int96 = parquet.schema, parquet.int96
+            parquet = ParquetFile(source, self._named, self.settings.ignore, self.layout)
+            self.layout = self.layout or parquet.layout
             self._lay_out(source, parquet.table)
             return parquet.rows(advance)
         return self._table_rows(source, advance)
@@ -194,7 +189,7 @@ class FileReader:
         # In mode `first` a repeat of the first line goes either way, but here it may be a change.
         unsure = self.settings.mode.compares_readings and not self._named and not self.options.get("header")
         for rows in file.records(refuse_repeats=unsure):
-            yield rows if places == sorted(places) else reordered(rows, table.dialect, places)
+            yield reordered(rows, places)
 
     def _lay_out(self, source: Source, table: Table) -> Table:
         if not self.table:
@@ -205,7 +200,8 @@ class FileReader:
 
     def _identify(self, rows: Rows, name: str, number: int) -> FileBatch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
-        values: list[bytes | None] = list(rows.values or without_endings(rows.raw))
+        self._has_rows = True
+        values: list[bytes | None] = list(rows.values or (rows.raw if rows.cells else without_endings(rows.raw)))
         timestamps = [_UNTIMED if self.settings.time else now] * count
         records = Records(
             values, [self._record_key] * count, [None] * count, timestamps, [name] * count, [number] * count, rows.lines
@@ -222,21 +218,26 @@ class FileReader:
         for identity in (each for each in self._earlier if may_differ(each, found)):
             if identity.rules.version == 1:  # It took the header as it was spelled, and only the text of a cell.
                 labels = self.table.labels(self._named, self.table.columns) if self.table else []
-                old.append(self._identities(identity, replace(rows, exact={}), records, labels))
+                old.append(self._identities(identity, rows, records, labels, exact=False))
             else:
                 old.append(self._identities(identity, rows, records, self._labels))
         untimed = [index for index, at in enumerate(found.times) if at == _UNTIMED] if self.settings.time else []
         for index in untimed:
             found.times[index] = now
         records.timestamps = found.times
-        return FileBatch(rows.raw, records, found, untimed, rows.cells, rows.arrow, old)
+        return FileBatch(rows.raw, records, found, untimed, rows.cells, old)
 
-    def _identities(self, identity: Identity, rows: Rows, records: Records, labels: list[str]) -> Identities:
-        if self.table:
-            return identity.identify_parsed(self._documents(rows, records.topics[0], labels), records)
+    def _identities(
+        self, identity: Identity, rows: Rows, records: Records, labels: list[str], *, exact: bool = True
+    ) -> Identities:
+        if rows.cells:
+            table = TableDocuments(rows.cells, records, labels, self.settings, self._deciding, named=bool(self._named))
+            # Saved fingerprints are a stored format, and an expression may read any part of any column.
+            quick = not self._saves_state and all(part.path for part in identity.rules.parts)
+            return identity.identify_parsed(
+                table.documents(exact=exact), records, table.fingerprints if quick else None
+            )
         found = identity.identify(records)
-        if self.settings.time and found.oddities["time_fallback"] and not (self.settings.time_format or rows.values):
-            self._read_times_again(self.settings.time, records, found)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
         return found
@@ -248,84 +249,21 @@ class FileReader:
         except UnicodeDecodeError:
             places = [at for at, label in enumerate(self._labels) if label in self.settings.key]
             for index, row in enumerate(rows.raw):
-                keys = ["".join(rows.cells[index][at : at + 1]) for at in places]
+                keys = ["".join(rows.cells.row(index)[at : at + 1]) for at in places] if rows.cells else []
                 if _NOT_UTF8.search("".join(keys or [row.decode(errors="surrogateescape")])):
                     raise FirstseenError(
                         f"{name}, line {rows.lines[index]} is not UTF-8, so --fold-case cannot tell its letters. "
                         "Give its --encoding, such as windows-1252."
                     ) from None
 
-    def _read_times_again(self, field: str, records: Records, found: Identities) -> None:
-        """Give JSON the spellings of time that tables have."""
-        times = found.times
-        values = parse_part(field, "--time", table=False).read(records, JsonParser().parse_all(records, Counter()))
-        texts = {at: value for at, value in enumerate(values) if times[at] == _UNTIMED and isinstance(value, str)}
-        self._dates.learn(texts.values())
-        for index, text in texts.items():
-            moment = parse_time(self._dates.normal(text))
-            times[index] = _UNTIMED if moment is None else moment
-        if self.settings.keep == "last":
-            found.ranks = ranks_by_time(times, values, None)
-
-    def _documents(self, rows: Rows, name: str, labels: list[str]) -> list[Document | None]:
-        settings = self.settings
-        table: list[list[Any]] = rows.cells
-        if rows.exact:
-            # Spaces before a key or a time never count, and nor does the way that an empty one is spelled.
-            loose = [at for at, label in enumerate(labels) if label in settings.key or label == settings.time]
-            table = list(table)
-            for index, exact in rows.exact.items():
-                for at in loose:
-                    exact[at : at + 1] = table[index][at : at + 1]
-                table[index] = exact
-        documents: list[Document | None] = list(map(dict, map(zip, repeat(labels), table)))
-        if set(map(len, table)) != {len(labels)}:
-            for index, cells in enumerate(table):
-                if len(cells) != len(labels):
-                    documents[index] = self._uneven(labels, cells, rows.cells[index][len(labels) :])
-        if settings.time in labels:
-            self._rewrite_times(documents, settings.time, rows, name)
-        if settings.tolerance and not self.parquet:
-            for document in filter(None, documents):
-                for label, cell in document.items():
-                    if cell and "," in cell and label not in settings.key and _DECIMAL_COMMA.fullmatch(cell):
-                        document[label] = cell.replace(",", ".")
-        return documents
-
-    def _uneven(self, labels: list[str], cells: list[Any], extra: list[str]) -> Document | None:
-        document = dict.fromkeys(labels, "") | dict(zip(labels, cells))
-        if "".join(extra).strip():
-            if self._named:  # An unquoted separator has shifted the cells, so a named column may hold another's text.
-                return None
-            document["\0"] = repr(extra)
-        return document
-
-    def _rewrite_times(self, documents: list[Document | None], column: str, rows: Rows, name: str) -> None:
-        dates = self._dates
-        for document, line in zip(documents, rows.lines):
-            if document is None or (cell := document[column]) is None:
-                continue
-            moment = dates.normal(cell := str(cell))
-            if moment is None and dates.is_open(cell):
-                dates.learn(str(later[column]) for later in filter(None, documents))
-                dates.learn(self._times_ahead(column))
-                moment = dates.normal(cell)
-            if moment is None:
-                raise FirstseenError(
-                    f"{name}, line {line}: {cell[:60]!r} in the column {column!r} {dates.problem} State its spelling "
-                    "with --time-format: a pattern such as '%d/%m/%Y %H:%M', `days` for a spreadsheet's day numbers, "
-                    "or `epoch`."
-                )
-            document[column] = moment
-
-    def _times_ahead(self, column: str) -> Iterator[str]:
+    def _cells_ahead(self, column: str) -> Iterator[str]:
         """An export in order of time may go on for long before its first 13th."""
         for source in self.sources:
-            if source.rereadable and not self.parquet:
+            if source.rereadable and self.table and not self.parquet and column in self._named:
                 file = TableFile(source, no_advance, self.settings.format, self._named, self.options)
                 if file.table:
                     at, width = file.table.place_of(column), len(file.table.columns)
-                    yield from (cells[at] for rows in file.rows() for cells in rows.cells if len(cells) == width)
+                    yield from (cell for grid in file.grids() for cell in grid.take(grid.counts == width).column(at))
 
 
 def _is_parquet(sources: list[Source], settings: Settings, options: ReadOptions) -> bool:

@@ -2,17 +2,21 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise, repeat
-from operator import itemgetter
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
 
 from firstseen.batch.files.batch import Rows
 from firstseen.batch.files.dialect import Dialect
-from firstseen.batch.files.header import SAMPLE_LINES, Table, find_table, plain_names
+from firstseen.batch.files.grid import Flags, Grid
+from firstseen.batch.files.header import SAMPLE_LINES, Table, find_table, plain, plain_names
 from firstseen.batch.files.options import ReadOptions
 from firstseen.batch.files.source import ROW_BYTES_MAX, Advance, Source, without_ending
 from firstseen.errors import FirstseenError, SettingsError
 
-_ROWS_IN_BATCH = 5000
+_CELLS_IN_BATCH = 2**21
+_SHORT_ROW_BYTES = 2**16
 _LINES_TO_TELL_A_TITLE = 5
 
 
@@ -28,8 +32,6 @@ class TableFile:
         self._blocks = source.blocks(advance, lone_cr=True)
         self._held: list[bytes] = []
         self.table = self._find(form, may_wait=source.size is None)
-        self._line = 1  # the number of the first line that is held
-        self._ends = [0]  # where rows end among the held lines
 
     def _find(self, form: str, may_wait: bool) -> Table | None:
         lines, skipped = self._held, self._options.get("skip_lines") or 0
@@ -49,146 +51,139 @@ class TableFile:
             raise FirstseenError(f"{self._name} starts with over {SAMPLE_LINES} empty lines. Give --skip-lines.")
         return table
 
-    def rows(self) -> Iterator[Rows]:
-        """Yield every row below the header, an empty one too. The csv module finds where each ends."""
+    def grids(self) -> Iterator[Grid]:
+        """Yield every row below the header, an empty one too."""
         if not (table := self.table):
             return
         above = len((table.title + table.header).splitlines())
-        rest, held = b"".join(self._held[above:]), self._held
-        held.clear()
-        reader = table.dialect.reader(chain.from_iterable(map(self._hold, chain([rest], self._blocks))))
-        self._line, before, ends = above + 1, 0, self._ends
-        found: list[list[str]] = []
-        try:
-            for cells in reader:
-                found.append(cells)
-                ends.append(end := reader.line_num - before)
-                if end == len(held) or len(found) == _ROWS_IN_BATCH:
-                    yield self._checked(self._release(found), table)
-                    found, before = [], before + end
-        except csv.Error:
-            raise self._bad_quote() from None
+        dialect, line, text, tried = _with_habits(table), above + 1, b"", 0
+        start, self._held = b"".join(self._held[above:]), []
+        for block in chain([start], self._blocks, [None]):
+            text += block or b""
+            if not text or (block and _SHORT_ROW_BYTES < len(text) < min(2 * tried, ROW_BYTES_MAX)):
+                continue  # Scanning a long row anew for each block would be slow.
+            grid = Grid(text, dialect, line)
+            text, line = text[grid.size :], grid.next_line
+            tried = len(text)
+            self._refuse_doubtful_quotes(grid, len(table.columns))
+            if grid.broken is not None:
+                raise self._bad_quote(np.append(grid.lines, line)[grid.broken])
+            if text and (block is None or len(text) > ROW_BYTES_MAX):
+                raise self._bad_quote(line)
+            step = _CELLS_IN_BATCH // len(table.columns) + 1  # Short rows under a wide header would take much memory.
+            yield from (grid.take(slice(at, at + step)) for at in range(0, len(grid), step))
 
-    def _release(self, cells: list[list[str]]) -> Rows:
-        """Give parsed rows the held lines that they came from."""
-        held, ends, line = self._held, self._ends, self._line
-        raw = held[: ends[-1]] if ends[-1] == len(cells) else [b"".join(held[a:b]) for a, b in pairwise(ends)]
-        rows = Rows(raw, list(map(line.__add__, ends[:-1])), cells)
-        self._line += ends[-1]
-        del held[: ends[-1]], ends[1:]
-        return rows
-
-    def _hold(self, block: bytes) -> Iterator[str]:
-        if sum(map(len, self._held[self._ends[-1] :])) > ROW_BYTES_MAX:
-            raise self._bad_quote()
-        lines = block.splitlines(keepends=True)
-        self._held += lines
-        return map(bytes.decode, lines, repeat("utf-8"), repeat("surrogateescape"))
-
-    def _bad_quote(self) -> FirstseenError:
+    def _bad_quote(self, line: int) -> FirstseenError:
         return FirstseenError(
-            f"{self._name}, line {self._line + self._ends[-1]}: a cell opens a quote and does not close it at its end. "
+            f"{self._name}, line {line}: a cell opens a quote and does not close it at its end. "
             'If quotes are plain text here, add --quoting none; if one inside a cell is written \\", add --quoting '
             "backslash."
         )
 
-    def _checked(self, rows: Rows, table: Table) -> Rows:
-        """Settle what the csv module cannot: MySQL's escapes, and quotes that may be plain text."""
-        dialect, width, stated = table.dialect, len(table.columns), self._options.get("quoting")
-        separator = dialect.separator
-        if stated == "backslash":
-            for index, row in enumerate(rows.raw):
-                if b"\\" in row:
-                    rows.cells[index] = list(map(dialect.value, dialect.spellings(text_of(row))))
-        elif not stated and (b"\\" if separator in ",;" else b'"') in b"".join(rows.raw):
-            for row, line, cells in zip(rows.raw, rows.lines, rows.cells):
-                if b'"' in row and (doubt := _doubt(row, cells, separator, width)):
-                    raise FirstseenError(
-                        f"{self._name}, line {line} can be read in two ways. Add --quoting {doubt}, or --quoting "
-                        "standard if quotes enclose cells as in CSV."
-                    )
-        return rows
+    def _refuse_doubtful_quotes(self, grid: Grid, width: int) -> None:
+        """Look at the rows that have several lines or the wrong number of cells, unless the quoting was stated."""
+        separator = grid.dialect.separator
+        if self._options.get("quoting") or (b"\\" if separator in ",;" else b'"') not in grid.block:
+            return
+        odd = (grid.counts != width) | (np.diff(grid.lines, append=grid.next_line) > 1)
+        suspects = np.flatnonzero(odd[: grid.broken])
+        for index, row in zip(suspects.tolist(), grid.take(suspects).raw()):
+            if b'"' in row and (doubt := _doubt(row, grid.row(index), separator, width)):
+                raise FirstseenError(
+                    f"{self._name}, line {grid.lines[index]} can be read in two ways. Add --quoting {doubt}, or "
+                    "--quoting standard if quotes enclose cells as in CSV."
+                )
 
     def records(self, *, refuse_repeats: bool = False) -> Iterator[Rows]:
-        """Yield the rows that hold data, and count the others: empty ones, and the headers of files joined by `cat`."""
+        """Yield the rows that hold data, and count the others: empty ones, and the headers of files joined by `cat`.
+
+        The rows below such a header are read by it, and come out with their cells in the order of the first.
+        """
         if not (table := self.table):
             return
-        exactness = _Exactness(table)
-        # Unless names have proved it a header, the first line may be data, which only its very copy repeats.
-        same, first = plain_names if self._named else _trimmed, table.columns[0]
-        header = same(table.columns) if table.header and (len(table.columns) > 1 or not self._named) else None
-        for rows in self.rows():
-            firsts = list(map(itemgetter(0), rows.cells)) if all(rows.cells) else [""]
-            if not all(map(str.strip, firsts)) or (header and first + "\0" in "\0".join([*firsts, ""])):
-                kept = []
-                for index, cells in enumerate(rows.cells):
-                    if header and cells and cells[0].endswith(first) and same(cells) == header:
-                        if refuse_repeats:
-                            raise FirstseenError(
-                                f"{self._name}, line {rows.lines[index]} repeats the first line. Add --no-header if "
-                                "both are data, or --header if they name the columns."
-                            )
-                    elif "".join(cells).strip():
-                        kept.append(index)
-                rows = _only(rows, kept)
-            exactness.add_to(rows)
-            yield rows
+        non_data, places = _NonData(table, by_name=bool(self._named)), list(range(len(table.columns)))
+        for grid in self.grids():
+            is_data, start = np.ones(len(grid), np.bool_), 0
+            for index, order in non_data.find(grid):
+                is_data[index] = False
+                if order and (refuse_repeats or not (order == places or self._named or self._options.get("header"))):
+                    raise FirstseenError(
+                        f"{self._name}, line {grid.lines[index]} repeats the first line"
+                        f"{' in another order' * (order != places)}. Add --no-header if both are data, or --header if "
+                        "they name the columns."
+                    )
+                if order and order != places:
+                    yield reordered(_rows(grid.take(slice(start, index)), is_data[start:index]), places)
+                    start, places = index, order
+            yield reordered(_rows(grid.take(slice(start, None)), is_data[start:]), places)
 
 
-class _Exactness:
-    """Fills in `Rows.exact`. `Dialect.exact` is slow, so counting comes first, and rules most rows out."""
+class _NonData:
+    """Finds empty rows and repeats of the header.
 
-    def __init__(self, table: Table) -> None:
-        self._dialect = dialect = table.dialect
-        names = dialect.spellings(text_of(table.header))
-        self._padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
-        self._quotes_all = dialect.quoting != "none" and all(name.strip().startswith('"') for name in names)
+    Unless the settings name some of its columns, the first line may be data, so only its very cells repeat it.
+    """
 
-    def add_to(self, rows: Rows) -> None:
-        separator = self._dialect.separator
-        gap, joined = (separator + " ").encode(), separator.encode().join([b"", *rows.raw])
-        gaps, pairs = 0 if self._padded else joined.count(gap), joined.count(b'""')
-        if not (gaps or pairs or self._quotes_all):
-            return
-        cells = list(chain.from_iterable(rows.cells))
-        text, empties = "\0".join(cells), cells.count("")
-        doubtful: set[int] = set()
-        if gaps and gaps != text.count(separator + " "):  # Each that the cells no longer have was at the start of one.
-            doubtful.update(at for at, row in enumerate(rows.raw) if gap in row or row.startswith(b" "))
-        if empties and (pairs or self._quotes_all):
-            if pairs != empties or '"' in text:
-                doubtful.update(
-                    at for at, row in enumerate(rows.cells) if "" in row and (self._quotes_all or b'""' in rows.raw[at])
-                )
-            elif not self._quotes_all:  # Every empty cell is quoted.
-                rows.exact = {at: [cell or None for cell in row] for at, row in enumerate(rows.cells) if "" in row}
-        for at in doubtful:
-            rows.exact[at] = self._dialect.exact(
-                text_of(rows.raw[at]), rows.cells[at], padded=self._padded, quotes_all=self._quotes_all
-            )
+    def __init__(self, table: Table, *, by_name: bool) -> None:
+        self._table, self._same = table, plain if by_name else str.strip
+        has_header = table.header and (len(table.columns) > 1 or not by_name)
+        names = table.columns if has_header else []
+        self._names = sorted(map(self._same, names))
+        self._first_cells = {"", *map(_roughly, names)}
+        # Almost every row of data is ruled out by some cell's first byte.
+        self._initials = np.ones(256, np.bool_)
+        self._initials[ord("!") : 127] = False
+        for name in ("_", '"', *names, *plain_names(names)):
+            self._initials[list((name[:1].lower() + name[:1].upper()).encode(errors="surrogateescape"))] = True
 
-
-def _only(rows: Rows, kept: list[int]) -> Rows:
-    raw, lines, cells = rows.raw, rows.lines, rows.cells
-    skipped = len(raw) - len(kept)
-    return Rows([raw[at] for at in kept], [lines[at] for at in kept], [cells[at] for at in kept], skipped=skipped)
+    def find(self, grid: Grid) -> Iterator[tuple[int, list[int] | None]]:
+        """Yield the index of each such row and, for a header, where the table's columns stand in it."""
+        suspects = grid.starting_with(self._initials)
+        for index, first in zip(suspects.tolist(), grid.take(suspects).column(0) if len(suspects) else ()):
+            if _roughly(first) not in self._first_cells:
+                continue
+            cells = grid.row(index)
+            if cells[0].startswith("\ufeff"):  # A byte-order mark hides the quotes of the first name.
+                cells[0] = cells[0][1:].strip('"')
+            if not "".join(cells).strip():
+                yield index, None
+            elif sorted(map(self._same, cells)) == self._names:
+                yield index, self._table.places_in(replace(self._table, columns=cells))
 
 
-def reordered(rows: Rows, dialect: Dialect, places: list[int]) -> Rows:
+def _roughly(name: str) -> str:
+    return name.strip('\ufeff"').casefold().replace("_", " ").strip()
+
+
+def _with_habits(table: Table) -> Dialect:
+    """The table's dialect, with what its header shows to be only layout."""
+    header = Grid(table.header, table.dialect)
+    names = header.spellings(0) if len(header) else [b""]
+    return replace(
+        table.dialect,
+        padded=len(names) > 1 and all(name.startswith(b" ") for name in names[1:]),
+        quotes_all=table.dialect.quoting != "none" and all(name.strip().startswith(b'"') for name in names),
+    )
+
+
+def _rows(grid: Grid, is_data: Flags) -> Rows:
+    grid = grid.take(is_data)
+    return Rows(grid.raw(), grid.lines.tolist(), grid, skipped=len(is_data) - len(grid))
+
+
+def reordered(rows: Rows, places: list[int]) -> Rows:
     """Move the cells, each spelled as it was, so that the one at `places[0]` comes first."""
-    width = len(places)
+    grid, width = rows.cells, len(places)
+    if places == sorted(places) or not rows.raw:
+        return rows
+    assert isinstance(grid, Grid)
+    separator, raw = grid.dialect.separator.encode(errors="surrogateescape"), []
     for index, row in enumerate(rows.raw):
-        text = without_ending(row)
-        spellings = dialect.spellings(text.decode(errors="surrogateescape"))
-        for cells in filter(None, (spellings, rows.cells[index], rows.exact.get(index))):
-            cells.extend([""] * (width - len(cells)))
-            cells[:width] = [cells[place] for place in places]
-        rows.raw[index] = dialect.separator.join(spellings).encode(errors="surrogateescape") + row[len(text) :]
-    return rows
-
-
-def text_of(row: bytes) -> str:
-    return without_ending(row).decode(errors="surrogateescape")
+        cells = grid.spellings(index)
+        cells += [b""] * (width - len(cells))
+        cells[:width] = map(cells.__getitem__, places)
+        raw.append(separator.join(cells) + row[len(without_ending(row)) :])
+    return replace(rows, raw=raw, cells=Grid(b"".join(raw), grid.dialect))
 
 
 def _doubt(row: bytes, cells: list[str], separator: str, width: int) -> str | None:
@@ -201,7 +196,3 @@ def _doubt(row: bytes, cells: list[str], separator: str, width: int) -> str | No
             if (separator in cell and (broken or len(cells) != width)) or (broken and width == 1):
                 return "none if its quotes are plain text"
     return None
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    return [cell.removeprefix("\ufeff").strip() for cell in cells]

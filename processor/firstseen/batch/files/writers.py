@@ -3,12 +3,14 @@
 import json
 import struct
 import zlib
-from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import BinaryIO, cast
 
 from firstseen.batch.files import tokens
 from firstseen.batch.files.batch import FileBatch
+from firstseen.batch.files.grid import Grid
 from firstseen.batch.files.header import Table
+from firstseen.batch.files.positions import position_in
 from firstseen.batch.files.sink import Sink
 from firstseen.batch.files.source import without_ending
 
@@ -26,8 +28,8 @@ class Dropping:
         if table:
             self._sink.write(self._heading(table))
 
-    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
-        """Write a batch, whose positions are `base` plus its lines. `originals` gives each duplicate's original."""
+    def write(self, batch: FileBatch, base: int, originals: Mapping[int, bytes], left_out: Collection[int]) -> None:
+        """Write a batch, whose positions are `base` plus its lines. `originals` has the claim that each copy met."""
         rows = batch.raw.copy()
         for index in (*left_out, *originals):
             rows[index] = b""
@@ -52,12 +54,12 @@ class Tagging(Dropping):
         self._form, self._place_of = form, place_of
         self._table: Table | None = None
 
-    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: Mapping[int, bytes], left_out: Collection[int]) -> None:
         rows = []
         for index, row in enumerate(batch.raw):
-            place = self._place_of(originals[index]) if index in originals else ""
+            place = self._place_of(position_in(originals[index])) if index in originals else ""
             if self._table:
-                row = _tagged_row(row, len(batch.cells[index]), self._table, place)
+                row = _tagged_row(row, cast(Grid, batch.cells), index, len(self._table.columns), place)
             elif place:
                 row = (
                     _tagged_json(row, place)
@@ -80,7 +82,7 @@ class Tokenising(Dropping):
         super().__init__(sink)
         self._pointers = scratch
 
-    def write(self, batch: FileBatch, base: int, originals: dict[int, int], left_out: set[int]) -> None:
+    def write(self, batch: FileBatch, base: int, originals: Mapping[int, bytes], left_out: Collection[int]) -> None:
         rows: list[bytes] = []
         at, lines = self._sink.position, batch.records.offsets
         first = base + lines[0]
@@ -89,7 +91,7 @@ class Tokenising(Dropping):
             if index in left_out:
                 continue
             text = without_ending(row)
-            ending, original = row[len(text) :], originals.get(index)
+            ending, original = row[len(text) :], position_in(originals[index]) if index in originals else None
             if original is None:
                 text = tokens.escape(text)
                 _POINTER.pack_into(pointers, (lines[index] - lines[0]) * _POINTER.size, at, len(text), zlib.crc32(text))
@@ -113,15 +115,14 @@ def _extended(row: bytes, addition: str) -> bytes:
     return text + addition.encode(errors="surrogateescape") + row[len(text) :]
 
 
-def _tagged_row(row: bytes, cells: int, table: Table, place: str) -> bytes:
+def _tagged_row(row: bytes, grid: Grid, index: int, width: int, place: str) -> bytes:
     """The tag stands under its name, however many cells the row has."""
-    tag, width = place and table.dialect.spell(place), len(table.columns)
+    tag, separator, cells = place and grid.dialect.spell(place), grid.dialect.separator, int(grid.counts[index])
     if cells <= width:
-        return _extended(row, table.separator * (width - cells + 1) + tag)
-    text = without_ending(row)
-    spellings = table.dialect.spellings(text.decode(errors="surrogateescape"))
-    spellings.insert(width, tag)
-    return table.separator.join(spellings).encode(errors="surrogateescape") + row[len(text) :]
+        return _extended(row, separator * (width - cells + 1) + tag)
+    spellings = grid.spellings(index)
+    spellings.insert(width, tag.encode(errors="surrogateescape"))
+    return separator.encode(errors="surrogateescape").join(spellings) + row[len(without_ending(row)) :]
 
 
 def _tagged_json(row: bytes, place: str) -> bytes:

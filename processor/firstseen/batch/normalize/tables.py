@@ -4,20 +4,29 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from itertools import compress, pairwise
+from operator import itemgetter, not_
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from firstseen.batch.files.atomic import OutputFile
+from firstseen.batch.files.batch import Numbers, pieces
 from firstseen.batch.files.dialect import Dialect
 from firstseen.batch.files.documents import starts_document
+from firstseen.batch.files.grid import Grid, neighbours
 from firstseen.batch.files.header import Table, plain, plain_names
 from firstseen.batch.files.options import ReadOptions
 from firstseen.batch.files.sink import Sink
-from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance, without_ending
+from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance
 from firstseen.batch.files.table import TableFile
 from firstseen.batch.normalize import manifest as manifests
 from firstseen.batch.normalize.manifest import Manifest
 from firstseen.errors import FirstseenError, SettingsError
+
+Stretches = tuple[bytes, ...]
+"""A row's moved cells as they are spelled, joined where their columns are neighbours."""
 
 
 @dataclass(slots=True)
@@ -68,20 +77,17 @@ def normalize(
             sink.begin(source.bom, source.encoding)
         id_column = _id_column(table, manifest.columns) if table.header else None
         if id_column:
-            for sink, row in zip((rows, lookup), splitter.header(table.header, id_column)):
-                sink.write(row)
-        before, width = len(source.bom + table.title + table.header), len(table.columns)
-        for found in file.rows():
-            for line, cells in zip(found.lines, found.cells):
-                if "".join(cells[width:]).strip():
-                    raise FirstseenError(
-                        f"{source.name}, line {line} has more cells than the header, so its columns are in doubt. "
-                        "Quote the cell that holds a separator, or leave a title out with --skip-lines."
-                    )
-            rows.write(b"".join(map(splitter.row, found.raw)))
-            lookup.write(splitter.take_new())
-            manifest.rows += sum(map(bool, found.cells))
-            before += sum(map(len, found.raw))
+            _write(splitter.header(Grid(table.header, table.dialect), id_column), rows, lookup)
+        before = len(source.bom + table.title + table.header)
+        for grid in file.grids():
+            if overfull := grid.overfull(len(table.columns)):
+                raise FirstseenError(
+                    f"{source.name}, line {grid.lines[overfull[0]]} has more cells than the header, so its columns are "
+                    "in doubt. Quote the cell that holds a separator, or leave a title out with --skip-lines."
+                )
+            _write(splitter.rows(grid), rows, lookup)
+            manifest.rows += len(_rows_with(grid, 0))
+            before += int(grid.row_ends[-1] - grid.row_starts[0])
         described.write(manifest.dump())
         for output in outputs:
             output.finish()
@@ -91,71 +97,72 @@ def normalize(
     return Normalized(manifest.rows, splitter.distinct, id_column, list(map(str, paths)), before, after)
 
 
+def _write(texts: tuple[bytes, bytes], rows: Sink, lookup: Sink) -> None:
+    rows.write(texts[0])
+    lookup.write(texts[1])
+
+
 class _Splitter:
+    """Turns rows into the text of the file of rows and the text that the lookup table gains."""
+
     def __init__(self, dialect: Dialect, places: list[int]) -> None:
-        self._dialect, self._places = dialect, places
-        self._ids: dict[tuple[str, ...], str] = {}
-        self._new: list[bytes] = []
+        self._separator = dialect.separator.encode(errors="surrogateescape")
+        self._stretches = neighbours(places)
+        self._ids: dict[bytes, bytes] = {}
 
     @property
     def distinct(self) -> int:
         return len(self._ids)
 
-    def header(self, header: bytes, id_column: str) -> tuple[bytes, bytes]:
-        """The headers of the rows and of the lookup table."""
-        cells, ending = _cut(header, self._dialect)
-        names = self._remove(cells)
-        cells.insert(self._places[0], id_column)
-        return _join(cells, ending, self._dialect), _join([id_column, *names], ending or b"\n", self._dialect)
+    def header(self, grid: Grid, id_column: str) -> tuple[bytes, bytes]:
+        return self._split(grid, {}, id_column.encode())
 
-    def row(self, row: bytes) -> bytes:
-        cells, ending = _cut(row, self._dialect)
-        if not (values := self._remove(cells)):
-            return row
-        if values not in self._ids:
-            self._ids[values] = str(len(self._ids) + 1)
-            self._new.append(_join([self._ids[values], *values], ending or b"\n", self._dialect))
-        cells.insert(self._places[0], self._ids[values])
-        return _join(cells, ending, self._dialect)
+    def rows(self, grid: Grid) -> tuple[bytes, bytes]:
+        return self._split(grid, self._ids)
 
-    def take_new(self) -> bytes:
-        """The lookup table's rows since the last call."""
-        new, self._new = self._new, []
-        return b"".join(new)
-
-    def _remove(self, cells: list[str]) -> tuple[str, ...]:
-        """A short row gives the cells that it has."""
-        return tuple([cells.pop(at) for at in reversed(self._places) if at < len(cells)][::-1])
+    def _split(self, grid: Grid, ids: dict[bytes, bytes], name: bytes = b"") -> tuple[bytes, bytes]:
+        """A short row gives the cells that it has. Every stretch but the first takes the separator before it along."""
+        (first, last), *others = self._stretches
+        rows = _rows_with(grid, first)
+        spans = [(rows.starts_of(first), rows.ends_of(last))]
+        spans += [(rows.ends_of(first - 1), rows.ends_of(last)) for first, last in others]
+        values = list(map(b"".join, zip(*(pieces(grid.block, *span) for span in spans))))
+        found = list(map(ids.get, values))
+        new: list[bytes] = []
+        if None in found:
+            endings = pieces(grid.block, rows.ends_of(len(grid.block)), rows.row_ends)
+            for index in compress(range(len(found)), map(not_, found)):
+                if (value := values[index]) not in ids:
+                    ids[value] = name or b"%d" % (len(ids) + 1)
+                    new += (ids[value], self._separator, value, endings[index] or b"\n")
+            found = list(map(ids.get, values))
+        return _replaced(grid, spans, [found, *([[b""] * len(rows)] * len(others))]), b"".join(new)
 
 
 def expand(folder: Path, manifest: Manifest, output: BinaryIO, advance: Advance = no_advance) -> int:
     """Write the table that `normalize` read, and return how many rows it has. `advance` follows the file of rows."""
-    dialect, first = Dialect(manifest.delimiter, manifest.quoting), manifest.places[0]
     lookup_file = Source(manifest.path(folder, "lookup"), manifest.encoding)
-    lookup: dict[str, list[str]] = {}
-    entries = (_cut(row, dialect)[0] for rows in _rows(lookup_file, manifest, no_advance) for row in rows)
-    names = next(entries, [])[1:] if manifest.header else None
-    for number, *values in filter(None, entries):
-        if lookup.setdefault(dialect.value(number), values) is not values:
-            raise FirstseenError(f"{lookup_file.name} has the id {number[:40]} twice. Leave one row for it.")
+    names, lookup = _read_lookup(lookup_file, manifest)
     source, sink = Source(manifest.path(folder, "rows"), manifest.encoding), Sink(output, "the output", lone_cr=True)
-    count = -manifest.header
-    for batch, rows in enumerate(_rows(source, manifest, advance)):
+    first, count = manifest.places[0], -manifest.header
+    # The id stands for the first stretch of moved columns. Each other one goes back behind this cell of the rows.
+    behind = [start - manifest.places.index(start) for start, _ in neighbours(manifest.places)[1:]]
+    for batch, grid in enumerate(_grids(source, manifest, advance)):
         if not batch:
             sink.begin(source.bom, manifest.encoding)
             sink.write(manifest.title)
-        for index, row in enumerate(rows):
-            cells, ending = _cut(row, dialect)
-            count += bool(cells)
-            if len(cells) > first:
-                number = cells.pop(first)
-                found = lookup.get(dialect.value(number)) if count else names
-                if found is None:
-                    raise FirstseenError(f"{lookup_file.name} lacks the id {number[:40]}, which row {count:,} has.")
-                for place, value in zip(manifest.places, found):
-                    cells.insert(place, value)
-                rows[index] = _join(cells, ending, dialect)
-        sink.write(b"".join(rows))
+        rows = _rows_with(grid, first)
+        numbers = rows.column(first)
+        found: list[Any] = list(map(lookup.get, numbers))
+        if count < 0 and found:
+            found[0] = names
+        if None in found:
+            index = found.index(None)
+            row = count + 1 + int(np.searchsorted(_rows_with(grid, 0).lines, rows.lines[index]))
+            raise FirstseenError(f"{lookup_file.name} lacks the id {numbers[index][:40]}, which row {row:,} has.")
+        spans = [(rows.starts_of(first), rows.ends_of(first)), *((rows.ends_of(at),) * 2 for at in behind)]
+        sink.write(_replaced(grid, spans, [list(map(itemgetter(at), found)) for at in range(len(spans))]))
+        count += len(_rows_with(grid, 0))
     if count != manifest.rows:
         raise FirstseenError(
             f"{source.name} has {max(count, 0):,} rows, and had {manifest.rows:,}. If that is meant, set `rows` in "
@@ -164,20 +171,42 @@ def expand(folder: Path, manifest: Manifest, output: BinaryIO, advance: Advance 
     return count
 
 
-def _rows(source: Source, manifest: Manifest, advance: Advance) -> Iterator[list[bytes]]:
+def _read_lookup(source: Source, manifest: Manifest) -> tuple[Stretches | None, dict[str, Stretches]]:
+    """Return the names of the moved columns, if there is a header, and the cells that each id stands for."""
+    places = manifest.places
+    lasts = [places.index(last) + 1 for _, last in neighbours(places)]
+    names: Stretches | None = None
+    lookup: dict[str, Stretches] = {}
+    for grid in _grids(source, manifest, no_advance):
+        rows = _rows_with(grid, 0)
+        bounds = pairwise([rows.starts_of(1), *map(rows.ends_of, lasts)])
+        for number, cells in zip(rows.column(0), zip(*(pieces(grid.block, *span) for span in bounds))):
+            if manifest.header and names is None:
+                names = cells
+            elif lookup.setdefault(number, cells) is not cells:
+                raise FirstseenError(f"{source.name} has the id {number[:40]} twice. Leave one row for it.")
+    return names, lookup
+
+
+def _grids(source: Source, manifest: Manifest, advance: Advance) -> Iterator[Grid]:
     """Every row, the header too."""
     options = ReadOptions(delimiter=manifest.delimiter, quoting=manifest.quoting, header=False)
-    return (rows.raw for rows in TableFile(source, advance, "csv", (), options).rows())
+    return TableFile(source, advance, "csv", (), options).grids()
 
 
-def _cut(row: bytes, dialect: Dialect) -> tuple[list[str], bytes]:
-    """A row's cells as they are spelled, and its line ending."""
-    text = without_ending(row)
-    return dialect.spellings(text.decode(errors="surrogateescape")) if text else [], row[len(text) :]
+def _rows_with(grid: Grid, place: int) -> Grid:
+    """The rows that have a cell at this place. An empty line has none."""
+    return grid.take((grid.counts > place) & ((grid.counts > 1) | (grid.ends_of(0) > grid.row_starts)))
 
 
-def _join(cells: list[str], ending: bytes, dialect: Dialect) -> bytes:
-    return dialect.separator.join(cells).encode(errors="surrogateescape") + ending
+def _replaced(grid: Grid, spans: Sequence[tuple[Numbers, Numbers]], texts: Sequence[list[Any]]) -> bytes:
+    """The grid's bytes, with a text in the place of each span. Both come as columns, with an item for each row."""
+    starts, ends = (np.stack(bounds, axis=1).ravel() for bounds in zip(*spans))
+    parts = [b""] * (2 * len(starts) + 1)
+    parts[::2] = pieces(grid.block, np.append(grid.row_starts[0], ends), np.append(starts, grid.row_ends[-1]))
+    for at, column in enumerate(texts):
+        parts[2 * at + 1 :: 2 * len(texts)] = column
+    return b"".join(parts)
 
 
 def _id_column(table: Table, columns: list[str]) -> str:
