@@ -122,6 +122,11 @@ def remove_command(store: Path, names: tuple[str, ...], as_json: bool) -> None:
         print_json(removed)
     else:
         say(f"Removed {_files(len(removed.removed))}, and freed {format_bytes(max(0, removed.freed_bytes))}.")
+    if removed.packs_left:
+        raise FirstseenError(
+            "The disk is full, so some chunks that no file needs are still stored. Every other file is whole. Make "
+            "room for 4 MB, and run this again to free them."
+        )
 
 
 @command.command("check")

@@ -1,6 +1,9 @@
+import errno
 import json
+import os
 import random
 import shutil
+import stat
 from itertools import islice
 
 import pytest
@@ -241,3 +244,21 @@ def test_whichever_byte_is_damaged_check_and_get_agree_and_adding_again_heals(ar
                     archive.get("a")
                 assert archive.add("a", data).outcome == "healed"
             assert archive.get("a") == data
+
+
+def test_a_removal_on_a_full_disk_says_what_is_left_and_can_be_repeated(archive, days, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    archive.add("whole", days[0])
+    archive.add("start", start := days[0][:300_000])
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: stat.S_ISDIR(os.fstat(descriptor).st_mode) or full())
+        first = archive.remove("whole")
+        assert (first.removed, first.packs_left, archive.remove("whole").packs_left) == (["whole"], 1, 1)
+    size, second = archive.size(), archive.remove("whole")
+    assert (second.removed, second.packs_left) == ([], 0)
+    assert archive.size() < size / 2
+    assert archive.get("start") == start
+    with pytest.raises(FirstseenError, match="no file named 'whole'"):
+        archive.remove("whole")
