@@ -86,11 +86,18 @@ def _say(report: "Report") -> None:
         say(f"{_rows(report.no_key)} with no key, all kept.")
     if report.placeholder_key:
         say(f"{_rows(report.placeholder_key)} with a placeholder in the key, where only an equal row is a copy.")
+    if report.conflicts:
+        columns = ", ".join(f"{safe(name)} ({count:,})" for name, count in list(report.differing.items())[:10])
+        say(f"{_rows(report.conflicts, 'duplicate')} with other content than the kept row, in {columns}.")
+    for name in report.case_variants:
+        say(f"The database ignores letter case in {safe(name)}, where some keys differ only in that. Add --fold-case.")
     for each in report.references:
         done = "now refer to the kept rows" if report.moved else "refer to duplicates"
         say(f"Rows of {safe(each.table)} that {done} by {safe(', '.join(each.columns))}: {each.rows:,}.")
     if report.moved:
         say(f"Moved {_rows(report.duplicates)} to {safe(report.into)}.")
+        if report.repointed_in:
+            say(f"{safe(report.repointed_in)} records each reference that was changed, with its old value.")
         return
     if report.examples:
         rows = [(role, *row.values()) for example in report.examples for role, row in example.items()]

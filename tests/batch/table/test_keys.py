@@ -150,3 +150,29 @@ def test_text_in_sqlite_that_is_not_utf8_is_named_as_the_cause(sqlite):
     sqlite.run(f"CREATE TABLE people ({PEOPLE})", "INSERT INTO people VALUES (1, CAST(x'4a6f73e9' AS text))")
     with pytest.raises(FirstseenError, match="not UTF-8"):
         sqlite.clean("email")
+
+
+def test_a_key_in_which_the_database_ignores_case_points_to_fold_case(db):
+    is_sqlite = db.url.startswith("sqlite")
+    db.run(*[] if is_sqlite else ["CREATE SCHEMA elsewhere", "CREATE EXTENSION citext SCHEMA elsewhere"])
+    declared = "text COLLATE NOCASE" if is_sqlite else "elsewhere.citext"
+    db.fill(f"{PEOPLE}, blind {declared}, alike {declared}", numbered(("a@x", "a@x", "b"), ("A@x", "A@x", "b")))
+    assert db.clean("email", "blind", "alike", "id", really=False).case_variants == ["blind"]
+    assert "Add --fold-case" in firstseen("table", db.url, "people", "--key=blind").stdout
+    report = db.clean("blind", fold_case=True)
+    assert (report.duplicates, report.case_variants) == (1, [])
+
+
+def test_a_time_with_no_offset_is_utc_in_any_session(postgres):
+    postgres.fill(f"{PEOPLE}, at text", numbered(("a", "2026-01-01 12:00:00"), ("a", "2026-01-01T13:00:00Z")))
+    postgres.url += "?options=-ctimezone%3DAmerica/New_York"
+    postgres.clean("email", keep="last", time="at")
+    assert postgres.column("people") == [2]
+
+
+@pytest.mark.parametrize("values", [("900", "1,200.00"), ("12/01/2023", "02/15/2024"), (900, b"x")])
+def test_no_row_is_dropped_for_a_value_that_cannot_be_read(sqlite, values):
+    sqlite.fill(f"{PEOPLE}, spend", numbered(*(("a", value) for value in values)))
+    with pytest.raises(FirstseenError, match="--keep: spend"):
+        sqlite.clean("email", keep="max", keep_by="spend")
+    assert sqlite.column("people") == [1, 2]

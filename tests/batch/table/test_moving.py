@@ -1,9 +1,11 @@
 import json
+import re
 import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -255,3 +257,86 @@ def test_run_and_pipe_import_no_library_of_the_extras():
     ).stdout.split()
     assert "confluent_kafka" in imported
     assert not {"sqlalchemy", "psycopg", "fastcdc"} & set(imported)
+
+
+@pytest.mark.parametrize(
+    ("key", "reference", "value"),
+    [
+        ("elsewhere.citext", "elsewhere.citext", "Bob"),
+        ("char(6)", "text", "bob  "),
+        ("text COLLATE blind", "text", "BOB"),
+    ],
+)
+def test_a_reference_is_matched_as_the_foreign_key_matches_it(postgres, key, reference, value):
+    postgres.run(
+        "CREATE SCHEMA elsewhere",
+        "CREATE EXTENSION citext SCHEMA elsewhere",
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)",
+    )
+    postgres.fill(f"name {key} PRIMARY KEY, email text", [("ann", "a"), ("bob", "a")])
+    postgres.fill(f"person {reference} REFERENCES people ON DELETE CASCADE", [(value,)], table="orders")
+    assert "--repoint" in postgres.clean("email").refused
+    postgres.clean("email", repoint=True)
+    assert postgres.column("orders", "person::text") == ["ann"]
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_a_reference_that_was_overlooked_undoes_it_all(db, monkeypatch, action):
+    db.fill(PEOPLE, ROWS)
+    db.fill(f"person int REFERENCES people ON DELETE {action}", [(1,), (4,)], table="orders")
+    monkeypatch.setattr("firstseen.batch.table.moving._Job.referring", lambda *_: 0)
+    with pytest.raises(FirstseenError, match="would delete 1 of the rows of orders"):
+        db.clean("email")
+    assert (db.column("people"), db.column("orders", "person")) == ([1, 2, 3, 4], [1, 4])
+
+
+def test_no_role_reads_the_duplicates_that_cannot_read_the_table(postgres, name):
+    postgres.fill(PEOPLE, ROWS)
+    postgres.fill(ORDERS, [(1, 4)], table="orders")
+    postgres.run(
+        f"CREATE ROLE {name}",
+        f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {name}",
+        "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO PUBLIC",
+    )
+    postgres.clean("email", repoint=True)
+    for table in ("people_duplicates", "people_duplicates_repointed"):
+        assert postgres.rows(f"SELECT has_table_privilege('{name}', '{table}', 'SELECT')") == [(False,)]
+    postgres.run(f"GRANT SELECT ON people_duplicates TO {name}")
+    with pytest.raises(FirstseenError, match=f"{name}' may read people_duplicates but not people"):
+        postgres.clean("email", fold_case=True)
+    postgres.run(f"GRANT SELECT ON people TO {name}")
+    assert postgres.clean("email", fold_case=True).moved
+
+
+def test_the_preview_shows_how_rows_with_one_key_differ(db):
+    rows = [(1, "a", None, "yes"), (2, "a", None, "yes"), (3, "a", "777", "no"), (4, "a", None, "no")]
+    db.fill(f"{PEOPLE}, phone text, consent text", rows)
+    preview = firstseen("table", db.url, "people", "--key=email").stdout
+    assert "2 duplicates with other content than the kept row, in consent (2), phone (1)." in preview
+    assert "777" in preview
+    assert db.clean("email", ignore=["consent", "phone"], really=False).conflicts == 0
+
+
+def test_the_manual_says_how_to_undo_repointing(db):
+    db.fill(PEOPLE, ROWS, table="customers")
+    db.fill("id int PRIMARY KEY, customer int REFERENCES customers", orders := [(1, 1), (2, 4), (3, 2)], table="orders")
+    db.clean("email", table="customers", repoint=True)
+    db.clean("email", table="customers", repoint=True, fold_case=True)
+    assert db.column("orders", "customer") == [1, 1, 1]
+    recorded = "SELECT step, row_key, old_value, new_value FROM customers_duplicates_repointed ORDER BY 1"
+    assert db.rows(recorded) == [(1, "2", "4", "1"), (2, "3", "2", "1")]
+    manual = (Path(__file__).parents[3] / "docs/files.md").read_text()
+    restore, undo = re.search(r"```sql\n(INSERT INTO customers .*?);\n(.*?);\n```", manual, re.DOTALL).groups()
+    db.run(restore, undo.replace("step = 1", "step = 2"), undo)
+    assert (db.column("customers"), db.rows("SELECT * FROM orders ORDER BY id")) == ([1, 2, 3, 4], orders)
+
+
+def test_repointing_leaves_a_trigger_its_own_way_with_conflicts(sqlite):
+    sqlite.fill(PEOPLE, ROWS)
+    sqlite.fill(ORDERS, [(1, 4), (2, 4)], table="orders")
+    sqlite.run(
+        "CREATE TABLE touched (person int PRIMARY KEY)",
+        "CREATE TRIGGER note AFTER UPDATE ON orders BEGIN INSERT OR IGNORE INTO touched VALUES (new.person); END",
+    )
+    sqlite.clean("email", repoint=True)
+    assert (sqlite.column("orders", "person"), sqlite.column("touched", "person")) == ([1, 1], [1])

@@ -32,6 +32,11 @@ class Reference:
     sql: str
     columns: Sequence[str]
     targets: Sequence[str]
+    condition: str
+    """What the database itself asks of a row `c` that refers to a row `t`."""
+
+    row_key: Sequence[str]
+    """The referring table's primary key, or else all its columns."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,12 @@ class Table:
 
 
 class Database(ABC):
-    """One open transaction. The methods that write an expression call the table `t`."""
+    """One open transaction. The methods that write an expression call the table `t`, unless they take an alias."""
 
     pairs: str
     """The name of a temporary table."""
     fence: str
     """Ends a subquery whose expressions are to be computed once a row, however often they are used."""
-    insert = "INSERT"
-    update = "UPDATE"
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection.execution_options(no_parameters=True)  # so % and : in a name mean nothing
@@ -75,6 +78,11 @@ class Database(ABC):
     def execute(self, sql: str) -> int:
         """Return how many rows the statement changed."""
         return self._connection.exec_driver_sql(sql).rowcount
+
+    @staticmethod
+    @abstractmethod
+    def literal(text: str) -> str:
+        """Spell text for this database."""
 
     @abstractmethod
     def begin(self, name: str, writing: bool) -> tuple[Table, list[str]]:
@@ -88,13 +96,23 @@ class Database(ABC):
     def create_pairs(self, query: str, row_id: Sequence[str]) -> list[str]:
         """The statements that make `pairs` from a query, ready to be joined by these of its columns."""
 
-    def create_like(self, table: Table, name: str) -> list[str]:
-        columns = ", ".join(f"{quote(column.name)} {column.type}".strip() for column in table.columns)
-        return [f"CREATE TABLE {qualified(table.schema, name)} ({columns})"]
+    def create_beside(self, table: Table, name: str, columns: Sequence[Column]) -> list[str]:
+        """The statements that make a table for what is taken out of this one, and that only its owner can read."""
+        declared = ", ".join(f"{quote(column.name)} {column.type}".strip() for column in columns)
+        return [f"CREATE TABLE {qualified(table.schema, name)} ({declared})"]
+
+    def other_readers(self, table: Table, name: str) -> list[str]:
+        """The roles that may read an existing table of this name, but not `table`."""
+        return []
 
     @abstractmethod
-    def value(self, table: Table, column: Column, fold_case: bool) -> str:
+    def value(self, table: Table, column: Column, fold_case: bool, alias: str = "t") -> str:
         """An expression that is equal in two rows only if `identity` would give them one key part."""
+
+    def ignores_case(self, table: Table, column: Column) -> bool:
+        """Whether the database takes `a` and `A` for the same in this column, by its type or its collation."""
+        own = f"SELECT t.{quote(column.name)} FROM {table.sql} t WHERE false"
+        return column.kind in ("", "text") and len(self.rows(f"{own} UNION SELECT 'a' UNION SELECT 'A'")) == 1
 
     @abstractmethod
     def is_empty(self, column: Column, value: str) -> str:
@@ -115,10 +133,6 @@ class Database(ABC):
     def as_shown(self, value: str, length: int) -> str:
         return f"substr(CAST({value} AS text), 1, {length})"
 
-    def refers(self, target: str, column: str) -> str:
-        """The condition by which the database matches a foreign key."""
-        return f"{target} = {column}"
-
 
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -126,6 +140,10 @@ def quote(name: str) -> str:
 
 def qualified(schema: str, name: str) -> str:
     return f"{quote(schema)}.{quote(name)}"
+
+
+def listed(prefix: str, names: Sequence[str]) -> str:
+    return ", ".join(prefix + quote(name) for name in names)
 
 
 def numbers_among(texts: Iterable[str]) -> list[str]:

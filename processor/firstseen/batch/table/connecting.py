@@ -15,15 +15,15 @@ from firstseen.errors import FirstseenError, SettingsError, needing_extra
 
 _FORMS = "sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 _BUSY = f"Another session kept its lock for {LOCK_WAIT_S} s. Run again once it has finished."
-_CLASH = "If --repoint would make two referring rows the same, merge or delete one of them first."
+CLASH = "If --repoint would make two referring rows the same, merge or delete one of them first."
 _REMEDIES = {
     "55P03": _BUSY,
     "SQLITE_BUSY": _BUSY,
     "user-defined function raised exception": (  # All that SQLite's driver tells of either.
         "Unless you interrupted it, a cell holds text that is not UTF-8. Convert such cells, and run again."
     ),
-    "40P01": "Run again.",
-    **dict.fromkeys(("23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"), _CLASH),
+    **dict.fromkeys(("40P01", "40001"), "Another session changed the same rows meanwhile. Run again."),
+    **dict.fromkeys(("23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"), CLASH),
     "42501": "Connect as a user who may see and change every row of the table, and of those that refer to it.",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from firstseen.batch.table.base import Column, Database, Table, quote
+from firstseen.batch.table.base import Column, Database, Table, listed, quote
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity.placeholders import Placeholders
 from firstseen.settings.values import PLACEHOLDERS, shown
@@ -28,6 +28,19 @@ class Rules:
 def ids(prefix: str, table: Table) -> list[str]:
     """The columns of the query that hold a row's id: with `row` its own, and with `kept` that of the kept row."""
     return [f"{prefix}{number}" for number, _ in enumerate(table.row_id, 1)]
+
+
+def is_row(alias: str, prefix: str, table: Table) -> str:
+    """The condition that a row of the table is the one that the pair `p` names by these `ids`."""
+    return f"({listed(f'{alias}.', table.row_id)}) = ({listed('p.', ids(prefix, table))})"
+
+
+def joined_pairs(pairs: str, table: Table) -> str:
+    """What to select from, for each pair `p` with its duplicate `t` and its kept row `k`."""
+    return (
+        f"{pairs} p JOIN {table.sql} t ON p.duplicate AND {is_row('t', 'row', table)} "
+        f"JOIN {table.sql} k ON {is_row('k', 'kept', table)}"
+    )
 
 
 def pairs_query(database: Database, table: Table, rules: Rules) -> str:

@@ -22,16 +22,18 @@ _AFFINITIES |= {"REAL": "REAL", "FLOA": "REAL", "DOUB": "REAL"}  # in the order 
 class SQLite(Database):
     pairs = "temp.firstseen_pairs"
     fence = "LIMIT -1 OFFSET 0"
-    # A table may say ON CONFLICT REPLACE, which would delete the row that is in the way.
-    insert = "INSERT OR ABORT"
-    update = "UPDATE OR ABORT"
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         driver: Any = connection.connection.driver_connection
         driver.isolation_level = None  # Else the driver begins the transaction itself, and too late.
+        driver.text_factory = lambda text: text.decode(errors="replace")  # Cells are read only to be shown.
         for function in (_fold, _casefold, _number, _time):
             driver.create_function(f"firstseen{function.__name__}", 1, function, deterministic=True)
+
+    @staticmethod
+    def literal(text: str) -> str:
+        return literal(text)
 
     def begin(self, name: str, writing: bool) -> tuple[Table, list[str]]:
         self.execute("PRAGMA foreign_keys = ON")
@@ -45,9 +47,7 @@ class SQLite(Database):
         if listed[name].type != "table":
             raise FirstseenError(f"{name} is not an ordinary table (SQLite says: {listed[name].type}). Name one.")
         columns, same_name = self.columns("main", name), f"{literal(name)} COLLATE NOCASE"
-        key = [
-            row.name for row in self.rows(f"SELECT name FROM pragma_table_info({literal(name)}) WHERE pk ORDER BY pk")
-        ]
+        key = self._primary_key(name)
         free = sorted({"rowid", "_rowid_", "oid"} - {column.name.lower() for column in columns}, reverse=True)
         # Beside a row id, any key that needs an index of its own may be null. One that needs none is the row id.
         indexed = self.rows(f"SELECT 1 FROM pragma_index_list({literal(name)}) WHERE origin = 'pk'")
@@ -60,9 +60,18 @@ class SQLite(Database):
         references = []
         for (child, _), parts in groupby(links, lambda link: link[:2]):
             *_, own, targets = zip(*parts)
-            references.append(Reference(child, qualified("main", child), own, targets if targets[0] else key))
+            targets = targets if targets[0] else tuple(key)
+            # The + leaves the comparison to the target's affinity and collation.
+            condition = " AND ".join(f"t.{quote(to)} = +c.{quote(column)}" for to, column in zip(targets, own))
+            row_key = self._primary_key(child) or [column.name for column in self.columns("main", child)]
+            references.append(Reference(child, qualified("main", child), own, targets, condition, row_key))
         triggers = self.rows(f"SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {same_name}")
         return Table(name, "main", columns, key, row_id, references, [row.name for row in triggers])
+
+    def _primary_key(self, name: str) -> list[str]:
+        return [
+            row[0] for row in self.rows(f"SELECT name FROM pragma_table_info({literal(name)}) WHERE pk ORDER BY pk")
+        ]
 
     def columns(self, schema: str, name: str) -> list[Column]:
         found = self.rows(f"SELECT name, upper(type) FROM pragma_table_xinfo({literal(name)}, {literal(schema)})")
@@ -72,9 +81,10 @@ class SQLite(Database):
         index = f"CREATE INDEX temp.firstseen_rows ON firstseen_pairs ({', '.join(row_id)})"
         return [f"CREATE TABLE {self.pairs} AS\n{query}", index]
 
-    def value(self, table: Table, column: Column, fold_case: bool) -> str:
+    def value(self, table: Table, column: Column, fold_case: bool, alias: str = "t") -> str:
         # + sheds the column's affinity, and BINARY a collation such as NOCASE.
-        return f"firstseen_fold(t.{quote(column.name)})" if fold_case else f"+t.{quote(column.name)} COLLATE BINARY"
+        cell = f"{alias}.{quote(column.name)}"
+        return f"firstseen_fold({cell})" if fold_case else f"+{cell} COLLATE BINARY"
 
     def is_empty(self, column: Column, value: str) -> str:
         return f"{value} IS NULL OR {value} IN ('', x'', 9e999, -9e999)"
@@ -87,17 +97,15 @@ class SQLite(Database):
 
     def sortable(self, table: Table, column: Column) -> str | None:
         value = f"t.{quote(column.name)}"
-        texts = self.rows(f"SELECT 1 FROM {table.sql} t WHERE typeof({value}) = 'text' LIMIT 1")
-        return None if texts else value
+        # SQLite puts every blob above every number, so a column may have only one of the two.
+        types = {row[0] for row in self.rows(f"SELECT DISTINCT typeof({value}) FROM {table.sql} t")} - {"null"}
+        return value if types <= {"integer", "real"} or types == {"blob"} else None
 
     def readings(self, column: Column) -> tuple[str, str]:
         return f"firstseen_number(t.{quote(column.name)})", f"firstseen_time(t.{quote(column.name)})"
 
     def as_shown(self, value: str, length: int) -> str:
         return super().as_shown(f"iif(typeof({value}) = 'blob', quote({value}), {value})", length)
-
-    def refers(self, target: str, column: str) -> str:
-        return f"{target} = +{column}"  # by the target's affinity and collation
 
 
 def literal(text: str) -> str:
