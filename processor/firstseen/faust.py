@@ -12,9 +12,12 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakSet
 
+from firstseen.api.block import Block
 from firstseen.api.deduplicator import Deduplicator
-from firstseen.api.judge import Judge, Outage
+from firstseen.api.fresh import Fresh
+from firstseen.api.judge import Judge
 from firstseen.api.messages import Message, to_records
+from firstseen.api.outage import Outage
 from firstseen.batch.engine.lookup import Lookup
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
 
@@ -40,7 +43,8 @@ async def unique(
 
     An event claims its key once the loop's body has dealt with it without an exception. Outages are waited out.
     An error that needs a person stops the app, with the event uncommitted.
-    `conflicts` is awaited with each value that is left out though it differs from the first with its key.
+    A value that differs from the first with its key is a conflict. It is handed to `conflicts` if that is given, and
+    otherwise yielded, unless the deduplicator has `on_conflict="drop"`.
     """
     judge, agent = deduplicator._judge, asyncio.current_task()
     lookahead = _Lookahead(stream, judge)
@@ -51,20 +55,17 @@ async def unique(
                 event = stream.current_event
                 if event is None:
                     raise SettingsError("unique() needs the stream of a topic or a channel, whose values have events.")
-                place = await lookahead.find(event)
-                if place is None:
+                block = await lookahead.block_for(event)
+                if block is None:
                     # Faust has thrown its queues away and will read on from the last commit. It must not wait for this.
                     stream.app.consumer.unacked.discard(event.message)
                     continue
-                lookup, index = place
-                outcome = lookup.judge([index])
                 try:
-                    if not outcome.originals:
-                        yield value
-                    elif outcome.conflicts and conflicts:
-                        await conflicts(value)
-                    judge.processed(lookup, outcome)
-                    _save_soon(judge)
+                    async with block as fresh:
+                        if fresh.conflicts and conflicts:
+                            await conflicts(value)
+                        elif fresh or fresh.conflicts:
+                            yield value
                 finally:
                     # As in any agent, an event whose body raised is skipped. One cut off by a shutdown is not.
                     if not (agent and agent.cancelling()):
@@ -83,16 +84,31 @@ def _take_over_acks(stream: "StreamT[Any]") -> None:
     stream.enable_acks = False
 
 
+class _EventBlock(Block["EventT[Any]"]):
+    """The block of one event. It was looked up ahead with others, and its claim is saved later with others."""
+
+    def __init__(self, judge: Judge, events: list["EventT[Any]"], lookup: Lookup, index: int) -> None:
+        super().__init__(judge, events)
+        self._place = lookup, [index]
+
+    async def __aenter__(self) -> Fresh["EventT[Any]"]:
+        return self._open(*self._place)
+
+    async def _save(self) -> None:
+        _save_soon(self._judge)
+
+
 class _Lookahead:
     def __init__(self, stream: "StreamT[Any]", judge: Judge) -> None:
         self._stream, self._judge = stream, judge
         self._lookup: Lookup | None = None
+        self._events: list[EventT[Any]] = []
         self._waiting: dict[EventT[Any], int] = {}
         self._looked_at = 0.0
         self._reached = _BATCH_MAX
 
-    async def find(self, event: "EventT[Any]") -> tuple[Lookup, int] | None:
-        """Return a batch and the event's index in it, or None if a rebalance or a shutdown began during an outage."""
+    async def block_for(self, event: "EventT[Any]") -> _EventBlock | None:
+        """Return the event's block, or None if a rebalance or a shutdown began during an outage."""
         outage = None
         while self._lookup is None or event not in self._waiting or time.monotonic() - self._looked_at > _FRESH_S:
             try:
@@ -104,7 +120,7 @@ class _Lookahead:
                 if not self._stream.app.flow_control.is_active():
                     return None
         self._reached = self._waiting.pop(event)
-        return self._lookup, self._reached
+        return _EventBlock(self._judge, self._events, self._lookup, self._reached)
 
     async def _look_up(self, event: "EventT[Any]") -> Lookup:
         # A slow agent would not get through a large batch while it is fresh.
@@ -118,6 +134,7 @@ class _Lookahead:
         except FirstseenError:
             # The key function may have failed on a later event, which a filter may yet take out.
             lookup = await self._fetch(events := [event])
+        self._events = events
         self._waiting = {each: index for index, each in enumerate(events)}
         self._looked_at = time.monotonic()
         return lookup
@@ -138,7 +155,7 @@ def _message(event: "EventT[Any]") -> Message:
 
 def _save_soon(judge: Judge) -> None:
     """A look-up saves the claims made before it. This saves those that no look-up follows."""
-    if judge not in _saving:
+    if judge.has_unsaved and judge not in _saving:
         _saving[judge] = asyncio.create_task(_save(judge))
 
 

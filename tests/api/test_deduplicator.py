@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 import math
@@ -30,6 +31,7 @@ def message(key, seconds=0, offset=None):
 
 def passed(deduplicator, *messages):
     with deduplicator.unique(messages) as fresh:
+        assert isinstance(fresh.conflicts, list)
         return fresh
 
 
@@ -102,6 +104,64 @@ def test_conflicts_are_counted_named_and_handed_over(where, caplog):
     assert "--ignore at.s --ignore type" in warning
     assert "--key order --key FIELD" in warning
     assert passed(Deduplicator("order", ignore=["type", "at"]), made, paid).conflicts == []
+
+
+def test_a_conflict_that_nobody_reads_is_an_error_and_claims_nothing(where):
+    batch = [{"id": 1, "v": 1}, {"id": 2}, {"id": 1, "v": 2}]
+    with Deduplicator("id", **where) as seen:
+        with pytest.raises(FirstseenError, match=r"number 3 .* They differ in v\."), seen.unique(batch) as fresh:
+            assert list(fresh) == batch[:2]
+        assert seen.summary.read == 0
+        with seen.unique(batch) as fresh:
+            assert next(iter(fresh)) == batch[0]  # The conflict was not reached.
+        assert passed(seen, *batch) == batch[1:2]
+    with Deduplicator("id", on_conflict="drop").unique(batch) as fresh:
+        assert fresh == batch[:2]
+
+
+def test_redelivered_messages_can_be_dropped_but_not_around_a_tombstone(where):
+    sent = [(b'{"id":1}', b"a"), (b'{"id":2}', b"b"), (None, b"b"), (b'{"id":3}', b"b")]
+    batch = [Message(*each, offset=offset) for offset, each in enumerate(sent)]
+    with Deduplicator("id", redelivered="drop", **where) as seen:
+        with pytest.raises(OSError, match="crash"), seen.unique(batch):
+            raise OSError("crash")
+        assert passed(seen, *batch) == batch
+        assert passed(seen, *batch) == batch[1:]
+
+
+def test_async_with_leaves_the_loop_free(redis):
+    async def handle(seen, *batch):
+        async with seen.unique(batch) as fresh:
+            return list(fresh)
+
+    async def drive(seen):
+        assert await handle(seen, message("a"), message("a")) == [message("a")]
+        redis.call("CLIENT", "PAUSE", 600_000, "WRITE")
+        task = asyncio.create_task(handle(seen, message("a"), message("b")))
+        while not redis.call("INFO", "clients")["blocked_clients"]:  # This runs only if the loop does.
+            await asyncio.sleep(0.01)
+        assert not task.done()
+        redis.call("CLIENT", "UNPAUSE")
+        assert await task == [message("b")]
+        redis.kill()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(handle(seen, message("c")), 0.1)
+
+    with Deduplicator("id", redis=redis.url, name="app") as seen:
+        asyncio.run(drive(seen))
+
+
+def test_a_batch_takes_one_round_trip_to_judge_and_one_to_claim(redis):
+    client = redis.client()
+
+    def trips(seen, ids):
+        before = client.info("stats")["total_writes_processed"]
+        passed(seen, *(Message(b'{"id":%d}' % n, b"%d" % n) for n in ids))
+        return client.info("stats")["total_writes_processed"] - before - 1
+
+    with Deduplicator("id", redis=redis.url, name="app") as seen:
+        trips(seen, [0])
+        assert (trips(seen, [0, 1, 2]), trips(seen, [1, 2])) == (2, 1)
 
 
 def test_dicts_may_hold_what_drivers_give():
@@ -208,6 +268,7 @@ def test_an_outage_means_wait_or_a_clear_error(redis, caplog):
     ("mistake", "said"),
     [
         (Deduplicator, "No key is set"),
+        (lambda: Deduplicator("id", redelivered=True), '"pass" or "drop"'),
         (lambda: Deduplicator("id", window=60), '"60s"'),
         (lambda: Deduplicator("id", redis="redis://localhost"), "Give a name"),
         (lambda: passed(Deduplicator("id"), b"{}"), "firstseen.Message"),

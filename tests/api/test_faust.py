@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import faust
+import pytest
 
 from firstseen import Deduplicator
 from firstseen.faust import unique
@@ -88,13 +89,14 @@ def test_an_agent_can_be_tested_with_no_server(tmp_path):
     assert asyncio.run(drive()) == ["a", "b"]
 
 
-def test_an_agent_is_handed_conflicts_and_keeps_a_changelog_right(tmp_path):
+@pytest.mark.parametrize("has_handler", [True, False])
+def test_an_agent_is_handed_conflicts_and_keeps_a_changelog_right(tmp_path, has_handler):
     async def drive():
         app, handled, set_aside = faust.App("test", store="memory://", datadir=tmp_path), [], asyncio.Queue()
 
         @app.agent(value_type=bytes)
         async def agent(events):
-            async for event in unique(events, Deduplicator("id"), conflicts=set_aside.put):
+            async for event in unique(events, Deduplicator("id"), conflicts=set_aside.put if has_handler else None):
                 handled.append(event)
                 yield event
 
@@ -109,4 +111,6 @@ def test_an_agent_is_handed_conflicts_and_keeps_a_changelog_right(tmp_path):
         return handled, [set_aside.get_nowait() for _ in range(set_aside.qsize())]
 
     row, other, last = b'{"id":1}', b'{"id":1,"v":2}', b'{"id":2}'
-    assert asyncio.run(drive()) == ([row, None, row, last], [other])
+    assert asyncio.run(drive()) == (
+        ([row, None, row, last], [other]) if has_handler else ([row, other, None, row, last], [])
+    )

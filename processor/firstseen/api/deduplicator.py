@@ -1,17 +1,14 @@
 """Deduplicating inside a consumer of one's own."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
 from typing import Literal, Self, TypeVar
 
 from firstseen.api.arguments import Key, split_arguments
-from firstseen.api.fresh import Fresh
-from firstseen.api.judge import Judge, Outage
-from firstseen.api.messages import to_records
-from firstseen.errors import SettingsError, Unavailable
+from firstseen.api.block import Block
+from firstseen.api.judge import Judge
+from firstseen.errors import SettingsError
 from firstseen.model.summary import Summary
 from firstseen.settings import Settings
 
@@ -23,6 +20,7 @@ class Deduplicator:
 
     It loses nothing. It may repeat after a crash, after Redis has lost data, and when two consumers hold copies at the
     same moment. The arguments are the settings of the same names, and `key` may be a function of a `Record`.
+    A message that is delivered again passes again, unless `redelivered` is "drop".
     An outage is waited out, for at most `timeout_s` if that is given. Raises SettingsError.
     """
 
@@ -47,6 +45,7 @@ class Deduplicator:
         schema_registry: str | None = None,
         proto: str | PathLike[str] | None = None,
         message: str | None = None,
+        redelivered: Literal["pass", "drop"] = "pass",
         timeout_s: float | None = None,
     ) -> None:
         rule = {"window": window, "grace": grace, "preset": preset, "format": format, "time": time, "ignore": ignore}
@@ -64,32 +63,21 @@ class Deduplicator:
             raise SettingsError('No key is set. Say what makes two messages the same, as in key="event_id".')
         if redis is not None and name is None:
             raise SettingsError("Give a name with redis. Consumers of one name drop each other's copies.")
-        self._judge = Judge(settings, function, in_redis=redis is not None)
+        if redelivered not in ("pass", "drop"):
+            raise SettingsError(f'redelivered must be "pass" or "drop", not {redelivered!r}.')
+        self._judge = Judge(settings, function, in_redis=redis is not None, drops_redelivered=redelivered == "drop")
         self._timeout_s = timeout_s
 
-    @contextmanager
-    def unique(self, messages: Iterable[T]) -> Iterator[Fresh[T]]:
-        """Give the messages of one batch that are not copies, in order. Process them inside the `with` block.
+    def unique(self, messages: Iterable[T]) -> Block[T]:
+        """Give the messages of one batch that are not copies, in order. Process them inside `with` or `async with`.
 
         Their keys are claimed only if the block ends without an exception, and not for those that a `break` left
         over. A message is one of confluent-kafka, kafka-python or aiokafka, a `Message`, or a dict.
+
+        If the batch has conflicts that the block did not read from `conflicts`, and `on_conflict` was not given, the
+        block ends with a FirstseenError and claims nothing.
         """
-        given = list(messages)
-        if self._judge.settings.format != "json" and any(isinstance(each, Mapping) for each in given):
-            raise SettingsError("Dicts are judged as JSON. Leave `format` out, or give messages that hold bytes.")
-        records = to_records(given)
-        lookup = self._patiently(lambda: self._judge.look_up(records))
-        outcome = lookup.judge(range(len(given)))
-        passed = [index for index in range(len(given)) if index not in outcome.originals]
-        conflicts = [] if self._judge.settings.on_conflict == "drop" else outcome.conflicts
-        fresh = Fresh(map(given.__getitem__, passed), map(given.__getitem__, conflicts))
-        yield fresh
-        if left := {index for index in passed if fresh.was_left(given[index])}:
-            lookup.rewind()
-            outcome = lookup.judge(sorted({*range(min(left)), *passed} - left))
-        outcome.counts.oddities.update(lookup.identities.oddities)
-        self._judge.processed(lookup, outcome)
-        self._patiently(self._judge.save)
+        return Block(self._judge, list(messages), self._timeout_s)
 
     @property
     def summary(self) -> Summary:
@@ -105,13 +93,3 @@ class Deduplicator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _patiently(self, call: Callable[[], T]) -> T:
-        outage = Outage()
-        while True:
-            try:
-                return call()
-            except Unavailable as error:
-                if self._timeout_s is not None and time.monotonic() - outage.began >= self._timeout_s:
-                    raise
-                time.sleep(outage.pause_s(error))

@@ -1,4 +1,4 @@
-"""The engine as consumers use it, from any thread. `Deduplicator` and the Faust operator share this."""
+"""Looking up, counting and saving claims for a `Deduplicator`, from any thread."""
 
 import logging
 import os
@@ -7,41 +7,45 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable
+from itertools import repeat
+from operator import lshift, or_
+from struct import unpack
 
 from firstseen.batch.engine.examples import Examples
 from firstseen.batch.engine.in_redis import RedisStorage, SharedState
 from firstseen.batch.engine.lookup import Lookup, Outcome
 from firstseen.batch.engine.state import RecentState, Slot, State
-from firstseen.errors import Unavailable
+from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity, KeyFunction
 from firstseen.identity.differences import differing_fields, ways_on
-from firstseen.migrations.saved_state import check_note, may_differ, recognise_old_copies
-from firstseen.model.claims import OFFSET_MASK, PARTITION_BITS, ROW_BYTES, Claim
+from firstseen.migrations.saved_state import check_note, earlier_claims_end, may_differ, recognise_old_copies
+from firstseen.model.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, ROW
 from firstseen.model.counts import Counts
-from firstseen.model.records import Records
+from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
 
 log = logging.getLogger("firstseen")
 
-_LONGEST_PAUSE_S = 2
-_REMINDER_S = 30
+_PARTITIONS = 1 << PARTITION_BITS
+_EAGER_RECORDS_MAX = 250  # Up to this many, asking for every barrier costs less than a second round trip for a few.
 
 
 class Judge:
     """`look_up` and `save` block, raise Unavailable in an outage, and may be repeated."""
 
-    def __init__(self, settings: Settings, function: KeyFunction | None, *, in_redis: bool) -> None:
+    def __init__(
+        self, settings: Settings, function: KeyFunction | None, *, in_redis: bool, drops_redelivered: bool
+    ) -> None:
         self.counts = Counts()
         self.settings = settings
+        self._drops_redelivered = drops_redelivered
         self._identity = Identity(settings, function)
         self._storage = RedisStorage(settings, "app") if in_redis else None
+        self._shared = SharedState(self._storage, settings) if self._storage else None
         # A claim that was renewed could outlive the tombstone that stands between it and a copy.
-        self._state: State = (
-            SharedState(self._storage, settings)
-            if self._storage
-            else RecentState(settings.window + settings.grace, renew=False)
-        )
+        self._state: State = self._shared or RecentState(settings.window + settings.grace, renew=False)
         self._earlier: list[Identity] | None = None if in_redis else []
+        self._earlier_until_s = float("inf")
         self._unsaved: deque[dict[Slot, bytes]] = deque()
         self._examples: Examples | None = None if settings.on_conflict else Examples()
         self._warned: set[str] = set()
@@ -50,15 +54,18 @@ class Judge:
 
     def look_up(self, records: Records) -> Lookup:
         with self._lock:
-            self._save()
+            self._hand_over()
             found = self._identity.identify(records)
             for subject in found.warnings.keys() - self._warned:
                 self._warned.add(subject)
                 log.warning("%s", found.warnings[subject])
             for old in [each.identify(records) for each in self._earlier_identities() if may_differ(each, found)]:
                 recognise_old_copies(found, old, self._state, self.settings, bytes.__eq__)
-            rows = map(_row, records.topics, records.partitions, records.offsets, found.times, found.fingerprints)
-            lookup = Lookup(self._state, self.settings, records, found, list(rows))
+            lookup = Lookup(
+                self._state, self.settings, records, found, _claims(records, found),
+                drops_redelivered=self._drops_redelivered,
+                eager_barriers=bool(self._shared) and len(records) <= _EAGER_RECORDS_MAX,
+            )  # fmt: skip
         with self._counting:
             if self._examples:
                 self._examples.keep(lookup.rows, records, self._documents(records))
@@ -71,17 +78,40 @@ class Judge:
         with self._counting:
             if outcome.counts.verdicts["keyless"] and not self.counts.verdicts["keyless"]:
                 self._warn_of_no_key(lookup)
-            if outcome.conflicts:
-                self._warn_of_conflicts(lookup.records, outcome)
+            if outcome.conflicts and not self.has_explained_conflicts:
+                log.warning(
+                    "A message has the key of an earlier one but other content. %s", self._advice(lookup, outcome)
+                )
             self.counts.add(outcome.counts)
+            if oddities := lookup.identities.oddities:  # They are the whole lookup's, so they count once.
+                self.counts.oddities.update(oddities)
+                oddities.clear()
+
+    def unread_conflicts(self, lookup: Lookup, outcome: Outcome) -> FirstseenError:
+        records, index = lookup.records, outcome.conflicts[0]
+        place = f"at {records.place(index)}" if records.offsets[index] >= 0 else f"number {index + 1} of the batch"
+        with self._counting:
+            advice = self._advice(lookup, outcome)
+        return FirstseenError(
+            f"Message {place} has the key of an earlier one but other content, and nothing has dealt with it, so this "
+            "batch claimed no keys. Read `fresh.conflicts` inside the block, or discard such messages with "
+            f'on_conflict="drop". {advice}'
+        )
+
+    @property
+    def has_explained_conflicts(self) -> bool:
+        """Whether the next conflict needs no warning."""
+        return bool(self.settings.on_conflict or self.counts.oddities["conflict"])
 
     @property
     def has_unsaved(self) -> bool:
-        return bool(self._unsaved)
+        return bool(self._unsaved or (self._shared and self._shared.unsaved))
 
     def save(self) -> None:
         with self._lock:
-            self._save()
+            self._hand_over()
+            if self._shared:
+                self._shared.flush()
 
     def close(self) -> None:
         with self._lock:
@@ -89,15 +119,19 @@ class Judge:
                 self._storage.close()
 
     def _earlier_identities(self) -> list[Identity]:
+        """Check the state's settings on first use. Return the ways in which earlier releases may have made its keys."""
         if self._storage and self._earlier is None:
-            self._earlier = check_note(self._storage, self._identity, {"window_ms": self.settings.window}, write=True)
-        return self._earlier or []
+            earlier = check_note(self._storage, self._identity, {"window_ms": self.settings.window}, write=True)
+            if earlier:
+                self._earlier_until_s = earlier_claims_end(self._storage, self._identity)
+            self._earlier = earlier
+        return self._earlier if self._earlier and time.time() < self._earlier_until_s else []
 
-    def _save(self) -> None:
-        if waiting := list(self._unsaved.copy()):
-            self._state.save({slot: value for values in waiting for slot, value in values.items()})
-            for _ in waiting:
-                self._unsaved.popleft()
+    def _hand_over(self) -> None:
+        """Give the state the claims of processed messages. It holds them before this forgets them."""
+        while self._unsaved:
+            self._state.save(self._unsaved[0])
+            self._unsaved.popleft()
 
     def _documents(self, records: Records) -> Callable[[int], object]:
         return lambda index: self._identity.documents(records.take([index]))[0]
@@ -108,42 +142,26 @@ class Judge:
         why = self._identity.why_no_key(lookup.records, index)
         log.warning("A message has no usable key at %s. Such messages pass. %s.", self._identity.key_names, why)
 
-    def _warn_of_conflicts(self, records: Records, outcome: Outcome) -> None:
-        """Warn at the first conflict. If its original is no longer at hand, warn again when one can be compared."""
-        if not self._examples:
-            return
+    def _advice(self, lookup: Lookup, outcome: Outcome) -> str:
+        """Name the fields in which conflicts differ, if their originals are still at hand, and the ways on."""
         try:
-            pairs = self._examples.pairs(outcome, self._documents(records))
+            pairs = self._examples.pairs(outcome, self._documents(lookup.records)) if self._examples else []
         except Unavailable:  # the Schema Registry
             pairs = []
-        if pairs or not self.counts.oddities["conflict"]:
-            log.warning(
-                "A message has the key of an earlier one but other content, so it was left out. To keep such "
-                "messages, use the `conflicts` of unique(). %s",
-                ways_on(self.settings, differing_fields(self.settings, pairs)),
-            )
-        if pairs:
-            self._examples = None
+        return ways_on(self.settings, differing_fields(self.settings, pairs))
 
 
-def _row(topic: str, partition: int, offset: int, at: int, fingerprint: int) -> bytes:
-    if 0 <= offset <= OFFSET_MASK and 0 <= partition < 1 << PARTITION_BITS:
-        return Claim(zlib.crc32(topic.encode()), partition, offset, at, fingerprint).row
-    return Claim.of(os.urandom(ROW_BYTES))._replace(time=at, fingerprint=fingerprint).row  # no place, so like no other
-
-
-class Outage:
-    """Paces the attempts at one call, and says now and then that they go on."""
-
-    def __init__(self) -> None:
-        self.began = time.monotonic()
-        self._mentioned = float("-inf")
-        self._pause_s = 0.025
-
-    def pause_s(self, error: Unavailable) -> float:
-        """How long to wait before the next attempt."""
-        if time.monotonic() - self._mentioned >= _REMINDER_S:
-            self._mentioned = time.monotonic()
-            log.warning("%s Waiting; nothing is lost.", error)
-        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
-        return self._pause_s
+def _claims(records: Records, found: Identities) -> list[bytes]:
+    """Return the claim that each record would make. One with no offset gets a random place, which is like no other."""
+    if not records:
+        return []
+    count, partitions, offsets = len(records), records.partitions, records.offsets
+    if min(offsets) >= 0 and max(offsets) <= OFFSET_MASK and min(partitions) >= 0 and max(partitions) < _PARTITIONS:
+        checksums = {topic: zlib.crc32(topic.encode()) for topic in records.topic_names}
+        places = map(or_, map(lshift, partitions, repeat(OFFSET_BITS)), offsets)
+        return list(map(ROW.pack, map(checksums.__getitem__, records.topics), places, found.times, found.fingerprints))
+    if count > 1 and max(offsets) >= 0:
+        each = (Identities([], [at], [fingerprint]) for at, fingerprint in zip(found.times, found.fingerprints))
+        return [_claims(records.take([index]), own)[0] for index, own in enumerate(each)]
+    checksum, first = unpack("<IQ", os.urandom(12))
+    return list(map(ROW.pack, repeat(checksum), range(first // 2, first // 2 + count), found.times, found.fingerprints))

@@ -2,14 +2,21 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import date
+from itertools import chain
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import msgspec
 
-from firstseen.errors import FirstseenError
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.model.records import Records
+from firstseen.settings import Settings
+
+_FIELDS = list(map(attrgetter, ("value", "key", "headers", "timestamp", "topic", "partition", "offset")))
+_METHODS = list(map(methodcaller, ("value", "key", "timestamp", "topic", "partition", "offset")))
+_COLUMNS = attrgetter(*(column.name for column in fields(Records)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,34 +32,48 @@ class Message:
     topic: str = ""
     partition: int = 0
     offset: int | None = None
-    """With its place in the source, a record that is delivered again passes again. Without, it counts as a copy."""
+    """With its place in the source, a record that is delivered again is known as such. Without, it counts as a copy."""
 
 
-def to_records(messages: Iterable[Any]) -> Records:
-    records, now_ms = Records(), time.time_ns() // 1_000_000
-    for given in messages:
-        try:
-            if isinstance(given, Mapping):
-                message = Message(_as_json(given))
-            else:
-                message = _from_confluent(given) if callable(given.value) else given
-            records.values.append(_bytes(message.value))
-            records.keys.append(_bytes(message.key))
-            records.headers.append(list(message.headers or ()))
-            records.timestamps.append(now_ms if message.timestamp is None else int(message.timestamp))
-            records.topics.append(message.topic)
-            records.partitions.append(message.partition)
-            records.offsets.append(-1 if message.offset is None else message.offset)
-        except AttributeError:
+def to_records(messages: Iterable[Any], settings: Settings | None = None) -> Records:
+    """Read a batch a column at a time. `settings` are those that dicts would be judged under."""
+    given, now_ms = list(messages), time.time_ns() // 1_000_000
+    if len(kinds := set(map(type, given))) != 1:
+        parts = [_COLUMNS(to_records([message], settings)) for message in given]
+        return Records(*(list(chain.from_iterable(column)) for column in zip(*parts)))
+    if issubclass(kind := kinds.pop(), Mapping):
+        if settings and settings.format != "json":
+            raise SettingsError("Dicts are judged as JSON. Leave `format` out, or give messages that hold bytes.")
+        nothing: list[Any] = [None, None, now_ms, "", 0, -1]
+        return Records(_as_json(given), *([each] * len(given) for each in nothing))
+    try:
+        records = _from_confluent(given) if callable(given[0].value) else _from_fields(given)
+    except AttributeError:
+        raise FirstseenError(
+            f"Expected a Kafka message or a dict, not {kind.__name__}. Wrap bytes in firstseen.Message."
+        ) from None
+    for kind in set(map(type, chain(records.values, records.keys))):
+        if not issubclass(kind, bytes | None):
             raise FirstseenError(
-                f"Expected a Kafka message or a dict, not {type(given).__name__}. Wrap bytes in firstseen.Message."
-            ) from None
+                f"A message's value and key must be bytes or None, not {kind.__name__}. "
+                "Take the deserializers off the consumer, and decode the messages that pass."
+            )
+    if set(map(type, records.timestamps)) != {int}:
+        records.timestamps = [now_ms if at is None else int(at) for at in records.timestamps]
+    if None in records.offsets:
+        records.offsets = [-1 if offset is None else offset for offset in records.offsets]
     return records
 
 
-def _as_json(row: Mapping[Any, Any]) -> bytes:
+def _from_fields(messages: list[Any]) -> Records:
+    records = Records(*(list(map(field, messages)) for field in _FIELDS))
+    records.headers = [list(each) if each else None for each in records.headers]
+    return records
+
+
+def _as_json(rows: list[Mapping[Any, Any]]) -> list[bytes | None]:
     try:
-        return msgspec.json.encode(row, enc_hook=_plain)
+        return list(map(_encode_json, rows))
     except (TypeError, ValueError, RecursionError) as error:
         raise FirstseenError(f"A dict holds what JSON cannot ({error}). Turn that value into text first.") from None
 
@@ -69,22 +90,20 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__}")
 
 
-def _bytes(data: object) -> bytes | None:
-    if data is None or isinstance(data, bytes):
-        return data
-    raise FirstseenError(
-        f"A message's value and key must be bytes or None, not {type(data).__name__}. "
-        "Take the deserializers off the consumer, and decode the messages that pass."
-    )
+_encode_json = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
-def _from_confluent(message: Any) -> Message:
-    if message.error():
-        return Message(None)  # An error event passes, as a tombstone does, so the caller sees it.
+def _from_confluent(messages: list[Any]) -> Records:
+    if any(map(methodcaller("error"), messages)):  # An error event passes, as a tombstone does, so the caller sees it.
+        return to_records(Message(None) if each.error() else each for each in messages)
+    values, keys, stamps, *place = (list(map(method, messages)) for method in _METHODS)
+    return Records(values, keys, list(map(_headers_of, messages)), [at for _, at in stamps], *place)
+
+
+def _headers_of(message: Any) -> Any:
     try:
-        headers = message.headers()
+        return message.headers()
     except (SystemError, UnicodeDecodeError):
         # A header name that is not UTF-8. The client now holds a broken list, whose use would crash the process.
-        message.set_headers(headers := [])
-    place = message.topic(), message.partition(), message.offset()
-    return Message(message.value(), message.key(), headers, message.timestamp()[1], *place)
+        message.set_headers([])
+        return None

@@ -4,9 +4,11 @@ That state cannot be rebuilt, since its records are gone. So each record is also
 """
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from firstseen.batch.engine.in_redis import RedisStorage
 from firstseen.batch.engine.state import State, buckets_of, steps_for
 from firstseen.batch.engine.storage import Storage, refuse_other_settings
 from firstseen.identity import Identity
@@ -32,6 +34,17 @@ def check_note(storage: Storage, identity: Identity, extras: Mapping[str, Any], 
     ]
     refuse_other_settings(storage, stored, {**[identity, *earlier][-1].key_settings, **extras})
     return earlier
+
+
+def earlier_claims_end(storage: RedisStorage, identity: Identity) -> float:
+    """Return the time, in seconds since 1970, by which a Deduplicator's claims of earlier versions have expired.
+
+    It counts from the first use of this version, and allows as long again for old consumers to be replaced.
+    """
+    settings, now = identity.rules.settings, time.time()
+    name = b"%supgraded-to-%d" % (storage.prefix, identity.rules.version)
+    since = float(storage.call([("SET", name, now, "NX", "GET")])[0] or now)
+    return since + 2 * (settings.window + settings.grace) / 1000
 
 
 def may_differ(earlier: Identity, found: Identities) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, compress
 from typing import Any
 
 from firstseen.batch.engine.state import Slot, has_buckets
@@ -10,7 +11,11 @@ from firstseen.settings import FOREVER, Settings
 from firstseen.stream.redis.link import Command, Link
 from firstseen.stream.redis.scanning import scan
 
-_CALLS_AT_ONCE = 1000
+_CALLS_AT_ONCE = 20_000
+_KEYS_IN_A_CALL = 1000
+# A slot's name. The hash tag puts a key's buckets in one Cluster slot. Its letter keeps it from being empty, and so
+# void, for a key that begins with a closing brace.
+_NAME = b"{k%s}%d"
 
 
 class RedisStorage:
@@ -36,14 +41,19 @@ class RedisStorage:
         return self.call([("GET", self.prefix + key) for key in keys])
 
     def write(self, changes: Iterable[Mapping[bytes, bytes]], life_ms: int | None = None) -> None:
-        prefix, expiry = self.prefix, ("PX", life_ms) if life_ms else ()
         for values in changes:
-            self.call(
-                [
-                    ("SET", prefix + key, value, *expiry) if value else ("DEL", prefix + key)
-                    for key, value in values.items()
-                ]
-            )
+            self.call(self.writing(values, life_ms))
+
+    def writing(self, values: Mapping[bytes, bytes], life_ms: int | None) -> list[Command]:
+        prefix, expiry = self.prefix, ("PX", life_ms) if life_ms else ()
+        return [
+            ("SET", prefix + key, value, *expiry) if value else ("DEL", prefix + key) for key, value in values.items()
+        ]
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether the keys of one command must share a hash tag."""
+        return self._link.clustered
 
     def pages(self) -> Iterator[list[bytes]]:
         self._link.close()  # It may have idled for too long, and a scan is not tried again.
@@ -74,31 +84,34 @@ class SharedState:
 
     Each slot is a Redis key of its own. So consumers share keys with no read-modify-write, and a key that is never
     idle leaves nothing behind that grows.
+
+    What is saved reaches Redis with `flush`, or in the same round trip as the next `find`.
     """
 
     def __init__(self, storage: RedisStorage, settings: Settings) -> None:
         self._storage, self._has_buckets = storage, has_buckets(settings)
         self._life_ms = None if settings.window == FOREVER else settings.window + settings.grace
+        self.unsaved: dict[bytes, bytes] = {}
 
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
         # Release 0.1.0 put a claim from before 1970 in bucket -1 of the window `forever`.
         steps = steps if self._has_buckets else (-1, 0)
-        slots, prefix = list(dict.fromkeys(zip(keys, buckets))), self._storage.prefix
-        replies = self._storage.call(
-            [("MGET", *(prefix + _name(key, bucket + step) for step in steps)) for key, bucket in slots]
-        )
-        return {
-            (key, bucket + step if self._has_buckets else 0): value
-            for (key, bucket), values in zip(slots, replies)
-            for step, value in zip(steps, values)
-            if value
-        }
+        slots = [(key, bucket + step) for key, bucket in dict.fromkeys(zip(keys, buckets)) for step in steps]
+        names = list(map((self._storage.prefix.replace(b"%", b"%%") + _NAME).__mod__, slots))
+        size = len(steps) if self._storage.is_sharded else _KEYS_IN_A_CALL
+        replies = self._after_writes([("MGET", *names[at : at + size]) for at in range(0, len(names), size)])
+        values = list(chain.from_iterable(replies))
+        found = compress(zip(slots, values), values)
+        return dict(found) if self._has_buckets else {(key, 0): value for (key, _), value in found}
 
     def save(self, values: Mapping[Slot, bytes]) -> None:
-        self._storage.write([{_name(*slot): value for slot, value in values.items()}], self._life_ms)
+        self.unsaved.update(zip(map(_NAME.__mod__, values), values.values()))
 
+    def flush(self) -> None:
+        self._after_writes([])
 
-def _name(key: bytes, bucket: int) -> bytes:
-    # The hash tag puts a key's buckets in one Cluster slot. Its letter keeps it from being empty, and so void, for a
-    # key that begins with a closing brace.
-    return b"{k%s}%d" % (key, bucket)
+    def _after_writes(self, reads: list[Command]) -> list[Any]:
+        writes = self._storage.writing(self.unsaved, self._life_ms)
+        replies = self._storage.call([*writes, *reads])
+        self.unsaved = {}
+        return replies[len(writes) :]

@@ -45,7 +45,8 @@ class Lookup:
     """A batch, and what a state held for its keys at one moment. Judging it needs no server and changes no state.
 
     `rows` are the claims that the records would make. `unchanged` compares two readings, for mode `changes`.
-    `among` are the only records that will be judged, if that is known.
+    `among` are the only records that will be judged, if that is known. With `drops_redelivered`, a record that meets
+    its own claim is a duplicate. `eager_barriers` asks for every record's barrier in the same call as for the claims.
     """
 
     def __init__(
@@ -57,18 +58,25 @@ class Lookup:
         rows: list[bytes],
         unchanged: Callable[[bytes, bytes], bool] = bytes.__eq__,
         among: Sequence[int] | None = None,
+        *,
+        drops_redelivered: bool = False,
+        eager_barriers: bool = False,
     ) -> None:
         self.records, self.identities, self.rows = records, identities, rows
-        self._settings, self._unchanged = settings, unchanged
+        self._settings, self._unchanged, self._drops_redelivered = settings, unchanged, drops_redelivered
         self._steps = steps_for(settings)
         self._buckets = buckets_of(identities.times, settings)
         keys, buckets = identities.keys, self._buckets
         if among is not None:
             keys, buckets = list(map(keys.__getitem__, among)), list(map(buckets.__getitem__, among))
         self._all_have_keys = all(keys)
-        self._found = state.find(list(filter(None, keys)), list(compress(buckets, keys)), self._steps)
         self._has_barriers = records.keys.count(None) < len(records) and settings.mode.claims_keys
-        if self._has_barriers:
+        wanted, buckets = list(filter(None, keys)), list(compress(buckets, keys))
+        if self._has_barriers and eager_barriers:
+            wanted += dict.fromkeys(filter(None, map(self._barrier_key, range(len(records)))))
+            buckets += [0] * (len(wanted) - len(buckets))
+        self._found = state.find(wanted, buckets, self._steps)
+        if self._has_barriers and not eager_barriers:
             self._found |= self._find_barriers(state)
         self.rewind()
 
@@ -146,6 +154,8 @@ class Lookup:
                 for claim in claims
                 if is_own(row, claim) or (_precedes(barrier, claim) and _precedes(barrier, row))
             ]
+        elif self._drops_redelivered:  # Not behind a tombstone, which is delivered again too, and always passes.
+            row = b""
         return original_among(claims, row, at, self._settings.window)
 
     def _barrier_key(self, index: int) -> bytes | None:

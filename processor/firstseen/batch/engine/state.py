@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from operator import itemgetter
 from typing import Protocol
 
 from firstseen.settings import FOREVER, Settings
@@ -46,6 +48,8 @@ class RecentState:
         self._retain_s, self._renew, self._clock = retain_ms / 1000, renew, clock
         self._young: dict[Slot, bytes] = {}
         self._old: dict[Slot, bytes] = {}
+        self._young_keys: set[bytes] = set()  # Most keys are new, and these sets say so quicker than their slots do.
+        self._old_keys: set[bytes] = set()
         self._young_since = clock()
 
     def __len__(self) -> int:
@@ -54,21 +58,22 @@ class RecentState:
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
         self._age()
         found: dict[Slot, bytes] = {}
-        for step in steps:
-            slots = list(zip(keys, map(step.__add__, buckets)))
-            for held in (self._old, self._young):
-                found |= {slot: held[slot] for slot in filter(held.__contains__, slots)}
+        for held, known in ((self._old, self._old_keys), (self._young, self._young_keys)):
+            pairs = compress(zip(keys, buckets), map(known.__contains__, keys)) if known else ()
+            slots = [(key, bucket + step) for key, bucket in pairs for step in steps]
+            found |= {slot: held[slot] for slot in filter(held.__contains__, slots)}
         if self._renew:
-            self._young |= found
+            self.save(found)
         return found
 
     def save(self, values: Mapping[Slot, bytes]) -> None:
         self._age()
         self._young.update(values)
+        self._young_keys.update(map(itemgetter(0), values))
 
     def _age(self) -> None:
         now = self._clock()
         age = now - self._young_since
         if age >= self._retain_s:
-            self._old = self._young if age < 2 * self._retain_s else {}
-            self._young, self._young_since = {}, now
+            self._old, self._old_keys = (self._young, self._young_keys) if age < 2 * self._retain_s else ({}, set())
+            self._young, self._young_keys, self._young_since = {}, set(), now
