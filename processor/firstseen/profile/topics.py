@@ -1,11 +1,8 @@
 """Reading the newest committed records of some topics, in no group."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
-
-from confluent_kafka import IsolationLevel, TopicPartition
-from confluent_kafka.admin import OffsetSpec
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
@@ -13,8 +10,8 @@ from firstseen.model.records import Records
 from firstseen.profile.inputs import Advance, Chunk, Scope
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog, input_names
-from firstseen.stream.journal.reading import read_remaining
-from firstseen.stream.kafka.cluster import TIMEOUT_S, KafkaCluster, results
+from firstseen.stream.journal.reading import first_timestamps, last_timestamps, scan
+from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.creation import require_inputs
 
@@ -35,7 +32,7 @@ class TopicInput:
         partitions = [(name, number) for name in names for number in range(topics[name].partitions)]
         self.scope = Scope("topics", names, len(partitions))
         self._starts = self._earliest = cluster.starts(partitions)
-        self._ends = self._committed_ends(partitions)
+        self._ends = cluster.stable_ends(partitions)  # so that reading never waits for an open transaction
         self.total: int | None = self._count_from(self._earliest)
         if limit is not None:
             self.narrow(limit)
@@ -48,21 +45,17 @@ class TopicInput:
         self.scope.records, self.scope.bytes, self.scope.unread = 0, 0, held - self.total
         return True
 
-    def _committed_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """The ends in front of any open transaction, so that reading never waits for one."""
-        request = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
-        with self._cluster.clients.explaining("find the ends of the input"):
-            futures = self._cluster.admin.list_offsets(
-                request, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=TIMEOUT_S
-            )
-            return {(at.topic, at.partition): answer.offset for at, answer in results(futures).items()}
-
     def _count_from(self, starts: dict[Partition, int]) -> int:
         return sum(max(0, end - starts[partition]) for partition, end in self._ends.items())
 
     def _newest(self, limit: int, held: int) -> dict[Partition, int]:
         """Cut every partition at one time: cut at different times, copies would be parted from their originals."""
-        early, late = 0, time.time_ns() // 1_000_000 + _CLOCK_SLACK_MS
+        # Each step of the search is a round trip, so it begins with the times that the records really have.
+        oldest = first_timestamps(self._cluster, {at: (self._earliest[at], end) for at, end in self._ends.items()})
+        early = max(min(oldest.values(), default=0), 0)
+        late = min(
+            max(last_timestamps(self._cluster, self._ends), default=0) + 1, time.time_ns() // 10**6 + _CLOCK_SLACK_MS
+        )
         starts = self._ends
         while late - early > 1 and self._count_from(starts) < 0.95 * limit:
             middle = (early + late) // 2
@@ -89,13 +82,13 @@ class TopicInput:
         return self.identity.documents(chunk.records)
 
     def _read(self, advance: Advance) -> Iterator[Records]:
-        for partition, position in self._starts.items():
-            end = self._ends[partition]
-            for records in read_remaining(self._cluster, partition, position, end):
+        positions = dict(self._starts)
+        for partition, records in scan(self._cluster, {at: (start, self._ends[at]) for at, start in positions.items()}):
+            if records:
                 yield records
-                advance(records.offsets[-1] + 1 - position)
-                position = records.offsets[-1] + 1
-            advance(max(end - position, 0))
+                advance(records.offsets[-1] + 1 - positions[partition])
+                positions[partition] = records.offsets[-1] + 1
+        advance(self._count_from(positions))
 
 
 def _sizes(records: Records) -> list[int]:

@@ -76,6 +76,9 @@ class Cluster(Protocol):
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
         """Yield the committed records from `start` up to `end`, and empty batches while a transaction is in the way."""
 
+    def read_many(self, ranges: Mapping[Partition, tuple[int, int]]) -> Iterator[Records]:
+        """Like `read`, for a start and an end of each of several partitions. A batch may mix their records."""
+
     def read_uncommitted(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
         """Like `read`, with the records of open and aborted transactions too."""
 

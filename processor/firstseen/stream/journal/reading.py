@@ -1,32 +1,86 @@
-"""Reading a range of a partition while Kafka may be deleting from its start."""
+"""Reading ranges of partitions while Kafka may be deleting from their starts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from firstseen.errors import Unavailable
 from firstseen.model.records import Records
 from firstseen.stream.ports import Cluster, Partition
 
 _READ_THROUGH = 2000  # offsets between two wanted records; past that, a new fetch is quicker
+_NEARBY_OFFSETS = 20  # enough to get past transaction markers
+
+Ranges = Mapping[Partition, tuple[int, int]]
+"""For each partition, the first offset to read and the one to stop before."""
 
 
-def scan(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records | None]:
-    """Yield the committed records between two offsets, and None wherever some have been deleted."""
-    if (lowest := cluster.starts([partition])[partition]) > start:
-        start = lowest
-        yield None
-    try:
-        for records in filter(None, cluster.read(partition, start, end)):
-            start = records.offsets[-1] + 1
-            yield records
-    except Unavailable:
-        if cluster.starts([partition])[partition] <= start:
-            raise
-        yield from scan(cluster, partition, start, end)
+def scan(cluster: Cluster, ranges: Ranges) -> Iterator[tuple[Partition, Records | None]]:
+    """Yield the committed records in batches of one partition each, and None wherever some have been deleted.
+
+    The partitions are fetched together, so their batches take turns.
+    """
+    positions = {partition: start for partition, (start, _) in ranges.items()}
+    lowest = cluster.starts(positions) if positions else {}
+    while True:
+        for partition, start in lowest.items():
+            if start > positions[partition]:
+                positions[partition] = start
+                yield partition, None
+        try:
+            for records in cluster.read_many({at: (positions[at], end) for at, (_, end) in ranges.items()}):
+                for partition, part in _by_partition(records):
+                    positions[partition] = part.offsets[-1] + 1
+                    yield partition, part
+            return
+        except Unavailable:
+            lowest = cluster.starts(positions)
+            if all(start <= positions[partition] for partition, start in lowest.items()):
+                raise
+
+
+def _by_partition(records: Records) -> Iterator[tuple[Partition, Records]]:
+    if len(records.topic_names) == 1 and records.partitions.count(records.partitions[0]) == len(records):
+        yield (records.topics[0], records.partitions[0]), records
+        return
+    indexes: dict[Partition, list[int]] = {}
+    start = 0
+    for partition, run in groupby(zip(records.topics, records.partitions)):
+        end = start + len(list(run))
+        indexes.setdefault(partition, []).extend(range(start, end))
+        start = end
+    yield from ((partition, records.take(own)) for partition, own in indexes.items())
+
+
+def read_ranges(cluster: Cluster, ranges: Ranges) -> Iterator[Records]:
+    """Yield what is left of the committed records, in batches of one partition each."""
+    return (records for _, records in scan(cluster, ranges) if records)
 
 
 def read_remaining(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:
-    """Yield what is left of the committed records between two offsets."""
-    return filter(None, scan(cluster, partition, start, end))
+    return read_ranges(cluster, {partition: (start, end)})
+
+
+def first_timestamps(cluster: Cluster, ranges: Ranges) -> dict[Partition, int]:
+    """The timestamp of the first committed record in each range that has one."""
+    found: dict[Partition, int] = {}
+    step = _NEARBY_OFFSETS
+    while ranges:
+        for partition, records in scan(
+            cluster, {at: (start, min(start + step, end)) for at, (start, end) in ranges.items()}
+        ):
+            if records:
+                found.setdefault(partition, records.timestamps[0])
+        ranges = {
+            at: (start + step, end) for at, (start, end) in ranges.items() if at not in found and start + step < end
+        }
+        step *= 10
+    return found
+
+
+def last_timestamps(cluster: Cluster, ends: Mapping[Partition, int]) -> list[int]:
+    """The timestamps of the few records in front of these offsets."""
+    nearby = {partition: (max(end - _NEARBY_OFFSETS, 0), end) for partition, end in ends.items()}
+    return [timestamp for records in read_ranges(cluster, nearby) for timestamp in records.timestamps]
 
 
 def runs(offsets: Sequence[int]) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ from firstseen.model.claims import UNKNOWN_PARTITION
 from firstseen.model.records import Headers, Records
 from firstseen.stream.journal.kept import kept_offsets
 from firstseen.stream.journal.outputs import used_outputs
-from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.journal.reading import first_timestamps, read_ranges, scan
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.history import PipelineHistory
 from firstseen.stream.setup.starting import latest_timestamp
@@ -47,17 +47,19 @@ class Output:
         starts = self._cluster.offsets_at(self._ends, since_ms) if since_ms > 0 else {}
         return {at: max(starts.get(at, 0), first if own else 0) for at, first in self._firsts.items()}
 
-    def read(self, starts: dict[Partition, int]) -> Iterator[Records]:
-        for partition, start in starts.items():
-            feeder = max(self.used[partition[0]].inputs)
-            for records in read_remaining(self._cluster, partition, start, self._ends[partition]):
-                if any(records.headers):
+    def read(self, starts: dict[Partition, int]) -> Iterator[tuple[Partition, Records]]:
+        """Former outputs come first, since their records are the older ones."""
+        for left in (True, False):
+            ranges = {
+                at: (start, self._ends[at]) for at, start in starts.items() if bool(self.used[at[0]].left) == left
+            }
+            for partition, records in scan(self._cluster, ranges):
+                if records and any(records.headers):
                     pairs = enumerate(zip(records.headers, records.values))
                     records = records.take([i for i, (own, value) in pairs if not self._stands_in(own or [], value)])
                 if records:
-                    yield replace(
-                        records, topics=[feeder] * len(records), partitions=[UNKNOWN_PARTITION] * len(records)
-                    )
+                    feeders = [max(self.used[partition[0]].inputs)] * len(records)
+                    yield partition, replace(records, topics=feeders, partitions=[UNKNOWN_PARTITION] * len(records))
 
     def digests(self, records: Records) -> list[int]:
         """These are equal for a record of one input and its copy in the output."""
@@ -69,12 +71,16 @@ class Output:
     def complete_since(self) -> dict[str, int]:
         """For each input whose oldest published records are gone: a timestamp up to which some may be missing."""
         gone = {name: used.left.at for name, used in self.used.items() if used.left and name not in self.topics}
-        for partition, start in self._cluster.starts(self._ends).items():
-            if start > self._firsts[partition]:
-                name, left = partition[0], self.used[partition[0]].left
-                first = next(read_remaining(self._cluster, partition, start, self._ends[partition]), None)
-                edge = first.timestamps[0] if first else left.at if left else self._pipeline.ledger.latest_time()
-                gone[name] = max(edge, gone.get(name, edge))
+        cut = {
+            at: (start, self._ends[at])
+            for at, start in self._cluster.starts(self._ends).items()
+            if start > self._firsts[at]
+        }
+        oldest = first_timestamps(self._cluster, cut)
+        for name, number in cut:
+            left = self.used[name].left
+            edge = oldest.get((name, number), left.at if left else self._pipeline.ledger.latest_time())
+            gone[name] = max(edge, gone.get(name, edge))
         return {
             topic: edge for name, edge in sorted(gone.items(), key=itemgetter(1)) for topic in self.used[name].inputs
         }
@@ -117,24 +123,22 @@ class PublishedWindow:
             first = min(max(recent, began), min(self._offsets.kept[source], default=end))
             self._ranges[partition] = first, end
             self._input_is_whole &= log_starts[partition] <= began or log_starts[partition] < first
-        oldest = (at for each, (first, end) in self._ranges.items() for at in self._first_timestamp(each, first, end))
+        oldest = first_timestamps(self._cluster, self._ranges).values()
         self._output_starts = self._output.starts(min([since_ms, *oldest]), own=True)
 
     def read(self) -> Iterator[tuple[Records, list[bool], list[int]]]:
         """Yield batches of one partition each, oldest first, which of their records were published, and the sources
         that they may have come from."""
         held: Counter[int] = Counter()
-        for records in self._output.read(self._output_starts):
+        for _, records in self._output.read(self._output_starts):
             held.update(self._output.digests(records))
         if not self._input_is_whole:
             gone = held.copy()
-            for records in self._input():
+            for records in read_ranges(self._cluster, self._ranges):
                 _take(gone, self._output.digests(records))
-            for partition, start in self._output_starts.items():
-                sources = self._sources_of(*partition)
-                for records in self._output.read({partition: start}):
-                    yield records, _take(gone, self._output.digests(records)), sources
-        for records in self._input():
+            for partition, records in self._output.read(self._output_starts):
+                yield records, _take(gone, self._output.digests(records)), self._sources_of(*partition)
+        for records in read_ranges(self._cluster, self._ranges):
             source = self._pipeline.catalog.sources[records.topics[0], records.partitions[0]]
             kept, forgotten = self._offsets.kept[source], self._offsets.forgotten[source]
             pairs = zip(records.offsets, _take(held, self._output.digests(records)))
@@ -148,13 +152,6 @@ class PublishedWindow:
             if name in self._output.used[output].inputs
             and (own == number or catalog.inputs[name].partitions != self._output.topics[output].partitions)
         ]
-
-    def _input(self) -> Iterator[Records]:
-        for partition, (first, end) in sorted(self._ranges.items()):
-            yield from read_remaining(self._cluster, partition, first, end)
-
-    def _first_timestamp(self, partition: Partition, first: int, end: int) -> list[int]:
-        return next(read_remaining(self._cluster, partition, first, end), Records()).timestamps[:1]
 
 
 def _take(held: Counter[int], digests: list[int]) -> list[bool]:

@@ -5,12 +5,10 @@ import logging
 from firstseen.errors import SettingsError
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.journal.reading import first_timestamps, last_timestamps
 from firstseen.stream.ports import Cluster, Partition
 
 log = logging.getLogger("firstseen")
-
-_NEARBY_OFFSETS = 20  # enough to get past transaction markers
 
 
 def start_group(settings: Settings) -> str:
@@ -95,17 +93,11 @@ def warm_up_offsets(
     if start_group(settings):
         # A group's partitions stand at different times, and a copy may come through another one than its original.
         ends = cluster.ends(starts)
-        unread = (next(read_remaining(cluster, at, start, ends[at]), None) for at, start in starts.items())
-        firsts = [records.timestamps[0] for records in unread if records]
+        firsts = first_timestamps(cluster, {at: (start, ends[at]) for at, start in starts.items()}).values()
         start_ms = min(now_ms, *firsts) if firsts else latest_timestamp(cluster, starts, now_ms)
     return cluster.offsets_at(starts, max(start_ms - settings.window, 0))
 
 
 def latest_timestamp(cluster: Cluster, ends: dict[Partition, int], now_ms: int) -> int:
     """The latest timestamp just in front of these offsets, or the present if that is earlier or there is none."""
-    timestamps = [
-        max(records.timestamps)
-        for partition, end in ends.items()
-        for records in read_remaining(cluster, partition, max(end - _NEARBY_OFFSETS, 0), end)
-    ]
-    return min(max(timestamps, default=now_ms), now_ms)
+    return min(max(last_timestamps(cluster, ends), default=now_ms), now_ms)

@@ -10,7 +10,7 @@ from firstseen.errors import FirstseenError
 from firstseen.model import headers
 from firstseen.model.records import Headers, Records
 from firstseen.stream.admin.pipeline import StoredPipeline
-from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.journal.reading import read_ranges
 from firstseen.stream.ports import Partition, Topic
 
 Outcome = Literal[
@@ -85,22 +85,22 @@ def read_set_aside(
     """Return each conflict and dead letter once, in the input's order, with the outcomes that need no comparing."""
     cluster, settings, recovered = pipeline.cluster, pipeline.settings, pipeline.ledger.recovered()
     found: dict[tuple[str, int, int, int], Aside] = {}
-    for side, end in cluster.ends([(topic.name, n) for topic in topics for n in range(topic.partitions)]).items():
-        for stored in read_remaining(cluster, side, 0, end):
-            advance(len(stored))
-            records = _as_in_input(stored, pipeline)
-            identities, refused = pipeline.identity.identify(records), refusals(records) if records else {}
-            for i, name in enumerate(zip(records.topics, records.partitions, records.offsets, records.timestamps)):
-                reading = identities.readings[i] if identities.readings else None
-                identity = identities.keys[i], identities.times[i], identities.fingerprints[i], reading
-                spooled = spool.put(records.values[i], records.headers[i])
-                each = found[name] = Aside(name[:2], name[2], name[3], records.keys[i], *identity, *spooled)
-                if name in recovered:
-                    each.outcome = "published_before"
-                elif i in refused:
-                    each.outcome, each.detail = "refused", refused[i]
-                elif each.key is None and records.values[i] is not None and settings.on_missing_key != "pass":
-                    each.outcome = "keyless"
+    ends = cluster.ends([(topic.name, number) for topic in topics for number in range(topic.partitions)])
+    for stored in read_ranges(cluster, {side: (0, end) for side, end in ends.items()}):
+        advance(len(stored))
+        records = _as_in_input(stored, pipeline)
+        identities, refused = pipeline.identity.identify(records), refusals(records) if records else {}
+        for i, name in enumerate(zip(records.topics, records.partitions, records.offsets, records.timestamps)):
+            reading = identities.readings[i] if identities.readings else None
+            identity = identities.keys[i], identities.times[i], identities.fingerprints[i], reading
+            spooled = spool.put(records.values[i], records.headers[i])
+            each = found[name] = Aside(name[:2], name[2], name[3], records.keys[i], *identity, *spooled)
+            if name in recovered:
+                each.outcome = "published_before"
+            elif i in refused:
+                each.outcome, each.detail = "refused", refused[i]
+            elif each.key is None and records.values[i] is not None and settings.on_missing_key != "pass":
+                each.outcome = "keyless"
     return [found[name] for name in sorted(found)]
 
 

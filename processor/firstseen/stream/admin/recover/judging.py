@@ -10,7 +10,7 @@ from firstseen.model.records import Records
 from firstseen.rules.window import near_in_time, within_window
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.admin.recover.aside import Aside, Outcome
-from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.journal.reading import read_ranges, read_remaining
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.published import Output
 
@@ -55,11 +55,14 @@ def _delivered(pipeline: StoredPipeline, output: Output, since: int, aside: list
     cluster, ledger, sources = pipeline.cluster, pipeline.ledger, pipeline.catalog.sources
     if ledger.creation().warmed_up:
         withheld = {(each.partition, each.offset) for each in aside}
-        for partition, first in cluster.offsets_at(sources, max(since, 0)).items():
-            for records in read_remaining(cluster, partition, first, ledger.began_at(sources[partition])):
-                if had := [i for i, offset in enumerate(records.offsets) if (partition, offset) not in withheld]:
-                    yield records.take(had)
-    yield from output.read(output.starts(since, own=False))
+        firsts = cluster.offsets_at(sources, max(since, 0))
+        for records in read_ranges(
+            cluster, {at: (first, ledger.began_at(sources[at])) for at, first in firsts.items()}
+        ):
+            places = enumerate(zip(zip(records.topics, records.partitions), records.offsets))
+            if had := [index for index, place in places if place not in withheld]:
+                yield records.take(had)
+    yield from (records for _, records in output.read(output.starts(since, own=False)))
 
 
 class _Held:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from firstseen.settings import FOREVER, Settings
-from firstseen.stream.admin.verify.copying import Log
+from firstseen.stream.admin.verify.copying import LOG_SHIFT, Log
 from firstseen.stream.admin.verify.eras import Era
 from firstseen.stream.admin.verify.history import History
 from firstseen.stream.admin.verify.report import Finding, Kind, Report
@@ -62,7 +62,7 @@ class Audit:
 
     def first_matches(self) -> dict[tuple[int, int], int]:
         """For an input log and an output log, the id of the first input record known to have gone that way."""
-        query = "SELECT i.log, o.log, min(i.id) FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure GROUP BY 1,2"
+        query = f"SELECT input_id >> {LOG_SHIFT}, log, min(input_id) FROM outputs WHERE sure GROUP BY 1, 2"
         return {(source, sink): first for source, sink, first in self.rows(query)}
 
     def _input_shadows(self) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """The promise of --keep: of the copies that reach one partition within the hold, the best is published."""
 
 from bisect import bisect_right
+from operator import attrgetter
 
 from firstseen.settings import format_duration
 from firstseen.stream.admin.verify.audit import DROPPED, Audit
@@ -25,7 +26,7 @@ def judge_best(audit: Audit) -> None:
     missed = elsewhere = example = 0
     for source, log, key, kept, in_time in audit.rows(query, audit.history.widest_ms, hold_ms):
         certain = audit.history.always_held and source > audit.input_shadows[log] and not audit.is_indistinct(key)
-        if kept and in_time and certain and _decided_together(audit, log, kept, source):
+        if kept and in_time and certain and _came_together(audit, log, kept, source):
             why = f"a better copy than the published {audit.place('inputs', kept)}, and it came within the hold"
             audit.find("lost", source, None, why)
         else:
@@ -38,10 +39,16 @@ def judge_best(audit: Audit) -> None:
         )
 
 
-def _decided_together(audit: Audit, log: int, *records: int) -> bool:
-    """Timestamps cannot show that a copy was sent again much later. A commit between the two records does."""
+def _came_together(audit: Audit, log: int, *records: int) -> bool:
+    """Timestamps cannot show that a copy was sent again much later. The times of the two records' commits do."""
     if audit.history.commits is None:
         return True
     commits = audit.history.commits.get((audit.logs[log].topic.id, audit.logs[log].partition), [])
-    one, other = (bisect_right(commits, audit.one("SELECT offset FROM inputs WHERE id = ?", at)) for at in records)
-    return one == other > 0
+    offsets = sorted(audit.one("SELECT offset FROM inputs WHERE id = ?", record) for record in records)
+    first, second = (bisect_right(commits, offset, key=attrgetter("offset")) for offset in offsets)
+    if not first or second == len(commits):
+        return False
+    after_first = commits[first].at
+    return (
+        commits[second].at - after_first <= (audit.settings.hold or 0) and commits[second - 1].caught_up <= after_first
+    )

@@ -4,7 +4,6 @@ A row is a Kafka key in one partition. A barrier is a published record that undo
 """
 
 import math
-import time
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -72,7 +71,7 @@ class Changelogs:
                     OR EXISTS (SELECT 1 FROM inputs b WHERE b.key = i.key AND b.scope = 'before')
             FROM outputs o LEFT JOIN inputs i ON i.id = input_id
             WHERE form = 'kept' AND o.row IS NOT NULL AND o.log IN ({logs}) ORDER BY o.log, o.row, o.id"""
-        records = map(_Published._make, audit.rows(query, window, time.time() * 1000))
+        records = map(_Published._make, audit.rows(query, window, audit.history.now_ms))
         for (log, _), row in groupby(records, attrgetter("log", "row")):
             barrier: _Published | None = None
             for record in row:
@@ -109,9 +108,10 @@ class Changelogs:
     def may_lack_barriers(self, sink: int) -> bool:
         """Whether this output record's partition has barriers, and Kafka has removed what would show some of them."""
         audit = self._audit
-        log, row = audit.rows("SELECT log, row FROM outputs WHERE id = ?", sink).fetchone()
+        log, row, source = audit.rows("SELECT log, row, input_id FROM outputs WHERE id = ?", sink).fetchone()
         # Compaction removes a row's records oldest first, so it leaves no original without its barrier.
         cut = audit.logs[log].edge > -math.inf and not audit.logs[log].limits.compacted
+        cut |= source is None and log in self._outputs  # only the input shows which changes were old
         return cut and row is not None and log in self._outputs | self._with_deletes
 
     def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
@@ -122,7 +122,8 @@ class Changelogs:
         if tombstone is not None and tombstone > audit.input_shadows[log]:
             query = """SELECT 1 FROM inputs WHERE key = ? AND log = ? AND id > ? AND id < ?
                 AND (outcome = 'kept' OR scope != 'decided')"""
-            if not audit.one(query, key, log, tombstone, source):
+            # Under --hold, the copy that was published for it may come after it.
+            if not audit.one(query, key, log, tombstone, math.inf if audit.settings.hold else source):
                 if self._has_twins(key, log, tombstone, source):
                     audit.doubt("indistinct")
                     return True

@@ -119,6 +119,7 @@ class _Replay:
         if excuse := self._audit.excuse(row.key, apart_ms):
             self._audit.doubt(excuse)
         else:
+            self._audit.rows("CREATE INDEX IF NOT EXISTS by_input ON outputs (input_id)")
             sink = self._audit.one("SELECT id FROM outputs WHERE input_id = ?", row.id)
             last = self._audit.place("inputs", max(state.id for state in known))
             self._audit.find("repeated", row.id, sink, f"has the value of {last}, its entity's last kept record")

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterable
 
 from firstseen.model import headers
-from firstseen.stream.admin.verify.digests import body_of, named_place
+from firstseen.stream.admin.verify.digests import digests, named_place
 from firstseen.stream.journal.reading import scan
 from firstseen.stream.ports import Cluster, Topic
 
@@ -15,27 +15,25 @@ _SCHEMA = """CREATE TABLE set_aside (topic, partition, offset, body, PRIMARY KEY
 class SetAside:
     def __init__(self, tables: sqlite3.Connection) -> None:
         self._tables = tables
-        self._cut: list[tuple[Topic, int, dict[tuple[str, int], int]]] = []
+        self._cut: dict[tuple[Topic, int], dict[tuple[str, int], int]] = {}
         """The partitions that Kafka has deleted from, with the first offset left there of each input partition."""
         tables.execute(_SCHEMA)
 
     def copy(self, cluster: Cluster, topics: Iterable[Topic], advance: Callable[[int], None]) -> None:
         partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
-        for partition, end in sorted(cluster.ends(partitions).items()):
-            firsts: dict[tuple[str, int], int] = {}
-            for records in scan(cluster, partition, 0, end):
-                if records is None:
-                    firsts = {}
-                    self._cut.append((partitions[partition], partition[1], firsts))
-                    continue
-                advance(len(records))
-                rows = []
-                for own, value in zip(records.headers, records.values):
-                    place = named_place(own or [])
-                    if place[0] is not None and dict(own or ()).get(headers.DUPLICATE):
-                        firsts.setdefault(place[:2], place[2])
-                        rows.append((*place, body_of(value)))
-                self._tables.executemany("INSERT OR IGNORE INTO set_aside VALUES (?, ?, ?, ?)", rows)
+        for partition, records in scan(cluster, {at: (0, end) for at, end in cluster.ends(partitions).items()}):
+            side = partitions[partition], partition[1]
+            if records is None:
+                self._cut[side] = {}
+                continue
+            advance(len(records))
+            rows, firsts = [], self._cut.get(side, {})
+            for own, body in zip(records.headers, digests(records.values)):
+                place = named_place(own or [])
+                if place[0] is not None and dict(own or ()).get(headers.DUPLICATE):
+                    firsts.setdefault(place[:2], place[2])
+                    rows.append((*place, body))
+            self._tables.executemany("INSERT OR IGNORE INTO set_aside VALUES (?, ?, ?, ?)", rows)
 
     def holds(self, topic: Topic, partition: int, offset: int, body: int) -> bool:
         query = "SELECT 1 FROM set_aside WHERE (topic, partition, offset, body) = (?, ?, ?, ?)"
@@ -45,5 +43,5 @@ class SetAside:
         return any(
             (number == partition or side.partitions != topic.partitions)
             and offset < firsts.get((topic.name, partition), offset + 1)
-            for side, number, firsts in self._cut
+            for (side, number), firsts in self._cut.items()
         )

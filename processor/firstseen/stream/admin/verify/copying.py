@@ -2,13 +2,12 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any, Literal
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
@@ -17,17 +16,19 @@ from firstseen.model.records import Headers, Identities, Records
 from firstseen.rules.barriers import tombstone_key
 from firstseen.settings import Settings
 from firstseen.stream.admin.verify.conflicts import SetAside
-from firstseen.stream.admin.verify.digests import body_of, named_place
+from firstseen.stream.admin.verify.digests import digests, named_place
 from firstseen.stream.admin.verify.history import History
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.reading import scan
-from firstseen.stream.ports import Cluster, Limits, Topic
+from firstseen.stream.ports import Cluster, Limits, Partition, Topic
 
-# Ids rise with the offsets of a log. `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
-_SCHEMA = """
+LOG_SHIFT = 40
+# A record's id is its log's number, shifted by LOG_SHIFT, plus its number in that log.
+# `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
+_SCHEMA = f"""
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
 CREATE TABLE inputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint,
+    id INTEGER PRIMARY KEY, log AS (id >> {LOG_SHIFT}), offset, envelope, body, key, time, timestamp, fingerprint,
     row,      -- a digest of its Kafka key, or null
     made,     -- when the database made the change, or else its time
     arrival,  -- the latest timestamp in its partition so far
@@ -37,7 +38,8 @@ CREATE TABLE inputs (
     outcome   -- kept, stand-in, dead-letter, or null while nothing shows for it
 );
 CREATE TABLE outputs (
-    id INTEGER PRIMARY KEY, log, offset, envelope, body, key, time, timestamp, fingerprint, row, made,
+    id INTEGER PRIMARY KEY, log AS (id >> {LOG_SHIFT}), offset, envelope, body, key, time, timestamp, fingerprint,
+    row, made,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
     input_id, -- the id of its input record
@@ -46,6 +48,7 @@ CREATE TABLE outputs (
 CREATE TABLE indistinct (key PRIMARY KEY) WITHOUT ROWID;
 """
 _EDGE_RECORDS = 10
+_ROWS_AT_ONCE = 50  # in one statement, which is far quicker than a statement for each
 _NOT_NAMED = ("kept", None, None, None)
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -60,6 +63,8 @@ class Log:
     limits: Limits
     edge: float = -math.inf
     """What Kafka has removed from it is taken to have had timestamps up to this one."""
+
+    records: int = 0
 
 
 def open_tables() -> sqlite3.Connection:
@@ -96,12 +101,20 @@ def copy_topics(
     return copier.logs, set_aside
 
 
-def _made(found: Identities) -> Sequence[int]:
-    return [(change and change.made_at) or time for change, time in zip(found.changes, found.times)] or found.times
+def _identified(records: Records, found: Identities) -> dict[str, Any]:
+    return {
+        # Python's sqlite3 binds a bytearray faster than bytes.
+        "key": found.keys if None in found.keys else list(map(bytearray, filter(None, found.keys))),
+        "time": found.times,
+        "fingerprint": found.fingerprints,
+        "row": digests(records.keys, None) if records.keys.count(None) < len(records) else None,
+        "made": [(change and change.made_at) or time for change, time in zip(found.changes, found.times)]
+        or found.times,
+    }
 
 
-def _rows(records: Records, found: Identities) -> tuple[list[int | None], Sequence[int]]:
-    return [None if key is None else body_of(key) for key in records.keys], _made(found)
+def _named(forms: list[tuple[Any, ...]]) -> dict[str, Any]:
+    return dict(zip(("form", "named_topic", "named_partition", "named_offset"), map(list, zip(*forms))))
 
 
 @dataclass
@@ -118,109 +131,132 @@ class _Copier:
         self._own_inputs = {*self.settings.input, *(name for name, _ in self.history.last_read_ms)}
         self._append_time_topics: set[str] = set()
         self._has_moved = any(used.left for used in self.history.outputs.values())
-        self._delete: tuple[object, bytes] | None = None  # the last input record's row and key, if it is one
+        self._deletes: dict[int, tuple[bytes, bytes]] = {}
+        """For each log whose last record is a Debezium delete: that record's Kafka key and key."""
 
     def copy_outputs(self, topics: list[Topic]) -> None:
-        for log, records in self._read("output", topics):
-            name = log.topic.name
-            feeder = max(self.history.outputs[name].inputs)
-            found = self.identity.identify(replace(records, topics=[feeder] * len(records)))
-            forms: list[tuple[Any, ...]] = [_NOT_NAMED] * len(records)
-            for index, own in enumerate(records.headers):
-                if own:
-                    records.headers[index], forms[index] = self._unmask(own, records.values[index])
-            columns = (*self._digests(records, name), found.keys, found.times, records.timestamps)
-            self._insert("outputs", records, (*columns, found.fingerprints, *_rows(records, found), *zip(*forms)), 2)
+        for number, log, records in self._read("output", topics):
+            feeder = max(self.history.outputs[log.topic.name].inputs)
+            columns = _identified(records, self.identity.identify(replace(records, topics=[feeder] * len(records))))
+            if any(records.headers):
+                unmasked = list(map(self._unmask, records.headers, records.values))
+                records.headers = [own for own, _ in unmasked]
+                columns |= _named([form for _, form in unmasked])
+            self._insert("outputs", number, records, log.topic.name, {"form": "kept"} | columns)
 
     def copy_dead_letters(self, topic: Topic) -> None:
-        for _, records in self._read("dead-letters", [topic]):
-            places = zip(*(named_place(own or []) for own in records.headers))
-            nothing = repeat(None)
-            columns = (*self._digests(records, ""), nothing, nothing, records.timestamps, nothing, nothing, nothing)
-            self._insert("outputs", records, (*columns, repeat("dead-letter"), *places), 2)
+        for number, _, records in self._read("dead-letters", [topic]):
+            forms = [("dead-letter", *named_place(own or [])) for own in records.headers]
+            self._insert("outputs", number, records, "", _named(forms))
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
-        for log, records in self._read("input", topics):
-            found, timestamps = self.identity.identify(records), records.timestamps
+        for number, log, records in self._read("input", topics):
+            found = self.identity.identify(records)
             if found.changes and self.settings.mode.claims_keys:
-                found = self._with_keyed_tombstones(records, found)
-            arrivals = list(accumulate(timestamps, max, initial=latest.get(len(self.logs), -1)))[1:]
-            latest[len(self.logs)] = arrivals[-1]
-            digests = self._digests(records, self.settings.output_for(log.topic.name))
-            readings = found.readings or repeat(None)
-            ranks = [float(max(-1e300, min(rank, 1e300))) for rank in found.ranks] or repeat(None)
-            columns = (*digests, found.keys, found.times, timestamps, found.fingerprints, *_rows(records, found))
-            self._insert("inputs", records, (*columns, arrivals, readings, ranks, self._scopes(log, records)), 1)
+                found = self._with_keyed_tombstones(number, records, found)
+            arrivals = list(accumulate(records.timestamps, max, initial=latest.get(number, -1)))[1:]
+            latest[number] = arrivals[-1]
+            columns = _identified(records, found) | {
+                "arrival": arrivals,
+                "reading": found.readings or None,
+                "rank": [float(max(-1e300, min(rank, 1e300))) for rank in found.ranks] or None,
+                "scope": self._scopes(log, records),
+            }
+            self._insert("inputs", number, records, self.settings.output_for(log.topic.name), columns)
 
-    def _with_keyed_tombstones(self, records: Records, found: Identities) -> Identities:
+    def _with_keyed_tombstones(self, number: int, records: Records, found: Identities) -> Identities:
         """The tombstone right after a Debezium delete is part of that change, and a copy of both may be dropped."""
         keys = list(found.keys)
-        for index, (kafka_key, change) in enumerate(zip(records.keys, found.changes)):
-            row, key = (len(self.logs), kafka_key), keys[index]
-            if self._delete and self._delete[0] == row and records.values[index] is None:
-                keys[index] = tombstone_key(self._delete[1])
-            self._delete = (row, key) if key and kafka_key and change and change.operation == "d" else None
+        for index, (kafka_key, key, change) in enumerate(zip(records.keys, found.keys, found.changes)):
+            delete = self._deletes.pop(number, None)
+            if delete and delete[0] == kafka_key and records.values[index] is None:
+                keys[index] = tombstone_key(delete[1])
+            if key and kafka_key and change and change.operation == "d":
+                self._deletes[number] = kafka_key, key
         return replace(found, keys=keys)
 
-    def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[Log, Records]]:
+    def _read(self, role: Any, topics: list[Topic]) -> Iterator[tuple[int, Log, Records]]:
+        """Yield each batch of these topics, behind its log's number and its log."""
         limits = self.cluster.limits([topic.name for topic in topics])
         self._append_time_topics.update(name for name in limits if role == "output" and limits[name].log_append_time)
-        partitions = {(topic.name, number): topic for topic in topics for number in range(topic.partitions)}
-        ends = self.cluster.ends(partitions)
-        for partition, topic in partitions.items():
-            log, end = Log(role, topic, partition[1], limits[topic.name]), ends[partition]
-            self.logs.append(log)
-            first = self.history.firsts.get((topic.id, log.partition), 0)
-            if used := self.history.outputs.get(topic.name) if role == "output" else None:
-                first, end = used.first_offset(topic, log.partition), used.end_offset(topic, log.partition, end)
-            after_gap: list[int] | None = None
-            for records in scan(
-                self.cluster, partition, 0 if role == "input" and self.history.warmed_up else first, end
-            ):
-                if records is None:
-                    after_gap = []
-                    continue
-                if after_gap is not None:
-                    after_gap += records.timestamps[: _EDGE_RECORDS - len(after_gap)]
-                self.advance(len(records))
-                yield log, records
+        logs = {
+            (topic.name, partition): Log(role, topic, partition, limits[topic.name])
+            for topic in topics
+            for partition in range(topic.partitions)
+        }
+        numbers = {partition: number for number, partition in enumerate(logs, len(self.logs))}
+        self.logs += logs.values()
+        ranges = {partition: self._range(logs[partition], end) for partition, end in self.cluster.ends(logs).items()}
+        after_gap: dict[Partition, list[int]] = {}
+        for partition, records in scan(self.cluster, ranges):
+            if records is None:
+                after_gap[partition] = []
+                continue
+            if partition in after_gap:
+                after_gap[partition] += records.timestamps[: _EDGE_RECORDS - len(after_gap[partition])]
+            self.advance(len(records))
+            yield numbers[partition], logs[partition], records
+        for partition, log in logs.items():
             if log.limits.compacted:
                 log.edge = math.inf
-            elif after_gap is not None:
-                log.edge = max(after_gap, default=math.inf) + self.settings.grace
-            if used and used.left:
-                log.edge = min(log.edge, used.left.at + self.settings.grace)
+            elif partition in after_gap:
+                log.edge = max(after_gap[partition], default=math.inf) + self.settings.grace
+            if role == "output" and (left := self.history.outputs[log.topic.name].left):
+                log.edge = min(log.edge, left.at + self.settings.grace)
 
-    def _insert(self, table: str, records: Records, columns: tuple[Any, ...], unset: int) -> None:
-        values = ", ".join(["NULL", str(len(self.logs) - 1), *"?" * (len(columns) + 1), *["NULL"] * unset])
-        self.tables.executemany(f"INSERT INTO {table} VALUES ({values})", zip(records.offsets, *columns))
+    def _range(self, log: Log, end: int) -> tuple[int, int]:
+        """The offsets that the pipeline has had a part in."""
+        if log.role == "output":
+            used = self.history.outputs[log.topic.name]
+            return used.first_offset(log.topic, log.partition), used.end_offset(log.topic, log.partition, end)
+        whole = log.role == "input" and self.history.warmed_up
+        return 0 if whole else self.history.firsts.get((log.topic.id, log.partition), 0), end
 
-    def _digests(self, records: Records, output: str) -> tuple[list[int], list[int]]:
-        # The client cannot send the timestamp 0, so a worker publishes 1.
+    def _insert(self, table: str, number: int, records: Records, output: str, columns: dict[str, Any]) -> None:
+        """Each column is a list, or else one value for all the records: None, or a word of the schema."""
+        log = self.logs[number]
+        first_id = (number << LOG_SHIFT) + log.records + 1
+        log.records += len(records)
+        columns = columns | {
+            "id": list(range(first_id, first_id + len(records))),
+            "offset": records.offsets,
+            "timestamp": records.timestamps,
+            "envelope": self._envelopes(records, output),
+            "body": digests(records.values),
+        }
+        given = {name: column for name, column in columns.items() if column is not None}
+        row = f"({', '.join('?' if isinstance(column, list) else repr(column) for column in given.values())})"
+        lists = [column for column in given.values() if isinstance(column, list)]
+        values, insert = list(chain.from_iterable(zip(*lists))), f"INSERT INTO {table} ({', '.join(given)}) VALUES "
+        step = _ROWS_AT_ONCE * len(lists)
+        whole = len(values) // step * step
+        many = (values[start : start + step] for start in range(0, whole, step))
+        self.tables.executemany(insert + ", ".join([row] * _ROWS_AT_ONCE), many)
+        self.tables.executemany(insert + row, zip(*(column[whole // len(lists) :] for column in lists)))
+
+    def _envelopes(self, records: Records, output: str) -> list[int]:
         restamped = bool(self._append_time_topics) if self._has_moved else output in self._append_time_topics
+        # The client cannot send the timestamp 0, so a worker publishes 1.
         timestamps = repeat(0) if restamped else [timestamp or 1 for timestamp in records.timestamps]
-        envelopes = zip(
-            repeat("" if self._has_moved else output),
-            records.keys,
-            [own or None for own in records.headers],
-            timestamps,
-        )
-        return (
-            [xxh3_64_intdigest(_pack(envelope)) >> 1 for envelope in envelopes],
-            list(map(body_of, records.values)),
-        )
+        own_headers = [own or None for own in records.headers]
+        envelopes = zip(repeat("" if self._has_moved else output), records.keys, own_headers, timestamps)
+        return digests(list(map(_pack, envelopes)))
 
-    def _scopes(self, log: Log, records: Records) -> list[str]:
+    def _scopes(self, log: Log, records: Records) -> list[str] | str:
         place = log.topic.id, log.partition
         first, decided = self.history.firsts.get(place, 0), self.history.decided.get(place, 0)
+        if first <= records.offsets[0] and records.offsets[-1] < decided and not self.history.skipped.get(place):
+            return "decided"
         scopes = ["before" if at < first else "decided" if at < decided else "unread" for at in records.offsets]
         for start, end in self.history.skipped.get(place, ()):
             scopes = ["skipped" if start <= at < end else scope for at, scope in zip(records.offsets, scopes)]
         return scopes
 
-    def _unmask(self, own: Headers, value: bytes | None) -> tuple[Headers, tuple[Any, ...]]:
+    def _unmask(self, own: Headers | None, value: bytes | None) -> tuple[Headers | None, tuple[Any, ...]]:
         """Take off the headers that made a duplicate a tag or a token. An earlier pipeline's name other topics."""
+        if not own:
+            return own, _NOT_NAMED
         if own[-1][0] == tokens.HEADER:
             try:
                 token = msgspec.json.decode(value or b"", type=tokens.Token)

@@ -38,8 +38,10 @@ def judge_first(audit: Audit, set_aside: SetAside) -> None:
 
 def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
     earlier = (None, 0, 0, 0, 0, 0)
-    query = "SELECT key, time, arrival, id, input_id, timestamp FROM published WHERE id NOT IN republished"
-    for row in audit.rows(f"{query} ORDER BY 1, 2, 3, 4"):
+    query = """SELECT key, time, arrival, id, input_id, timestamp FROM published
+        WHERE key IN (SELECT key FROM published GROUP BY key HAVING count(*) > 1) AND id NOT IN republished
+        ORDER BY 1, 2, 3, 4"""
+    for row in audit.rows(query):
         key, time, arrival, sink, source, timestamp = row
         if key == earlier[0] and time - earlier[1] < audit.history.narrowest_ms:
             if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(timestamp - earlier[5]))):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
@@ -11,16 +12,24 @@ from firstseen.settings import Settings, format_duration
 from firstseen.stream.admin.verify.eras import Era, Place, eras_of
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Epoch, Mark
+from firstseen.stream.journal.formats import MARKS, Epoch, Mark, decode
 from firstseen.stream.journal.journal import forgotten_keys
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.outputs import UsedOutput, used_outputs
+from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Cluster
 from firstseen.stream.setup.creation import require_inputs
 from firstseen.stream.setup.starting import start_group
 
 _MARKS_BEFORE_COMPACTION = 10_000  # fewer than fill the first segment of the marks topic
 _SEGMENT_MS = 7 * 86_400_000  # after which Kafka closes a segment that is not full
+
+
+class Commit(NamedTuple):
+    offset: int
+    at: int
+    caught_up: int
+    """No record from this offset on had arrived by then."""
 
 
 @dataclass
@@ -31,13 +40,14 @@ class History:
     widest_ms: int
     """A record may have been dropped for one this near."""
 
+    now_ms: int
     outputs: dict[str, UsedOutput]
     eras: list[Era] = field(default_factory=lambda: [Era()])
     firsts: dict[Place, int] = field(default_factory=dict)
     """Where it began to read each input partition, unless that was at zero."""
 
-    commits: dict[Place, list[int]] | None = None
-    """Under --hold: the offsets at which it committed, as far back as the marks show them all."""
+    commits: dict[Place, list[Commit]] | None = None
+    """Under --hold: each partition's commits, as far back as the marks show them all."""
 
     decided: dict[Place, int] = field(default_factory=dict)
     skipped: dict[Place, list[tuple[int, int]]] = field(default_factory=dict)
@@ -71,7 +81,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
     require_inputs(settings, cluster, catalog)
     ledger = Ledger(cluster, settings.pipeline)
     if len(catalog.internal) < len(ledger.names) or ledger.newest_epoch() < 0:
-        return _from_group(settings, cluster, catalog)
+        return _from_group(settings, cluster, catalog, now_ms)
     epochs = ledger.epochs(0, ledger.newest_epoch())
     # What an earlier release published is judged by the keys of this one, which may tell more records apart.
     version = {name: value for name, value in epochs[-1].key_settings.items() if name == "key_version"}
@@ -87,6 +97,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
     history = History(
         min(windows),
         max(windows) * (2 if bloom else 1),
+        now_ms,
         used_outputs(epochs, catalog.inputs),
         eras_of(epochs, settings),
         firsts={(mark.topic_id, mark.partition): mark.offset for mark in creation.starts},
@@ -115,7 +126,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
         ]
     if settings.hold:
         are_whole = ledger.marks_read_to < _MARKS_BEFORE_COMPACTION and now_ms - creation.horizon < _SEGMENT_MS
-        history.commits = _commits(ledger, history.firsts if are_whole else {})
+        history.commits = _commits(cluster, ledger, history.firsts if are_whole else {})
     if len(history.eras) > 1:
         history.notes.append("The way to tell copies has changed. Each record is judged by the settings of its time.")
     if any(epoch.rebuilt and not (epoch.rebuilt.adds or epoch.takeover) for epoch in epochs):
@@ -135,15 +146,16 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
     return history
 
 
-def _commits(ledger: Ledger, starts: dict[Place, int]) -> dict[Place, list[int]]:
-    commits = {place: [start] for place, start in starts.items()}
-    for mark in ledger.mark_records():
-        if isinstance(mark, Mark):
-            commits.setdefault((mark.topic_id, mark.partition), []).append(mark.offset)
+def _commits(cluster: Cluster, ledger: Ledger, starts: dict[Place, int]) -> dict[Place, list[Commit]]:
+    commits, topic = {place: [Commit(start, 0, 0)] for place, start in starts.items()}, ledger.names.marks
+    for records in read_remaining(cluster, (topic, 0), 0, ledger.marks_read_to):
+        for offset, value, at in zip(records.offsets, records.values, records.timestamps):
+            if isinstance(mark := decode(MARKS, value, topic, offset), Mark):
+                commits.setdefault((mark.topic_id, mark.partition), []).append(Commit(mark.offset, at, mark.caught_up))
     return commits
 
 
-def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> History:
+def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> History:
     """Another deduplicator can be judged too, by the offsets of its group."""
     offsets = {at: offset for at, offset in cluster.group_offsets().items() if at in catalog.sources}
     if not offsets:
@@ -160,6 +172,7 @@ def _from_group(settings: Settings, cluster: Cluster, catalog: Catalog) -> Histo
     return History(
         settings.window,
         settings.window,
+        now_ms,
         used_outputs([only_epoch], catalog.inputs),
         firsts={(catalog.inputs[name].id, number): at for (name, number), at in firsts.items()},
         decided={(catalog.inputs[name].id, number): at for (name, number), at in offsets.items()},

@@ -4,6 +4,7 @@ A kept record does not say where it came from, so it is known by its content. Id
 """
 
 from firstseen.stream.admin.verify.audit import Audit
+from firstseen.stream.admin.verify.copying import LOG_SHIFT
 
 _CANDIDATES = "scope IN ('decided', 'unread') AND outcome IS NULL"
 
@@ -13,16 +14,20 @@ def match(audit: Audit) -> None:
     _match_named(audit)
     _match_unique(audit)
     audit.lengthen_input_shadows()
-    _match_twins(audit)
-    _settle(audit, "kept", "kept")
+    if audit.one("SELECT 1 FROM twins"):
+        _match_twins(audit)
+    if _settle(audit, "kept", "kept") < audit.one("SELECT count(input_id) FROM outputs WHERE form = 'kept'"):
+        _unmatch_second_copies(audit)
     _match_tokens(audit)
     _settle(audit, "token", "stand-in")
     _report_strays(audit)
     _report_disorder(audit)
 
 
-def _settle(audit: Audit, form: str, outcome: str) -> None:
-    audit.rows("UPDATE inputs SET outcome = ? WHERE id IN (SELECT input_id FROM outputs WHERE form = ?)", outcome, form)
+def _settle(audit: Audit, form: str, outcome: str) -> int:
+    """Give this outcome to the input records of the outputs of this form, and return their number."""
+    query = "UPDATE inputs SET outcome = ? WHERE id IN (SELECT input_id FROM outputs WHERE form = ?)"
+    return audit.rows(query, outcome, form).rowcount
 
 
 def _named(audit: Audit, *forms: str) -> str:
@@ -82,7 +87,7 @@ def _match_unique(audit: Audit) -> None:
             FROM inputs WHERE {_CANDIDATES} GROUP BY 1, 2;
         CREATE TABLE twins (envelope, body, log, id, scope, PRIMARY KEY (envelope, body, log, id)) WITHOUT ROWID;
         INSERT INTO twins SELECT envelope, body, log, id, scope FROM inputs JOIN contents USING (envelope, body)
-            WHERE copies > 1 AND {_CANDIDATES};
+            WHERE copies > 1 AND {_CANDIDATES} AND EXISTS (SELECT 1 FROM contents WHERE copies > 1);
         UPDATE outputs SET (input_id, sure) = (
             SELECT iif(copies = 1, first, NULL), copies = 1 FROM contents c
             WHERE c.envelope = outputs.envelope AND c.body = outputs.body
@@ -95,8 +100,8 @@ def _match_twins(audit: Audit) -> None:
     # A topic that has grown since may have been routed otherwise than its partition count now says.
     routed = all(source in audit.feeders[sink] for source, sink in audit.first_matches())
     previous: dict[tuple[int, int], int] = {}
-    query = """SELECT o.id, o.log, o.envelope, o.body, i.log, i.id FROM outputs o LEFT JOIN inputs i ON i.id = input_id
-        WHERE form = 'kept' AND sure IS NOT NULL ORDER BY o.id"""
+    query = f"""SELECT id, log, envelope, body, input_id >> {LOG_SHIFT}, input_id FROM outputs
+        WHERE form = 'kept' AND sure IS NOT NULL ORDER BY id"""
     for sink, log, envelope, body, source_log, source in audit.rows(query):
         guessed = False
         if source is None:
@@ -121,6 +126,10 @@ def _match_twins(audit: Audit) -> None:
                 audit.rows("INSERT OR IGNORE INTO indistinct SELECT key FROM inputs WHERE id = ?", source)
         if sink > audit.output_shadows[log] and not guessed:
             previous[source_log, log] = source
+
+
+def _unmatch_second_copies(audit: Audit) -> None:
+    """An input record accounts for only the first output record that is like it."""
     audit.tables.executescript("""
         CREATE INDEX by_input ON outputs (input_id);
         UPDATE outputs SET input_id = NULL, sure = NULL
@@ -206,10 +215,10 @@ def _difference(audit: Audit, source: int, sink: int) -> str:
 
 
 def _report_disorder(audit: Audit) -> None:
-    previous: dict[tuple[int, int], int] = {}
-    query = "SELECT o.id, o.log, i.log, i.id FROM outputs o JOIN inputs i ON i.id = input_id WHERE sure ORDER BY o.id"
-    for sink, log, source_log, source in audit.rows(query):
-        if sink > audit.output_shadows[log]:
-            if source < (later := previous.get((source_log, log), 0)):
+    for log, shadow in audit.output_shadows.items():
+        previous: dict[int, int] = {}
+        first, end = max(shadow, log << LOG_SHIFT), (log + 1) << LOG_SHIFT
+        for sink, source in audit.rows("SELECT id, input_id FROM outputs WHERE sure AND id > ? AND id < ?", first, end):
+            if source < (later := previous.get(source >> LOG_SHIFT, 0)):
                 audit.find("altered", source, sink, f"out of order: published after {audit.place('inputs', later)}")
-            previous[source_log, log] = source
+            previous[source >> LOG_SHIFT] = source

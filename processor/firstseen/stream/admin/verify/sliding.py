@@ -80,7 +80,7 @@ def _published_again(copies: Iterator[_Copy], window_ms: int) -> Iterator[tuple[
     Two published records within one window are left to the plain rule.
     """
     latest = next(copies)
-    published = latest if latest.published else None
+    published = latest if latest.published and not latest.may_follow_barrier else None
     spans_partitions = out_of_order = False
     for copy in copies:
         if copy.time - latest.time >= window_ms:
@@ -93,5 +93,5 @@ def _published_again(copies: Iterator[_Copy], window_ms: int) -> Iterator[tuple[
         if copy.published:
             if published and abs(copy.time - published.time) >= window_ms:
                 yield copy, latest, not (spans_partitions and out_of_order)
-            published = copy
+            published = None if copy.may_follow_barrier else copy  # which then holds no claim of its own
         latest = max(copy, latest, key=attrgetter("time"))
