@@ -1,6 +1,7 @@
 """Which package may import which. Imports inside functions and under TYPE_CHECKING count too."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -43,13 +44,29 @@ def layer_of(module):
     return ".".join(parts[:2] if parts[0] in GROUPS else parts[:1])
 
 
+def imports_in(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports_of(package):
     for file in sorted(ROOT.joinpath(*package.split(".")).rglob("*.py")):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((file.name, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((file.name, f"{node.module}.{alias.name}") for alias in node.names)
+        yield from ((file.name, name) for name in imports_in(file))
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    files = {
+        ".".join(file.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in ROOT.rglob("*.py")
+    }
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imports_in(file)} & files.keys()
+        for module, file in files.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) == files.keys()
 
 
 def test_every_folder_has_its_place_with_the_command_line_on_top():

@@ -1,17 +1,14 @@
 """Settings that make no sense together. Each message says how to put it right."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from firstseen.model.stores import STORES
 from firstseen.settings.durations import FOREVER
+from firstseen.settings.fields import SettingFields
 from firstseen.settings.values import LONGEST_NAME, LONGEST_TOPIC
 
-if TYPE_CHECKING:
-    from firstseen.settings.model import Settings
 
-
-def conflicts_in(settings: "Settings") -> Iterator[str]:
+def conflicts_in(settings: SettingFields) -> Iterator[str]:
     """What is wrong for any command."""
     yield from _topics(settings)
     if settings.time_format and not (settings.time or settings.keep_path):
@@ -23,7 +20,7 @@ def conflicts_in(settings: "Settings") -> Iterator[str]:
     yield from _store(settings)
 
 
-def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
+def missing_for_kafka(settings: SettingFields, needs_key: bool) -> Iterator[str]:
     """What is wrong for a command that works on topics."""
     if not settings.input and not settings.input_regex:
         yield "No input is set. Name the topic to read with --input, or several with --input-regex."
@@ -42,7 +39,7 @@ def missing_for_kafka(settings: "Settings", needs_key: bool) -> Iterator[str]:
     yield from unused(settings).values()
 
 
-def unused(settings: "Settings") -> dict[str, str]:
+def unused(settings: SettingFields) -> dict[str, str]:
     """The settings that would have no effect on a pipeline, each with what to say."""
     found = {}
     for name in STORES[settings.store].unused_sizes:
@@ -57,7 +54,7 @@ def unused(settings: "Settings") -> dict[str, str]:
     return found
 
 
-def _proto(settings: "Settings") -> Iterator[str]:
+def _proto(settings: SettingFields) -> Iterator[str]:
     if settings.proto and not settings.message:
         yield "--proto needs to know which message the payloads are. Add --message NAME."
     if settings.message and not settings.proto:
@@ -66,7 +63,7 @@ def _proto(settings: "Settings") -> Iterator[str]:
         yield f"--proto is for Protobuf, not for --format {settings.format}. Leave one out."
 
 
-def _topics(settings: "Settings") -> Iterator[str]:
+def _topics(settings: SettingFields) -> Iterator[str]:
     if settings.input and settings.input_regex:
         yield "--input and --input-regex are both set. Keep one: a pattern can list topics, as in 'orders|refunds'."
     if settings.output == "{topic}":
@@ -90,7 +87,7 @@ def _topics(settings: "Settings") -> Iterator[str]:
         yield "--on-missing-key dead-letter needs somewhere to put those records. Add --dead-letters."
 
 
-def _mode(settings: "Settings") -> Iterator[str]:
+def _mode(settings: SettingFields) -> Iterator[str]:
     if settings.mode.claims_keys and settings.tolerance:
         yield "--tolerance compares a reading with the last kept one. Add --mode changes, or leave it out."
     if settings.mode.compares_readings:
@@ -102,7 +99,7 @@ def _mode(settings: "Settings") -> Iterator[str]:
         yield "--warm-up reads the window before the start. Add --start latest, --start TIME or --start group:NAME."
 
 
-def _keep(settings: "Settings") -> Iterator[str]:
+def _keep(settings: SettingFields) -> Iterator[str]:
     if settings.sliding:
         if settings.keep != "first":
             yield "--sliding drops copies for as long as they come, so --keep could never choose. Leave one out."
@@ -121,7 +118,7 @@ def _keep(settings: "Settings") -> Iterator[str]:
         )
 
 
-def _keep_on_topics(settings: "Settings") -> Iterator[str]:
+def _keep_on_topics(settings: SettingFields) -> Iterator[str]:
     store = STORES[settings.store]
     if settings.sliding and not store.slides:
         yield f"--sliding notes the time of each copy, which --store {store.name} cannot hold. Use --store exact."
@@ -146,7 +143,7 @@ def _keep_on_topics(settings: "Settings") -> Iterator[str]:
         )
 
 
-def _on_conflict(settings: "Settings") -> Iterator[str]:
+def _on_conflict(settings: SettingFields) -> Iterator[str]:
     if settings.on_conflict and settings.mode.compares_readings:
         yield "--on-conflict is for --mode first: in mode changes a different payload is kept. Leave it out."
     if settings.on_conflict == "set-aside" and not STORES[settings.store].knows_originals:
@@ -160,7 +157,7 @@ def _on_conflict(settings: "Settings") -> Iterator[str]:
             yield f"--on-conflict drop discards conflicts, and {flag} keeps them. Leave one of the two out."
 
 
-def _store(settings: "Settings") -> Iterator[str]:
+def _store(settings: SettingFields) -> Iterator[str]:
     if not STORES[settings.store].approximate:
         return
     if settings.compare:

@@ -135,6 +135,9 @@ class Reader(Protocol):
     def seek(self, offsets: Mapping[Partition, int]) -> None:
         """Read just these partitions from now on, and forget whatever was fetched."""
 
+    def select(self, offsets: Mapping[Partition, int]) -> None:
+        """Like `seek`, but keep what was fetched of the partitions that already stand at these offsets."""
+
     def poll(self, timeout_s: float) -> Fetched:
         """Return what has arrived, waiting only if nothing has. Raises `Redo` where an offset no longer exists."""
 
