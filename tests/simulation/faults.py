@@ -198,8 +198,7 @@ class Faults:
             self._scheduler.after(seconds, setattr, memory, "others", self._world.shape.memory[1])
 
     def crowd(self, _):
-        if self._world.shape.mode == "first":
-            self._redis.primaries[self._node()].crowded = True
+        self._redis.primaries[self._node()].crowded = True
 
     def redis_outage(self, _):
         self._redis.down_until = self._scheduler.now + self._lasting(0.01, 2)

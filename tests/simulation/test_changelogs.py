@@ -9,6 +9,7 @@ from firstseen.model.claims import source_of
 from firstseen.rules import changelog
 from firstseen.rules.barriers import barrier_name
 from firstseen.stream.ports import topic_checksum
+from firstseen.stream.worker import tail
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from tests.simulation import faults, races
 from tests.simulation.broker import Message
@@ -153,6 +154,37 @@ def test_rule_shed_barriers(monkeypatch):
     assert copy_after_a_shed_tombstone() == [1, None, 1]
     monkeypatch.setattr(ShedClaims, "latest_barriers", lambda _, names, in_redis: in_redis)
     assert copy_after_a_shed_tombstone() == [1, None]
+
+
+def copy_after_a_claims_shard_is_lost(row):
+    """An old change is a barrier, uncommitted. Its claim is lost and goes to a copy, so it is then a mere duplicate."""
+    scheduler = Scheduler(0)
+    with started(scheduler, BY_ID, inputs=(2,), workers=2, compacted=True, clustered=True) as (world, _):
+        feed = Feed(world)
+        scheduler.run(3)
+        feed.change(row)
+        feed.output()
+        before = {node: set(server.data) for node, server in world.redis.primaries.items()}
+        races.hold(world, ["fetched", "write"], scheduler.now + 1.4)
+        feed.change(row, age_ms=2 * WINDOW_MS)
+        scheduler.run(0.2)
+        for node, server in world.redis.primaries.items():
+            if any(b"}k" in name for name in server.data.keys() - before[node]):
+                server.data = {}
+        world.broker.log(OTHER).append(feed.history[1])
+        world.broker.wake_readers()
+        feed.output()
+        feed.tombstone(b"another row")
+        feed.output()
+        feed.send(feed.history[0])
+        return ids(feed.output()).count(1)
+
+
+def test_rule_barrier_with_claim(monkeypatch):
+    rows = (b"a", b"b", b"c", b"d")  # so that some barrier lies in another shard than the claim
+    assert set(map(copy_after_a_claims_shard_is_lost, rows)) == {1}
+    monkeypatch.setattr(tail, "has_undecided_barriers", lambda *_: False)
+    assert 2 in map(copy_after_a_claims_shard_is_lost, rows)
 
 
 def test_a_tombstone_is_known_by_its_delete_across_a_restart():

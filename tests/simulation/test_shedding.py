@@ -9,14 +9,19 @@ import pytest
 from greenlet import getcurrent
 
 from firstseen.errors import FirstseenError
+from firstseen.model.claims import Candidates, Claim
 from firstseen.model.memory import SHED_AT, Usage
+from firstseen.rules.changes import state_of
 from firstseen.stream.admin import forget
 from firstseen.stream.journal import ledger, shedding
 from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.formats import Entry
 from firstseen.stream.journal.ledger import Ledger, idle
+from firstseen.stream.signals import StoreFull
 from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker import restore, tail
-from firstseen.stream.worker.memory import room, shed_claims
+from firstseen.stream.worker.memory import shed_claims
+from firstseen.stream.worker.memory.indexes import ChangesIndex, FirstIndex, SlidingIndex
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import Census, enough_for_a_window
 from firstseen.stream.worker.transaction import Transactor
@@ -24,6 +29,7 @@ from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
 from tests.simulation.run import catch_up, conclude, running, simulate
+from tests.simulation.sabotage import Saboteur
 from tests.simulation.scheduler import Process, Scheduler
 from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, Shape
 
@@ -58,14 +64,27 @@ def shed(world):
         world.scheduler.run(0.05)
 
 
-@pytest.mark.parametrize("store", ["exact", "compact", "bloom"])
-def test_the_promise_holds_when_redis_is_often_near_its_limit(store):
+@pytest.mark.parametrize("kind", ["exact first", "compact first", "bloom first", "changes", "sliding"])
+def test_the_promise_holds_when_redis_is_often_near_its_limit(kind):
     sheds = 0
-    for seed in range(15):
-        outcome = simulate(seed, store, "first", "roomy", kinds=FAULTS)
-        assert not outcome.breaches, outcome.report(f"{store} first roomy --replay {seed} --faults {' '.join(FAULTS)}")
+    for seed in range(10):
+        outcome = simulate(seed, *kind.split(), "events", "roomy", kinds=FAULTS)
+        assert not outcome.breaches, outcome.report(f"{kind} events roomy --replay {seed} --faults {' '.join(FAULTS)}")
         sheds += outcome.counts["sheds"]
-    assert sheds >= 15
+    assert sheds >= 10
+
+
+def test_a_wait_ends_once_other_data_is_back_where_the_pipeline_worked():
+    limit = 2**26
+    with staged(memory=(limit, int(0.916 * limit))) as (world, traffic, scheduler):
+        readings(world, traffic, [b"1"])
+        world.redis.memory.others = int(0.955 * limit)
+        traffic.send(ONE, "k", scheduler.now_ms)
+        scheduler.run(8)
+        assert any("other data takes it up" in line for line in scheduler.trace)
+        world.redis.memory.others = int(0.916 * limit)
+        traffic.send(ONE, "later", scheduler.now_ms)
+        assert not breaches(conclude(world, traffic))
 
 
 def copy_after_a_shed(store, then=None):
@@ -86,7 +105,7 @@ def copy_after_a_shed(store, then=None):
 @pytest.mark.parametrize("store", ["exact", "compact", "bloom"])
 def test_rule_look_up(store, monkeypatch):
     assert copy_after_a_shed(store) == set()
-    monkeypatch.setattr(ShedClaims, "near", lambda *_: None)
+    monkeypatch.setattr(FirstIndex, "look_up", lambda *_: None)
     assert copy_after_a_shed(store) == {"repeated"}
 
 
@@ -117,7 +136,7 @@ def original_outrun_by_a_shed(seed):
 
 def test_rule_keep_borrowed(monkeypatch):
     assert not any(map(original_outrun_by_a_shed, range(4)))
-    monkeypatch.setattr(ShedClaims, "never_shed", lambda _: iter(()))
+    monkeypatch.setattr(FirstIndex, "never_shed", lambda _: iter(()))
     assert any("lost" in original_outrun_by_a_shed(seed) for seed in range(4))
 
 
@@ -181,7 +200,7 @@ def test_a_full_redis_aborts_nothing_that_was_published(monkeypatch):
     def aborting(transactor, transaction, batches):
         yield from committing(transactor, transaction, batches)
         if transaction.refused:
-            raise room.StoreFull("full")
+            raise StoreFull("full")
 
     monkeypatch.setattr(Transactor, "_judged", aborting)
     assert any(map(aborted_when_redis_fills, range(3)))
@@ -237,6 +256,89 @@ def test_rule_snapshot_tail(monkeypatch):
     assert redis_from_before_a_snapshot() == set()
     monkeypatch.setattr(tail, "is_cut_off", lambda *_: False)
     assert "lost" in redis_from_before_a_snapshot()
+
+
+def readings_around_a_shed(*values, window_ms=None, then=None):
+    """The first reading is shed. `then` comes before the last."""
+    shape = {"mode": "changes", "window_ms": window_ms, "settings": (("key", "record:key"),)}
+    with staged(**shape) as (world, traffic, _):
+        readings(world, traffic, values[:1], ["a"])
+        shed(world)
+        readings(world, traffic, values[1:-1], ["a"])
+        if then:
+            then(world, traffic)
+        readings(world, traffic, values[-1:], ["a"])
+        return breaches(conclude(world, traffic))
+
+
+@pytest.mark.parametrize("window_ms", [30_000, None])
+def test_rule_look_up_for_states(window_ms, monkeypatch):
+    assert readings_around_a_shed(b"1", b"1", b"2", b"1", window_ms=window_ms) == set()
+    monkeypatch.setattr(ChangesIndex, "look_up", lambda *_: None)
+    assert readings_around_a_shed(b"1", b"1", window_ms=window_ms) == {"repeated"}
+
+
+def test_rule_keep_tombstones(monkeypatch):
+    assert readings_around_a_shed(b"1", None, b"1") == set()
+    Saboteur(monkeypatch).lua("shard.has_shed")
+    assert "lost" in readings_around_a_shed(b"1", None, b"1")
+
+
+def test_rule_shed_snapshot(monkeypatch):
+    def lose_redis_after_a_snapshot(world, traffic):
+        readings(world, traffic, [b"2", b"1"] * 3, ["b"])
+        world.scheduler.run(3 * GRACE_S)
+        assert trimmed(world)
+        world.redis.primaries[1].data = {}
+
+    assert readings_around_a_shed(b"1", None, b"1", then=lose_redis_after_a_snapshot) == set()
+    assert readings_around_a_shed(b"1", b"1", then=lose_redis_after_a_snapshot) == set()
+    monkeypatch.setattr(ShedClaims, "_is_behind_snapshot", lambda _: False)
+    assert "lost" in readings_around_a_shed(b"1", None, b"1", then=lose_redis_after_a_snapshot)
+
+
+def alert_through_sheds():
+    """It keeps firing, so that after the later sheds only its copies show that it was never silent."""
+    with staged(window_ms=6000, settings=(("sliding", True),)) as (world, traffic, scheduler):
+        for _ in range(4):
+            traffic.send(ONE, "alert", scheduler.now_ms)
+            assert catch_up(world)
+            shed(world)
+            scheduler.run(3)
+        assert catch_up(world)
+        return published(world)
+
+
+def test_rule_look_up_for_sliding_claims(monkeypatch):
+    assert alert_through_sheds() == 1
+    monkeypatch.setattr(SlidingIndex, "_add_copies", lambda *_: None)
+    assert alert_through_sheds() == 2
+
+
+def index_of(kind):
+    settings = SimpleNamespace(window=1000, grace=1000, sliding=True)
+    return kind(SimpleNamespace(settings=settings, ledger=SimpleNamespace(marks={})))
+
+
+def test_rule_newer_state():
+    """A later state may have expired in Redis by the time that this one is a window behind the marks."""
+    index, state = index_of(ChangesIndex), state_of(Claim(1, 0, 0, 5000, 0).row, 5000, b"on")
+    index.add(Entry(kind="states", epoch=0, at=5000, keys=[b"k"], rows=[state]))
+    index.finish_reading(0)
+    for caught_up, expected in ((5999, {b"k": state}), (6000, {})):
+        index.look_up(candidates := Candidates([], [], []), caught_up)
+        assert candidates.shed_states([b"k", b"other"]) == expected
+
+
+def test_a_borrowed_copy_is_shed_only_with_its_original():
+    index, (kept, undecided, copy) = index_of(SlidingIndex), (Claim(1, 0, n, 900 * n, 0).row for n in range(3))
+    index.add(
+        Entry(kind="copies", epoch=0, at=1, keys=[b"a", b"b"], rows=[copy + kept, copy + undecided], borrowed=True)
+    )
+    index.add(Entry(kind="claims", epoch=0, at=1, keys=[b"a"], rows=[kept]))
+    index.finish_reading(0)
+    assert index.look_up(Candidates([b"a", b"b"], [], [2700, 2700]), 0).rows == [copy + kept]
+    assert [(entry.rows, entry.borrowed) for entry in index.never_shed()] == [([copy + undecided], True)]
 
 
 def test_the_journal_of_states_grows_with_the_entities():
@@ -319,5 +421,5 @@ def test_the_size_for_a_window_goes_by_two_whole_periods_even_early_in_one():
         cluster=SimpleNamespace(offline=lambda _: set(), offsets_at=lambda _, time: {ONE: min(time, now)}),
         ledger=SimpleNamespace(marks={}),
     )
-    enough = enough_for_a_window(pipeline, census, Usage(0, 1000), lambda claims, _: claims, now)
+    enough = enough_for_a_window(pipeline, census, 1000, Usage(0, 1000), lambda claims, _: claims, now)
     assert enough == int(2 * period / SHED_AT)

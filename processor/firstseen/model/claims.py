@@ -4,7 +4,7 @@ Only this module knows those bytes. Python reads them through its functions, and
 """
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -135,6 +135,9 @@ class Candidates:
 
     The store reads it again when it gives the verdicts, so the caller can add to it until then.
     """
+
+    shed_states: Callable[[Sequence[bytes]], dict[bytes, bytes]] | None = None
+    """Mode `changes` only, after a shed: finds the states of entities that Redis has nothing for."""
 
 
 class Deferred(NamedTuple):

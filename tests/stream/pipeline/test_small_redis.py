@@ -5,6 +5,7 @@ import re
 import time
 
 import msgspec
+import pytest
 
 from firstseen.stream.worker.snapshots import LEAST_ROWS
 from testbed.command import firstseen
@@ -75,19 +76,42 @@ def test_a_window_that_does_not_fit_is_told_with_a_size_that_is_enough(pipeline,
     assert "Shedding" not in pipeline.run(*flags, "--redis-memory", remedy[1]).stderr
 
 
-def test_mode_changes_waits_and_says_a_size_that_is_enough(pipeline, redis):
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--mode", "changes", "--window", "5s"),
+        ("--mode", "changes", "--window", "forever"),
+        ("--sliding", "--window", "5s"),
+    ],
+    ids=["changes", "forever", "sliding"],
+)
+def test_every_mode_works_off_a_backlog_that_does_not_fit(pipeline, redis, flags):
+    """A hundred new keys a second for five minutes. Every fifth comes again three seconds later."""
+    start = int(time.time() * 1000) - 310_000
+    sent = [(n * 10 + delay, n) for n in range(30_000) for delay in ((0,) if n % 5 else (0, 3000))]
     pipeline.create(2)
-    pipeline.send(*history(50_000, 1))
-    limit_to(redis, 3_000_000)
-    command = pipeline.start("--key", "id", "--mode", "changes")
-    command.wait_for("Redis is out of memory")
-    remedy = re.search(r"needs every entity's state there\. Raise maxmemory to (\d+mb)", command.output)
-    assert remedy[0] in problems(pipeline)
-    assert "Working again" not in command.output
-    redis.call("CONFIG", "SET", "maxmemory", remedy[1])
+    pipeline.send(*(Record({"id": n}, key=b"%d" % n, partition=n % 2, timestamp=start + at) for at, n in sorted(sent)))
+    limit_to(redis, 4_000_000)
+    assert "Shedding" in pipeline.run("--key", "id", "--grace", "8s", *flags).stderr
+    assert_each_once(pipeline, range(30_000))
+
+
+def test_workers_wait_for_other_data_and_go_on_by_themselves(pipeline, redis):
+    pipeline.send({"id": 0})
+    command = pipeline.start("--key", "id")
     wait_caught_up(pipeline, command)
-    assert "maxmemory" not in problems(pipeline)
-    assert_each_once(pipeline, range(50_000))
+    redis.call("SETRANGE", "other", 40_000_000, "x")
+    used = redis.client().info()["used_memory"]
+    redis.call("CONFIG", "SET", "maxmemory", int(used / 0.916))
+    redis.call("SETRANGE", "spike", int(used / 0.916 * 0.045), "x")
+    pipeline.send({"id": 1})
+    command.wait_for("other data takes it up")
+    assert re.search(r"Raise maxmemory to \d+mb", command.output)[0] in problems(pipeline)
+    redis.call("DEL", "spike")
+    pipeline.send({"id": 0}, {"id": 2})
+    wait_caught_up(pipeline, command)
+    assert "other data" not in problems(pipeline)
+    assert_each_once(pipeline, range(3))
 
 
 def test_a_full_redis_that_hides_its_memory_costs_no_aborted_copies(pipeline, redis):

@@ -1,12 +1,12 @@
 """Which claims Redis may lack. The epochs alone say so, and no Redis needs to remember it.
 
 To *shed* is to start an epoch in an empty Redis. From then on, no restore loads the claims of earlier epochs. Workers
-look those up in their own index of the journal, and put back the ones that a batch needs.
+look those up in their own index of the journal, whenever a batch may need them.
 """
 
 from collections.abc import Iterable
 
-from firstseen.model.memory import Memory, Usage, mebibytes
+from firstseen.model.memory import WAIT_AT, Memory, Usage, mebibytes
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry, Shortage
@@ -31,8 +31,11 @@ def last_shed(ledger: Ledger, epoch: int) -> int:
 
 
 def follows(entry: Entry, shed: int) -> bool:
-    """Whether the entry was made after that shed. All committed claims of earlier epochs lie in front of such a one."""
-    return entry.kind != "forget" and entry.epoch >= shed
+    """Whether the entry was made after that shed. All committed claims of earlier epochs lie in front of such a one.
+
+    A snapshot stands for older entries, whenever it was written.
+    """
+    return entry.kind != "forget" and not entry.snapshot and entry.epoch >= shed
 
 
 def has_shed_claims(ledger: Ledger, epoch: int, since_ms: int) -> bool:
@@ -43,29 +46,21 @@ def has_shed_claims(ledger: Ledger, epoch: int, since_ms: int) -> bool:
     return first is not None and not follows(first, shed)
 
 
-def can_shed(settings: Settings) -> bool:
-    """A claim is only ever added. A state is replaced and a sliding claim prolonged, so no look-up stands for those."""
-    return settings.mode.claims_keys and not settings.sliding
-
-
 def describe_shortage(settings: Settings, shortage: Shortage, usage: Usage) -> str:
     remedy = usage.remedy(shortage.enough)
     if not shortage.waiting:
         # A shorter window would let copies through, and a Bloom filter would drop unique records.
-        smaller = ", or restart all workers with --store compact" if STORES[settings.store].holds_records else ""
+        may_be_compact = STORES[settings.store].holds_records and settings.mode.claims_keys and not settings.sliding
+        smaller = ", or restart all workers with --store compact" if may_be_compact else ""
         return (
             f"The keys of one --window and --grace do not fit in Redis's {mebibytes(usage.limit)} "
             f"({usage.limited_by}). Workers keep shedding them and looking them up in the journal, which is slower and "
             f"loses nothing. {remedy}, which is enough for the input so far{smaller}."
         )
-    cause = (
-        "Shedding this pipeline's keys did not make room, so other data takes it up"
-        if can_shed(settings)
-        else "--sliding needs every key there"
-        if settings.sliding
-        else f"Mode {settings.mode} needs every entity's state there"
+    return (
+        f"Redis is out of memory: {usage.describe()}. Shedding this pipeline's keys did not make room, so other data "
+        f"takes it up. {remedy}, or remove that data. Workers go on once less than {WAIT_AT:.0%} is in use."
     )
-    return f"Redis is out of memory: {usage.describe()}. {cause}. {remedy}, which is enough for all unread input."
 
 
 def present_shortage(settings: Settings, ledger: Ledger, memory: Iterable[Memory], now_ms: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.model.copies import Outermost
 from firstseen.stream.journal.formats import Entry
+from firstseen.stream.redis.epoch_keys import READY
 from firstseen.stream.redis.scripts import Script
 from firstseen.stream.redis.session import Call, pick
 from firstseen.stream.stores.base import KeyStore, deleting
@@ -37,7 +38,9 @@ class SlidingStore(KeyStore):
         """A claim is loaded as a copy of itself."""
         are_copies = entry.kind == "copies"
         copies = entry.rows if are_copies else [row + row for row in entry.rows]
-        calls, _ = self._calls(_LOAD, epoch, entry.keys, copies, int(entry.borrowed), int(are_copies))
+        # In a ready epoch, Redis has claims that are not committed yet, and their records must find them.
+        keeps_all, needs_original = entry.borrowed or state == READY, entry.borrowed and are_copies
+        calls, _ = self._calls(_LOAD, epoch, entry.keys, copies, int(keeps_all), int(needs_original))
         yield from self._session.overlapped(epoch, state, calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:

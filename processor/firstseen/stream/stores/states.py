@@ -43,10 +43,15 @@ class StateStore(KeyStore):
         def verdicts() -> Verdicts:
             replies = receive()
             states = {
-                key: state[STAMP_BYTES:] if state and state.startswith(stamp) else b""
+                key: state[STAMP_BYTES:]
                 for (keys, stamp), (_, stored) in zip(asked, replies)
                 for key, state in zip(keys, stored)
+                if state and state.startswith(stamp)
             }
+            missing = [key for key in unread if key not in states]
+            states |= dict.fromkeys(missing, b"")
+            if missing and candidates.shed_states:
+                states |= candidates.shed_states(missing)
             # An earlier batch may have changed an entity since Redis was asked for it.
             states |= {key: known[key] for key in entities if key in known}
             judged = judge_changes(candidates, states, self._window_ms, self._unchanged)

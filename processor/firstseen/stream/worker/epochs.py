@@ -11,7 +11,7 @@ from firstseen.stream.journal.shedding import FORGET_SHED, FULL, last_shed
 from firstseen.stream.ports import Clock, Restoring, Status
 from firstseen.stream.signals import StoreFull, Void
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.memory.room import Room
+from firstseen.stream.worker.memory.shedder import Shedder
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.restore import restore
@@ -56,7 +56,7 @@ class Epochs:
         pipeline: Pipeline,
         agreement: Agreement,
         store: Restoring,
-        room: Room,
+        shedder: Shedder,
         member: Member,
         clock: Clock,
         stats: Stats,
@@ -67,7 +67,7 @@ class Epochs:
         self._void, self._void_reason = -1, ""
         self._behind = -1
         self._checked = -1
-        self._room = room
+        self._shedder = shedder
 
     def void(self, epoch: int, reason: str) -> None:
         """Accept no epoch up to this one. Unless Redis is merely behind, accept none of their claims either."""
@@ -83,11 +83,11 @@ class Epochs:
             status = self._store.status()
             newest = self._pipeline.ledger.newest_epoch()
             reason = self._objection(status, newest)
-            sheds = self._room.must_shed(newest, ready=status.ready and not reason)
+            sheds = self._shedder.must_shed(status, newest, ready=status.ready and not reason)
             if sheds and (reason or status.ready):  # or else a worker is restoring, and will see for itself
                 reason = FULL
             if not reason:
-                self._room.catch_up(newest, sources)
+                self._shedder.catch_up(newest, sources)
             if not reason and status.ready:
                 if newest != self._checked:
                     self._agreement.check(self._pipeline.ledger.epochs(newest, newest)[0])
@@ -163,7 +163,7 @@ class Epochs:
         behind = min(status.now - self._pipeline.horizon.time(sources), int((began - self._started) * 1000))
         # After a lapse, the shards that are left would lapse one by one.
         void = epoch if reason in ("lapsed", FULL) else self._void
-        usage = self._room.usage()
+        usage = self._shedder.usage()
         until = status.now + max(settings.window + settings.grace, behind)
         begun = self._store.begin(epoch, until, void, epoch - 1, bool(last_shed(self._pipeline.ledger, epoch)))
         if reason == FULL:
@@ -175,13 +175,13 @@ class Epochs:
             say = log.debug if reason == "created" else log.warning
             say("Restoring Redis from the journal, because %s.", REASONS[reason])
         try:
-            loaded = restore(self._pipeline, self._store, self._room, self._member, self._clock, epoch, begun)
+            loaded = restore(self._pipeline, self._store, self._shedder, self._member, self._clock, epoch, begun)
         except StoreFull:
-            raise Void(epoch, FULL if self._room.sheds else "abandoned") from None
+            raise Void(epoch, FULL) from None
         took = self._clock.monotonic() - began
         self._stats.note_restore(reason, loaded, took)
         if reason == FULL:
-            self._room.warn_if_too_small()
+            self._shedder.warn_if_too_small()
         say = log.debug if reason in ("created", FULL) else log.info
         rest = " Redis had kept the rest." if begun.kept else ""
         say("Restored %s keys in %.1f s.%s", f"{loaded:,}", took, rest)

@@ -18,7 +18,7 @@ from firstseen.stream.worker.epochs import Epochs
 from firstseen.stream.worker.hold import Hold, NoHold
 from firstseen.stream.worker.intake import Intake
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.memory.room import Room
+from firstseen.stream.worker.memory.shedder import Shedder
 from firstseen.stream.worker.notices import Outage, Warnings, log
 from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
 from firstseen.stream.worker.order.paced import Paced
@@ -57,9 +57,9 @@ class Worker:
         self._warnings, self._outage = Warnings(), Outage(clock)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
-        self._room = room = Room(pipeline, store, member, clock)
+        self._shedder = shedder = Shedder(pipeline, store, member, clock)
         agreement = Agreement.of(settings, identity.key_settings)
-        self._epochs = Epochs(pipeline, agreement, store, room, member, clock, stats)
+        self._epochs = Epochs(pipeline, agreement, store, shedder, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats, self._warnings)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
@@ -118,7 +118,7 @@ class Worker:
         self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)  # aborts what a crash left
         try:
             assignment, corrections = resume(
-                pipeline, self._member, self._epochs, self._room.shed_claims, catalog, outputs, self._clock
+                pipeline, self._member, self._epochs, self._shedder.shed_claims, catalog, outputs, self._clock
             )
         finally:
             if self._in_doubt and self._in_doubt.shows_in(pipeline.ledger.marks):
@@ -137,7 +137,7 @@ class Worker:
         resumed = self._clock.monotonic()
         while True:
             transaction = Transaction(assignment)
-            self._transact(transaction, self._room.while_judging(assignment, self._intake.batches(assignment)))
+            self._transact(transaction, self._shedder.while_judging(assignment, self._intake.batches(assignment)))
             if transaction.timestamps or self._clock.monotonic() - resumed > _QUIET_S:
                 self._outage.end()
                 self._stats.enter("running")
@@ -150,7 +150,7 @@ class Worker:
                 return
             if self._member.stopping():
                 raise Stopping
-            self._room.between_transactions(assignment)
+            self._shedder.between_transactions(assignment)
 
     def _transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         assignment, self._in_doubt = transaction.assignment, transaction
@@ -158,7 +158,7 @@ class Worker:
             self._transactor.transact(transaction, batches)
         finally:
             if transaction.refused:
-                self._room.note_refusal(assignment.epoch)
+                self._shedder.note_refusal(assignment.epoch)
             if transaction.shows_in(assignment.marks):
                 self._count(transaction)
             elif transaction.timestamps:

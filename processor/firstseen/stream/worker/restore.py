@@ -15,7 +15,8 @@ from firstseen.stream.ports import Begun, Clock, Cluster, Restoring, now_ms
 from firstseen.stream.signals import Void
 from firstseen.stream.worker import tail
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.memory.room import Room
+from firstseen.stream.worker.memory.indexes import ShedIndex
+from firstseen.stream.worker.memory.shedder import Shedder
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.sliding import CopiesToLoad
@@ -25,7 +26,7 @@ _REPORT_S = 5
 
 
 def restore(
-    pipeline: Pipeline, store: Restoring, room: Room, member: Member, clock: Clock, epoch: int, begun: Begun
+    pipeline: Pipeline, store: Restoring, shedder: Shedder, member: Member, clock: Clock, epoch: int, begun: Begun
 ) -> int:
     """Load an epoch that this worker has just begun, declare it ready, and return the number of claims loaded."""
     ledger, loaded = pipeline.ledger, 0
@@ -44,7 +45,7 @@ def restore(
             log.info("The restore is %d%% through the journal.", percent)
 
     if ledger.epochs(epoch, epoch)[0].reason == FULL:
-        room.empty(epoch, waiting)
+        shedder.empty(epoch, waiting)
     elif (begun.needs_sweep or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
         log.warning("Keys from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
     ledger.pin_marks(now_ms(clock))
@@ -54,7 +55,7 @@ def restore(
     catalog, journal_end = pipeline.catalog(), ledger.journal_end()
     live = progress_of({source: mark for source, mark in marks.items() if source in catalog.partitions})
     since, lease = pipeline.needed_since(catalog.partitions), pipeline.lease(catalog.partitions)
-    loading, shed = True, room.shed_claims
+    loading, shed = True, shedder.shed_claims
     shed.catch_up(epoch, since, waiting)
     if kept := begun.kept:
         share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
@@ -63,14 +64,14 @@ def restore(
             raise Void(epoch, "replaced")
         if len(kept) + len(begun.lost) > 1 and tail.has_undecided_barriers(kept.values(), marks):
             raise Void(epoch, "replaced")
-        recent = room.while_loading(standing_entries(ledger.entries(since, waiting, start)))
+        recent = shedder.while_loading(standing_entries(ledger.entries(since, waiting, start)))
         missed = tail.missed(recent, kept.values())
-        loaded += store.load(epoch, _to_load(pipeline, missed, marks, catalog, waiting), kept)
+        loaded += store.load(epoch, _to_load(pipeline, shed.index, missed, marks, catalog, waiting), kept)
     if begun.lost:
-        journal = room.while_loading(
-            standing_entries(chain(shed.never_shed(), ledger.entries(since, waiting, shed.line)))
+        journal = shedder.while_loading(
+            standing_entries(chain(shed.index.never_shed(), ledger.entries(since, waiting, shed.read_to)))
         )
-        loaded += store.load(epoch, _to_load(pipeline, journal, marks, catalog, waiting), begun.lost)
+        loaded += store.load(epoch, _to_load(pipeline, shed.index, journal, marks, catalog, waiting), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded
 
@@ -84,10 +85,15 @@ def _holds_old_keys(pipeline: Pipeline, epoch: int) -> bool:
 
 
 def _to_load(
-    pipeline: Pipeline, entries: Iterator[Entry], marks: Mapping[int, Mark], catalog: Catalog, waiting: Waiting
+    pipeline: Pipeline,
+    shed: ShedIndex,
+    entries: Iterator[Entry],
+    marks: Mapping[int, Mark],
+    catalog: Catalog,
+    waiting: Waiting,
 ) -> Iterator[Entry]:
-    """Yield the entries, and only then the borrowed claims that are still owed a record."""
-    owed: dict[bytes, set[bytes]] = {}
+    """Yield the entries, and only then the borrowed claims whose records are yet to be read."""
+    borrowed: dict[bytes, set[bytes]] = {}
     copies = CopiesToLoad(pipeline.settings, marks)
     for entry in entries:
         if entry.kind == "copies":
@@ -96,20 +102,21 @@ def _to_load(
         if entry.kind == "forget":
             copies.forget(entry)
             for key in entry.keys:
-                owed.pop(key, None)
+                borrowed.pop(key, None)
         if not entry.borrowed:
             yield entry
             continue
         for key, row in zip(entry.keys, entry.rows):
             if _undecided(Claim.of(row), marks, catalog):
-                owed.setdefault(key, set()).add(row)
+                borrowed.setdefault(key, set()).add(row)
 
-    claims = [(key, row) for key, rows in owed.items() for row in sorted(rows)]
+    claims = [(key, row) for key, rows in borrowed.items() for row in sorted(rows)]
     gone = _compacted_away(pipeline.cluster, [Claim.of(row) for _, row in claims], catalog, waiting)
     if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
         keys, rows = map(list, zip(*claims))
         yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
-    yield from copies.after_all_claims()
+    for unsure in copies.after_all_claims():
+        yield from shed.anchor(unsure)
 
 
 def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> bool:

@@ -13,10 +13,11 @@ def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> 
     keys, copies = map(list, verdicts.copies)
     entry = Entry(kind="copies", epoch=epoch, at=verdicts.at, keys=keys, rows=copies)
     places = map(source_and_offset, map(original_of, copies))
-    return _split(entry, [offset >= decided.get(source, 0) for source, offset in places])
+    return split_borrowed(entry, [offset >= decided.get(source, 0) for source, offset in places])
 
 
-def _split(entry: Entry, borrowed: list[bool]) -> Iterator[Entry]:
+def split_borrowed(entry: Entry, borrowed: list[bool]) -> Iterator[Entry]:
+    """Part an entry by which of its rows are borrowed."""
     for flag in sorted(set(borrowed)):
         part = entry.only([index for index, own in enumerate(borrowed) if own == flag])
         part.borrowed = flag
@@ -37,7 +38,7 @@ class CopiesToLoad:
         """The copies of published records. The others are put by."""
         if not self._sliding:
             return
-        for part in _split(entry, self.are_unsure(entry)):
+        for part in split_borrowed(entry, self.are_unsure(entry)):
             if part.borrowed:
                 self._unsure.add_stored(part.keys, part.rows)
             else:

@@ -8,7 +8,6 @@ from firstseen.settings import Settings
 from firstseen.stream.admin.check.findings import Outcome, Result
 from firstseen.stream.admin.check.pipeline import found_shortage
 from firstseen.stream.admin.check.sample import Sample
-from firstseen.stream.journal.shedding import can_shed
 from firstseen.stream.ports import Cluster, Status
 from firstseen.stream.redis.disks import Disk, disks_of
 from firstseen.stream.redis.link import Link
@@ -113,10 +112,9 @@ class RedisChecks:
             return "ok", seen
         # A running pipeline's claims are among what is used, so only the limit itself is sure to be too small.
         remedy = usage.remedy(int((usage.used + 2 * need) / SHED_AT) + 1)
-        if can_shed(settings) and usage.share < WAIT_AT:
+        if usage.share < WAIT_AT:
             return "warning", f"{seen} {remedy}, or workers may shed keys, which is slower and loses nothing."
-        fails = need > usage.limit or usage.share >= WAIT_AT
-        return "failed" if fails else "warning", f"{seen} {remedy}: when Redis is full, the pipeline waits."
+        return "failed", f"{seen} {remedy}: when other data fills Redis, the pipeline waits."
 
     def _disk_space(self, sample: Sample) -> Result:
         """Compression and compaction make the need too vague to fail on."""

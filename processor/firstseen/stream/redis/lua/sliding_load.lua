@@ -1,6 +1,6 @@
 -- Under --sliding, load claims or copies. KEYS[2..] are their keys' hashes, and each has a row and then its original's.
 local epoch_key, header, stamp, copies = KEYS[1], ARGV[1], ARGV[2], ARGV[4]
-local borrowed, are_copies = ARGV[5] == '1', ARGV[6] == '1'
+local keeps_all, needs_original = ARGV[5] == '1', ARGV[6] == '1'
 local layout, shard, window, periods = require('layout'), require('shard'), require('window'), require('periods')
 
 local refusal = shard.open(epoch_key, header)
@@ -23,13 +23,13 @@ end
 
 local function load(key, time, original)
   -- Rule *anchor*: a borrowed copy counts only beside its original's own claim.
-  if borrowed and are_copies then
+  if needs_original then
     local _, held = periods.read(key, window.time_of(original))
     if not periods.find(held[2], original) then return end
   end
   local name, held = periods.read(key, time)
   local own = periods.widen(held[2], original, time)
-  periods.write(key, name, held, #own > MOST_PERIODS * BYTES and not borrowed and outermost(own) or own)
+  periods.write(key, name, held, #own > MOST_PERIODS * BYTES and not keeps_all and outermost(own) or own)
 end
 
 for n = 0, #KEYS - 2 do

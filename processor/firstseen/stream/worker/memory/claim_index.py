@@ -1,4 +1,8 @@
-"""Many claims, sorted so that a batch finds those near its records. All but the newest lie in temporary files."""
+"""Many claims, sorted so that a batch finds those near its records. All but the newest lie in temporary files.
+
+SQLite would take several microseconds to add a claim and look a record up, which is more than the rest of a worker
+spends on it. Sorted arrays take a tenth of that.
+"""
 
 import os
 import tempfile
@@ -10,9 +14,14 @@ import numpy as np
 
 from firstseen.errors import Unavailable
 from firstseen.model.claims import ROW_BYTES, times_of
+from firstseen.rules.window import within_window
 from firstseen.settings import FOREVER
 
 RUN_CLAIMS = 500_000
+NO_DISK = (
+    "Cannot write the index of shed keys to a temporary file ({cause}). Each worker has its own. "
+    "Make room there, or set TMPDIR to a writable folder on a larger disk."
+)
 _FIELDS = [("check", "<i8"), ("time", "<i8"), ("forgets", "<u4")]
 _MOST_BUCKETS = 2**60
 
@@ -92,7 +101,7 @@ class ClaimIndex:
             asking = np.flatnonzero((buckets >= run.buckets[0] - 1) & (buckets <= run.buckets[1] + 1))
             for indexes, claims in _around(run, places[asking], order[asking]):
                 if self._window_ms != FOREVER:
-                    close = np.abs(claims["time"] - record_times[indexes]) < self._window_ms
+                    close = within_window(claims["time"], record_times[indexes], self._window_ms)
                     indexes, claims = indexes[close], claims[close]
                 found.update(self._standing(list(map(keys.__getitem__, indexes.tolist())), claims))
         return found
@@ -156,10 +165,6 @@ def _to_file(run: _Run) -> _Run:
             file.flush()
             mapped = np.asarray(np.memmap(file, np.uint8, "r"))
     except OSError as error:
-        raise Unavailable(
-            f"Cannot write the index of shed keys to a temporary file ({error.strerror}). It takes "
-            f"{run.places.itemsize + run.claims.itemsize} bytes a key in each worker. "
-            "Make room there, or set TMPDIR to a writable folder on a larger disk."
-        ) from None
+        raise Unavailable(NO_DISK.format(cause=error.strerror)) from None
     split = run.places.nbytes
     return _Run(mapped[:split].view(np.int64), mapped[split:].view(run.claims.dtype), run.buckets, run.made_until)

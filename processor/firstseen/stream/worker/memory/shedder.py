@@ -1,4 +1,4 @@
-"""Keeping Redis below its memory limit: by shedding its claims, or else by waiting and saying how much is enough."""
+"""Keeping Redis below its memory limit, by shedding the pipeline's keys. Workers wait only if other data fills it."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -6,34 +6,31 @@ from firstseen.errors import SettingsError, Unavailable
 from firstseen.model.memory import SHED_AT, WAIT_AT, Usage
 from firstseen.stream.journal.formats import Entry, Shortage
 from firstseen.stream.journal.ledger import Waiting
-from firstseen.stream.journal.shedding import can_shed, describe_shortage, last_shed
-from firstseen.stream.ports import Clock, Store, now_ms
+from firstseen.stream.journal.shedding import describe_shortage, last_shed
+from firstseen.stream.ports import Clock, Status, Store, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
-from firstseen.stream.worker.memory.shortage import enough_for_a_window, enough_to_go_on
+from firstseen.stream.worker.memory.shortage import enough_for_a_window
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 
 _ADVICE_INTERVAL_S = 60
-_BUFFER_BYTES = 2 * 2**20
 
 
-class Room:
+class Shedder:
     def __init__(self, pipeline: Pipeline, store: Store, member: Member, clock: Clock) -> None:
         self._pipeline, self._store, self._member, self._clock = pipeline, store, member, clock
-        self.sheds = can_shed(pipeline.settings)
         self.shed_claims = ShedClaims(pipeline)
         self._last_shed = 0
-        self._floor = 0.0
-        """The least share in use since the last shed. That much is not this pipeline's to free."""
+        self._others_share = 0.0
+        """The least share of the limit that was in use since the last shed. That much is not this pipeline's."""
         self._emptied = False
-        """Whether this worker has shed, and not seen any room since."""
+        """Whether this worker has shed, and Redis has had neither room nor new keys since."""
+        self._work_when_emptied: object = None
         self._refused_in = -1  # an epoch
-        self._stuck: Usage | None = None
-        """What Redis used when this worker began to wait for room."""
         self._was_crowded = False
         self._may_scan = True
         self._advised_at, self._advice = float("-inf"), ""
@@ -41,19 +38,20 @@ class Room:
     def usage(self) -> Usage:
         """As of Redis's last reply."""
         usage = Usage.of(self._store.memory(), self._pipeline.settings.redis_memory)
-        self._floor = min(self._floor, usage.share)
+        self._others_share = min(self._others_share, usage.share)
         return usage
 
     def is_crowded(self, coming_bytes: int = 0) -> bool:
+        """Whether it is time to shed. Beside much other data, that is halfway between its share and the most."""
         usage = self.usage()
         share = usage._replace(used=usage.used + coming_bytes // usage.servers).share
-        return share >= (min(max(SHED_AT, (self._floor + WAIT_AT) / 2), WAIT_AT) if self.sheds else WAIT_AT)
+        return share >= min(max(SHED_AT, (self._others_share + WAIT_AT) / 2), WAIT_AT)
 
     def note_refusal(self, epoch: int) -> None:
         self._refused_in = epoch
 
-    def must_shed(self, newest: int, ready: bool) -> bool:
-        """Ask after `status`. Raises `Unavailable` where Redis has no room and shedding would make none."""
+    def must_shed(self, status: Status, newest: int, ready: bool) -> bool:
+        """Raises `Unavailable` where Redis has no room and shedding would make none."""
         usage = self.usage()
         if self._pipeline.settings.redis_memory and not usage.used:
             raise SettingsError(
@@ -61,27 +59,23 @@ class Room:
                 "Grant +info, or leave the setting out, as you must on Kvrocks."
             )
         if (shed := last_shed(self._pipeline.ledger, newest)) != self._last_shed and ready:
-            self._last_shed, self._floor = shed, usage.share
+            self._last_shed, self._others_share = shed, usage.share
         # With no figures, a refused batch is the only sign: there may still be room for the small write that is tried.
         refused = self._refused_in == newest and not usage.used
-        if not self.sheds:
-            self._refused_in = -1  # after a wait, try again
-        exhausted = not self._is_writable() or refused or usage.share >= WAIT_AT or self._is_still_stuck(usage)
-        self._emptied &= exhausted
-        if exhausted and (self._emptied or not self.sheds):
-            self._stuck = self._stuck or (usage if usage.share >= WAIT_AT else None)
-            raise Unavailable(self._why_waiting(usage, loaded=ready and not self.sheds))
+        exhausted = not self._is_writable() or refused or usage.share >= WAIT_AT
+        self._emptied &= exhausted and not (ready and self._has_new_keys(status))
+        if self._emptied:
+            raise Unavailable(self._why_waiting(usage))
         if self._advice:
             self._publish(usage, 0, waiting=False)
             self._advised_at = float("-inf")
         return exhausted or self.is_crowded()
 
-    def _is_still_stuck(self, usage: Usage) -> bool:
-        """Redis frees its buffers once the workers wait. To go on for that would only fill them again."""
-        if stuck := self._stuck:
-            margin = max(usage.limit // 20, min(_BUFFER_BYTES, usage.limit // 4))
-            self._stuck = stuck if usage.limit == stuck.limit and usage.used > stuck.used - margin else None
-        return self._stuck is not None
+    def _has_new_keys(self, status: Status) -> bool:
+        """Another worker may have found room for a moment and filled it, so that a second shed would help."""
+        work = status.judged, {source: progress.offset for source, progress in status.progress.items()}
+        self._work_when_emptied = self._work_when_emptied or work
+        return work != self._work_when_emptied
 
     def _is_writable(self) -> bool:
         try:
@@ -93,7 +87,7 @@ class Room:
     def empty(self, epoch: int, waiting: Waiting) -> None:
         """Delete what earlier epochs left. None of it counts in this one, so a failure only leaves Redis fuller."""
         self._may_scan = self._store.empty(epoch, waiting)
-        self._emptied = True
+        self._emptied, self._work_when_emptied = True, None
 
     def catch_up(self, epoch: int, sources: Collection[int]) -> None:
         self.shed_claims.catch_up(epoch, self._pipeline.needed_since(sources), self._member.keep_alive)
@@ -105,12 +99,14 @@ class Room:
                 raise StoreFull("Redis has no room for all that is to be restored.")
 
     def while_judging(self, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Put back what each batch needs of the shed claims, and end the transaction before Redis is full."""
+        """Rule *look-up*: give each batch the shed keys that it needs. End the transaction before Redis is full."""
         unwritten = 0  # bytes of states, which go to Redis only after the commit
+        caught_up = min((mark.caught_up for mark in assignment.marks.values()), default=0)
         for batch in batches:
             candidates = batch.candidates
-            for needed in filter(None, map(self.shed_claims.near, filter(None, (batch.best, candidates)))):
-                self._store.put_back(assignment.epoch, needed)
+            for records in filter(None, (batch.best, candidates)):
+                if needed := self.shed_claims.index.look_up(records, caught_up):
+                    self._store.put_back(assignment.epoch, needed)
             yield batch
             if candidates.readings:
                 size = sum(map(len, candidates.keys)) + sum(map(len, filter(None, candidates.readings)))
@@ -126,22 +122,21 @@ class Room:
             raise Redo("Redis is near its memory limit")
 
     def warn_if_too_small(self) -> None:
-        """Call this after a shed. A backlog needs no person, and a window that does not fit is worth telling."""
+        """Call this after a shed. A backlog needs no person, but a window that does not fit is worth telling."""
         usage = self.usage()
         if not usage.limit or not self._advice_is_due() or usage.share >= WAIT_AT:
             return
-        census, now = self.shed_claims.census, now_ms(self._clock)
-        if enough := enough_for_a_window(self._pipeline, census, usage, self._store.bytes_needed, now):
+        index, now = self.shed_claims.index, now_ms(self._clock)
+        if enough := enough_for_a_window(
+            self._pipeline, index.census, len(index), usage, self._store.bytes_needed, now
+        ):
             log.warning("%s", self._publish(usage, enough, waiting=False))
 
-    def _why_waiting(self, usage: Usage, loaded: bool) -> str:
+    def _why_waiting(self, usage: Usage) -> str:
         if not usage.limit:
             return "Redis is out of memory, and does not say how much it has. Give it more, and grant +info."
         if self._advice_is_due() or not self._advice:
-            bytes_needed, waiting = self._store.bytes_needed, self._member.keep_alive
-            self._pipeline.read_marks(waiting)
-            enough = enough_to_go_on(self._pipeline, usage, loaded, bytes_needed, waiting)
-            self._advice = self._publish(usage, enough, waiting=True)
+            self._advice = self._publish(usage, int(usage.used / SHED_AT), waiting=True)
         return self._advice + ("" if self._may_scan else " Or grant +scan, and workers free their own keys.")
 
     def _advice_is_due(self) -> bool:

@@ -1,0 +1,267 @@
+"""For each mode, how a worker holds the keys that were shed from Redis, and how a batch gets the ones that it needs."""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from firstseen.errors import Unavailable
+from firstseen.model.claims import ROW_BYTES, Candidates, source_and_offset, times_of
+from firstseen.model.copies import COPY_BYTES, Outermost, original_of
+from firstseen.stream.journal.formats import Entry
+from firstseen.stream.worker.memory.claim_index import NO_DISK, ClaimIndex
+from firstseen.stream.worker.memory.shortage import Census
+from firstseen.stream.worker.pipeline import Pipeline
+from firstseen.stream.worker.sliding import CopiesToLoad, split_borrowed
+
+MOST_UNINDEXED = 100_000
+_KEYS_A_QUERY = 999  # the most parameters that every build of SQLite takes
+_CACHE_KIB = 32 * 1024
+
+
+class ShedIndex(ABC):
+    """It is given the journal's entries in their order, except for barriers."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.census = Census(pipeline.settings)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def add(self, entry: Entry) -> None: ...
+
+    @abstractmethod
+    def forget(self, keys: Sequence[bytes]) -> None: ...
+
+    @abstractmethod
+    def finish_reading(self, since_ms: int) -> None:
+        """All that was shed has been added, and look-ups come next."""
+
+    @abstractmethod
+    def look_up(self, candidates: Candidates, caught_up: int) -> Entry | None:
+        """Get these records ready to be judged, and return what must be put back into Redis for that, if anything.
+
+        `caught_up` is the earliest such time among the marks of this worker's partitions.
+        """
+
+    def expire(self, since_ms: int) -> None:  # noqa: B027
+        """Free what was journalled before then, as far as that is quick."""
+
+    def never_shed(self) -> Iterator[Entry]:
+        """Rule *keep-borrowed*: what a restore must load all the same, since no look-up stands in for it."""
+        return iter(())
+
+    def anchor(self, copies: Entry) -> Iterator[Entry]:
+        """Split copies that count only beside their originals. Those whose original was shed are no longer borrowed."""
+        yield copies
+
+
+class FirstIndex(ShedIndex):
+    """Mode `first`. The claims near a batch are put back, and Redis then judges as if nothing had been shed."""
+
+    _row_bytes = ROW_BYTES
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline)
+        self._index = ClaimIndex(pipeline.settings.window, self._row_bytes)
+        self._borrowed: dict[bytes, set[bytes]] = {}
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def add(self, entry: Entry) -> None:
+        if entry.kind == "copies":  # from when the pipeline had --sliding
+            return
+        if not entry.borrowed:
+            self._add_committed(entry)
+            return
+        for key, row in zip(entry.keys, entry.rows):
+            if self._is_undecided(row):
+                self._borrowed.setdefault(key, set()).add(row)
+
+    def forget(self, keys: Sequence[bytes]) -> None:
+        self._index.forget(keys)
+        for key in keys:
+            self._borrowed.pop(key, None)
+
+    def finish_reading(self, since_ms: int) -> None:
+        left = ((key, set(filter(self._is_undecided, rows))) for key, rows in self._borrowed.items())
+        self._borrowed = {key: rows for key, rows in left if rows}
+
+    def look_up(self, candidates: Candidates, caught_up: int) -> Entry | None:
+        found = self._index.near(candidates.keys, candidates.times) if self._index and candidates.keys else ()
+        return self._to_put_back(found) if found else None
+
+    def expire(self, since_ms: int) -> None:
+        if self._index:
+            self._index.expire(since_ms)
+            if not self._index:
+                self.census = Census(self._pipeline.settings)
+
+    def never_shed(self) -> Iterator[Entry]:
+        if claims := [(row, key) for key, rows in self._borrowed.items() for row in rows]:
+            yield _borrowed_claims(claims)
+
+    def _add_committed(self, entry: Entry) -> None:
+        self.census.add(entry.keys, self._index.add(entry.keys, entry.rows, entry.at))
+
+    def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
+        return _borrowed_claims(found)
+
+    def _is_undecided(self, row: bytes) -> bool:
+        source, offset = source_and_offset(row)
+        mark = self._pipeline.ledger.marks.get(source)
+        return mark is None or offset >= mark.offset
+
+
+class SlidingIndex(FirstIndex):
+    """Under --sliding, the index holds the earliest and the latest copy in each window. A claim is its own copy."""
+
+    _row_bytes = COPY_BYTES
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline)
+        self._unindexed = Outermost(pipeline.settings.window)
+        self._unindexed_rows = self._made_until = 0
+        self._unsure: list[Entry] = []  # copies whose originals may never have been published
+
+    def add(self, entry: Entry) -> None:
+        if entry.kind != "copies":
+            super().add(entry)
+            return
+        unsure = CopiesToLoad(self._pipeline.settings, self._pipeline.ledger.marks).are_unsure(entry)
+        self._add_copies(list(split_borrowed(entry, unsure)))
+
+    def forget(self, keys: Sequence[bytes]) -> None:
+        self._flush()
+        super().forget(keys)
+        gone = set(keys)
+        left = (entry.only([at for at, key in enumerate(entry.keys) if key not in gone]) for entry in self._unsure)
+        self._unsure = [entry for entry in left if entry.keys]
+
+    def finish_reading(self, since_ms: int) -> None:
+        super().finish_reading(since_ms)
+        self._flush()
+        parts = [part for entry in self._unsure if entry.at >= since_ms for part in self.anchor(entry)]
+        self._unsure = []
+        self._add_copies(parts)
+        self._flush()
+
+    def never_shed(self) -> Iterator[Entry]:
+        yield from super().never_shed()
+        yield from self._unsure
+
+    def anchor(self, copies: Entry) -> Iterator[Entry]:
+        originals = list(map(original_of, copies.rows))
+        held = {(original_of(copy), key) for copy, key in self._index.near(copies.keys, times_of(originals))}
+        return split_borrowed(copies, [claim not in held for claim in zip(originals, copies.keys)])
+
+    def _add_committed(self, entry: Entry) -> None:
+        self._hold(entry.keys, [row + row for row in entry.rows], entry.at)
+        if self._unindexed_rows >= MOST_UNINDEXED:
+            self._flush()
+
+    def _add_copies(self, parts: list[Entry]) -> None:
+        for part in parts:
+            if part.borrowed:
+                self._unsure.append(part)
+            else:
+                self._hold(part.keys, part.rows, part.at)
+        if self._unindexed_rows >= MOST_UNINDEXED:
+            self._flush()
+
+    def _hold(self, keys: Sequence[bytes], copies: Sequence[bytes], made_at: int) -> None:
+        self._unindexed.add_stored(keys, copies)
+        self._unindexed_rows, self._made_until = self._unindexed_rows + len(keys), max(self._made_until, made_at)
+
+    def _flush(self) -> None:
+        keys, copies = self._unindexed.stored()
+        if keys:
+            latest = dict(zip(keys, self._index.add(keys, copies, self._made_until).tolist()))
+            self.census.add(list(latest), np.array(list(latest.values())))
+        self._unindexed, self._unindexed_rows = Outermost(self._pipeline.settings.window), 0
+
+    def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
+        copies, keys = map(list, zip(*sorted(found)))
+        return Entry(kind="copies", epoch=0, at=0, keys=keys, rows=copies)
+
+
+class ChangesIndex(ShedIndex):
+    """Mode `changes`. Each entity's last state lies in a temporary database, and counts wherever Redis has none.
+
+    Nothing is put back, so an entity takes room in Redis again only once it changes.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline)
+        self._database = sqlite3.connect("")  # a file with no name, made only once the cache is full
+        self._database.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        self._database.execute("CREATE TABLE states (key BLOB PRIMARY KEY, state BLOB, at INTEGER) WITHOUT ROWID")
+        self._count = self._made_until = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, entry: Entry) -> None:
+        with self._transaction() as database:
+            rows = ((key, state, entry.at) for key, state in zip(entry.keys, entry.rows))
+            database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", rows)
+        self._made_until, states = max(self._made_until, entry.at), list(filter(None, entry.rows))
+        self.census.add(entry.keys, np.array(times_of(states), np.int64), sum(map(len, states)))
+
+    def forget(self, keys: Sequence[bytes]) -> None:
+        with self._transaction() as database:
+            database.executemany("DELETE FROM states WHERE key = ?", zip(keys))
+
+    def finish_reading(self, since_ms: int) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM states WHERE at < ? OR state = x''", (since_ms,))
+            [self._count] = database.execute("SELECT count(*) FROM states").fetchone()
+
+    def look_up(self, candidates: Candidates, caught_up: int) -> None:
+        """Rule *newer-state*: a shed state counts only while any later state of its entity is sure to be in Redis.
+
+        That holds for those made within a window of `caught_up`, since the epoch ends a grace period after it. An
+        older one is more than a window before every record that is yet to be read, so the promise does not need it.
+        """
+        if self._count:
+            candidates.shed_states = partial(self._states, caught_up - self._pipeline.settings.window)
+
+    def expire(self, since_ms: int) -> None:
+        if self._count and self._made_until < since_ms:
+            self.finish_reading(since_ms)
+            self.census = Census(self._pipeline.settings)
+
+    def _states(self, made_after: int, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        with self._transaction() as database:
+            for first in range(0, len(keys), _KEYS_A_QUERY - 1):
+                some = keys[first : first + _KEYS_A_QUERY - 1]
+                query = f"SELECT key, state FROM states WHERE at > ? AND key IN ({','.join('?' * len(some))})"
+                found.update(database.execute(query, (made_after, *some)))
+        return found
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database:
+                yield self._database
+        except sqlite3.OperationalError as error:
+            raise Unavailable(NO_DISK.format(cause=error)) from None
+
+
+def index_for(pipeline: Pipeline) -> ShedIndex:
+    if pipeline.settings.mode.compares_readings:
+        return ChangesIndex(pipeline)
+    return SlidingIndex(pipeline) if pipeline.settings.sliding else FirstIndex(pipeline)
+
+
+def _borrowed_claims(claims: Collection[tuple[bytes, bytes]]) -> Entry:
+    """A store adds a borrowed claim beside all that its key has, and removes none of those."""
+    rows, keys = map(list, zip(*sorted(claims)))
+    return Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
