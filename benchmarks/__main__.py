@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import archives, backlog, failover, growth, latency, lines, soak, tables, throughput, upkeep
+from benchmarks import archives, backlog, failover, files, growth, latency, lines, soak, tables, throughput, upkeep
 from benchmarks.contenders import CONTENDERS, ROUND_TRIPS_MS
 
 records = click.option("--records", default=2_000_000, show_default=True)
@@ -70,6 +70,10 @@ suite(
     click.option("--workers", default=1, show_default=True),
 )  # fmt: skip
 suite(lines.lines, "pipe", "firstseen pipe beside awk.", click.option("--count", default=2_000_000), runs)
+suite(
+    files.files, "files", "pipe, normalize and expand beside DuckDB and the last release.",
+    click.option("--rows", default=1_000_000, show_default=True), runs, only([*files.JOBS, *files.BESIDE_RELEASE]),
+)  # fmt: skip
 suite(
     soak.soak, "soak", "A worker's memory over a long run and a Redis outage.",
     click.option("--records", default=10_000_000),

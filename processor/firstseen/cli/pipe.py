@@ -34,7 +34,7 @@ _BAR_FROM_BYTES = 10_000_000
 @click.option(
     "--deleted", metavar="FILE", help="The input is a full export: write the keys that have gone, and forget them."
 )
-@click.option("--yes", is_flag=True, help="Let --deleted report over half of the keys.")
+@click.option("--yes", is_flag=True, help="The export is whole, though it ends mid-row or over half has gone.")
 @click.option("--dry-run", is_flag=True, help="Write the output as usual, but save no state.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary and no progress bar.")
 @json_option
@@ -125,8 +125,8 @@ def _interrupting(pipe: Pipe) -> Iterator[list[int]]:
 
 
 def _saving(storage: Storage | None, deleted: str | None, yes: bool, dry_run: bool) -> Saving | None:
-    if yes and deleted is None:
-        raise SettingsError("--yes lets --deleted report over half of the keys. Add --deleted FILE, or leave it out.")
+    if yes and not storage:
+        raise SettingsError("--yes confirms that an export is whole before its state is saved. Add --state FILE.")
     if deleted == "":
         raise SettingsError("--deleted is empty. Name a file for the keys that have gone.")
     if storage:

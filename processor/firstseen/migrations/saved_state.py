@@ -19,10 +19,13 @@ from firstseen.rules.changes import READING_AT
 from firstseen.settings import Settings
 
 
-def check_note(storage: Storage, identity: Identity, extras: Mapping[str, Any], *, write: bool) -> list[Identity]:
+def check_note(
+    storage: Storage, identity: Identity, extras: Mapping[str, Any], *, write: bool, may_ignore_more: bool = False
+) -> list[Identity]:
     """Refuse state that was saved under other key settings or `extras`. Return the earlier identities, newest first.
 
     The note keeps the version that the state began under, and each release since may have added claims.
+    With `may_ignore_more`, --ignore may have gained fields outside the key. That can repeat a record but lose none.
     """
     stored = json.loads(
         storage.note(json.dumps({**identity.key_settings, **extras}, sort_keys=True).encode(), write=write)
@@ -32,6 +35,9 @@ def check_note(storage: Storage, identity: Identity, extras: Mapping[str, Any], 
         identity_at(version, rules.settings, rules.function, kafka_keys=rules.kafka_keys)
         for version in reversed(range(version_of(stored), rules.version))
     ]
+    added = [path for path in rules.ignore if str(path) not in stored.get("ignore", ())]
+    if may_ignore_more and not any(path.inside(field) for path in added for field in rules.key_fields):
+        stored["ignore"] = sorted([*stored["ignore"], *(map(str, added) if identity.key_settings["ignore"] else ())])
     refuse_other_settings(storage, stored, {**[identity, *earlier][-1].key_settings, **extras})
     return earlier
 

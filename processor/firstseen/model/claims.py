@@ -15,7 +15,7 @@ from firstseen.model.records import Identities, Records
 
 # Topic checksum; partition in the top 16 bits and offset in the lower 48; time; fingerprint. This is a stored format.
 ROW = struct.Struct("<IQqI")
-_ROWS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
+ROWS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
 _TIME = struct.Struct("<12xq").unpack_from
 _POSITION = struct.Struct("<IQ").unpack_from
 ROW_BYTES = ROW.size
@@ -69,7 +69,7 @@ def pack_rows(
     records: Records, identities: Identities, checksums: Mapping[str, int], *, of_bytes: bool | None = None
 ) -> list[bytes]:
     """The row that each record would claim its key with. A pipeline's rows say which kind their fingerprints are."""
-    rows = np.empty(len(records), _ROWS)
+    rows = np.empty(len(records), ROWS)
     if len(checksums) == 1:
         (rows["checksum"],) = checksums.values()
     else:

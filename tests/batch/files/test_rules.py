@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from firstseen.batch.engine.lookup import Outcome
+from firstseen.batch.engine.sieve import Sieve
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.errors import FirstseenError
 
@@ -140,6 +142,36 @@ def test_lines_come_out_as_they_came(pipe):
 )
 def test_the_fast_path_agrees_with_the_plain_one(pipe, files):
     assert pipe(*files) == pipe(*files, window="1d")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"window": "10s"},
+        {"window": "10s", "sliding": True},
+        {"mode": "changes"},
+        {"mode": "changes", "window": "10s"},
+        {"mode": "changes", "tolerance": "v=1"},
+    ],
+    ids=str,
+)
+def test_the_sieve_agrees_with_judging_each_row(pipe, monkeypatch, options):
+    draw = random.Random(1)
+    monkeypatch.setattr("firstseen.batch.files.source.BLOCK_BYTES", 1000)
+    table = "id,t,v\n"
+    for n in range(2000):
+        key = draw.choice(["", draw.randrange(5), *[n // 20 + draw.randrange(40)] * 6])
+        table += f"{key},{n // 30 + draw.choice([0, 0, 0, -12])},{draw.choice([1, 1, 1, 2, 900])}\n"
+
+    def verdicts():
+        output, summary = pipe(table, format="csv", key="id", time="t", ignore="t", on_duplicate="tag", **options)
+        return [row.rpartition(b":")[2] for row in output.splitlines()], summary
+
+    sifted = verdicts()
+    monkeypatch.setattr(Sieve, "sift", lambda _, keys, *__: (Outcome(), [at for at, key in enumerate(keys) if key]))
+    assert sifted == verdicts()
+    assert 100 < sifted[1].duplicates < 1900
 
 
 def test_the_digest_table_agrees_with_a_set_as_it_grows():

@@ -179,6 +179,46 @@ def test_a_doubtful_export_deletes_nothing_unless_confirmed(nightly, tmp_path, r
     assert gone.read_text().endswith("c\n")
 
 
+@pytest.mark.parametrize("cut", ["4,Di", "4,Di,Os", "4"])
+@pytest.mark.parametrize("options", [{}, {"keep": "last"}, {"ignore": "town"}])
+def test_an_export_that_was_cut_inside_its_last_row_is_refused(pipe, tmp_path, cut, options):
+    start, gone = "id,name,town\n1,Ann,Rome\n2,Bo,Bern\n3,Cy,Kiev\n", tmp_path / "gone"
+    options = options | {
+        "suffix": ".csv",
+        "key": "id",
+        "mode": "changes",
+        "state": tmp_path / "s",
+        "deleted": str(gone),
+    }
+    pipe(whole := start + "4,Di,Oslo\n5,Ed,Riga\n", **options)
+    with pytest.raises(FirstseenError, match=r"line 5 has no line ending.*--yes"):
+        pipe(start + cut, **options)
+    assert (pipe(whole, **options).summary.kept, gone.read_text()) == (0, "id\n")
+    assert pipe(start + cut, confirmed=True, **options).summary.deleted == 1
+
+
+def test_exports_that_never_end_their_last_row_are_read(pipe, where):
+    exports = ("id,v\n1,a", "id,v\n1,a\n2,b", "id,v\n1,a\n2,c")
+    assert [pipe(text, suffix=".csv", key="id", mode="changes", **where).summary.kept for text in exports] == [1, 1, 1]
+
+
+def test_the_state_goes_on_when_a_new_column_is_ignored(nightly, tmp_path, caplog):
+    options = {"mode": "changes", "deleted": str(tmp_path / "gone")}
+    nightly("a,1 b,1 c,1", **options)
+    assert nightly("a,1,mon b,2,mon", "id,v,exported", ignore="exported", **options) == "b,2,mon"
+    assert (tmp_path / "gone").read_text() == "id\nc\n"
+    assert nightly("a,1,tue b,2,tue", "id,v,exported", ignore="exported", **options) == ""
+    assert caplog.text.count("--ignore has changed") == 1
+
+
+def test_a_state_that_is_read_whole_half_way_keeps_what_the_run_has_changed(pipe, tmp_path, monkeypatch):
+    options = {"format": "csv", "key": "id", "mode": "changes", "state": tmp_path / "s"}
+    pipe("id,v\n" + "".join(f"{n},old\n" for n in range(5000)), **options)
+    monkeypatch.setattr("firstseen.batch.files.source.BLOCK_BYTES", 1000)
+    unchanged = "".join(f"{n},old\n" for n in range(1, 2000))
+    assert pipe(f"id,v\n0,new\n{unchanged}0,new\n0,old\n", **options).output == b"id,v\n0,new\n0,old\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stream_that_is_stopped_remembers_what_it_wrote(flags, number):
     command = [sys.executable, "-m", "firstseen", "pipe", *flags]

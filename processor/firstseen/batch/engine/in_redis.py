@@ -59,6 +59,9 @@ class RedisStorage:
         self._link.close()  # It may have idled for too long, and a scan is not tried again.
         return scan(self._link, self.prefix + b"*", lambda names: [name[len(self.prefix) :] for name in names])
 
+    def everything(self, input_bytes: int) -> None:
+        """A scan costs a `GET` for each key too."""
+
     def clear(self) -> None:
         self.write(dict.fromkeys(page, b"") for page in self.pages())
         self.call([("DEL", self._space + b"settings")])

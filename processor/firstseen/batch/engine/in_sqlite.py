@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from firstseen.errors import FirstseenError, SettingsError
 
@@ -19,6 +20,7 @@ _TABLES = (
 )
 _LIVE = "(expires_ms IS NULL OR expires_ms > ?)"
 _KEYS_AT_ONCE = 900
+_SCAN_IS_QUICKER_BY = 5  # Reading a key in order takes about a fifth of the time of looking it up.
 _LOCK_PATIENCE_S = 60
 _CACHE_KIB = 16_000
 
@@ -69,10 +71,18 @@ class SqliteStorage:
                 database.executemany("DELETE FROM claims WHERE key = ?", ([key] for key in values if not values[key]))
 
     def pages(self) -> Iterator[list[bytes]]:
-        query, last = f"SELECT key FROM claims WHERE key > ? AND {_LIVE} ORDER BY key LIMIT 10000", b""
-        while page := [key for (key,) in self._select(query, last, _now_ms())]:
+        return ([key for (key,) in page] for page in self._pages("key"))
+
+    def everything(self, input_bytes: int) -> Iterator[dict[bytes, bytes]] | None:
+        if self._path.exists() and self._path.stat().st_size > _SCAN_IS_QUICKER_BY * input_bytes:
+            return None
+        return map(dict, self._pages("key, value"))
+
+    def _pages(self, columns: str) -> Iterator[list[Any]]:
+        query, last = f"SELECT {columns} FROM claims WHERE key > ? AND {_LIVE} ORDER BY key LIMIT 10000", b""
+        while page := self._select(query, last, _now_ms()):
             yield page
-            last = page[-1]
+            last = page[-1][0]
 
     def clear(self) -> None:
         with self._transaction() as database:

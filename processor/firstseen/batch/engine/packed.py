@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
-from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firstseen.batch.engine.digests import DigestTable, Numbers, digests_of
 from firstseen.batch.engine.state import Slot
 from firstseen.model.claims import ROW_BYTES
 from firstseen.settings import Settings
+
+Matrix = NDArray[np.uint8]
+"""Values of one length, each a row of bytes."""
 
 _WIDTH_MAX = 128
 _SPREAD = 0x2545F4914F6CDD1D  # odd, so that a key's buckets have different digests, far apart
@@ -43,7 +46,7 @@ class PackedState:
             np.fromiter(buckets, np.int64, len(buckets)) if any(buckets) else np.zeros(len(keys), np.int64),
         )
         for step in steps:
-            numbers = self._table.find(_in_buckets(digests, own + step))
+            numbers = self._table.find(in_buckets(digests, own + step))
             held = numbers != 0
             slots = zip(compress(keys, held.tobytes()), (own[held] + step).tolist())
             found.update(zip(slots, self._read(numbers[held])))
@@ -53,24 +56,34 @@ class PackedState:
         if not values:
             return
         buckets = np.fromiter(map(itemgetter(1), values), np.int64, len(values))
-        numbers, new = self._table.add(_in_buckets(digests_of(list(map(itemgetter(0), values))), buckets))
+        numbers, new = self._table.add(in_buckets(digests_of(list(map(itemgetter(0), values))), buckets))
         self._write(numbers, list(values.values()), int(np.count_nonzero(new)))
 
-    def claim_new(self, keys: Sequence[bytes | None], rows: Sequence[bytes]) -> list[int]:
-        """Save in bucket 0 the first row of each key that has none. Return the indexes of all the other rows.
+    # These take slots as digests that differ from each other, and work on a whole batch with no loop of Python's.
 
-        In the window `forever` that settles most of a batch with no loop of Python's.
-        """
-        firsts = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1)))
-        firsts.pop(None, None)
-        numbers, new = self._table.add(digests_of(cast("dict[bytes, int]", firsts)))
-        claiming = list(compress(firsts.values(), new.tobytes()))
-        if claiming:
-            self._write(numbers[new], list(map(rows.__getitem__, claiming)), len(claiming))
-        others = np.ones(len(keys), np.bool_)
-        others[claiming] = False
-        indexes: list[int] = np.flatnonzero(others).tolist()
-        return indexes
+    def numbers_of(self, slots: Numbers) -> Numbers:
+        """Return the number of each slot, or 0 for an empty one."""
+        return self._table.find(slots)
+
+    def fill(self, slots: Numbers, values: Matrix) -> tuple[Numbers, NDArray[np.bool_]]:
+        """Put each value in its slot unless that holds one. Return the slots' numbers, and which were empty."""
+        numbers, new = self._table.add(slots)
+        length = values.shape[1]
+        self._width = self._width or min(max(length, self._least_bytes), _WIDTH_MAX)
+        if length > self._width:
+            self._write(numbers[new], as_bytes(values[new]), int(np.count_nonzero(new)))
+        else:
+            cells = np.zeros((np.count_nonzero(new), self._width + 1), np.uint8)
+            cells[:, 0], cells[:, 1 : length + 1] = length, values.compress(new, axis=0)
+            self._cells += cells.tobytes()
+        return numbers, new
+
+    def beginnings(self, numbers: Numbers, length: int) -> tuple[Matrix, Numbers]:
+        """Return the first bytes of these slots' values, and each value's length, or 0 if it is among the long ones."""
+        cells = np.frombuffer(self._cells, np.uint8).reshape(-1, self._width + 1).take(numbers - 1, axis=0)
+        found = np.zeros((len(numbers), length), np.uint8)
+        found[:, : self._width] = cells[:, 1 : length + 1]
+        return found, cells[:, 0].astype(np.int64) * (cells[:, 0] <= self._width)
 
     def _write(self, numbers: Numbers, contents: list[bytes], new: int) -> None:
         lengths = np.fromiter(map(len, contents), np.int64, len(contents))
@@ -94,5 +107,15 @@ class PackedState:
         return np.frombuffer(self._cells, np.dtype([("length", "u1"), ("value", f"V{self._width}")]))
 
 
-def _in_buckets(digests: Numbers, buckets: Numbers) -> Numbers:
+def in_buckets(digests: Numbers, buckets: Numbers) -> Numbers:
+    """Turn the digests of keys into those of their slots. Bucket 0 changes nothing."""
     return digests + (buckets * _SPREAD)[:, None]
+
+
+def as_matrix(values: Sequence[bytes]) -> Matrix:
+    return np.frombuffer(b"".join(values), np.uint8).reshape(len(values), -1)
+
+
+def as_bytes(values: Matrix) -> list[bytes]:
+    rows: list[bytes] = np.ascontiguousarray(values).view(f"V{values.shape[1]}")[:, 0].tolist()
+    return rows

@@ -1,14 +1,18 @@
 """State that outlives a run: read as keys come up, and written only once the run has succeeded."""
 
+import json
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
 
 from firstseen.batch.engine.digests import DigestTable, digests_of
 from firstseen.batch.engine.lookup import outermost
-from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.packed import PackedState, as_matrix
 from firstseen.batch.engine.state import Slot, buckets_of, has_buckets
 from firstseen.batch.engine.storage import Storage
 from firstseen.identity.keys import SEPARATOR
@@ -17,6 +21,9 @@ from firstseen.settings import FOREVER, Settings
 
 SPELLING = SEPARATOR
 """In front of a key, this names what the key says. No key starts with a separator."""
+
+_LAST_RUN = SEPARATOR + SEPARATOR + b"last run"  # a JSON object, whose unknown members are ignored
+_BYTES_A_ROW = 100  # a guess, for an input of unknown size
 
 
 def pages_of_keys(storage: Storage) -> Iterator[list[bytes]]:
@@ -36,22 +43,30 @@ def life_ms(settings: Settings) -> int | None:
 
 
 class SavedState:
-    """A `State` that starts from a storage, where all of a key's claims are one value. Changes wait on disk."""
+    """A `State` that starts from a storage, where all of a key's claims are one value. Changes wait on disk.
 
-    def __init__(self, storage: Storage, settings: Settings) -> None:
+    `input_bytes` is the size of the input, if that is known. For a large one, the whole storage is read at once.
+    """
+
+    def __init__(self, storage: Storage, settings: Settings, input_bytes: int | None = None) -> None:
         self._storage, self._settings = storage, settings
-        self._state = PackedState.for_claims(settings)
+        self.in_memory = PackedState.for_claims(settings)
+        """What is known so far. It is complete for the keys that have been given to `load`."""
+        self.last_run: dict[str, Any] = json.loads(storage.get([_LAST_RUN])[0] or "{}")
+        """What the previous run noted for this one. `commit` saves it as it then is."""
+        self._input_bytes, self._rows = input_bytes or 0, 0
+        self._has_everything = False
         self._met = DigestTable()
         self._spool = TemporaryFile()  # noqa: SIM115
         self._spooled = 0
 
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
-        self.meet(keys)
-        return self._state.find(keys, buckets, steps)
+        self.load(keys)
+        return self.in_memory.find(keys, buckets, steps)
 
     def save(self, values: Mapping[Slot, bytes]) -> None:
         if values:
-            self._state.save(values)
+            self.in_memory.save(values)
             self._put_off(values, {})
 
     def save_spellings(self, spellings: Mapping[bytes, bytes]) -> None:
@@ -61,14 +76,36 @@ class SavedState:
     def spellings(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         return {key: value for key, value in zip(keys, self._storage.get([SPELLING + key for key in keys])) if value}
 
+    def load(self, keys: Sequence[bytes]) -> None:
+        """Make sure that what is stored for these keys is in memory."""
+        self._rows += len(keys)
+        if not (self._has_everything or has_buckets(self._settings)):
+            self._load_everything(self._storage.everything(max(self._input_bytes, self._rows * _BYTES_A_ROW)))
+        if not self._has_everything:
+            self.meet(keys)
+
     def meet(self, keys: Sequence[bytes]) -> None:
-        """Note that these keys are in the input, and read what is stored for those that are new to this run."""
+        """Note that these keys are in the input, and load those that are new to this run."""
         distinct = dict.fromkeys(keys)
         new = list(compress(distinct, self._met.add(digests_of(distinct))[1].tobytes()))
-        stored = ((key, value) for key, value in zip(new, self._storage.get(new)) if value)
-        self._state.save(
-            {(key, bucket): claims for key, value in stored for bucket, claims in self._by_bucket(value).items()}
-        )
+        if not self._has_everything:
+            stored = ((key, value) for key, value in zip(new, self._storage.get(new)) if value)
+            self.in_memory.save(
+                {(key, bucket): claims for key, value in stored for bucket, claims in self._by_bucket(value).items()}
+            )
+
+    def _load_everything(self, pages: Iterator[Mapping[bytes, bytes]] | None) -> None:
+        """What this run has put in a slot is newer, and stays."""
+        self._has_everything = pages is not None
+        for page in pages or ():
+            keys, values = list(page), list(page.values())
+            if max(keys).startswith(SPELLING):
+                keys = [key for key in keys if not key.startswith(SPELLING)]
+                values = list(map(page.__getitem__, keys))
+            digests, lengths = digests_of(keys), np.fromiter(map(len, values), np.int64, len(values))
+            for length in sorted(set(map(len, values)), reverse=True):  # The first values set the room for all.
+                chosen = lengths == length
+                self.in_memory.fill(digests[chosen], as_matrix(list(compress(values, chosen.tobytes()))))
 
     def gone(self) -> tuple[list[bytes], int]:
         """Return the stored keys that this run has not met, and how many are stored in all."""
@@ -91,7 +128,7 @@ class SavedState:
         self._spooled += 1
 
     def _changes(self, forgotten: Sequence[bytes]) -> Iterator[dict[bytes, bytes]]:
-        yield forgetting(forgotten)
+        yield forgetting(forgotten) | ({_LAST_RUN: json.dumps(self.last_run).encode()} if self.last_run else {})
         self._spool.seek(0)
         for _ in range(self._spooled):
             values, spellings = pickle.load(self._spool)

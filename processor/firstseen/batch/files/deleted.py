@@ -46,7 +46,8 @@ class Deleted:
     def meet(self, batch: FileBatch) -> None:
         """Note a batch's keys as present. A long key is stored as a digest, so its parts are saved beside that."""
         keys = batch.identities.keys
-        self._state.meet(list(filter(None, keys)))
+        self._state.load(present := list(filter(None, keys)))
+        self._state.meet(present)
         self._unreadable += batch.identities.oddities["unparsable"]
         if _is_spelled(b"".join(filter(None, keys))):
             return
@@ -61,13 +62,14 @@ class Deleted:
             }
         )
 
-    def write(self) -> list[bytes]:
+    def write(self, doubt: str | None) -> list[bytes]:
         """Write the keys that have gone, and return them. Raises FirstseenError if the export may be incomplete."""
         gone, stored = self._state.gone()
-        if gone and not self._confirmed and (self._unreadable or 2 * len(gone) > stored):
-            doubt = (
-                f"{self._unreadable:,} rows could not be read" if self._unreadable else "the export may be cut short"
-            )
+        if self._unreadable:
+            doubt = f"{self._unreadable:,} rows could not be read"
+        elif 2 * len(gone) > stored:
+            doubt = "the export may be cut short"
+        if gone and doubt and not self._confirmed:
             raise FirstseenError(
                 f"{len(gone):,} of {stored:,} keys are not in the input, and {doubt}. No state was saved, and "
                 f"{self._file.name} was not written. If they have really gone, run again with --yes."

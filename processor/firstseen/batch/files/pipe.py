@@ -1,18 +1,24 @@
 """The work of `firstseen pipe`: read, judge, write, and only then save the state."""
 
+import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
 
 from firstseen.batch.engine.lookup import Lookup, Outcome, conflicts_among
 from firstseen.batch.engine.packed import PackedState
 from firstseen.batch.engine.saved import SavedState
+from firstseen.batch.engine.sieve import Sieve
 from firstseen.batch.engine.state import RecentState, State
 from firstseen.batch.engine.storage import Storage
 from firstseen.batch.files.batch import FileBatch
 from firstseen.batch.files.best import with_best
+from firstseen.batch.files.cuts import CutCheck
 from firstseen.batch.files.deleted import Deleted, check_deleted
 from firstseen.batch.files.notices import Notices
 from firstseen.batch.files.outputs import Outputs
@@ -26,6 +32,7 @@ from firstseen.model.counts import Counts
 from firstseen.model.summary import Summary
 from firstseen.settings import FOREVER, Settings
 
+_log = logging.getLogger(__name__)
 _CLOCK_SLACK_MS = 1000
 
 
@@ -37,7 +44,7 @@ class Saving:
     deleted: str | None = None
     """A file for the keys that the state has and the input lacks, which are then forgotten."""
     confirmed: bool = False
-    """Whether that may be over half of them."""
+    """Whether the user says that the input is whole, though it may look cut short."""
     dry_run: bool = False
 
 
@@ -54,6 +61,7 @@ class Pipe:
         self._gone: list[bytes] = []
         self._positions = Positions([source.name for source in reader.sources])
         self._deleted: Deleted | None = None
+        self._cuts: CutCheck | None = None
         self._waits_for_input = self._interrupted = self._saves_if_interrupted = False
 
     @property
@@ -105,24 +113,40 @@ class Pipe:
     def _copy_and_save(self, saving: Saving, advance: Advance) -> None:
         reader, storage = self._reader, saving.storage
         sliding = {"sliding": True} if self._settings.sliding else {}
-        reader.follow_saved_state(check_note(storage, reader.identity, sliding, write=False))
+        note = storage.note()
+        check = partial(check_note, storage, reader.identity, sliding, may_ignore_more=True)
+        reader.follow_saved_state(check(write=False))
+        confirmed = saving.confirmed or saving.dry_run
         with ExitStack() as stack:
-            state = stack.enter_context(closing(SavedState(storage, self._settings)))
+            state = stack.enter_context(closing(SavedState(storage, self._settings, reader.size)))
+            self._note_ignored(state, note)
+            self._cuts = cuts = CutCheck(state.last_run.get("ended"), confirmed=confirmed)
             if saving.deleted:
-                deleted = Deleted(reader, state, saving.deleted, confirmed=saving.confirmed or saving.dry_run)
+                deleted = Deleted(reader, state, saving.deleted, confirmed=confirmed)
                 self._deleted = stack.enter_context(closing(deleted))
             needs_all_input = self._outputs.atomic or self._deleted or self._settings.keep != "first"
             self._saves_if_interrupted = reader.size is None and not needs_all_input
             with suppress(*[KeyboardInterrupt] * self._saves_if_interrupted):
                 self._copy(state, advance)
-            self._gone = self._deleted.write() if self._deleted else []
+            self._gone = self._deleted.write(cuts.doubt) if self._deleted else []
             self._outputs.finish()
             if self._deleted:
                 self._deleted.publish()
             if not saving.dry_run:
                 self._outputs.settle()
-                check_note(storage, reader.identity, sliding, write=True)
+                check(write=True)
+                state.last_run |= {} if cuts.ended is None else {"ended": cuts.ended}
                 state.commit(self._gone)
+
+    def _note_ignored(self, state: SavedState, note: bytes) -> None:
+        """Warn in the first run after --ignore has changed."""
+        ignored = self._reader.identity.key_settings["ignore"]
+        before = state.last_run.get("ignore", json.loads(note)["ignore"] if note else ignored)
+        if changed := sorted({*ignored} ^ {*before}):
+            _log.warning(
+                "--ignore has changed. Rows that had %s when they were saved are written once more.", ", ".join(changed)
+            )
+            state.last_run["ignore"] = ignored
 
     def _own_state(self) -> State:
         settings = self._settings
@@ -155,6 +179,8 @@ class Pipe:
             outcome.originals |= replaced
             if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
                 outcome.conflicts = conflicts_among(replaced, batch.identities)
+            if self._cuts:
+                self._cuts.check(batch, outcome)
             self._write(batch, rows, outcome)
             state.save(outcome.to_save)
         report = self.report()
@@ -162,13 +188,23 @@ class Pipe:
             raise self._reader.no_row_has_a_key()
 
     def _judge(self, state: State, batch: FileBatch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
-        settings, among = self._settings, None
-        if replaced:
-            among = [index for index in range(len(rows)) if index not in replaced]
-        elif isinstance(state, PackedState) and settings.mode.claims_keys and settings.window == FOREVER:
-            among = state.claim_new(batch.identities.keys, rows)
-        lookup = Lookup(state, settings, batch.records, batch.identities, rows, self._reader.identity.unchanged, among)
-        return lookup.judge(range(len(rows)) if among is None else among)
+        settings, found = self._settings, batch.identities
+        keys = [None if index in replaced else key for index, key in enumerate(found.keys)] if replaced else found.keys
+        if isinstance(state, SavedState):
+            state.load(list(filter(None, keys)))
+            state = state.in_memory
+        if isinstance(state, PackedState):
+            outcome, rest = Sieve(state, settings, lists_claims=bool(self._saving)).sift(keys, rows, found.readings)
+        else:
+            outcome, rest = Outcome(), list(compress(range(len(keys)), keys))
+        if rest:
+            judged = Lookup(state, settings, batch.records, found, rows, self._reader.identity.unchanged, rest).judge(
+                rest
+            )
+            outcome.originals |= judged.originals
+            outcome.conflicts = sorted(outcome.conflicts + judged.conflicts)
+            outcome.to_save |= judged.to_save
+        return outcome
 
     def _batches(self, state: State, advance: Advance) -> Iterator[FileBatch]:
         settings, batches = self._settings, self._reader.batches(advance)
@@ -178,6 +214,8 @@ class Pipe:
             self._positions.add(batch)
             for old in batch.earlier:
                 recognise_old_copies(found, old, state, settings, self._reader.identity.unchanged)
+            if self._cuts and self._reader.table:
+                self._cuts.look(batch, len(self._reader.table.columns))
             if self._deleted:
                 self._deleted.meet(batch)
             # The clock says nothing of when a row in a file happened, and doubt never means drop.

@@ -138,7 +138,7 @@ class FileReader:
 
     def refuse_if_unranked(self) -> None:
         """Call this once every row has been read. Without it, a mistyped --keep would keep each key's first row."""
-        if self.settings.keep_path and self._has_rows and not self._deciding.has_ranks:
+        if self.settings.keep_path and self._has_rows and not (self.table or self._deciding.has_ranks):
             raise FirstseenError(f"No row has a value at {self.settings.keep_path}. Check --keep.")
 
     def _begin(self, source: Source) -> None:
