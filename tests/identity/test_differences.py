@@ -19,10 +19,19 @@ def test_fields_are_named_as_the_flags_take_them_and_the_commonest_first():
 
 def test_the_advice_can_be_pasted_and_keeps_what_is_set():
     advice = ways_on(Settings(key="id", ignore="sent"), Differing(["type", '"$(it\'s)"'], ['"$(it\'s)"']))
-    ignore, key = advice.split("use ")[1].split(". Go on")[0], advice.split("to the key: ")[1]
+    ignore, key = advice.split("use ")[1].split(". A record")[0], advice.split("to the key: ")[1]
     assert shlex.split(ignore) == ["--ignore", "sent", "--ignore", "type", "--ignore", '"$(it\'s)"']
     assert shlex.split(key) == ["--key", "id", "--key", '"$(it\'s)"']
     assert "--ignore" not in ways_on(Settings(key="id"), Differing())
+
+
+def test_conflicts_of_two_kinds_are_not_given_one_flag_that_drops_both():
+    kept, settings = {"id": 1, "attempt": 1, "door": "shut"}, Settings(key="id")
+    pairs = [(kept, kept | {"attempt": 2})] * 3 + [(kept, kept | {"door": "open"})] * 2
+    advice = ways_on(settings, differing_fields(settings, pairs))
+    assert "3 of 5 differ in just attempt: if those are copies, drop them with --ignore attempt." in advice
+    assert "2 of 5 differ in just door: if those are copies, drop them with --ignore door." in advice
+    assert "dropped for good, even if it is another event. A field in the key lets through every record" in advice
 
 
 @pytest.mark.parametrize("sent", ["2026-03-01T10:00:0{}Z", "177000000{}", "177000000000{}", "01/03/2026 10:0{}"])

@@ -132,3 +132,13 @@ def test_the_command_survives_a_shell(invoke, lines, tmp_path, column):
     )
     assert done.stdout.decode().splitlines() == rows[:31]
     assert "<code>firstseen pipe" in (tmp_path / "page.html").read_text()
+
+
+def test_emails_that_differ_in_letter_case_call_for_fold_case(invoke, pasted, lines):
+    contacts = [{"email": f"user{n}@example.com", "name": f"User {n % 70}", "plan": "ab"[n % 2]} for n in range(200)]
+    path = lines([*contacts, *(each | {"email": each["email"].title()} for each in contacts[:20])])
+    report = invoke(path).stdout
+    assert report.splitlines()[-1].endswith("--key email --fold-case")
+    assert list(map(json.loads, pasted(report.splitlines()[-1]).splitlines())) == contacts
+    assert "20 keys differ from another only in letter case" in invoke(path, "--key", "email").stdout
+    assert "letter case" not in invoke(path, "--key", "email", "--fold-case").stdout

@@ -31,6 +31,8 @@ class Section:
     legend: tuple[str, ...] = ()
     of_data: bool = False
     """Whether the first column is the user's own text."""
+    wraps: bool = False
+    """Whether the other columns are too, and their headings. They are then wrapped to fit."""
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ def report_of(found: Profile | Suggestions, settings: Settings, steps: list[Step
     title = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
     if isinstance(found, Suggestions):
         sections = [_candidates(found), *_example(found.example)]
-        return Report(title, list(_scope(found.scope)), sections, warnings=list(_format_warning(found)), steps=steps)
+        return Report(title, list(_scope(found.scope)), sections, warnings=list(_advice(found)), steps=steps)
     sections = [_counts(found), *_example(found.example)]
     if found.delays:
         sections.append(_delays(found, found.delays))
@@ -130,6 +132,8 @@ def _method(profile: Profile) -> Iterator[str]:
         span = _rough(profile.end - profile.start)
         yield f"They span {span}, from {_moment(profile.start)} to {_moment(profile.end)}."
     yield f"Key {profile.key}, mode {profile.mode}, window {format_duration(profile.window_ms)}."
+    if profile.scope.kind == "topics":
+        yield "A mirror keeps its records' timestamps, so its lag cannot be seen here. Add that lag to the window."
     if profile.sampled:
         bases = [f"1 key in {profile.one_key_in:,}, chosen by hash, with all its copies"] * (profile.one_key_in > 1)
         bases += ["a run of the records of each very frequent key"] * bool(profile.hot_keys)
@@ -163,8 +167,11 @@ def _warnings(profile: Profile, settings: Settings) -> Iterator[str]:
     records = profile.scope.records
     if profile.conflicts:
         share = _share(profile.conflicts, profile.duplicates)
-        advice = ways_on(settings, Differing(profile.differing, profile.possible_key_parts))
+        advice = ways_on(settings, Differing(profile.differing, profile.possible_key_parts, profile.kinds_of_conflict))
         yield f"{share} of the duplicates differ from the record that is kept. {advice}"
+    if profile.case_twins:
+        yield _case_advice("keys", profile.case_twins)
+    yield from profile.clock_warnings
     if profile.keyless > records / 100:
         yield f"{_share(profile.keyless, records)} of the records have no usable key, and their copies would pass."
     if profile.mode.compares_readings and profile.cross_partition and profile.scope.kind == "topics":
@@ -255,7 +262,12 @@ def _keys(count: int) -> str:
     return f"{count:,} key" + "s" * (count != 1)
 
 
-def _format_warning(found: Suggestions) -> Iterator[str]:
+def _case_advice(what: str, count: int) -> str:
+    return f"{count:,} {what} differ from another only in letter case. If they mean the same, add --fold-case."
+
+
+def _advice(found: Suggestions) -> Iterator[str]:
+    yield from (_case_advice(f"values of {name}", count) for name, count in found.case_twins.items())
     if found.unparsable and found.format != "raw":
         share = _share(found.unparsable, found.scope.records)
         yield f"{share} of the records do not parse as {found.format}, so their fields are unseen. Check --format."
@@ -291,4 +303,4 @@ def _example(example: Example | None) -> Iterator[Section]:
         rows = [list[object](row) for row in (*different[:SHOWN_FIELDS_MAX], *same[:SHOWN_FIELDS_MAX])]
         left_out = len(example.different) + len(example.same) - len(rows)
         notes = [f"{left_out:,} more fields are in --json."] * (left_out > 0)
-        yield Section("Two records with one key", ["Field", *example.places], rows, notes, of_data=True)
+        yield Section("Two records with one key", ["Field", *example.places], rows, notes, of_data=True, wraps=True)

@@ -14,6 +14,7 @@ from firstseen.settings.model import Settings
 from firstseen.times import looks_like_time
 
 SHOWN_FIELDS_MAX = 8
+_SHOWN_KINDS_MAX = 3
 _NAME_CHARACTERS_MAX = 200
 
 Steps = tuple[str | int, ...]
@@ -23,6 +24,9 @@ class Differing(NamedTuple):
     names: Sequence[str] = ()
     key_parts: Sequence[str] = ()
     """Those that could join the key. A time is not among them, since it may be when the record was sent."""
+
+    kinds: Sequence[tuple[Sequence[str], int]] = ()
+    """Each set of fields in which some pairs differ, with the number of those pairs. The commonest is first."""
 
 
 def differing_fields(settings: Settings, pairs: Iterable[tuple[Any, Any]]) -> Differing:
@@ -44,10 +48,13 @@ def differing_fields(settings: Settings, pairs: Iterable[tuple[Any, Any]]) -> Di
 
     counts: Counter[Steps] = Counter()
     unfit: set[Steps] = set()
+    of_pairs: list[set[Steps]] = []
     for pair in pairs:
+        of_pairs.append(set())
         for top in compared or [Path(())]:
             for steps, one, other in _differences(top.get(pair[0]), top.get(pair[1]), top.steps):
                 counts[steps] += 1
+                of_pairs[-1].add(steps)
                 if UNKNOWN_FIELDS in steps or _is_time(one) or _is_time(other):
                     unfit.add(steps)
     names = {
@@ -55,7 +62,9 @@ def differing_fields(settings: Settings, pairs: Iterable[tuple[Any, Any]]) -> Di
         for steps, _ in counts.most_common()
         if steps and not any(steps[: len(path.steps)] == path.steps for path in ignored)
     }
-    return Differing([*names.values()], [name for steps, name in names.items() if steps not in unfit])
+    kinds = Counter(tuple(name for steps, name in names.items() if steps in own) for own in of_pairs)
+    key_parts = [name for steps, name in names.items() if steps not in unfit]
+    return Differing([*names.values()], key_parts, [kind for kind in kinds.most_common() if kind[0]])
 
 
 def _differences(one: Any, other: Any, steps: Steps) -> Iterator[tuple[Steps, Any, Any]]:
@@ -84,18 +93,28 @@ def ways_on(settings: Settings, differing: Differing) -> str:
     if not shown:
         return f"{events} to --key."
     more = f" and {len(fields) - len(shown):,} more" if len(fields) > len(shown) else ""
-    if not settings.compare:
-        copies = "use " + _flags("--ignore", [*settings.ignore, *shown])
-    else:
-        copies = "narrow --compare to the other fields"
-    if len(shown) > 1:
-        copies += ". Go on comparing any field that can tell two events apart, or the second is dropped for good"
     choices = differing.key_parts
     key = _flags("--key", [*settings.key, choices[0] if len(choices) == 1 and choices[0] in shown else "FIELD"])
     return printable(
-        f"They differ in {', '.join(shown)}{more}. If they are copies of one event, {copies}. "
-        f"{events} to the key: {key}"
+        f"They differ in {', '.join(shown)}{more}. {' '.join(_as_copies(settings, differing, shown))} "
+        f"A field in the key lets through every record that differs in it, copy or not. {events} to the key: {key}"
     )
+
+
+def _as_copies(settings: Settings, differing: Differing, shown: list[str]) -> Iterator[str]:
+    """Conflicts that differ in other fields may have other causes, so each kind gets advice of its own."""
+    if settings.compare:
+        yield "If they are copies of one event, narrow --compare to the other fields."
+    elif len(kinds := [kind for kind in differing.kinds if set(kind[0]) <= set(shown)]) > 1:
+        total = sum(count for _, count in differing.kinds)
+        for names, count in kinds[:_SHOWN_KINDS_MAX]:
+            yield (
+                f"{count:,} of {total:,} differ in just {' and '.join(names)}: if those are copies, drop them with "
+                f"{_flags('--ignore', [*settings.ignore, *names])}."
+            )
+    else:
+        yield f"If they are copies of one event, use {_flags('--ignore', [*settings.ignore, *shown])}."
+    yield "A record that differs only in fields that are not compared is dropped for good, even if it is another event."
 
 
 def _flags(flag: str, values: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Field:
     """Each record's index into `values`. It is 0 where the record has none."""
     values: list[Any]
     kind: Kind
+    folded: bool = False
+    """Whether its values are told apart as under --fold-case, although that was not given."""
 
     def follows_the_log(self) -> bool:
         """Whether this is a time that moves with the records, as an event's does and a birthday does not."""
@@ -41,6 +43,20 @@ class Field:
         times = [parse_time(value) or 0 for value in self.values[1 :: len(self.values) // 200 + 1]]
         ranks = np.argsort(np.argsort(times))
         return len(set(times)) > 1 and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > 0.9
+
+    def with_folded_case(self) -> "Field | None":
+        """This field as --fold-case would read it, if that takes any two of its values for one."""
+        if self.kind is not Kind.ID:
+            return None
+        numbers: dict[bytes | None, int] = {None: 0}
+        merged = [
+            0,
+            *(numbers.setdefault(part, len(numbers)) for part in encode_parts(self.values[1:], True, Counter())),
+        ]
+        if len(numbers) == len(self.values):
+            return None
+        values = [self.values[at] for at in np.unique(merged, return_index=True)[1]]
+        return replace(self, numbers=np.array(merged)[self.numbers], values=values, folded=True)
 
     def shown(self, row: int) -> str | None:
         value = self.values[self.numbers[row]]

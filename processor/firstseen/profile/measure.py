@@ -1,6 +1,7 @@
 """The figures for one key."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from firstseen.profile.sample import ROWS_MAX, Sample
 from firstseen.profile.sizing import Sizing, size
 from firstseen.settings import FOREVER, parse_duration
 from firstseen.settings.modes import Mode
+from firstseen.stream.setup.clocks import Clocks
 
 _BOUNDS = ("100ms", "1s", "10s", "1m", "10m", "1h", "6h", "1d", "7d", "30d", "forever")
 _WINDOWS = "10s 30s 1m 2m 5m 10m 30m 1h 2h 6h 12h 1d 2d 7d 14d 30d 90d"
@@ -92,6 +94,11 @@ class Profile:
     """The fields in which conflicts among the first records differ, the most frequent first."""
     possible_key_parts: list[str]
     """Those of them that could join the key."""
+    kinds_of_conflict: list[tuple[Sequence[str], int]]
+    """Each set of fields in which some of those conflicts differ, and how many do."""
+    case_twins: int
+    """How many keys among the first records differ from another only in letter case."""
+    clock_warnings: list[str]
     example: Example | None
     bytes_saved: int
     keyless: int
@@ -108,8 +115,8 @@ class Profile:
 
 def measure(source: Input, advance: Advance = lambda count: None, rows_max: int = ROWS_MAX) -> Profile:
     settings, scope, changes = source.settings, source.scope, source.settings.mode.compares_readings
-    sample = Sample(rows_max)
-    passed, oddities, first_chunks = _gather(source, sample, advance)
+    sample, clocks = Sample(rows_max), Clocks(settings)
+    passed, oddities, first_chunks = _gather(source, sample, clocks, advance)
     history = History(sample, settings, source.identity.unchanged, files=scope.kind == "files")
     rows, originals = history.rows, history.originals(settings.window)
     dropped = originals != history.indexes
@@ -140,6 +147,9 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
         conflicts=conflicts,
         differing=[*differing.names],
         possible_key_parts=[*differing.key_parts],
+        kinds_of_conflict=[*differing.kinds],
+        case_twins=_case_twins(first_chunks),
+        clock_warnings=[*clocks.warnings()],
         example=example,
         bytes_saved=round(float(np.dot(rows["size"][dropped], history.weights[dropped]))),
         keyless=passed["keyless"],
@@ -154,7 +164,9 @@ def measure(source: Input, advance: Advance = lambda count: None, rows_max: int 
     )
 
 
-def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[str], Counter[str], list[Chunk]]:
+def _gather(
+    source: Input, sample: Sample, clocks: Clocks, advance: Advance
+) -> tuple[Counter[str], Counter[str], list[Chunk]]:
     first_chunks: list[Chunk] = []
     passed: Counter[str] = Counter()
     oddities: Counter[str] = Counter()
@@ -170,11 +182,19 @@ def _gather(source: Input, sample: Sample, advance: Advance) -> tuple[Counter[st
                 passed["untimed"] += 1
         oddities += chunk.identities.oddities
         sample.add(chunk)
+        if source.scope.kind == "topics":
+            clocks.add_timestamps(chunk.records)
         if not first_chunks or (source.scope.records <= RECORDS_MAX and source.scope.bytes <= BYTES_MAX):
             first_chunks.append(chunk)
+            clocks.add_keys(chunk.records, source.documents(chunk), chunk.identities.fingerprints)
     if not sample.keyed:
         raise FirstseenError(_why_nothing(source, passed, oddities))
     return passed, oddities, first_chunks
+
+
+def _case_twins(chunks: list[Chunk]) -> int:
+    keys = {key.decode(errors="surrogateescape") for chunk in chunks for key in chunk.identities.keys if key}
+    return len(keys) - len(set(map(str.casefold, keys)))
 
 
 def _differences(source: Input, chunks: list[Chunk]) -> tuple[Differing, Example | None]:

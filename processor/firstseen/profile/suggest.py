@@ -56,6 +56,8 @@ class Suggestions:
     alternative: Candidate | None
     """One that finds more, and is right only if the records of `example` are the same event."""
     example: Example | None
+    case_twins: dict[str, int]
+    """For each field that may be an id, how many of its values differ from another only in letter case."""
 
 
 class _Judged(NamedTuple):
@@ -82,6 +84,7 @@ def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions
             "as in --each features, or --each . for the top level."
         )
     singles = [_judge(fields, (field,)) for field in fields.all]
+    folded = {field: twin for field in fields.all if (twin := field.with_folded_case())}
     partial = [it.parts[0] for it in singles if it.candidate.verdict not in _SAFE and it.candidate.coverage > 0.9]
     joined = sorted(_combinations(fields, partial), key=_Judged.rank)[:_COMBINATIONS_SHOWN]
     # Where no few fields will do, the whole payload may, less what each send sets anew.
@@ -94,6 +97,7 @@ def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions
     found = [
         *(_preset(fields, name) for name in fields.presets),
         *singles,
+        *(_judge(fields, (field,)) for field in folded.values()),
         *joined,
         whole,
         *enveloped,
@@ -112,6 +116,7 @@ def suggest(source: Input, advance: Advance = lambda count: None) -> Suggestions
         best.candidate if best else None,
         other.candidate if other else None,
         fields.example(shown.earlier, shown.later),
+        {field.name: len(field.values) - len(twin.values) for field, twin in folded.items()},
     )
 
 
@@ -161,23 +166,27 @@ def _judge(fields: Fields, parts: tuple[Field, ...], ignore: tuple[str, ...] = (
     whole = whole or not parts
     columns = [*(it.numbers for it in parts), *([fields.payloads(ignore)] if whole else [])]
     repeats = Repeats(fields, np.where(np.all(columns, axis=0), first_of(*columns) + 1, 0))
-    differs = {it.name: rows for it in fields.all if (rows := repeats.differ(it.numbers)).any()}
+    folded = tuple(it.name for it in parts if it.folded)
+    compared = [it for it in fields.all if it.name not in folded]
+    differs = {it.name: rows for it in compared if (rows := repeats.differ(it.numbers)).any()}
     per_send = [it for it in fields.all if it.name in differs and repeats.may_change_in_resend(it)]
     unexplained = np.zeros(len(repeats.later), bool)
     for name in differs.keys() - {it.name for it in per_send}:
         unexplained |= differs[name]
     # Records with an id each and nothing but the key in common give no reason to think of copies.
-    in_common = any(len(it.values) > 2 and it not in parts and it.name not in differs for it in fields.all)
+    in_common = any(len(it.values) > 2 and it not in parts and it.name not in differs for it in compared)
     unrelated = not in_common and any(it.kind is Kind.ID for it in per_send)
     if unrelated or 2 * unexplained.sum() > len(unexplained) or any(it.kind is Kind.CONTENT for it in parts):
         per_send = []
     if not whole:
         ignore = tuple(it.name for it in per_send if it.in_payload)
     # The fields do not cover the whole payload: rare and deep ones are left out.
-    conflicts = unexplained | repeats.differ(fields.payloads(ignore))
+    conflicts = unexplained | repeats.differ(
+        fields.payloads((*ignore, *(it.name for it in parts if it.folded and it.in_payload)))
+    )
 
     raw = ["--format raw"] * (whole and fields.unparsable > len(fields) / 2)
-    keys = [f"--key {quote(it.name)}" for it in parts] + ["--key record:value"] * whole
+    keys = [f"--key {quote(it.name)}" for it in parts] + ["--key record:value"] * whole + ["--fold-case"] * len(folded)
     flags = " ".join([*raw, *keys, *(f"--ignore {quote(name)}" for name in (*fields.ignored, *ignore))])
     candidate = _candidate(fields, flags, repeats, conflicts)
     if candidate.verdict == "good" and differs:

@@ -92,3 +92,27 @@ def test_check_and_plan_take_a_stage_whose_input_an_earlier_stage_will_create(pi
     output = json.loads(invoke("plan", *flags, "--json").stdout.splitlines()[1])["topics"][0]
     assert (output["name"], output["partitions"]) == (last, 3)
     assert invoke("check", *flags, "--name", f"{last}-dedup").exit_code == 1  # alone, it has no input
+
+
+def test_faulty_clocks_and_retries_that_all_conflict(pipeline):
+    now, minute = 1_700_000_123_456, 60_000
+    shown = {"good": range(8), "stuck": [0] * 8, "rebooted": [0, 1, 2, 3] * 2}
+    pipeline.send(
+        *(
+            Record({"device": device, "at": now + at[n] * minute, "n": n}, timestamp=now + n * minute)
+            for n in range(8)
+            for device, at in shown.items()
+        ),
+        Record({"device": "slow", "at": now, "n": 0}, timestamp=now),
+    )
+    flags = ["--key", "device", "--key", "at", "--window", "6m"]
+    outcome, checked = findings(*pipeline.args(*flags))["Key"]
+    assert (outcome, checked[:60]) == ("failed", "Hardly a record that repeats a key is an exact copy. 10 of 2")
+    profiled = json.loads(
+        invoke("profile", "--brokers", pipeline.brokers, "--input", pipeline.input, *flags, "--json").stdout
+    )
+    for said in (checked, " ".join(profiled["clock_warnings"])):
+        assert f"at stands still in 6 sampled record(s), such as {pipeline.input}:0:7." in said
+        assert f"at starts again in 1 sampled record(s), such as {pipeline.input}:0:14." in said
+        assert f"backwards by over the window of 6m in 1 sampled record(s), such as {pipeline.input}:0:24." in said
+    assert findings(*pipeline.args("--key", "device", "--key", "n"))["Key"][0] == "ok"

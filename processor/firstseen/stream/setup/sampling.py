@@ -12,6 +12,7 @@ from firstseen.settings import Settings
 from firstseen.stream.ports import Cluster, Partition
 
 RECORDS_MIN = 200
+_CONFLICTS_MIN = 5  # fewer may be a producer's slips, and say nothing of its retries
 _PARTITIONS = 10
 _PATIENCE_S = 3  # for each partition, where an open transaction or huge records may be in the way
 _EXAMPLES = 20
@@ -48,7 +49,7 @@ class ConflictSample:
         self._kept: dict[bytes, tuple[int, int, Records | None, int]] = {}
         self._pairs: list[tuple[Records, Records]] = []
         self._room_bytes = _REMEMBERED_BYTES_MAX
-        self._read = self._conflicts = 0
+        self._read = self._conflicts = self._copies = 0
 
     def add(self, records: Records, found: Identities) -> None:
         self._read += len(records)
@@ -60,7 +61,9 @@ class ConflictSample:
             kept = self._kept.get(key)
             if kept is None or not within_window(time_ms, kept[0], self._settings.window):
                 self._kept[key] = time_ms, fingerprint, remembered, index
-            elif fingerprint != kept[1]:
+            elif fingerprint == kept[1]:
+                self._copies += 1
+            else:
                 self._conflicts += 1
                 if kept[2] and len(self._pairs) < _EXAMPLES:
                     self._pairs.append((kept[2].take([kept[3]]), records.take([index])))
@@ -68,8 +71,16 @@ class ConflictSample:
     @property
     def is_alarming(self) -> bool:
         """Whether the key probably names something other than an event, and no setting says that this is meant."""
-        unexpected = self._settings.can_conflict and not self._settings.expects_conflicts
-        return unexpected and self._read >= RECORDS_MIN and self._conflicts * 4 > self._read
+        return self._are_unexpected and self._read >= RECORDS_MIN and self._conflicts * 4 > self._read
+
+    @property
+    def catches_no_copy(self) -> bool:
+        """Whether nearly every repeat of a key is a conflict, as when each retry has a new attempt number."""
+        return self._are_unexpected and self._conflicts >= max(_CONFLICTS_MIN, 20 * self._copies)
+
+    @property
+    def _are_unexpected(self) -> bool:
+        return self._settings.can_conflict and not self._settings.expects_conflicts
 
     def objection(self) -> str:
         documents = [[self._identity.documents(each)[0] for each in pair] for pair in self._pairs]

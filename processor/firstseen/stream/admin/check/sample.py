@@ -9,6 +9,7 @@ from firstseen.model.records import Records
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.admin.check.findings import Result, worst
 from firstseen.stream.ports import Cluster, Partition
+from firstseen.stream.setup.clocks import Clocks
 from firstseen.stream.setup.sampling import ConflictSample, newest_records
 
 
@@ -17,6 +18,7 @@ class Sample:
         self._settings, self._identity = settings, identity
         self._keys: set[bytes] = set()
         self._conflicts = ConflictSample(settings, identity)
+        self._clocks = Clocks(settings)
         self._oddities: Counter[str] = Counter()
         self._read = self._in_window = 0
         self._keyless: list[str] = []
@@ -45,7 +47,7 @@ class Sample:
             return "warning", f"The input has no records to try {key} on. Check again once it has."
 
         failures: list[str] = []
-        warnings = list(self._warnings.values())
+        warnings = [*self._warnings.values(), *self._clocks.warnings()]
         of_all = f"of {self._read:,} sampled records"
         if keyless := len(self._keyless):
             outcome = {"pass": "pass unchecked", "dead-letter": "become dead letters", "stop": "stop the worker"}
@@ -60,7 +62,9 @@ class Sample:
             )
         if count := self._oddities["nothing_to_compare"]:
             warnings.append(f"{count:,} {of_all}: {ODDITIES['nothing_to_compare']} Check --compare.")
-        if self._conflicts.is_alarming:
+        if self._conflicts.catches_no_copy:
+            failures.append(f"Hardly a record that repeats a key is an exact copy. {self._conflicts.objection()}")
+        elif self._conflicts.is_alarming:
             warnings.append(self._conflicts.objection())
         return worst(
             failures,
@@ -74,6 +78,8 @@ class Sample:
         if found.keys:
             self._warnings = found.warnings  # A later batch may have the field that an earlier one lacked.
         self._conflicts.add(records, found)
+        self._clocks.add_timestamps(records)
+        self._clocks.add_keys(records, self._identity.documents(records), found.fingerprints)
         for index, key in enumerate(found.keys):
             if records.values[index] is None:
                 continue  # a tombstone passes whatever its key
