@@ -76,7 +76,7 @@ class Batcher:
         """`starts` says where each source stood before this."""
         records, catalog = fetched.records, assignment.catalog
         by_bytes = self._identity.can_go_by_bytes and (
-            self._settings.copies_differ or self._contents.bytes_pay(assignment, fetched)
+            self._settings.copies_differ or self._contents.prefers_raw_fingerprints(assignment, fetched)
         )
         found = self._identity.identify(records, by_bytes=by_bytes)
         for subject, warning in found.warnings.items():

@@ -24,14 +24,18 @@ class Contents:
     def __init__(self, identity: Identity, cluster: Cluster, member: Member, clock: Clock) -> None:
         self._identity, self._cluster, self._member, self._clock = identity, cluster, member, clock
         self._credit = _CREDIT_MAX
-        """Each record adds to it, and each duplicate that matches neither kind takes the cost of a read."""
+        """The work that raw fingerprints have saved, in records. Each duplicate that needs a read takes from it."""
 
         self._of_originals: dict[tuple[int, int], int] = {}  # by source and offset
         self.reads_slowly = False
         """If so, a transaction holds one batch, whose originals are read before it opens and its timeout starts."""
 
-    def bytes_pay(self, assignment: Assignment, fetched: Fetched) -> bool:
-        """Whether the worker is busy, mismatches are rare, and compaction will not take the originals."""
+    def prefers_raw_fingerprints(self, assignment: Assignment, fetched: Fetched) -> bool:
+        """Whether to fingerprint this batch's bytes as they are, which saves parsing the values.
+
+        A copy whose bytes differ then has its original read from the input, to compare their values. So this pays only
+        while the worker is busy, such copies are rare, and compaction will not have removed the originals.
+        """
         busy = fetched.more or len(fetched.records) >= _BUSY_RECORDS
         if not busy or self._credit <= 0:
             return False

@@ -2,6 +2,9 @@
 
 The states below a cut are written again at the journal's end, as a snapshot. It counts only once a fenced transaction
 has committed the trim that names it, and a replay then reads it first. So work goes on meanwhile, and wins.
+
+The last states are found by sorting hashes in memory. A temporary SQLite table would be plainer, but with 500,000
+entities it takes eight times the CPU, which is about as much as all the rest that a worker does for a changed reading.
 """
 
 import secrets
@@ -15,7 +18,7 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.stream.journal.formats import Entry, Trim
 from firstseen.stream.journal.journal import standing_entries
 from firstseen.stream.journal.ledger import idle
-from firstseen.stream.ports import Clock
+from firstseen.stream.ports import Clock, now_ms
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.memory.claim_index import Array
 from firstseen.stream.worker.notices import log
@@ -60,12 +63,15 @@ class Snapshots:
 
     def _take(self, epoch: int, interval_s: float) -> _Steps:
         ledger = self._pipeline.ledger
+        if ledger.journal_start() > ledger.trimmed:  # a deposed leader may have hidden the last cut from this worker
+            ledger.pin_marks(now_ms(self._clock))
+            ledger.read_marks()
         cut = yield from self._await_history(interval_s)
         try:
             self._pipeline.cluster.trim(ledger.names.journal, ledger.trimmed)  # only to try the right to
         except Unavailable:
             raise
-        except FirstseenError as refusal:  # the first release needed no such right, so this must not stop a pipeline
+        except FirstseenError as refusal:  # nothing is wrong without the right, so the pipeline goes on
             log.warning("%s Until it may, the journal keeps every old state, and restores grow longer.", refusal)
             self._rests_until = self._clock.monotonic() + _REFUSED_S
             return None
