@@ -126,6 +126,11 @@ class _Lookahead:
         # A slow agent would not get through a large batch while it is fresh.
         count = min(max(4 * self._reached, _BATCH_MIN), _BATCH_MAX)
         queued = cast(Any, self._stream.channel).queue._queue  # asyncio's queue has no public way to look inside
+        # Faust queues a fetch's events one for each turn of the loop. Let it go on, or every look-up would be of a few.
+        lengths = [-1, -1]
+        while lengths[-2] < len(queued) < count:
+            lengths.append(len(queued))
+            await asyncio.sleep(0)
         events = [event, *(each for each in islice(queued, count - 1) if hasattr(each, "message"))]
         try:
             lookup = await self._fetch(events)

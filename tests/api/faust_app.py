@@ -19,7 +19,9 @@ app = faust.App(
     topic_disable_leader=True,
 )
 output = app.topic(f"{NAME}.unique")
-seen = Deduplicator(lambda record: record.payload["id"], ignore="copy", redis=os.environ["REDIS"], name=NAME)
+seen = Deduplicator(
+    lambda record: record.payload["id"], ignore=["copy", "kill", "raise"], redis=os.environ["REDIS"], name=NAME
+)
 
 
 @app.agent(app.topic(f"{NAME}.raw"))
