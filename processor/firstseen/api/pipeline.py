@@ -13,6 +13,7 @@ from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.model.summary import Summary
 from firstseen.settings import load_settings
+from firstseen.stream.admin.check import require_workable
 from firstseen.stream.running.assembly import open_worker, worker_id
 from firstseen.stream.running.stalls import watching_stalls
 from firstseen.stream.running.start import prepare
@@ -24,7 +25,7 @@ def run(
     """Do what `firstseen run` does, with the same promise, as one worker in the calling thread.
 
     `settings` are the flags' names with underscores. They override the FIRSTSEEN_* variables and the `config` file.
-    `key` may be a function from a `Record` to its key. firstseen cannot tell when that function's code changes.
+    `key` may be a function from a `Record` to its key. When its code changes, the window is rebuilt.
 
     Returns once `stop` is set or, with `until_caught_up=True`, at the inputs' ends. In the main thread and with no
     `stop`, Ctrl-C and SIGTERM stop it. Raises FirstseenError for what needs a person; later outages are waited out.
@@ -37,13 +38,12 @@ def run(
     if chosen.metrics:
         raise SettingsError("Only the command `firstseen run` serves metrics. Leave `metrics` unset for run().")
     identity, stats = Identity(chosen, function), Stats()
-    prepared = prepare(chosen, identity)
-    with (
-        _stopping(stop) as stopping,
-        watching_stalls([chosen]),
-        open_worker(chosen, identity, prepared, worker_id(chosen, 1), stopping, stats) as worker,
-    ):
-        worker.run()
+    prepared = prepare(chosen, identity, lambda: require_workable(chosen, identity))
+    with _stopping(stop) as stopping, watching_stalls([chosen]):
+        caught_up = False
+        while not (caught_up or stopping()):
+            with open_worker(chosen, identity, prepared, worker_id(chosen, 1), stopping, stats) as worker:
+                caught_up = worker.run()
     return Summary.of(stats)
 
 

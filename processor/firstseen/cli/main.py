@@ -37,7 +37,7 @@ COMMANDS = {
         "keys": "List the live keys.",
         "forget": "Let some keys through again.",
         "purge": "Forget every key that matches a pattern.",
-        "rekey": "Change the key of a stopped pipeline, keeping its place.",
+        "rekey": "Preview a change of settings, or make it on a stopped pipeline.",
         "recover": "Publish the conflicts and dead letters that the output lacks.",
         "reset": "Clear the state of a stopped pipeline.",
     },

@@ -27,10 +27,10 @@ _UNREMARKABLE = ("published", "published_before", "duplicate")
 @click.option("--limit", type=click.IntRange(0), default=10, metavar="N", help="List N records of each outcome [10].")
 @json_option
 def command(settings: Settings, yes: bool, include_old: bool, limit: int, as_json: bool) -> None:
-    """Publish the conflicts and dead letters of a stopped pipeline that its present settings would keep.
+    """Publish the conflicts and dead letters that a pipeline's present settings would keep.
 
     Each is judged against what the output holds within a window of it, and comes out at most once. The others stay
-    where they are, for a later run.
+    where they are, for a later run. With --yes, running workers pause until it has finished.
 
     \b
     firstseen recover --name orders-dedup --yes

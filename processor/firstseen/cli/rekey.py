@@ -14,10 +14,11 @@ from firstseen.stream.admin.rekey import rekey
 @click.option("--yes", is_flag=True, help="Make the change. Without it, only show what would be done.")
 @json_option
 def command(settings: Settings, yes: bool, as_json: bool) -> None:
-    """Give a stopped pipeline new key settings. It keeps its place in the input, and repeats nothing.
+    """Preview a change of a pipeline's settings, or make it while the pipeline is stopped.
 
-    Give the settings that `run` will have, or just --name and those that change. The window is rebuilt from what was
-    published. Afterwards, `firstseen recover` publishes the records that the old key set aside.
+    A running pipeline needs no command: start instances with the new settings, and they take over in the same way.
+    Give the settings that `run` will have, or just --name and those that change. The pipeline keeps its place, and its
+    window is rebuilt from what was published. `firstseen recover` then publishes what the old key set aside.
 
     \b
     firstseen rekey --name orders-dedup --key event_id --yes
@@ -27,7 +28,11 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    say(f"{'Changed' if yes else 'Would change'} {result.pipeline}:" if result.changes else "The key stays as it is.")
+    say(
+        f"{'Changed' if yes else 'Would change'} {result.pipeline}:"
+        if result.changes
+        else "The settings stay as they are."
+    )
     for change in result.changes:
         say(f"  {safe(change)}")
     say(f"{'Rebuilt' if yes else 'Would rebuild'} the window from {result.published:,} published records.")
@@ -37,4 +42,4 @@ def command(settings: Settings, yes: bool, as_json: bool) -> None:
         say("To publish what was set aside, run this command again with `recover` in place of `rekey`.")
         say("Then start the pipeline with the new settings.")
     else:
-        say("Nothing was changed. To go ahead, add --yes.")
+        say("Nothing was changed. To go ahead, roll the new settings out, or stop the pipeline and add --yes.")

@@ -26,7 +26,7 @@ def command(settings: Settings, yes: bool, state: str | None, as_json: bool) -> 
 
     The input, the output, the conflicts and the other side topics stay as they are.
     Use it to retire a pipeline, or to replay on purpose.
-    To change the key, use `firstseen rekey`, which keeps the pipeline's place.
+    To change a setting, just run with the new one, which keeps the pipeline's place.
     """
     if saved := find_saved(settings, state):
         reset_state(saved, yes, as_json)
@@ -36,7 +36,7 @@ def command(settings: Settings, yes: bool, state: str | None, as_json: bool) -> 
         cluster.connect()
         topics = internal_topics(settings, cluster)
         what = f"the consumer group {settings.pipeline}, its Redis keys, and the topics {', '.join(topics)}"
-        confirm(f"This deletes {what}.\n{_FORGETS} To change its key, use `firstseen rekey` instead.", yes)
+        confirm(f"This deletes {what}.\n{_FORGETS} To change a setting, just run with the new one instead.", yes)
         keys = reset(settings, cluster)
     if as_json:
         print_json({"pipeline": settings.pipeline, "topics": topics, "redis_keys": keys})

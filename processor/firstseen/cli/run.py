@@ -1,6 +1,7 @@
 """`firstseen run`."""
 
 import time
+from functools import partial
 
 import click
 
@@ -10,6 +11,7 @@ from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
 from firstseen.model.counts import VERDICTS, Stats
 from firstseen.settings import Settings
+from firstseen.stream.admin.check import require_workable
 from firstseen.stream.running.monitor import Monitor
 from firstseen.stream.running.relay import relaying_stderr
 from firstseen.stream.running.stages import in_stages
@@ -25,7 +27,8 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     """Publish the unique records of Kafka topics, exactly once.
 
     Runs until SIGTERM or Ctrl-C, which finish the batch, and then prints a summary. To add a machine, run the same
-    command there.
+    command there. To change a setting, start an instance with the new one: it stands by, and takes over once the old
+    instances have stopped.
 
     \b
     firstseen run --input orders.raw --output orders --key event_id --window 1h
@@ -37,7 +40,8 @@ def command(pipelines: list[Settings], as_json: bool) -> None:
     began = time.monotonic()
     monitor = Monitor(pipelines)
     with relaying_stderr(), monitor.serving():
-        supervisor = Supervisor([(each, prepare(each, identity)) for each, identity in zip(pipelines, identities)])
+        prepared = [prepare(*each, partial(require_workable, *each)) for each in zip(pipelines, identities)]
+        supervisor = Supervisor(list(zip(pipelines, prepared)))
         with monitor.watching(supervisor.slots), watching_stalls(pipelines):
             supervisor.run()
     if supervisor.error:

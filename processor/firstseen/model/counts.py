@@ -28,7 +28,7 @@ TOTALS = ("read", "duplicate", "conflict")
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
 
-State = Literal["starting", "running", "restoring", "waiting", "caught_up", "stopped"]
+State = Literal["starting", "standing_by", "running", "restoring", "waiting", "caught_up", "stopped"]
 
 
 @dataclass

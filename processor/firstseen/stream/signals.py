@@ -1,6 +1,6 @@
 """The ways in which a worker's step is cut short. None of them loses anything: uncommitted work is done again."""
 
-from firstseen.errors import Unavailable
+from firstseen.errors import FirstseenError, Unavailable
 
 
 class Redo(Exception):
@@ -13,6 +13,10 @@ class Void(Redo):
     def __init__(self, epoch: int, reason: str) -> None:
         super().__init__(f"epoch {epoch} is void ({reason})")
         self.epoch, self.reason = epoch, reason
+
+
+class Superseded(FirstseenError):
+    """Other settings were put in force. The worker leaves its group, and a new one stands by in its place."""
 
 
 class Stopping(Exception):

@@ -14,7 +14,7 @@ from firstseen.identity.identity import settings_of
 from firstseen.migrations.key_versions import identity_at, version_of
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.settings import FOREVER, Settings, format_duration
-from firstseen.stream.journal.agreement import Agreement, awaits_upgrade
+from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Epoch
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger
@@ -62,7 +62,7 @@ class StoredPipeline(PipelineHistory):
 
     @property
     def awaits_upgrade(self) -> bool:
-        return awaits_upgrade(self.epoch)
+        return "key_version" not in self.epoch.key_settings
 
     @property
     def cannot_identify(self) -> str:

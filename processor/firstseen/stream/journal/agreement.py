@@ -9,11 +9,15 @@ import msgspec
 from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
-from firstseen.stream.journal.formats import Creation, Epoch
+from firstseen.stream.journal.formats import VERSION, Creation, Epoch
 from firstseen.stream.journal.generations import same_settings
 from firstseen.stream.ports import Status
 
-_SINCE_KEY_VERSION_2 = ("key_version", "placeholders", "time_format")
+TOPICS = ("input", "input_regex", "output")
+COMPARED = ("ignore", "compare")
+_REBUILT_FOR = {*COMPARED, "key_function", "sliding"}
+_UNKNOWN_TO_REDIS = {*TOPICS, "keep", "hold"}
+_UNKNOWN_TO_COMMANDS = {*COMPARED, "key_function", "format_version"}
 _OPTIONS = (
     "ignore", "compare", "on_duplicate", "on_conflict", "on_missing_key", "duplicates", "conflicts", "dead_letters",
 )  # fmt: skip
@@ -24,8 +28,10 @@ def options_of(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in _OPTIONS}
 
 
-def awaits_upgrade(epoch: Epoch) -> bool:
-    return "key_version" not in epoch.key_settings
+def redis_change(epoch: Epoch, number: int, status: Status) -> list[str]:
+    """Say so if this Redis is not the one that the epoch was begun for. One that holds the epoch is, by any address."""
+    old, new = (server.partition(" ")[0] for server in (epoch.server, status.server))
+    return [] if old == new or status.epoch == number else [f"redis: from {old} to {new}"]
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,9 @@ class Agreement:
     shared_settings: dict[str, Any]
 
     @classmethod
-    def of(cls, settings: Settings, key_settings: Mapping[str, Any]) -> "Agreement":
+    def of(cls, settings: Settings, key_settings: Mapping[str, Any], function_digest: str = "") -> "Agreement":
         shared_settings: dict[str, Any] = {
+            "format_version": VERSION,
             "input": sorted(set(settings.input)),
             "input_regex": settings.input_regex,
             "output": settings.output,
@@ -44,6 +51,11 @@ class Agreement:
             "grace": settings.grace,
             "store": settings.store,
         }
+        if function_digest:
+            shared_settings["key_function"] = function_digest
+        for name in COMPARED:  # fingerprints depend on these, where keys do not
+            if getattr(settings, name) and not key_settings.get(name):
+                shared_settings[name] = sorted(set(getattr(settings, name)))
         if settings.sliding:
             shared_settings["sliding"] = True
         if settings.hold:
@@ -62,32 +74,31 @@ class Agreement:
             creation=creation,
         )
 
-    def check_key_settings(self, epoch: Epoch) -> None:
-        """Settings that only an upgrade can bring are no difference until then."""
-        unknown = _SINCE_KEY_VERSION_2 if awaits_upgrade(epoch) else ()
-        given = {name: value for name, value in self.key_settings.items() if name not in unknown}
-        if changes := "; ".join(_differences(epoch.key_settings, given)):
-            raise SettingsError(
-                f"Pipeline {self.pipeline} makes its keys with other settings ({changes}), so copies of what it has "
-                "published would pass. Put the settings back. To change them, stop the pipeline and run "
-                "`firstseen rekey` with the new ones; it keeps its place."
-            )
-
     def changes_from(self, epoch: Epoch) -> list[str]:
         old, new = epoch.key_settings | epoch.shared_settings, self.key_settings | self.shared_settings
         return _differences(old, new, "{}: from {} to {}")
 
-    def shared_changes(self, epoch: Epoch) -> str:
-        """Say how this worker's changeable settings differ from the epoch's. Empty if they do not."""
-        return "; ".join(_differences(epoch.shared_settings, self.shared_settings))
+    def changed_shared(self, epoch: Epoch) -> set[str]:
+        return set(_differing(epoch.shared_settings, self.shared_settings))
+
+    def needs_rebuild(self, epoch: Epoch) -> bool:
+        """Whether the journal lacks claims that these settings call for, or has them in another form."""
+        return (
+            not same_settings(epoch.key_settings, self.key_settings)
+            or not self.changed_shared(epoch).isdisjoint(_REBUILT_FOR)
+            or self.shared_settings["window"] > epoch.shared_settings["window"]
+        )
+
+    def keeps_redis(self, epoch: Epoch) -> bool:
+        """Whether Redis would hold the same under these settings."""
+        return same_settings(epoch.key_settings, self.key_settings) and self.changed_shared(epoch) <= _UNKNOWN_TO_REDIS
 
     def check(self, epoch: Epoch) -> None:
-        self.check_key_settings(epoch)
-        if changes := self.shared_changes(epoch):
-            raise SettingsError(
-                f"Pipeline {self.pipeline} runs with other settings ({changes}). Give every worker the same ones. "
-                "To change them, stop all workers first; the pipeline keeps its state."
-            )
+        """For a command that looks into a pipeline: refuse settings that are not the ones in force."""
+        shared = {name: epoch.shared_settings.get(name) for name in _UNKNOWN_TO_COMMANDS}
+        changes = _differences(epoch.key_settings, self.key_settings)
+        if changes := changes + _differences(epoch.shared_settings, self.shared_settings | shared):
+            raise SettingsError(f"Pipeline {self.pipeline} runs with other settings ({'; '.join(changes)}).")
 
 
 def _as_stored(settings: dict[str, Any]) -> dict[str, Any]:
@@ -96,11 +107,15 @@ def _as_stored(settings: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
+def _differing(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    names = sorted(stored.keys() | given.keys())
+    return [name for name in names if not same_settings({name: stored.get(name)}, {name: given.get(name)})]
+
+
 def _differences(stored: dict[str, Any], given: dict[str, Any], form: str = "{} is {} there and {} here") -> list[str]:
     return [
         form.format(name.replace("_", "-"), _spell(name, stored.get(name)), _spell(name, given.get(name)))
-        for name in sorted(stored.keys() | given.keys())
-        if not same_settings({name: stored.get(name)}, {name: given.get(name)})
+        for name in _differing(stored, given)
     ]
 
 

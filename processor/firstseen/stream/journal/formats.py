@@ -16,8 +16,8 @@ from firstseen.rules.barriers import BARRIER_BYTES
 from firstseen.rules.changes import READING_AT
 from firstseen.rules.lookback import Lookback as Lookback
 
-VERSION = 2
-"""Version 2 brought rebuilt windows and new keys. A reader of version 1 would load wrong claims, so it must stop."""
+VERSION = 3
+"""A release stops at a record with a higher version than its own, so its workers cannot run beside a later one's."""
 
 START_OVER = (
     "To go on from where the pipeline stands, stop it and run it under a new --name, with "
@@ -120,6 +120,27 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """Mode `changes`: this partition's states allow for the other partitions' records up to this Kafka timestamp."""
 
 
+class StandingBy(msgspec.Struct, kw_only=True):
+    """The heartbeat of a worker that waits to take over with other settings."""
+
+    worker: str
+    host: str
+    at: int
+    changes: list[str]
+    """Empty once it no longer waits."""
+
+    bids_for: int = -1
+    """The epoch after which it means to take over."""
+
+
+class Paused(Stored, tag="paused", tag_field="kind", kw_only=True):
+    """The heartbeat of whoever has paused the workers with this epoch. A record of the marks topic."""
+
+    epoch: int
+    at: int
+    ended: bool = False
+
+
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     """Where firstseen has cut the journal, which tells its own cuts from anyone else's. A record of the marks topic."""
 
@@ -133,6 +154,9 @@ class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     """When the last entry that it stands for was made."""
 
     snapshot_rows: int = 0
+
+    standing_by: StandingBy | msgspec.UnsetType = msgspec.UNSET
+    """This rides on a trim at offset 0, which every release reads as nothing, so an upgrade can write it."""
 
 
 class Shortage(Stored, tag="shortage", tag_field="kind", kw_only=True):
@@ -193,7 +217,10 @@ class Takeover(msgspec.Struct, kw_only=True):
     """How far the input was decided under the earlier settings."""
 
     outputs: dict[str, list[int]]
-    """By topic id, where each partition of the new settings' outputs and side topics ended."""
+    """By topic id, where each partition of the earlier and the new outputs and side topics ended."""
+
+    keeps_redis: bool = False
+    """Whether what Redis holds is still right, so that it need not be loaded again."""
 
 
 class Creation(msgspec.Struct, kw_only=True):
@@ -222,7 +249,7 @@ class Epoch(Stored, kw_only=True):
     """The settings that keys depend on. Only an epoch with `rebuilt` changes them."""
 
     shared_settings: dict[str, Any] = msgspec.field(name="shape")
-    """The settings that all workers must share, and that a stopped pipeline may change."""
+    """The other settings that all workers must share. Only an epoch with `takeover` changes them."""
 
     creation: Creation | None = msgspec.field(default=None, name="origin")
     rebuilt: Rebuilt | None = None
@@ -232,7 +259,7 @@ class Epoch(Stored, kw_only=True):
 encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)
 ENTRIES = msgspec.msgpack.Decoder(Entry)
-MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered | Paused)
 EPOCHS = msgspec.msgpack.Decoder(Epoch)
 
 _Record = TypeVar("_Record")

@@ -1,24 +1,24 @@
-"""Which key settings, and which of the journal's entries, are in force. The epochs alone decide, read in order.
+"""Which settings, and which of the journal's entries, are in force. The epochs alone decide, read in order.
 
-Kafka cannot make an append depend on what came before it. So whoever changes the keys appends anyway, and every reader
-applies the same two rules:
+Kafka cannot make an append depend on what came before it. So whoever changes the settings appends anyway, and every
+reader applies the same two rules:
 
-- A rebuilt window counts only if no other work has begun an epoch since the rebuild's fence.
-- Any other epoch that names other key settings was begun by a worker that had yet to learn of a change.
+- A takeover, and the window that it rebuilt, count only if no other work has begun an epoch since its fence.
+- Any other epoch that names other settings was begun by a worker that had yet to learn of a change.
 
 An epoch that does not count is read as having the settings of the one before it. Nobody works in it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
-from firstseen.stream.journal.formats import Entry, Epoch, Mark
+from firstseen.stream.journal.formats import Entry, Epoch, Mark, Rebuilt
 
 REBUILDING = "rebuilding"
-"""The reason of a rebuild's fence. These do not spoil each other, so of several rebuilds the first to end wins."""
+"""The reason of a takeover's fence. These do not spoil each other, so of several takeovers the first to end wins."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +49,45 @@ class EpochLog:
         self._last_work = 0
 
     def add(self, epoch: Epoch) -> None:
-        number, rebuilt = len(self.epochs), epoch.rebuilt
+        number, change = len(self.epochs), epoch.takeover or epoch.rebuilt
         if not number:
             self.generation = Generation((epoch.creation.attempt,) if epoch.creation else ())
-        elif rebuilt and rebuilt.fence > self._last_work:
-            if rebuilt.adds:
-                self.generation = replace(self.generation, attempts=(*self.generation.attempts, rebuilt.attempt))
-            else:
-                self.generation = Generation((rebuilt.attempt,), number, rebuilt.journal_offset, rebuilt.since)
-            self.generation = replace(self.generation, marks=rebuilt.marks)
-        elif rebuilt or not same_settings(epoch.key_settings, self.epochs[-1].key_settings):
+        elif change and change.fence > self._last_work:
+            if epoch.rebuilt:
+                self._begin_generation(number, epoch.rebuilt)
+        elif change or not _may_follow(epoch, self.epochs[-1]):
             last = self.epochs[-1]
             epoch = msgspec.structs.replace(
-                epoch, key_settings=last.key_settings, shared_settings=last.shared_settings, rebuilt=None
+                epoch, key_settings=last.key_settings, shared_settings=last.shared_settings, rebuilt=None, takeover=None
             )
         if epoch.reason != REBUILDING:
             self._last_work = number
         self.epochs.append(epoch)
+
+    def _begin_generation(self, number: int, rebuilt: Rebuilt) -> None:
+        if rebuilt.adds:
+            self.generation = replace(self.generation, attempts=(*self.generation.attempts, rebuilt.attempt))
+        else:
+            self.generation = Generation((rebuilt.attempt,), number, rebuilt.journal_offset, rebuilt.since)
+        self.generation = replace(self.generation, marks=rebuilt.marks)
+
+
+def last_to_change_redis(epochs: Sequence[Epoch]) -> int:
+    """The number of the last of these epochs, less those of a takeover that leaves Redis's contents right."""
+    number, takeover = len(epochs) - 1, epochs[-1].takeover
+    if takeover and takeover.keeps_redis:
+        number -= 1
+        while epochs[number].reason == REBUILDING:
+            number -= 1
+    return number
+
+
+def _may_follow(epoch: Epoch, last: Epoch) -> bool:
+    """Up to release 0.2.0, which stored no `format_version`, any epoch could change the shared settings."""
+    keeps_shared = same_settings(epoch.shared_settings, last.shared_settings)
+    return same_settings(epoch.key_settings, last.key_settings) and (
+        keeps_shared or "format_version" not in last.shared_settings
+    )
 
 
 def same_settings(one: dict[str, Any], other: dict[str, Any]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from firstseen.errors import FirstseenError, SettingsError
+from firstseen.errors import FirstseenError
 from firstseen.model.claims import source_of
 from firstseen.model.records import Records
 from firstseen.stream.journal import formats
@@ -16,12 +16,15 @@ from firstseen.stream.journal.formats import (
     Epoch,
     Mark,
     Options,
+    Paused,
     Recovered,
     Shortage,
+    StandingBy,
     Trim,
 )
 from firstseen.stream.journal.generations import EpochLog, Generation, same_settings
 from firstseen.stream.ports import Cluster, Writer, topic_checksum
+from firstseen.stream.signals import Superseded
 
 PREFIX = "firstseen."
 
@@ -56,6 +59,11 @@ class Ledger:
         """By source, as of the last `read_marks`. Retired topics keep theirs, which give old claims a topic name."""
         self.last_trim = Trim(offset=0)
         self.shortage: Shortage | None = None
+        self.paused: Paused | None = None
+        self.standbys: dict[str, StandingBy] = {}
+        """By worker, its latest heartbeat."""
+        self.first_bids: dict[int, str] = {}
+        """By epoch, the first standby that meant to take over after it."""
         self.entries_read: float = 0
         """The share of its range that the latest call of `entries` has read."""
         self._cluster = cluster
@@ -104,8 +112,10 @@ class Ledger:
     def append_epoch(self, epoch: Epoch) -> int:
         number = self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
         self._written_to[self.names.epochs] = number + 1
-        if not (epoch.rebuilt or same_settings(self.epochs(number, number)[0].key_settings, epoch.key_settings)):
-            raise SettingsError("The pipeline's key settings have just changed. Start again with the new ones.")
+        counted = self.epochs(number, number)[0]
+        asked = epoch.key_settings, epoch.shared_settings
+        if not (epoch.takeover or all(map(same_settings, (counted.key_settings, counted.shared_settings), asked))):
+            raise Superseded("The pipeline's settings have just changed. Run this again.")
         return number
 
     def fence(self, reason: str, now_ms: int) -> tuple[int, int]:
@@ -113,7 +123,9 @@ class Ledger:
         epoch can commit, and `read_marks` waits for those under way. The time is no earlier than the marks read."""
         last = self.current()
         at = max(now_ms, last.at, self.latest_time())
-        epoch = msgspec.structs.replace(last, v=formats.VERSION, reason=reason, at=at, creation=None, rebuilt=None)
+        epoch = msgspec.structs.replace(
+            last, v=formats.VERSION, reason=reason, at=at, creation=None, rebuilt=None, takeover=None
+        )
         return self.append_epoch(epoch), at
 
     def pin_marks(self, now_ms: int) -> None:
@@ -147,13 +159,25 @@ class Ledger:
     def write_shortage(self, shortage: Shortage) -> None:
         self._cluster.append(self.names.marks, formats.encode(shortage), shortage.at, _key_of(shortage))
 
+    def write_note(self, note: Paused | StandingBy) -> None:
+        if isinstance(note, Paused):
+            self._cluster.append(self.names.marks, formats.encode(note), note.at, b"paused")
+        else:
+            carrier = Trim(v=1, offset=0, standing_by=note)
+            self._cluster.append(self.names.marks, formats.encode(carrier), note.at, b"standing-by")
+
     def read_marks(self, waiting: Waiting = idle, end: int | None = None) -> dict[int, Mark]:
         """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
         if not self.marks:
             self.marks = {mark_source(mark): mark for mark in self.creation().starts}
         end = max(self._end(self.names.marks) if end is None else end, self.marks_read_to)
         for record in self.mark_records(self.marks_read_to, end, waiting):
-            if isinstance(record, Trim):
+            if isinstance(record, Trim) and (standby := record.standing_by):
+                self.standbys[standby.worker] = standby
+                self.first_bids.setdefault(standby.bids_for, standby.worker)
+            elif isinstance(record, Paused):
+                self.paused = record if not self.paused or record.epoch >= self.paused.epoch else self.paused
+            elif isinstance(record, Trim):
                 self.last_trim = max(self.last_trim, record, key=lambda trim: trim.offset)
             elif isinstance(record, Shortage):
                 self.shortage = record
@@ -166,7 +190,7 @@ class Ledger:
 
     def mark_records(
         self, start: int = 0, end: int | None = None, waiting: Waiting = idle
-    ) -> Iterator[Mark | Trim | Shortage | Options | Recovered]:
+    ) -> Iterator[Mark | Trim | Shortage | Options | Recovered | Paused]:
         topic = self.names.marks
         end = self._end(topic) if end is None else end
         for offset, value in self._values(topic, max(start, self._start(topic)), end, waiting):

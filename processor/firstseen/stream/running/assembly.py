@@ -34,6 +34,7 @@ def open_worker(
     stopping: Callable[[], bool],
     stats: Stats,
     on_commit: Callable[[], None] = lambda: None,
+    on_progress: Callable[[list[str] | None], None] = lambda places: None,
     clients: Clients | None = None,
 ) -> Iterator[Worker]:
     """Yield a worker that is ready to `run`. On the way out it leaves its group."""
@@ -52,4 +53,5 @@ def open_worker(
             stats=stats,
             goal=prepared.goal,
             on_commit=on_commit,
+            on_progress=on_progress,
         )

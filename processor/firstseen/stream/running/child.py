@@ -34,8 +34,10 @@ class CaughtUp:
     """The worker has reached the goal of --until-caught-up, and needs no replacement."""
 
 
-class Committed:
-    """The worker has made its first commit, so a crash from now on is not one of a series."""
+@dataclass(frozen=True)
+class Progress:
+    places: list[str] | None
+    """Where the worker found records waiting, and has yet to move on. None once it has got past them all."""
 
 
 class _Forwarder(logging.Handler):
@@ -52,22 +54,21 @@ class _Channel:
         self._pipe, self._stats = pipe, stats
         self._asked = False
         self._reported = self._collected = time.monotonic()
-        self._has_committed = False
 
     def ask_to_stop(self, *_: object) -> None:
         self._asked = True  # a handler that raised could make the client drop records that it had gathered
 
-    def send(self, news: LogLine | Stats | CaughtUp | Committed | FirstseenError) -> None:
+    def send(self, news: LogLine | Stats | CaughtUp | Progress | FirstseenError) -> None:
         try:
             self._pipe.send(news)
         except OSError:  # the supervisor is gone, and a worker does not outlive it
             self._asked = True
 
     def committed(self) -> None:
-        if not self._has_committed:
-            self._has_committed = True
-            self.send(Committed())
         self._reported = float("-inf")
+
+    def progressed(self, places: list[str] | None) -> None:
+        self.send(Progress(places))
 
     def stopping(self) -> bool:
         now = time.monotonic()
@@ -99,11 +100,19 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection, 
         while not channel.stopping():
             try:
                 with open_worker(
-                    settings, identity, prepared, own_id, channel.stopping, stats, channel.committed, clients
+                    settings,
+                    identity,
+                    prepared,
+                    own_id,
+                    channel.stopping,
+                    stats,
+                    channel.committed,
+                    channel.progressed,
+                    clients,
                 ) as worker:
                     if worker.run():
                         channel.send(CaughtUp())
-                return
+                        return
             except Unavailable as outage:  # no client can be made without an OAuth token
                 if not warned:
                     log.warning("%s Waiting; nothing is lost.", outage)

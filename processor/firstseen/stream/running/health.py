@@ -27,8 +27,13 @@ def why_not_ready(slots: Sequence[Slot]) -> list[str]:
     if not slots:
         return ["The pipelines are being prepared."]
     states = ((slot, slot.stats.state) for slot in slots)
-    idle = [f"{_name(slot)} is {state}." for slot, state in states if state not in ("running", "caught_up")]
-    return why_not_alive(slots) or idle
+    idle = [
+        f"{_name(slot)} is {state}." for slot, state in states if state not in ("running", "standing_by", "caught_up")
+    ]
+    dying = [
+        f"{_name(slot)} keeps dying at {slot.stuck_at[0]}." for slot in slots if slot.crashes > 1 and slot.stuck_at
+    ]
+    return why_not_alive(slots) or dying or idle
 
 
 def _name(slot: Slot) -> str:

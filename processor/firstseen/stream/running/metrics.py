@@ -19,8 +19,9 @@ from firstseen.stream.worker.epochs import REASONS
 _ODDITIES = ODDITIES | PAYLOAD_ODDITIES
 _STATES: dict[State, str] = {
     "starting": "Its pipeline is being prepared or warmed up, or its process is starting.",
+    "standing_by": "It has other settings than the running workers, and takes over once they have stopped.",
     "running": "It is working, or has nothing to read.",
-    "restoring": "It is rebuilding Redis, or waiting for the worker that does.",
+    "restoring": "It is rebuilding Redis or the window, or waiting for the worker that does, or for `recover`.",
     "waiting": "Redis, Kafka or the Schema Registry gives no answer, or refuses work. The log says which.",
     "caught_up": "It has reached the goal of `--until-caught-up`.",
     "stopped": "It has ended, and will not be replaced.",

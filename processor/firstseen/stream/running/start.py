@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
 from firstseen.identity import Identity
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
-from firstseen.stream.journal.agreement import options_of
+from firstseen.stream.journal.agreement import redis_change
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.kafka.clients import Clients
@@ -16,6 +17,7 @@ from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.layout import conflicts_shortfall
 from firstseen.stream.ports import Status
 from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
+from firstseen.stream.setup.change import agreement_of
 from firstseen.stream.setup.creation import Setup
 from firstseen.stream.stores.choice import namespace_of, open_store
 
@@ -29,10 +31,11 @@ class Prepared:
     """With --until-caught-up, the end to reach for each source."""
 
 
-def prepare(settings: Settings, identity: Identity) -> Prepared:
+def prepare(settings: Settings, identity: Identity, vet: Callable[[], None] = lambda: None) -> Prepared:
     """Create the pipeline, or check that these settings fit it.
 
     A server that cannot be reached is an error here, where it is most likely a mistyped address. Workers wait.
+    `vet` is called if the workers will stand by. They are then ready untried, so it must raise if they could not work.
     """
     with closing(open_store(settings, identity, f"{settings.pipeline}:".encode())) as store:
         store.status()  # before anything is created in Kafka
@@ -46,7 +49,11 @@ def prepare(settings: Settings, identity: Identity) -> Prepared:
             time,
         ).prepare()
         ledger = Ledger(cluster, settings.pipeline)
-        ledger.write_options(options_of(settings), ledger.generation().attempts[0], status.now)
+        newest = ledger.newest_epoch()
+        epoch = ledger.epochs(newest, newest)[0]
+        changes = agreement_of(settings, identity).changes_from(epoch) + redis_change(epoch, newest, status)
+        if changes and cluster.members():
+            vet()
         _announce(settings, identity, catalog, status)
         for spec in cluster.specs(catalog.outputs.keys() & {settings.conflicts, settings.default_conflicts_topic}):
             if risk := conflicts_shortfall(spec):

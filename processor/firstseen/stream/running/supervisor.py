@@ -17,7 +17,7 @@ from firstseen.model.counts import State, Stats
 from firstseen.settings import Settings
 from firstseen.stream.running import memory_guard
 from firstseen.stream.running.assembly import worker_id
-from firstseen.stream.running.child import CaughtUp, Committed, LogLine, work
+from firstseen.stream.running.child import CaughtUp, LogLine, Progress, work
 from firstseen.stream.running.stages import awaited
 from firstseen.stream.running.start import Prepared, present_ends
 
@@ -26,7 +26,9 @@ log = logging.getLogger("firstseen")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STOP_PATIENCE_S = 25  # under Kubernetes' default of 30
 _LONGEST_PAUSE_S = 30
-_MOST_CRASHES = 5  # in a row, with nothing committed in between
+_MOST_CRASHES = 5  # in a row, without getting past the records that were waiting
+_MOST_KILLS = 10  # SIGKILL may come from outside, so it takes more to blame a record
+_NAMED_MAX = 5
 
 
 @dataclass
@@ -46,6 +48,9 @@ class Slot:
     heard_at: float = field(default_factory=time.monotonic)
     restarts: int = 0
     crashes: int = 0
+    stuck_at: list[str] = field(default_factory=list)
+    """The places in the input that its processes have not moved on from."""
+
     caught_up: bool = False
     overfetched: bool = False
     """Whether its last process was ended by its `MemoryGuard`."""
@@ -171,8 +176,10 @@ class Supervisor:
             slot.stats = news
         elif isinstance(news, CaughtUp):
             slot.caught_up = True
-        elif isinstance(news, Committed):
-            slot.crashes = 0
+        elif isinstance(news, Progress) and news.places is None:
+            slot.crashes, slot.stuck_at = 0, []
+        elif isinstance(news, Progress):
+            slot.stuck_at = news.places or slot.stuck_at  # a new process has no partitions until it has joined
         elif isinstance(news, LogLine):
             self._log(slot, news)
         elif self.error is None:
@@ -191,11 +198,9 @@ class Supervisor:
         slot.overfetched = status == memory_guard.EXIT_STATUS
         if slot.overfetched:
             how = "met input that takes too much memory to unpack in large fetches"
-        if slot.crashes >= _MOST_CRASHES and status != -signal.SIGKILL:
-            self.error = FirstseenError(
-                f"A worker of {slot.settings.pipeline} {how}, {slot.crashes} times in a row. Nothing is lost. "
-                "This is a fault in firstseen or a library: please report it, with the lines above."
-            )
+        killed = status == -signal.SIGKILL
+        if slot.crashes >= (_MOST_KILLS if killed else _MOST_CRASHES) and (slot.stuck_at or not killed):
+            self.error = _gave_up(slot, how, killed)
             return
         self._log(slot, LogLine(logging.WARNING, f"Worker {slot.number} {how}. Starting another.", None))
         slot.restarts += 1
@@ -218,3 +223,16 @@ class Supervisor:
         }
         # The worker has applied the levels, and lets -X debug through without --verbose.
         log.handle(log.makeRecord(log.name, logged.level, "", 0, "%s", (logged.message,), None, extra=context))
+
+
+def _gave_up(slot: Slot, how: str, killed: bool) -> FirstseenError:
+    more = f" and {len(slot.stuck_at) - _NAMED_MAX:,} more" if len(slot.stuck_at) > _NAMED_MAX else ""
+    where = f", in the records from {', '.join(slot.stuck_at[:_NAMED_MAX])}{more} on" if slot.stuck_at else ""
+    remedy = (
+        "That is usually the out-of-memory killer: raise the memory limit."
+        if killed
+        else "This is a fault in firstseen or a library: please report it, with the lines above."
+    )
+    return FirstseenError(
+        f"A worker of {slot.settings.pipeline} {how}, {slot.crashes} times in a row{where}. Nothing is lost. {remedy}"
+    )

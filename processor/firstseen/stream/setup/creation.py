@@ -1,32 +1,37 @@
-"""What happens once, before any worker starts: create the pipeline, or check that it is the same one."""
+"""What happens once, before any worker starts: create the pipeline, or check that these settings would work on it."""
 
 import difflib
 import logging
+import re
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 import msgspec
 
-from firstseen.errors import FirstseenError, SettingsError
+from firstseen.errors import FirstseenError, SettingsError, Unavailable
 from firstseen.identity import Identity
-from firstseen.migrations.pipeline_v1 import upgrade
-from firstseen.settings import FOREVER, Settings, format_duration
-from firstseen.stream.journal.agreement import Agreement, awaits_upgrade
+from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import START_OVER, Creation, Mark
 from firstseen.stream.journal.horizon import believed
-from firstseen.stream.journal.ledger import Ledger, mark_source
+from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger, mark_source
 from firstseen.stream.journal.lookback import with_lookbacks
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Clock, Cluster, Partition, Status, Store, Topic, now_ms
+from firstseen.stream.setup.change import Change, agreement_of, obstacle_to_keys
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.sampling import objection_to_key
-from firstseen.stream.setup.starting import obstacle_to_starting, start_group, start_offsets, warm_up_offsets
+from firstseen.stream.setup.starting import (
+    obstacle_to_starting,
+    output_ends,
+    start_group,
+    start_offsets,
+    warm_up_offsets,
+)
 
 log = logging.getLogger("firstseen")
-
-_LEAVE_PATIENCE_S = 15  # longer than a killed worker stays in the group
 
 
 @dataclass
@@ -39,38 +44,45 @@ class Setup:
 
     def __post_init__(self) -> None:
         self._ledger = Ledger(self.cluster, self.settings.pipeline)
-        self._agreement = Agreement.of(self.settings, self.identity.key_settings)
+        self._agreement = agreement_of(self.settings, self.identity)
 
     def prepare(self) -> tuple[Catalog, Status]:
-        """Leave Kafka with the pipeline's topics and an epoch that has these settings."""
+        """Leave Kafka with the topics that these settings need, and an epoch. Refused settings create nothing."""
         catalog = Catalog.fetch(self.settings, self.cluster)
         require_inputs(self.settings, self.cluster, catalog)
-        if self._ledger.names.epochs in catalog.internal and self._ledger.newest_epoch() >= 0:
-            check_intact(self._ledger, catalog.internal)
-        elif objection := objection_to_key(self.settings, self.identity, self.cluster, catalog.sources):
-            raise SettingsError(objection)
+        obstacle = "" if self._exists() else obstacle_to_creating(self.settings, self.identity, self.cluster, catalog)
+        if self._exists():  # if another machine has just created it, that obstacle was its work
+            obstacle = self._obstacle_to_joining()
+        if obstacle:
+            raise SettingsError(obstacle)
         if not catalog.complete:
             self.cluster.provide(catalog.inputs)
             catalog = Catalog.fetch(self.settings, self.cluster)
         check_internal(self._ledger, self.cluster, catalog)
-        store = self.open_store(catalog)
-        try:
+        with closing(self.open_store(catalog)) as store:
             status = store.status()
-        finally:
-            store.close()
         if self._ledger.newest_epoch() < 0:
             self._create(catalog, status)
-        self._agree(status)
         return catalog, status
 
+    def _exists(self) -> bool:
+        return bool(self.cluster.topics([self._ledger.names.epochs])) and self._ledger.newest_epoch() >= 0
+
+    def _obstacle_to_joining(self) -> str:
+        check_intact(self._ledger, self.cluster.topics(self._ledger.names))
+        if self.settings.start is not None:
+            log.info(
+                "--start has no effect, since pipeline %s exists and goes on from where it stands. To replay, run "
+                "another pipeline with its own --name, --output and --start.",
+                self.settings.pipeline,
+            )
+        if not self._agreement.changes_from(self._ledger.current()):
+            return ""
+        self._ledger.read_marks()
+        return Change(self.settings, self.identity, self.cluster, self._ledger).obstacle()
+
     def _create(self, catalog: Catalog, status: Status) -> None:
-        obstacle = obstacle_to_creating(self.settings, self.cluster, catalog)
-        if self._ledger.newest_epoch() >= 0:
-            return  # another machine has just created it, and the obstacle is its work
-        if obstacle:
-            raise SettingsError(obstacle)
         offsets = start_offsets(self.settings, self.cluster, catalog)
-        ends = self.cluster.ends([(it.name, n) for it in catalog.outputs.values() for n in range(it.partitions)])
         now = believed(self.settings, status.now, now_ms(self.clock))
         creation = Creation(
             starts=[
@@ -82,7 +94,7 @@ class Setup:
             marks_id=catalog.internal[self._ledger.names.marks].id,
             attempt=uuid.uuid4().hex,
             warmed_up=self.settings.warm_up,
-            outputs={it.id: [ends[it.name, n] for n in range(it.partitions)] for it in catalog.outputs.values()},
+            outputs=output_ends(self.cluster, catalog.outputs.values()),
         )
         if self.settings.warm_up:
             self._warm_up(catalog, offsets, creation)
@@ -102,39 +114,8 @@ class Setup:
         creation.starts = list((marks | with_lookbacks(marks, claimer.lookbacks)).values())
         log.info("Warmed up on %s records from the window before the start.", f"{read:,}")
 
-    def _agree(self, status: Status) -> None:
-        deadline = self.clock.monotonic() + _LEAVE_PATIENCE_S
-        while True:
-            epoch = self._ledger.current()
-            self._agreement.check_key_settings(epoch)
-            changes = self._agreement.shared_changes(epoch)
-            if not (changes or awaits_upgrade(epoch)):
-                return
-            if not (changes and self.cluster.members()):
-                if changes:
-                    self._announce(changes, epoch.shared_settings["window"])
-                if awaits_upgrade(epoch):
-                    upgrade(self.settings, self.identity, self.cluster, self._ledger, status.now)
-                else:
-                    self._ledger.append_epoch(self._agreement.epoch("new-settings", status))
-            elif self.clock.monotonic() > deadline:
-                self._agreement.check(epoch)
-            else:
-                self.clock.sleep(0.5)
 
-    def _announce(self, changes: str, window_before: int) -> None:
-        log.info("Taking on new settings: %s.", changes.replace(" there and ", ", now ").replace(" here", ""))
-        if self.settings.window > window_before:
-            log.warning(
-                "The wider window %s: the pipeline remembers only the last %s, so copies of earlier records still "
-                "pass. To fill it now from the output, stop the pipeline and run `firstseen rekey --name %s --yes`.",
-                "starts now" if self.settings.window == FOREVER else "takes a window to fill",
-                format_duration(window_before),
-                self.settings.pipeline,
-            )
-
-
-def obstacle_to_creating(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
+def obstacle_to_creating(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
     """Why a new pipeline may not start with these settings, or nothing."""
     name = settings.pipeline
     if start_group(settings) != name and (cluster.members() or cluster.group_offsets()):
@@ -142,19 +123,37 @@ def obstacle_to_creating(settings: Settings, cluster: Cluster, catalog: Catalog)
             f"The consumer group {name} is in use by something else, and the pipeline would take it over. "
             f"Choose another --name or, to go on from where that group stands, add --start group:{name}."
         )
-    return obstacle_to_keys(settings, cluster, catalog) or obstacle_to_starting(settings, cluster, catalog)
+    return (
+        obstacle_to_keys(settings, cluster, catalog)
+        or _obstacle_in_other_pipelines(settings, identity, cluster, catalog)
+        or obstacle_to_starting(settings, cluster, catalog)
+        or objection_to_key(settings, identity, cluster, catalog.sources)
+    )
 
 
-def obstacle_to_keys(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
-    """Why these key settings do not suit the input, or nothing."""
-    by_kafka_key = set(settings.key) - {"record:topic"} == {"record:key"} and not settings.preset
-    if by_kafka_key and settings.mode.claims_keys and not settings.expects_conflicts:
-        for name, limits in cluster.limits(catalog.inputs).items():
-            if limits.compacted:
+def _obstacle_in_other_pipelines(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
+    """A pipeline with no name is named after its output, so editing the output would start it again from nothing."""
+    if settings.name or (settings.start is not None and not settings.start_is_saved):
+        return ""
+    for topic in cluster.topic_names():
+        name = topic.removeprefix(PREFIX).rpartition(".")[0]
+        if topic != InternalTopics.of(name).epochs:
+            continue
+        try:
+            ledger = Ledger(cluster, name)
+            epochs = ledger.epochs(0, ledger.newest_epoch())
+        except Unavailable:
+            raise
+        except FirstseenError:  # another team's pipeline, which this user may not read
+            continue
+        for epoch in epochs[-1:]:
+            same_key = all(epoch.key_settings.get(part) == identity.key_settings[part] for part in ("key", "preset"))
+            pattern, inputs = epoch.shared_settings.get("input_regex"), epoch.shared_settings["input"]
+            if same_key and any(each in inputs or (pattern and re.fullmatch(pattern, each)) for each in catalog.inputs):
                 return (
-                    f"{name} is compacted, so its records update their Kafka keys, and --key record:key would hold "
-                    "back every update within a window. Add --mode changes to drop only unchanged values. If the "
-                    "Kafka key does name one event, add --on-conflict set-aside."
+                    f"Pipeline {name} already deduplicates this input by this key, and {settings.pipeline} would be a "
+                    f"new one that publishes all its history again. To change that pipeline's output, add --name "
+                    f"{name}. To run a second one, give it a --name of its own."
                 )
     return ""
 

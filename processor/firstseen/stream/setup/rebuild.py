@@ -1,55 +1,42 @@
-"""Changing a pipeline's keys in one step: journal the new claims, then append the epoch that makes them count."""
+"""Rebuilding the window: the journal entries that the published records would have made under other settings."""
 
-import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator
+from itertools import compress
 
-import msgspec
-
-from firstseen.rules.lookback import Lookback
-from firstseen.stream.journal.agreement import Agreement
-from firstseen.stream.journal.formats import VERSION, Entry, Rebuilt
-from firstseen.stream.journal.generations import REBUILDING
-from firstseen.stream.journal.ledger import Ledger
-from firstseen.stream.journal.lookback import with_lookbacks
+from firstseen.identity import Identity
+from firstseen.stream.journal.formats import Entry
+from firstseen.stream.setup.chains import Chains
+from firstseen.stream.setup.claiming import Claimer
+from firstseen.stream.setup.history import PipelineHistory
+from firstseen.stream.setup.published import PublishedWindow
 
 
-class Rebuild:
-    """Once one is made, no worker can commit until it begins an epoch, and that makes `commit` fail."""
+class RebuiltWindow:
+    """`history` has the new settings, except that it names the topics that were read and written so far."""
 
-    def __init__(self, ledger: Ledger, now_ms: int) -> None:
-        self._ledger = ledger
-        self.attempt = uuid.uuid4().hex
-        self._fence, self._at = ledger.fence(REBUILDING, now_ms)
-        self._journal_offset = ledger.journal_end()
+    def __init__(self, history: PipelineHistory, identity: Identity, since_ms: int, now_ms: int) -> None:
+        self._history, self._identity, self.since_ms = history, identity, since_ms
+        self._records = PublishedWindow(history, since_ms)
+        self._claimer = Claimer(history.settings, history.cluster, history.catalog, now_ms)
+        self.lookbacks = self._claimer.lookbacks
+        self.is_whole = self._records.input_is_whole
+        """Whether Kafka is sure to hold every record of the window still."""
+        self.published = 0
+        """The published records read so far."""
+        self.keyless = 0
+        """Those of them that have no usable key under the new settings, tombstones aside."""
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            own = msgspec.structs.replace(entry, epoch=self._fence, at=self._at, attempt=self.attempt)
-            self._ledger.append_entry(own)
-
-    def commit(
-        self, agreement: Agreement, since: int, lookbacks: Mapping[int, Lookback], *, adds: bool = False
-    ) -> bool:
-        """Put these settings and the added entries in force, beside the earlier entries or else in their place."""
-        ledger = self._ledger
-        since_fence = ledger.epochs(self._fence, ledger.newest_epoch())
-        if any(epoch.reason != REBUILDING for epoch in since_fence):
-            return False  # appending would change nothing, and cost the workers a restore
-        rebuilt = Rebuilt(
-            attempt=self.attempt,
-            fence=self._fence,
-            journal_offset=self._journal_offset,
-            since=since,
-            adds=adds,
-            marks=with_lookbacks(ledger.marks, lookbacks),
-        )
-        epoch = msgspec.structs.replace(
-            since_fence[-1],
-            v=VERSION,
-            reason="upgrade" if adds else "rekey",
-            key_settings=agreement.key_settings,
-            shared_settings=agreement.shared_settings,
-            rebuilt=rebuilt,
-        )
-        ledger.append_epoch(epoch)
-        return self.attempt in ledger.generation().attempts
+    def entries(self, advance: Callable[[int], None]) -> Iterator[Entry]:
+        """Whoever writes the entries sets their epoch and time. `advance` gets the size of each batch that is read."""
+        settings = self._history.settings
+        chains = Chains(settings.window, self._history.catalog.checksums)
+        for records, published, sources in self._records.read():
+            found = self._identity.identify(records)
+            yield from self._claimer.entries(records, found, published, sources)
+            if settings.sliding:
+                chains.add(records, found, published)
+            self.published += sum(published)
+            pairs = compress(zip(found.keys, records.values), published)
+            self.keyless += sum(key is None and value is not None for key, value in pairs)
+            advance(len(records))
+        yield from chains.entries()

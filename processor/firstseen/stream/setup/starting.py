@@ -1,12 +1,15 @@
 """Where in its input a new pipeline begins, and how far back a warm-up reads."""
 
 import logging
+from collections.abc import Collection, Iterator
+from itertools import repeat
 
 from firstseen.errors import SettingsError
+from firstseen.model.records import Records
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.reading import first_timestamps, last_timestamps
-from firstseen.stream.ports import Cluster, Partition
+from firstseen.stream.journal.reading import first_timestamps, last_timestamps, read_remaining
+from firstseen.stream.ports import Cluster, Partition, Topic
 
 log = logging.getLogger("firstseen")
 
@@ -26,6 +29,8 @@ def obstacle_to_starting(settings: Settings, cluster: Cluster, catalog: Catalog)
         return ""  # there is nothing to skip
     outputs = {settings.output_for(topic) for topic in catalog.inputs} & catalog.outputs.keys()
     partitions = [(topic, number) for topic in sorted(outputs) for number in range(catalog.outputs[topic].partitions)]
+    if group and not _holds_unread_records(cluster, partitions, cluster.group_offsets(group), catalog):
+        return ""
     since = settings.start
     starts = cluster.offsets_at(partitions, since) if isinstance(since, int) else cluster.starts(partitions)
     for partition, end in sorted(cluster.ends(partitions).items()):
@@ -47,6 +52,30 @@ def obstacle_to_starting(settings: Settings, cluster: Cluster, catalog: Catalog)
                 "Say where to begin with --start on the command line."
             )
     return ""
+
+
+def _holds_unread_records(
+    cluster: Cluster, outputs: list[Partition], offsets: dict[Partition, int], catalog: Catalog
+) -> bool:
+    """Whether these partitions hold any of the input's first records past these offsets."""
+    ends = cluster.ends(catalog.sources)
+    firsts = [
+        it for at, end in ends.items() if (it := next(read_remaining(cluster, at, offsets.get(at, 0), end), None))
+    ]
+    if not firsts:
+        return False
+    restamped = any(limits.log_append_time for limits in cluster.limits({name for name, _ in outputs}).values())
+
+    def hashes(records: Records) -> Iterator[int]:
+        return map(hash, zip(records.keys, records.values, repeat(0) if restamped else records.timestamps))
+
+    unread = {each for records in firsts for each in hashes(records)}
+    starts = cluster.offsets_at(outputs, max(min(min(records.timestamps) for records in firsts), 0))
+    return any(
+        not unread.isdisjoint(hashes(records))
+        for partition, end in cluster.ends(outputs).items()
+        for records in read_remaining(cluster, partition, starts[partition], end)
+    )
 
 
 def _obstacle_in_group(group: str, cluster: Cluster, catalog: Catalog) -> str:
@@ -83,6 +112,12 @@ def start_offsets(settings: Settings, cluster: Cluster, catalog: Catalog) -> dic
             log.warning("The group %s has no offset for %s, so that is read from its start.", group, ", ".join(unknown))
         offsets |= {partition: committed[partition] for partition in committed.keys() & offsets.keys()}
     return offsets
+
+
+def output_ends(cluster: Cluster, topics: Collection[Topic]) -> dict[str, list[int]]:
+    """By topic id, where each partition ends."""
+    ends = cluster.ends([(topic.name, number) for topic in topics for number in range(topic.partitions)])
+    return {topic.id: [ends[topic.name, number] for number in range(topic.partitions)] for topic in topics}
 
 
 def warm_up_offsets(

@@ -5,11 +5,13 @@ from itertools import pairwise
 
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.counts import Stats
-from firstseen.stream.journal.agreement import Agreement
+from firstseen.stream.journal.agreement import Agreement, redis_change
 from firstseen.stream.journal.formats import Epoch
+from firstseen.stream.journal.generations import last_to_change_redis
+from firstseen.stream.journal.pauses import RECOVERING, PauseWatch
 from firstseen.stream.journal.shedding import FORGET_SHED, FULL, last_shed
 from firstseen.stream.ports import Clock, Restoring, Status
-from firstseen.stream.signals import StoreFull, Void
+from firstseen.stream.signals import Redo, StoreFull, Superseded, Void
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.shedder import Shedder
 from firstseen.stream.worker.notices import log
@@ -33,7 +35,7 @@ REASONS = {
     "orphaned": "it may hold keys of records that will not be published",
     "behind": "it missed the states of a committed batch",
     "forgotten": "keys were forgotten that could not be deleted in place",
-    "rekeyed": "`rekey` has run, or the pipeline was upgraded",
+    "rekeyed": "the window was rebuilt, or a takeover did not finish",
     "recovered": "`recover` has run",
 }
 # These epochs are appended to Kafka alone. A worker then starts the next one.
@@ -67,7 +69,12 @@ class Epochs:
         self._void, self._void_reason = -1, ""
         self._behind = -1
         self._checked = -1
+        self._pauses = PauseWatch(pipeline.ledger, clock)
         self._shedder = shedder
+
+    def admit(self, epoch: int) -> None:
+        """This epoch has the worker's settings."""
+        self._checked = epoch
 
     def void(self, epoch: int, reason: str) -> None:
         """Accept no epoch up to this one. Unless Redis is merely behind, accept none of their claims either."""
@@ -82,6 +89,11 @@ class Epochs:
         while True:
             status = self._store.status()
             newest = self._pipeline.ledger.newest_epoch()
+            self._check_epochs_up_to(newest)
+            if self._pauses.is_paused(newest, self._member.keep_alive):
+                self._stats.enter("restoring")
+                self._member.wait(0.2)
+                continue
             reason = self._objection(status, newest)
             sheds = self._shedder.must_shed(status, newest, ready=status.ready and not reason)
             if sheds and (reason or status.ready):  # or else a worker is restoring, and will see for itself
@@ -89,18 +101,16 @@ class Epochs:
             if not reason:
                 self._shedder.catch_up(newest, sources)
             if not reason and status.ready:
-                if newest != self._checked:
-                    self._agreement.check(self._pipeline.ledger.epochs(newest, newest)[0])
-                    self._checked = newest
                 return newest, status
             self._stats.enter("restoring")
             if not reason:
                 self._member.wait(0.1)
                 continue
             recent = self._pipeline.ledger.epochs(newest - _TUG_OF_WAR + 1, newest)
-            self._agreement.check(recent[-1])
             if status.epoch != newest and self._may_be_beginning(recent[-1], status):
                 self._member.wait(0.2)
+            elif redis_change(recent[-1], newest, status):
+                raise Superseded("the pipeline uses another Redis")
             elif looked_up:
                 self._start_epoch(self._true_reason(reason, recent, status, sources), status, newest, sources)
                 looked_up = False
@@ -109,6 +119,16 @@ class Epochs:
                     self._pipeline.ledger.await_open_transactions(self._member.keep_alive)
                 self._store.reconnect()  # this may be an old primary that still takes writes
                 looked_up = True
+
+    def _check_epochs_up_to(self, newest: int) -> None:
+        if newest <= self._checked:
+            return
+        passed = self._pipeline.ledger.epochs(self._checked, newest)
+        if any(epoch.takeover for epoch in passed[1:]):
+            raise Superseded("another instance has taken over")
+        self._checked = newest
+        if any(epoch.reason == RECOVERING for epoch in passed[:-1]):
+            raise Redo("`recover` may have written marks since they were read")
 
     def _objection(self, status: Status, newest: int) -> str:
         if status.epoch is None:
@@ -165,7 +185,8 @@ class Epochs:
         void = epoch if reason in ("lapsed", FULL) else self._void
         usage = self._shedder.usage()
         until = status.now + max(settings.window + settings.grace, behind)
-        begun = self._store.begin(epoch, until, void, epoch - 1, bool(last_shed(self._pipeline.ledger, epoch)))
+        follows = last_to_change_redis(self._pipeline.ledger.epochs(0, epoch - 1))
+        begun = self._store.begin(epoch, until, void, follows, bool(last_shed(self._pipeline.ledger, epoch)))
         if reason == FULL:
             log.info(
                 "Shedding the keys in Redis, because %s. Workers will look them up in the journal; nothing is lost.",

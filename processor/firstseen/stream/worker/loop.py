@@ -7,9 +7,8 @@ from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
-from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.ports import Clock, Cluster, Group, Reader, Store, Writer, now_ms
-from firstseen.stream.signals import Redo, Stopping, StoreFull, Void
+from firstseen.stream.signals import Redo, Stopping, StoreFull, Superseded, Void
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch, Batcher
 from firstseen.stream.worker.conflicts import ConflictWarnings
@@ -25,9 +24,11 @@ from firstseen.stream.worker.order.paced import Paced
 from firstseen.stream.worker.order.watching import Watching
 from firstseen.stream.worker.outputs import Outputs
 from firstseen.stream.worker.pipeline import Pipeline
+from firstseen.stream.worker.progress import FirstProgress
 from firstseen.stream.worker.publish import Publisher
 from firstseen.stream.worker.resume import resume
 from firstseen.stream.worker.schedule import EndOffsets, Goal, Probes
+from firstseen.stream.worker.standby import Standby
 from firstseen.stream.worker.transaction import Transaction, Transactor
 
 _LONGEST_BACK_OFF_S = 1
@@ -50,16 +51,18 @@ class Worker:
         stats: Stats,
         goal: Mapping[int, int] | None = None,
         on_commit: Callable[[], None] = lambda: None,
+        on_progress: Callable[[list[str] | None], None] = lambda places: None,
     ) -> None:
         """With a `goal`, an end offset for each source, the worker finishes when the whole pipeline has got there."""
         self._writer, self._clock, self._stats, self._on_commit = writer, clock, stats, on_commit
+        self._first_progress = FirstProgress(cluster, on_progress)
         self._goal = Goal() if goal is None else EndOffsets(goal)
         self._warnings, self._outage = Warnings(), Outage(clock)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
         self._shedder = shedder = Shedder(pipeline, store, member, clock)
-        agreement = Agreement.of(settings, identity.key_settings)
-        self._epochs = Epochs(pipeline, agreement, store, shedder, member, clock, stats)
+        self._standby: Standby | None = Standby(pipeline, identity, store, member, clock, stats)
+        self._epochs = Epochs(pipeline, self._standby.agreement, store, shedder, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats, self._warnings)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
@@ -76,13 +79,16 @@ class Worker:
     def run(self) -> bool:
         """Work until asked to stop, or until the goal is reached, and return whether it was.
 
-        Only an error that needs a person ends it sooner.
+        It also returns when other settings take over. Make a new worker then, which will stand by. Only an error that
+        needs a person is raised.
         """
         reached = False
         try:
             with suppress(Stopping):
                 while not reached:
                     reached = self._attempt()
+        except Superseded as cause:
+            log.debug("Leaving the group: %s.", cause)
         finally:
             self._abandon()
             self._stats.enter("caught_up" if reached else "stopped")
@@ -112,6 +118,9 @@ class Worker:
         pipeline = self._pipeline
         self._member.keep_alive()
         catalog = pipeline.checked_catalog(self._warnings)
+        if self._standby:
+            self._epochs.admit(self._standby.await_turn())
+            self._standby = None
         self._member.subscribe(catalog.inputs)
         outputs = Outputs(pipeline.settings, catalog, pipeline.cluster, self._writer, self._clock)
         outputs.warn(self._warnings)
@@ -129,6 +138,7 @@ class Worker:
         if corrections:
             self._stats.note_skipped(sum(mark.offset - assignment.marks[at].offset for at, mark in corrections.items()))
             self._transact(Transaction(assignment, corrections), ())
+        self._first_progress.resumed(assignment)
         self._intake.start(assignment)
         self._stats.enter("waiting" if self._outage else "running")
         return assignment
@@ -171,6 +181,7 @@ class Worker:
     def _count(self, committed: Transaction) -> None:
         self._stats.note_commit(committed.counts, committed.timestamps, now_ms(self._clock))
         self._in_doubt = None
+        self._first_progress.committed(committed.marks)
         self._on_commit()
 
     def _abandon(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.settings import Settings
 from firstseen.stream.admin.check.findings import Finding, attempt
@@ -12,7 +13,9 @@ from firstseen.stream.admin.check.redis import RedisChecks
 from firstseen.stream.admin.check.sample import Sample
 from firstseen.stream.journal.catalog import side_topics
 
-__all__ = ["Finding", "check"]
+__all__ = ["Finding", "check", "require_workable"]
+
+_NEEDED_TO_WORK = ("Input", "Kafka permissions", "Transactions", "Topic settings", "Redis permissions")
 
 
 def check(settings: Settings, identity: Identity, earlier: Sequence[Settings] = ()) -> Iterator[Finding]:
@@ -36,3 +39,10 @@ def check(settings: Settings, identity: Identity, earlier: Sequence[Settings] = 
         yield attempt("Eviction", redis.eviction, no_status)
         yield attempt("Memory", lambda: redis.memory(sample, None if no_kafka else kafka.cluster), no_status)
         yield attempt("Pipeline", lambda: check_pipeline(settings, identity, kafka.cluster, redis.link), no_kafka)
+
+
+def require_workable(settings: Settings, identity: Identity) -> None:
+    """Raise if the servers would keep a worker with these settings from working."""
+    failed = [it.detail for it in check(settings, identity) if it.outcome == "failed" and it.check in _NEEDED_TO_WORK]
+    if failed:
+        raise FirstseenError("\n".join(["These settings would not work, so the running workers go on.", *failed]))

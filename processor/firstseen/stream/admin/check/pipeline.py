@@ -4,14 +4,14 @@ from firstseen.identity import Identity
 from firstseen.model.memory import Memory
 from firstseen.settings import Settings
 from firstseen.stream.admin.check.findings import Result
-from firstseen.stream.journal.agreement import Agreement, awaits_upgrade
+from firstseen.stream.journal.agreement import redis_change
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.shedding import present_shortage
 from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.link import Link
+from firstseen.stream.setup.change import Change
 from firstseen.stream.setup.creation import check_intact, obstacle_to_creating
-from firstseen.stream.setup.sampling import objection_to_key
 from firstseen.stream.stores.choice import namespace_of, open_store
 
 
@@ -33,27 +33,27 @@ def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, lin
     catalog = Catalog.fetch(settings, cluster)
     newest = ledger.newest_epoch() if ledger.names.epochs in catalog.internal else -1
     if newest < 0:
-        obstacle = obstacle_to_creating(settings, cluster, catalog) or objection_to_key(
-            settings, identity, cluster, catalog.sources
-        )
+        obstacle = obstacle_to_creating(settings, identity, cluster, catalog)
         return ("failed", obstacle) if obstacle else ("ok", f"{name} is new.")
 
     check_intact(ledger, catalog.internal)
-    agreement, epoch = Agreement.of(settings, identity.key_settings), ledger.epochs(newest, newest)[0]
-    agreement.check_key_settings(epoch)
-    if awaits_upgrade(epoch):
-        return "warning", f"A run would upgrade {name}. Workers of release 0.1.0 then stop, and cannot run it again."
-    members = cluster.members()
-    if not members:
-        if changes := agreement.shared_changes(epoch):
-            return "warning", f"{name} is stopped, and a run would change its settings ({changes}), keeping its state."
-        return "ok", f"{name} is stopped, and has these settings."
-    agreement.check(epoch)
+    ledger.read_marks()
+    change, members = Change(settings, identity, cluster, ledger), cluster.members()
+    changes = change.agreement.changes_from(change.before)
+    if changes and (obstacle := change.obstacle()):
+        return "failed", obstacle
     if link:
         status = open_store(settings, identity, namespace_of(settings, catalog), link).status()
-        if status.loss == "missing" and status.server != epoch.server:
+        changes += redis_change(change.before, newest, status)
+        if members and not changes and status.loss == "missing" and status.server != change.before.server:
             return "failed", (
-                f"The workers of {name} last restored {epoch.server}, and {status.server} does not hold their state. "
-                "Give every worker the same --redis."
+                f"The workers of {name} last restored {change.before.server}, and {status.server} does not hold their "
+                "state. Give every worker the same --redis, and mind that `localhost` differs by machine."
             )
+    if changes:
+        how = f"stand by until its {members} worker(s) have stopped, and then " if members else ""
+        rebuild = " It would first rebuild the window, with the output paused." if change.needs_rebuild else ""
+        return "warning", f"A run would {how}take {name} over with {'; '.join(changes)}.{rebuild}"
+    if not members:
+        return "ok", f"{name} is stopped, and has these settings."
     return "ok", f"{name} runs with these settings, on {members} worker(s)."

@@ -1,20 +1,20 @@
-"""Judging a stopped pipeline's conflicts and dead letters again, and publishing those that the output lacks."""
+"""Judging a pipeline's conflicts and dead letters again, and publishing those that the output lacks."""
 
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
 from firstseen.stream.admin.recover.aside import Outcome, Spool, read_set_aside, set_aside_topics
 from firstseen.stream.admin.recover.judging import judge
 from firstseen.stream.admin.recover.publishing import Publishing
-from firstseen.stream.ports import now_ms
-
-RECOVERING = "recover"
+from firstseen.stream.journal.formats import VERSION
+from firstseen.stream.journal.ledger import idle
+from firstseen.stream.journal.pauses import RECOVERING, pausing
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,26 @@ def recover(
     """This works as a worker would, in an epoch of its own. So it may be killed at any time and run again."""
     if reason := pipeline.cannot_identify:
         raise SettingsError(f"`recover` cannot judge this pipeline's records, because {reason}.")
+    if really and pipeline.epoch.shared_settings.get("format_version") != VERSION:
+        require_stopped(pipeline.settings, pipeline.cluster)  # the workers of an earlier release cannot pause
     if pipeline.awaits_upgrade:
         raise FirstseenError("Release 0.1.0 last ran this pipeline. Start it with this release first, or rekey it.")
-    require_stopped(pipeline.settings, pipeline.cluster)
     topics = set_aside_topics(pipeline)
     result = Recovery(pipeline.settings.pipeline, [topic.name for topic in topics], really)
-    with closing(Publishing(pipeline)) as publishing, tempfile.TemporaryFile() as file:
-        if really:
-            publishing.begin(*pipeline.ledger.fence(RECOVERING, now_ms(time)))
-        # This waits for every transaction that began before the fence, so the output that is read next is final.
-        pipeline.ledger.read_marks()
-        spool = Spool(file)
+    with ExitStack() as stack:
+        pause = stack.enter_context(pausing(pipeline.ledger, time, RECOVERING)) if really else None
+        if pause:
+            pipeline = replace(pipeline, cluster=pause.kept_by_reads_of(pipeline.cluster))
+        publishing = stack.enter_context(closing(Publishing(pipeline)))
+        if pause:
+            publishing.begin(pause)
+        # This waits for every transaction that began before the pause, so the output that is read next is final.
+        pipeline.ledger.read_marks(pause.keep if pause else idle)
+        spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
         aside = read_set_aside(pipeline, topics, spool, publishing.refusals, advance)
         judge(pipeline, aside, include_old, advance)
-        if really:
-            publishing.publish([each for each in aside if each.outcome == "published"], spool)
+        if pause:
+            publishing.publish([each for each in aside if each.outcome == "published"], spool, pause.keep)
     for each in aside:
         assert each.outcome
         result.counts[each.outcome] += 1

@@ -16,8 +16,9 @@ from firstseen.rules.lookback import NO_LOOKBACK
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.admin.recover.aside import Aside, Spool
 from firstseen.stream.journal.formats import Mark, Recovered
-from firstseen.stream.journal.ledger import PREFIX
+from firstseen.stream.journal.ledger import PREFIX, Waiting
 from firstseen.stream.journal.lookback import with_barriers_of
+from firstseen.stream.journal.pauses import Pause
 from firstseen.stream.kafka.writer import KafkaWriter
 from firstseen.stream.ports import now_ms
 from firstseen.stream.setup.claiming import Claimer
@@ -41,18 +42,20 @@ class Publishing:
     def close(self) -> None:
         self._writer.close()
 
-    def begin(self, epoch: int, at: int) -> None:
+    def begin(self, pause: Pause) -> None:
         """This also ends the transaction of a `recover` that was killed."""
-        self._epoch, self._at = epoch, at
-        if self._ledger.epochs(epoch, epoch)[0].key_settings != self._pipeline.epoch.key_settings:
-            raise FirstseenError("The pipeline's key settings have just changed. Run this again.")
+        self._epoch, self._at = pause.epoch, pause.at
+        now, opened = self._ledger.epochs(pause.epoch, pause.epoch)[0], self._pipeline.epoch
+        if (now.key_settings, now.shared_settings) != (opened.key_settings, opened.shared_settings):
+            raise FirstseenError("The pipeline's settings have just changed. Run this again.")
         self._ready()
 
     def refusals(self, records: Records) -> dict[int, str]:
         return self._outputs.refusals(records)
 
-    def publish(self, aside: Sequence[Aside], spool: Spool) -> None:
+    def publish(self, aside: Sequence[Aside], spool: Spool, waiting: Waiting) -> None:
         for batch in _batches(aside):
+            waiting()
             records = spool.records(batch)
             try:
                 self._transact(records)
@@ -81,7 +84,7 @@ class Publishing:
         ledger.write_marks(writer, [receipt, *self._marks_with_barriers(source)], self._at)
         writer.flush()
         if ledger.newest_epoch() != self._epoch:  # rule *confirm*
-            raise FirstseenError(f"A worker or another command has begun to use the pipeline. Stop it. {_AGAIN}")
+            raise FirstseenError(f"A worker or another command has ended the pause. {_AGAIN}")
         writer.commit()
 
     def _marks_with_barriers(self, source: int) -> list[Mark]:

@@ -85,12 +85,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
     epochs = ledger.epochs(0, ledger.newest_epoch())
     # What an earlier release published is judged by the keys of this one, which may tell more records apart.
     version = {name: value for name, value in epochs[-1].key_settings.items() if name == "key_version"}
-    agreement = Agreement.of(settings, identity.key_settings | version)
-    agreement.check_key_settings(epochs[-1])
-    if changes := agreement.shared_changes(epochs[-1]):
-        raise SettingsError(
-            f"Pipeline {settings.pipeline} runs with other settings ({changes}). Give `verify` the same ones as `run`."
-        )
+    Agreement.of(settings, identity.key_settings | version).check(epochs[-1])
     windows = {epoch.shared_settings["window"] for epoch in epochs}
     bloom = any(STORES[epoch.shared_settings["store"]].approximate for epoch in epochs)
     creation = ledger.creation()
