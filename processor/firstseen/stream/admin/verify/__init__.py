@@ -39,6 +39,8 @@ What cannot be judged is counted under `unjudged`, by these names:
 - `replay_unfinished`: Kafka keys whose input ends in a copy of an older record than their output does, as in
   mid-replay.
 - `late`: Copies that seem to have reached Kafka a window or more after their original.
+- `order_unknown`: Under `--sliding`, copies whose chain crosses partitions with late records, or with gaps of
+  nearly a window.
 - `forgotten`: Copies of a key that `forget` or `purge` let through. Once the journal is trimmed past that, they count
   as repeated.
 - `indistinct`: Identical records, where the output merges partitions or replaces timestamps, and it matters which was

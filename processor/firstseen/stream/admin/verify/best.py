@@ -17,8 +17,10 @@ def judge_best(audit: Audit) -> None:
     as_good = "kept.rank >= i.rank"
     if settings.keep == "last":
         as_good = "(kept.rank, kept.arrival, kept.id) > (i.rank, i.arrival, i.id)"
-    first_copy = """SELECT min(f.arrival) FROM inputs f
-        WHERE f.key = i.key AND f.log = i.log AND f.time > kept.time - ?1 AND f.time < kept.time + ?1"""
+    # Its own timestamp, since a partition's latest one stands still behind a record that is dated in the future.
+    first_copy = """SELECT f.timestamp FROM inputs f
+        WHERE f.key = i.key AND f.log = i.log AND f.time > kept.time - ?1 AND f.time < kept.time + ?1
+        ORDER BY f.id LIMIT 1"""
     query = f"""SELECT id, log, key, (SELECT min(kept.id) {near} AND kept.log = i.log),
             (SELECT count(*) = 1 AND max(i.arrival - ({first_copy})) <= ?2 {near})
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}

@@ -17,6 +17,7 @@ DOUBTS = {
     "conflict_removed": "conflicts that retention may have removed from where they were set aside",
     "barrier_removed": "copies on a changelog that may have come out again for a record that is gone from the output",
     "late": "copies that seem to have reached Kafka a window or more after their original",
+    "order_unknown": "copies under --sliding whose chain came through several partitions in no certain order",
     "forgotten": "copies of a key that was forgotten or purged",
     "replay_unfinished": "Kafka keys whose input ends in a copy of an older record than their output, as in mid-replay",
     "indistinct": "records that cannot be told from their identical copies",

@@ -66,7 +66,7 @@ def report_broken_silences(audit: Audit, changelogs: Changelogs) -> None:
             if copy.may_follow_barrier or changelogs.has_input(copy.log) or link.id <= audit.input_shadows[link.log]:
                 continue  # a barrier may have let it out, and the plain rule has been checked
             arrived_apart = max(copy.arrival - link.arrival, abs(copy.timestamp - link.timestamp))
-            if excuse := audit.excuse(copy.key, arrived_apart) or ("" if order_is_known else "late"):
+            if excuse := audit.excuse(copy.key, arrived_apart) or ("" if order_is_known else "order_unknown"):
                 audit.doubt(excuse)
             else:
                 apart, place = format_duration(abs(copy.time - link.time)), audit.place("inputs", link.id)
@@ -75,23 +75,24 @@ def report_broken_silences(audit: Audit, changelogs: Changelogs) -> None:
 
 def _published_again(copies: Iterator[_Copy], window_ms: int) -> Iterator[tuple[_Copy, _Copy, bool]]:
     """Follow one key's copies as they arrived. Yield each published one whose chain already had a published record,
-    the copy that links it to the chain, and whether the timestamps show for certain that the chain was there first.
+    the copy that links it to the chain, and whether a worker must have met the chain first.
 
     Two published records within one window are left to the plain rule.
     """
     latest = next(copies)
     published = latest if latest.published and not latest.may_follow_barrier else None
-    spans_partitions = out_of_order = False
+    spans_partitions = unsure = False
+    sure_gap_ms = window_ms - max(window_ms // 10, 1000)  # workers keep in step only to within the rest
     for copy in copies:
         if copy.time - latest.time >= window_ms:
-            published, spans_partitions, out_of_order = None, False, False
+            published, spans_partitions, unsure = None, False, False
         elif latest.time - copy.time >= window_ms:
             continue
         else:
             spans_partitions |= copy.log != latest.log
-            out_of_order |= latest.timestamp < latest.arrival
+            unsure |= latest.timestamp < latest.arrival or copy.time - latest.time > sure_gap_ms
         if copy.published:
             if published and abs(copy.time - published.time) >= window_ms:
-                yield copy, latest, not (spans_partitions and out_of_order)
+                yield copy, latest, not (spans_partitions and unsure)
             published = None if copy.may_follow_barrier else copy  # which then holds no claim of its own
         latest = max(copy, latest, key=attrgetter("time"))
