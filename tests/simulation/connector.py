@@ -60,7 +60,7 @@ class Connector(Traffic):
         for transaction in transactions[-(count or self._rng.randint(1, 5)) :]:
             for change, message in transaction:
                 # A mirror that starts again keeps the timestamps, and a connector makes new ones.
-                stamped = message if self._world.shape.scattered else message._replace(timestamp=self._now)
+                stamped = message if self._world.shape.scattered else message._replace(timestamp=self._timestamp())
                 self._emit(partition, change, stamped)
 
     def _transact(self, partition, rows, deletes=False):
@@ -76,18 +76,26 @@ class Connector(Traffic):
             elif not (before and (deletes or self._rng.random() < 0.25)):
                 after = table.rows[row] = {"id": row, "state": "B" if before and before["state"] == "A" else "A"}
             operation = "t" if row is None else "c" if not before else "u" if after else "d"
-            event = {"before": before, "after": after, "op": operation, "source": self._source(), "ts_ms": self._now}
+            event = {
+                "before": before,
+                "after": after,
+                "op": operation,
+                "source": self._source(),
+                "ts_ms": self._timestamp(),
+            }
             kafka_key = None if row is None or shape.kafka_keys == "null" else json.dumps({"id": row}).encode()
-            change = Change(f"{self._position}.{number}", row, after and after["state"], self._now, shares_position)
-            transaction.append((change, Message(json.dumps(event).encode(), kafka_key, [], self._now)))
+            change = Change(
+                f"{self._position}.{number}", row, after and after["state"], self._timestamp(), shares_position
+            )
+            transaction.append((change, Message(json.dumps(event).encode(), kafka_key, [], self._timestamp())))
             if operation == "d" and shape.tombstones and kafka_key:
-                transaction.append((change, Message(None, kafka_key, [], self._now)))
+                transaction.append((change, Message(None, kafka_key, [], self._timestamp())))
         table.transactions.append(transaction)
         for change, message in transaction:
             self._emit(partition, change, message)
 
     def _source(self):
-        source = {"name": "shop", "db": "shop", "table": "orders", "ts_ms": self._now}
+        source = {"name": "shop", "db": "shop", "table": "orders", "ts_ms": self._timestamp()}
         if self._world.shape.connector == "postgres":
             return source | {"connector": "postgresql", "lsn": self._position}
         gtid = f"3e11fa47-71ca-11e1-9e33-c80aa9429562:{self._position}" if self._has_gtids else None

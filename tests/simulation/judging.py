@@ -32,10 +32,13 @@ def disagreements(world, breaches):
     cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
     report = verify(world.settings, cluster, now_ms=world.scheduler.now_ms)
     if not breaches:
-        # Kafka does not record when a copy arrived. Where timestamps do not show it, a late copy looks like a repeat.
-        unknowable = "repeated" if world.shape.scattered else None
-        return [("verify", f"it alone finds {finding}") for finding in report.findings if finding.kind != unknowable]
+        return [("verify", f"it alone finds {it}") for it in report.findings if not _rests_on_arrival(world.shape, it)]
     return [] if report.findings or +report.unjudged else [("verify", "it finds nothing")]
+
+
+def _rests_on_arrival(shape, finding):
+    """Kafka does not record when a copy arrived. Where timestamps do not show it, a late one looks punctual."""
+    return shape.scattered and (finding.kind == "repeated" or "within the hold" in finding.detail)
 
 
 def note_dead_letters(world, traffic):

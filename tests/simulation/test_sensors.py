@@ -238,6 +238,19 @@ def test_a_scene_goes_wrong_without_the_rule(rule, variant, scene, breach, monke
     cut.require_breach(lambda seed: staged(variant, scene, seed)[0], {breach})
 
 
+def better_copy_before_an_outage(world, traffic, scheduler):
+    """Kafka has the better copy within the hold, and then gives no answer for longer than that."""
+    traffic.send(ONE, "k", scheduler.now_ms, rank=1)
+    scheduler.run(0.1)
+    world.broker.down_until = scheduler.now + 0.3
+    traffic.send(ONE, "k", scheduler.now_ms, rank=2).leads = True
+
+
+def test_rule_hold_to_end(monkeypatch):
+    (cut := Saboteur(monkeypatch)).replace(hold.Hold, "_unread", lambda *_: {})
+    cut.require_breach(lambda seed: staged("best", better_copy_before_an_outage, seed)[0], {"overtaken"})
+
+
 def test_a_claim_that_was_made_ahead_outlives_redis(monkeypatch):
     assert staged("best", lost_before_the_best_commits) == (set(), [1])
     borrow(Saboteur(monkeypatch))

@@ -23,7 +23,7 @@ class Traffic:
         """How far records' times scatter, if they do."""
         self._first_partitions = world.partitions
         self._latest = {}
-        self._base_ms = world.scheduler.now_ms
+        self._base_ms = self._last_timestamp = world.scheduler.now_ms
 
     def next_keys(self):
         self.keys = range(self.keys.stop, self.keys.stop + self._rng.choice((2, 6, 16)))
@@ -39,12 +39,12 @@ class Traffic:
     def short_stream(self):
         """A few fetches' worth of records and their copies. The first tombstone comes when batches are under way."""
         for number, (key, is_other) in enumerate(zip("abacdbea", (0, 0, 0, 1, 0, 0, 0, 1))):
-            self.send(self._partition_for(key, number // 7), key, self._now, self._value(is_other))
+            self.send(self._partition_for(key, number // 7), key, self._timestamp(), self._value(is_other))
         partition = self._partition_for("a", 0)
-        self.send(partition, "before", self._now, self._value(False))
-        self.send(partition, "a", self._now, None if self._world.shape.tombstones else self._value(False))
-        self.send(partition, "after", self._now, self._value(False))
-        self.send(partition, "a", self._now, self._value(True))
+        self.send(partition, "before", self._timestamp(), self._value(False))
+        self.send(partition, "a", self._timestamp(), None if self._world.shape.tombstones else self._value(False))
+        self.send(partition, "after", self._timestamp(), self._value(False))
+        self.send(partition, "a", self._timestamp(), self._value(True))
 
     def backlog(self, windows=None):
         """Let this many windows pass in steady traffic. By default, that is more than a small Redis can hold."""
@@ -55,10 +55,10 @@ class Traffic:
 
     def _steady(self, step, new_keys):
         """One key keeps firing, a while in each partition by turns. Another changes back and forth."""
-        self.send(self._partition_for("alert", step // 4), "alert", self._now, self._value(False))
-        self.send(self._partition_for("price", step), "price", self._now, self._value(step % 2))
+        self.send(self._partition_for("alert", step // 4), "alert", self._timestamp(), self._value(False))
+        self.send(self._partition_for("price", step), "price", self._timestamp(), self._value(step % 2))
         for key in (f"new{step}.{number}" for number in range(new_keys)):
-            self.send(self._partition_for(key), key, self._now, self._value(False))
+            self.send(self._partition_for(key), key, self._timestamp(), self._value(False))
 
     def echo(self, record):
         """Send a copy of a record, perhaps through another partition."""
@@ -107,9 +107,11 @@ class Traffic:
             return topic, number % len(self._world.broker.topics[topic].logs)
         return self._rng.choice(partitions) if turn is None else partitions[turn % len(partitions)]
 
-    @property
-    def _now(self):
-        return self._world.scheduler.now_ms
+    def _timestamp(self):
+        """The present time. Most readings get a millisecond each, or few of them would have an order."""
+        step = self._world.shape.mode == "changes" and self._rng.random() < 0.95
+        self._last_timestamp = max(self._world.scheduler.now_ms, self._last_timestamp + step)
+        return self._last_timestamp
 
     def _value(self, is_other):
         if self._world.shape.has("tolerance"):
@@ -119,12 +121,12 @@ class Traffic:
 
     def _rival(self, partition, key, timestamp):
         if partition in self._world.partitions:
-            self.send(partition, key, timestamp + 1 if self._world.shape.scattered else self._now)
+            self.send(partition, key, timestamp + 1 if self._world.shape.scattered else self._timestamp())
 
     def _random_record(self, number):
         shape, rng = self._world.shape, self._rng
         key = f"k{number}" if shape.mode == "first" else f"k{number % 5}"
-        partition, timestamp = self._partition_for(key), self._now
+        partition, timestamp = self._partition_for(key), self._timestamp()
         value = None if shape.tombstones and rng.random() < 0.05 else self._value(rng.random() < 0.35)
         if shape.scattered and shape.mode == "first":
             # Whole tenths of a window, so that records are often exactly one window apart.

@@ -71,10 +71,6 @@ class Horizon:
                 known = max(known, now)
         return known
 
-    def known_end(self, source: int) -> int:
-        """Where the source ended at the last probe, if its mark has yet to get there."""
-        return self._probes[-1][1].get(source, 0) if self._probes else 0
-
     def prune(self, owned: Collection[int]) -> None:
         """Drop the probes that can move none of these sources any more."""
         reached = self.time(owned)

@@ -10,20 +10,21 @@ the latest timestamp in its partition so far. It follows the time of arrival eve
 import math
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, filterfalse
+from itertools import count
 
 from firstseen.model.claims import Candidates, source_and_offset, times_of
 from firstseen.model.records import Rank, Records
-from firstseen.settings import Settings
-from firstseen.stream.journal.horizon import Horizon
-from firstseen.stream.ports import Clock, Partition, now_ms
+from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.ports import Fetched, Partition, now_ms
 from firstseen.stream.worker.batch import Batch
+from firstseen.stream.worker.order.fetched import OrderTools
+from firstseen.stream.worker.order.patience import Patience
 
 MOST_RECORDS = 100_000
 MOST_BYTES = 64 * 2**20
-_PATIENCE_S = 2  # for copies that Kafka has, and that the reader has yet to fetch
+_READ_ALONE_AFTER_S = 1  # by then, the reader is evidently busy with another partition's backlog
 _LOOK_AGAIN_S = 0.02  # while a batch is due, and waits for copies that have yet to be fetched
 
 _Name = tuple[bytes | None, str, int]
@@ -69,22 +70,22 @@ class NoHold:
     def next_due_s(self) -> float:
         return math.inf
 
-    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+    def awaited(self, catalog: Catalog) -> int | None:
         """The source to read now, before the hold has to give up on the copies that Kafka has there."""
         return None
 
-    def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
-        """Take a batch, and yield those that may be judged now. `drained` says that the reader had nothing more."""
+    def exchange(self, catalog: Catalog, batch: Batch, everything: bool) -> Iterator[Batch]:
+        """Take a batch, and yield those that may be judged now."""
         yield batch
 
 
 class Hold(NoHold):
     """Batches leave whole and in order, each once the copies that may follow its records have been read."""
 
-    def __init__(self, settings: Settings, horizon: Horizon, clock: Clock) -> None:
-        self._horizon, self._clock = horizon, clock
+    def __init__(self, tools: OrderTools) -> None:
+        self._tools, self._clock, settings = tools, tools.clock, tools.pipeline.settings
         self._hold_ms, self._window_ms, self._grace_ms = settings.hold or 0, settings.window, settings.grace
-        self._patience_s = min(_PATIENCE_S, settings.grace / 4000)
+        self._patience = Patience("a producer has left a transaction open")
         self._beats: Callable[[Rank, Rank], bool] = operator.ge if settings.keep == "last" else operator.gt
         self._held: deque[_Held] = deque()
         self.clear()
@@ -96,6 +97,8 @@ class Hold(NoHold):
         self._tombstones: dict[_Name, deque[int]] = {}  # their numbers, by Kafka key
         self._stream_times: dict[Partition, int] = {}
         self._positions: dict[int, int] = {}
+        self._ends: dict[Partition, int] = {}
+        self._ends_read_at = self._looked_at = -math.inf
         self._numbered = self._size = 0
 
     def next_due_s(self) -> float:
@@ -104,38 +107,42 @@ class Hold(NoHold):
         left = self._held[0].due - self._clock.monotonic()
         return left if left > 0 else _LOOK_AGAIN_S
 
-    def awaited(self, sources: Mapping[Partition, int]) -> int | None:
+    def awaited(self, catalog: Catalog) -> int | None:
         if not self._held:
             return None
         oldest = self._held[0]
-        if not self._is_full(0.5) and self._clock.monotonic() < oldest.due + self._patience_s / 2:
+        if not self._is_full(0.5) and self._clock.monotonic() < oldest.due + _READ_ALONE_AFTER_S:
             return None
-        return next(filterfalse(self._is_at_end, map(sources.__getitem__, self._unpassed(oldest))), None)
+        return next((catalog.sources[partition] for partition in self._unread(catalog, oldest)), None)
 
-    def exchange(self, batch: Batch, drained: bool, everything: bool) -> Iterator[Batch]:
+    def exchange(self, catalog: Catalog, batch: Batch, everything: bool) -> Iterator[Batch]:
         now = self._clock.monotonic()
         if batch.positions or batch.is_last:
             self._add(batch, now)
-        while self._held and (everything or self._is_full() or self._is_over(self._held[0], now, drained)):
+        while self._held and (everything or self._is_full() or self._is_over(catalog, self._held[0], now)):
             yield self._release(self._held.popleft())
 
     def _is_full(self, share: float = 1) -> bool:
         return self._numbered - self._held[0].first_number > share * MOST_RECORDS or self._size > share * MOST_BYTES
 
-    def _is_over(self, held: _Held, now: float, drained: bool) -> bool:
-        """The clock alone would not do in a backlog, where a copy may wait behind the records of other partitions."""
-        if not held.stream_times or now >= held.due + self._patience_s:
-            return True
+    def _is_over(self, catalog: Catalog, held: _Held, now: float) -> bool:
+        """Rule *hold-to-end*: the clock alone would not do, since a copy that Kafka has may be fetched much later."""
         if now < held.due:
-            return False
-        return not self._unpassed(held) or (drained and all(map(self._is_at_end, held.batch.positions)))
+            return not held.stream_times
+        unread = self._unread(catalog, held)
+        self._patience.note_wait(unread, now - max(self._looked_at, held.due))
+        self._looked_at = now
+        return not unread
 
-    def _unpassed(self, held: _Held) -> list[Partition]:
-        """The batch's partitions in which nothing has been read yet that is later than the hold."""
-        return [at for at, time in held.stream_times.items() if self._stream_times[at] - time <= self._hold_ms]
-
-    def _is_at_end(self, source: int) -> bool:
-        return self._positions[source] >= self._horizon.known_end(source)
+    def _unread(self, catalog: Catalog, held: _Held) -> dict[Partition, int]:
+        """The batch's partitions that may have unread copies from within the hold, each with how far it is read."""
+        unpassed = [at for at, time in held.stream_times.items() if self._stream_times[at] - time <= self._hold_ms]
+        if unpassed and self._ends_read_at < min(held.due, now := self._clock.monotonic()):
+            ends = Fetched(positions=self._tools.pipeline.cluster.ends(self._stream_times))
+            self._ends, self._ends_read_at = self._tools.goal.within(catalog, ends).positions, now
+        read_to = {at: self._positions[catalog.sources[at]] for at in unpassed}
+        unread = {at: offset for at, offset in read_to.items() if offset < self._ends.get(at, 0)}
+        return {at: offset for at, offset in unread.items() if not self._patience.has_run_out(at, offset)}
 
     def _add(self, batch: Batch, now: float) -> None:
         records = batch.records

@@ -54,7 +54,7 @@ class Intake:
                 if (early := self._last_began + _PACE_S - clock.monotonic()) > 0:
                     clock.sleep(early)
                 timeout_s = self._order.between_transactions(timeout_s)
-            if (awaited := self._hold.awaited(catalog.sources)) != self._only:
+            if (awaited := self._hold.awaited(catalog)) != self._only:
                 self._read(assignment, awaited)
             fetched = self._order.poll(timeout_s)
             moved = {at: offset for at, offset in fetched.positions.items() if offset > positions[catalog.sources[at]]}
@@ -64,7 +64,7 @@ class Intake:
             if batch.records and began is None and not fetched.more:
                 self._last_began = clock.monotonic()  # paces the reading of what is only held, too
             ends = batch.is_last or self._goal.is_reached_at(positions)
-            for ready in self._hold.exchange(batch, drained=not fetched.more and awaited is None, everything=ends):
+            for ready in self._hold.exchange(catalog, batch, everything=ends):
                 if (ready.records or ready.candidates.keys) and began is None:
                     began = self._last_began = clock.monotonic()
                 yield ready

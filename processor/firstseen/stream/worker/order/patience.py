@@ -25,7 +25,7 @@ class Patience:
                 if self.has_run_out(partition, offset):
                     log.warning(
                         "%s:%d has stood at offset %d for %d s, perhaps because %s. The other partitions go on "
-                        "without it. Nothing is lost, but until it moves some duplicates may be published.",
+                        "without it. Nothing is lost, but until it moves a duplicate or a worse copy may be published.",
                         *partition, offset, PATIENCE_S, self._usual_cause,
                     )  # fmt: skip
 
