@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.model.memory import Memory
@@ -15,6 +15,7 @@ from firstseen.model.records import Records
 from firstseen.stream.journal.formats import Entry, Receipt
 
 Partition = tuple[str, int]
+_Answer = TypeVar("_Answer")
 
 
 def topic_checksum(topic_id: str) -> int:
@@ -51,6 +52,9 @@ def now_ms(clock: Clock) -> int:
 
 class Cluster(Protocol):
     """Kafka, outside any group or transaction."""
+
+    def in_background(self, call: Callable[[], _Answer]) -> Callable[[], _Answer]:
+        """Start a call that asks this cluster, and return a function that waits for what it returns or raises."""
 
     def topic_names(self) -> list[str]: ...
 

@@ -95,6 +95,22 @@ def test_a_reader_leaves_a_partition_out_and_comes_back_to_any_offset(any_kafka)
         assert [value for batch in read_to(kafka, reader, 3) for value in batch.values] == expected
 
 
+def test_several_ranges_are_read_at_once(any_kafka):
+    kafka, writer = any_kafka, ready_writer(any_kafka, "a")
+    count = 600
+    numbers = [number % 2 for number in range(count)]
+    writer.write(
+        Records([b"v"] * count, [None] * count, [None] * count, [5000] * count, [kafka.topic] * count, numbers)
+    )
+    writer.commit()
+    ranges = {(kafka.topic, 0): (2, 5), (kafka.topic, 1): (100, 299)}
+    for _ in range(2):  # the second time, with the reader that the first has left
+        places = [place for it in kafka.cluster.read_many(ranges) for place in zip(it.partitions, it.offsets)]
+        assert [[offset for at, offset in places if at == number] for number in (0, 1)] == [
+            list(range(*each)) for each in ranges.values()
+        ]
+
+
 def test_topics_grow_and_get_a_new_id_when_recreated(any_kafka):
     kafka, name = any_kafka, any_kafka.topic
     before = kafka.cluster.topics([name, f"{name}-missing"])

@@ -1,6 +1,7 @@
 """When things happen: probes of the input's ends, trims of the journal, and the end of --until-caught-up."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from firstseen.model.counts import Stats
 from firstseen.settings import FOREVER, Settings, format_duration
@@ -35,11 +36,12 @@ class Probes:
     def probe(self, assignment: Assignment) -> None:
         catalog, horizon = assignment.catalog, self._pipeline.horizon
         status, own_ms = self.read_progress(assignment), now_ms(self._clock)
+        cluster, online = self._pipeline.cluster, [catalog.partitions[source] for source in assignment.marks]
+        offline = cluster.in_background(partial(cluster.offline, [*online, *assignment.offline]))
         self._pipeline.require_unchanged(catalog)
-        online = [catalog.partitions[source] for source in assignment.marks]
-        if self._pipeline.cluster.offline([*online, *assignment.offline]) != assignment.offline:
+        if offline() != assignment.offline:
             raise Redo("a partition has lost or regained its leader")
-        ends = self._pipeline.cluster.ends(online)
+        ends = cluster.ends(online)
         if (now := believed(self._pipeline.settings, status.now, own_ms)) != status.now:
             self._warnings.once(
                 "clock",

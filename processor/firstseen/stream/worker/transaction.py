@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 
@@ -112,18 +113,14 @@ class Transactor:
         claim_life_ms = pipeline.settings.window + pipeline.settings.grace
         if not (marks := transaction.seal(pipeline.horizon, claim_life_ms, self._store.receipt(assignment.epoch))):
             return  # nothing was read, so nothing was written, and it is the first write that opens the transaction
-        trim, journal_end = self._trims.take(assignment), self._journal_end.recent()
+        trim = self._trims.take(assignment)
         pipeline.ledger.write_marks(writer, [*marks.values(), *filter(None, [trim])], now_ms(self._clock))
 
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
         fenced = assignment.marks | marks if trim else marks  # whoever trims next must wait for this cut
         writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in fenced.values()}, metadata)
         writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
-        require_same_redis = self._store.confirm(assignment.epoch)  # Redis answers while Kafka is asked
-        pipeline.require_newest(assignment.epoch)  # 6. confirm: and no restore began before that
-        require_same_redis()  # nor has Redis been flushed or replaced
-        self._receipts.require_held(assignment.epoch)  # nor has a Redis that hides its identity lost claims
-        pipeline.require_same_topics(assignment.catalog, marks)  # nor has a topic been made anew
+        journal_end = self._confirm(assignment, marks)  # 6. confirm: and no restore began before that
         writer.commit()  # 7. commit
 
         self._settle(transaction, journal_end)
@@ -142,6 +139,21 @@ class Transactor:
             transaction.refused = True
             if self._store.status().epoch != assignment.epoch:  # which also writes off the calls that are unanswered
                 raise Redo("Redis has lost the epoch") from None
+
+    def _confirm(self, assignment: Assignment, marks: Mapping[int, Mark]) -> int:
+        """Raise `Redo` unless the verdicts still count. Everything is asked at once, so this takes one round trip.
+
+        Returns the journal's end, which `_settle` needs from before the commit.
+        """
+        pipeline, epoch = self._pipeline, assignment.epoch
+        require_same_redis = self._store.confirm(epoch)
+        require_newest = pipeline.cluster.in_background(partial(pipeline.require_newest, epoch))
+        journal_end = pipeline.cluster.in_background(self._journal_end.recent)
+        pipeline.require_same_topics(assignment.catalog, marks)  # no topic has been made anew
+        require_newest()  # no restore has begun
+        require_same_redis()  # Redis has not been flushed or replaced
+        self._receipts.require_held(epoch)  # a Redis that hides its identity has lost no claims
+        return journal_end()
 
     def _journal(self, transaction: Transaction, each: Judged) -> None:
         decided = self._pipeline.horizon.offsets(transaction.positions)
