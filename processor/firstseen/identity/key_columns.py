@@ -64,7 +64,7 @@ def keys_then_ignore(
             vague.update(rules.placeholders.find_in_joined(returned))
         columns.append(returned)
     if rules.per_topic:
-        columns.insert(0, encoding.encode_parts(records.topics, False, oddities))
+        columns.insert(0, encoding.encode_parts(rules.key_scopes(records), False, oddities))
     if vague and not rules.whole:
         columns[-1] = _with_content(rules, columns, vague, records, parse_again, oddities)
     return encoding.join_parts(columns, settings.hash_keys, oddities)

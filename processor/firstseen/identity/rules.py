@@ -17,6 +17,7 @@ from firstseen.identity.tolerances import Tolerances
 from firstseen.identity.values import TYPE_NAME, fold
 from firstseen.model.records import Records
 from firstseen.settings.model import Settings
+from firstseen.settings.topic_names import merged_name, merges_topics
 from firstseen.settings.values import PLACEHOLDERS
 
 KEY_FUNCTION = "the key function"
@@ -126,7 +127,7 @@ class Rules:
             "placeholders": self.placeholders.texts,
             "time_format": settings.time_format,
             "key": self.part_names[len(self.preset.key) if self.preset else 0 :],
-            "keys_per_topic": self.per_topic,
+            "keys_per_topic": settings.input_regex if merges_topics(settings.input_regex) else self.per_topic,
             "preset": settings.preset,
             "format": settings.format,
             "time": self.time.name if self.time else None,
@@ -137,6 +138,11 @@ class Rules:
             "compare": list(map(str, self.compare)) if self.changes else [],
             "tolerance": self.tolerances.stored,
         }
+
+    def key_scopes(self, records: Records) -> list[str]:
+        """Where keys count per topic: the name that each record's key begins with."""
+        scopes = {topic: merged_name(self.settings.input_regex, topic) for topic in records.topic_names}
+        return list(map(scopes.__getitem__, records.topics))
 
     def folds(self, part: Part) -> bool:
         return self.settings.fold_case and part is not TOPIC  # `Orders` and `orders` are two topics.

@@ -11,6 +11,7 @@ from firstseen.settings import values
 from firstseen.settings.modes import Mode
 from firstseen.settings.properties import check_properties
 from firstseen.settings.sizes import memory_size
+from firstseen.settings.topic_names import output_name
 from firstseen.times import check_time_format
 
 Topic = Annotated[str, AfterValidator(values.topic)]
@@ -46,7 +47,11 @@ class SettingFields(BaseModel):
         (), TOPICS, "TOPIC", "A topic to read."
     )
     input_regex: Annotated[str, AfterValidator(values.regex)] | None = _setting(
-        None, TOPICS, "RE", "Read every topic that matches, new ones too. Keys then count per topic."
+        None,
+        TOPICS,
+        "RE",
+        "Read every topic that matches, new ones too. Keys then count per topic. Topics are merged where a group "
+        "`(?P<topic>...)` finds the same text, which `{topic}` then stands for.",
     )
     output: Annotated[str, AfterValidator(values.output_topic)] | None = _setting(
         None, TOPICS, "TOPIC", "The topic for kept records. `{topic}` stands for the input's name."
@@ -256,7 +261,7 @@ class SettingFields(BaseModel):
 
     def output_for(self, topic: str) -> str:
         """The topic that records of this input topic are published to."""
-        return (self.output or "").replace("{topic}", topic)
+        return output_name(self.output or "", self.input_regex, topic)
 
     def followed_by(self, outputs: Iterable[str]) -> Self:
         """These settings, in a file that goes on to list patterns with these outputs."""
