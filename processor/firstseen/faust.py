@@ -31,6 +31,7 @@ T = TypeVar("T")
 _BATCH_MIN, _BATCH_MAX = 16, 1000
 _FRESH_S = 0.25  # for how long a look-up stands in for Redis, where other workers add claims meanwhile
 _SAVE_DELAY_S = 0.05
+_TURNS = 6
 
 _acknowledged_here: "WeakSet[StreamT[Any]]" = WeakSet()  # a restarted agent is given its old stream
 _saving: dict[Judge, "asyncio.Task[None]"] = {}
@@ -126,9 +127,9 @@ class _Lookahead:
         # A slow agent would not get through a large batch while it is fresh.
         count = min(max(4 * self._reached, _BATCH_MIN), _BATCH_MAX)
         queued = cast(Any, self._stream.channel).queue._queue  # asyncio's queue has no public way to look inside
-        # Faust queues a fetch's events one for each turn of the loop. Let it go on, or every look-up would be of a few.
-        lengths = [-1, -1]
-        while lengths[-2] < len(queued) < count:
+        # Faust takes a few turns of the loop to queue each event of a fetch. Let it go on while the queue grows.
+        lengths = [-1] * _TURNS
+        while lengths[-_TURNS] < len(queued) < count:
             lengths.append(len(queued))
             await asyncio.sleep(0)
         events = [event, *(each for each in islice(queued, count - 1) if hasattr(each, "message"))]
