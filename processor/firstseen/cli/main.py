@@ -1,6 +1,7 @@
 """The `firstseen` command. A subcommand's module is imported only when it runs, so --help and `pipe` start quickly."""
 
 import difflib
+import gc
 import importlib
 import logging
 import os
@@ -52,8 +53,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)
         if cmd_name in names:
-            command: click.Command = importlib.import_module(f"firstseen.cli.{cmd_name}").command
-            return command
+            return _load(cmd_name)
         if not ctx.resilient_parsing and (meant := difflib.get_close_matches(cmd_name, names, n=1)):
             ctx.fail(f"No such command {cmd_name!r}. Did you mean {meant[0]}?")
         return None
@@ -92,6 +92,18 @@ class _Commands(click.Group):
             path = (error.ctx or ctx).command_path
             _report(ctx, f"{without_credentials(error.format_message())}\nSee `{path} --help`.")
             ctx.exit(2)
+
+
+def _load(name: str) -> click.Command:
+    """Import a subcommand. For a small file, that is nearly all the time that `pipe` takes."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Else importing numpy starts a busy thread for each core.
+    gc.disable()  # Modules are not garbage, so looking through them, now or at the exit, finds none.
+    try:
+        command: click.Command = importlib.import_module(f"firstseen.cli.{name}").command
+    finally:
+        gc.freeze()
+        gc.enable()
+    return command
 
 
 def _report(context: click.Context, message: str) -> None:

@@ -69,7 +69,7 @@ def command(
     pipe = Pipe(reader, {use: flags[use] for use in SIDE_FILES if use in flags}, saving)
     if sys.stdout is None:
         raise FirstseenError("Standard output is closed. Send it to a file or a pipe.")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Else importing numpy starts a thread for each core.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own allocator clears pages that go unused.
     gc.set_threshold(100_000)  # Rows make no cycles, and looking for them among millions of keys is slow.
     show_bar = not quiet and (reader.size or 0) >= _BAR_FROM_BYTES and (bool(path) or not sys.stdout.isatty())
     received: list[int] = []

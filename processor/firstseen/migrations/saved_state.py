@@ -6,9 +6,8 @@ That state cannot be rebuilt, since its records are gone. So each record is also
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from firstseen.batch.engine.in_redis import RedisStorage
 from firstseen.batch.engine.state import State, buckets_of, steps_for
 from firstseen.batch.engine.storage import Storage, refuse_other_settings
 from firstseen.identity import Identity
@@ -17,6 +16,9 @@ from firstseen.model.claims import fingerprint_of, rows_in, time_of
 from firstseen.model.records import Identities
 from firstseen.rules.changes import READING_AT
 from firstseen.settings import Settings
+
+if TYPE_CHECKING:  # `pipe` would otherwise load the Redis client at every start.
+    from firstseen.batch.engine.in_redis import RedisStorage
 
 
 def check_note(
@@ -42,7 +44,7 @@ def check_note(
     return earlier
 
 
-def earlier_claims_end(storage: RedisStorage, identity: Identity) -> float:
+def earlier_claims_end(storage: "RedisStorage", identity: Identity) -> float:
     """Return the time, in seconds since 1970, by which a Deduplicator's claims of earlier versions have expired.
 
     It counts from the first use of this version, and allows as long again for old consumers to be replaced.

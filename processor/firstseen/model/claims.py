@@ -82,6 +82,8 @@ def pack_rows(
 
 
 def _column(numbers: list[int]) -> "np.ndarray[Any, Any]":
+    if numbers and numbers[0] is numbers[-1] and numbers.count(numbers[0]) == len(numbers):  # counting is quicker
+        return np.full(len(numbers), numbers[0], np.int64)
     return np.fromiter(numbers, np.int64, len(numbers))
 
 

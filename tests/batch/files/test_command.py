@@ -36,6 +36,13 @@ def test_standard_input_to_standard_output():
     assert (result.returncode, result.stdout, result.stderr) == (0, "a\nb\n", "3 read: 2 kept, 1 dropped.\n")
 
 
+def test_a_start_loads_no_library_that_the_run_has_no_use_for(tmp_path):
+    arguments = ["-X", "importtime", *PIPE[1:], "--key", "id", "--state", tmp_path / "s"]
+    result = subprocess.run([sys.executable, *arguments], input='{"id":1}', capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert loaded & {"click", "asyncio", "confluent_kafka", "dateutil", "pyarrow", "redis", "rich", "yaml"} == {"click"}
+
+
 def test_the_window_is_forever_unless_given(tmp_path):
     args = ["--key", "id", "--time", "t", "--json", "--ignore", "t", "--duplicates", tmp_path / "d"]
     result = firstseen("pipe", *args, stdin='{"id":1,"t":0}\n{"id":1,"t":999999}\n')

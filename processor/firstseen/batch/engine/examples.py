@@ -24,7 +24,7 @@ class Examples:
     def keep(self, rows: list[bytes], records: Records, documents: Documents) -> None:
         while self._bytes > _BYTES_MAX:
             self._bytes -= self._batches.popleft()[2]
-        size = sum(map(len, filter(None, records.values))) + _RECORD_BYTES * len(rows)
+        size = (records.longest + _RECORD_BYTES) * len(rows)  # at most
         self._batches.append((rows, documents, size))
         self._bytes += size
 

@@ -191,7 +191,7 @@ def no_column(name: str, named: Sequence[str], cells: list[str], lead: str) -> s
 
 def plain(name: str) -> str:
     """A column's name without what people vary unawares: letter case, spacing and invisible marks."""
-    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    visible = name if name.isascii() else "".join(each for each in name if unicodedata.category(each) != "Cf")
     return " ".join(unicodedata.normalize("NFKC", visible).casefold().replace("_", " ").split())
 
 
