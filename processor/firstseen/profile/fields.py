@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from firstseen.identity.values import MISSING, UNKNOWN_FIELDS
 from firstseen.profile.history import Column
 from firstseen.profile.inputs import Chunk, Input
 from firstseen.profile.kinds import Kind, kind_of
+from firstseen.settings.topic_names import merged_name
 
 RECORDS_MAX, BYTES_MAX = 50_000, 24 * 2**20
 FIELDS_MAX = 150
@@ -106,9 +108,8 @@ class Fields:
 
         self.all = [it for it in map(field, names) if it.numbers.any()]
         self.presets = [name for name, signs in _PRESET_SIGNS.items() if not table and signs.intersection(names)]
-        self.scopes = self.numbered(
-            topic if settings.input_regex else "" for chunk in chunks for topic in chunk.records.topics
-        )
+        scope = cache(lambda topic: merged_name(settings.input_regex, topic) if settings.input_regex else "")
+        self.scopes = self.numbered(scope(topic) for chunk in chunks for topic in chunk.records.topics)
         """Keys meet only within a scope."""
 
     def __len__(self) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from firstseen.errors import FirstseenError
 from firstseen.settings import FOREVER, Settings
+from firstseen.settings.topic_names import merges_topics
 from firstseen.stream.journal.catalog import Catalog, input_names, side_topics
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics
 from firstseen.stream.kafka.clients import SEE_PLAN, Clients
@@ -122,7 +123,7 @@ def make_plan(settings: Settings, inputs: Sequence[TopicSpec], principal: str | 
 def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
     """Kafka implies Describe wherever Read, Write or Delete is granted."""
     reading, writing = ("Read", "DescribeConfigs"), ("Write", "DescribeConfigs")
-    if prefix := literal_start(settings.input_regex or ""):
+    if prefix := _input_prefix(settings):
         acls = [
             Acl("topic", prefix, True, reading, "the inputs"),
             Acl("topic", _output_prefix(settings, prefix), True, (*writing, "Create"), "the outputs, new ones too"),
@@ -158,6 +159,11 @@ def literal_start(pattern: str) -> str:
     return re.sub(r"[\\\[\]]", "", start[1]) if start and "|" not in outline else ""
 
 
+def _input_prefix(settings: Settings) -> str:
+    """The outputs of merged topics are named after a part of the input's name, so they share no such start."""
+    return "" if merges_topics(settings.input_regex) else literal_start(settings.input_regex or "")
+
+
 def _output_prefix(settings: Settings, input_prefix: str) -> str:
     return (settings.output or "").partition("{topic}")[0] + input_prefix
 
@@ -191,11 +197,11 @@ def _notes(settings: Settings, inputs: Sequence[TopicSpec]) -> list[str]:
         return notes
     if not inputs:
         notes.append("No topic is known to match --input-regex, so no output or side topic is listed.")
-    prefix = literal_start(settings.input_regex)
+    prefix = _input_prefix(settings)
     if not prefix:
         notes.append(
-            "--input-regex begins with no fixed text, so the ACLs name today's topics. Kafka hides a new topic from "
-            "workers until it has ACLs too: run plan again then, as a user who can see it."
+            "--input-regex begins with no fixed text, or merges topics, so the ACLs name today's topics. Kafka hides a "
+            "new topic from workers until it has ACLs too: run plan again then, as a user who can see it."
         )
     elif _output_prefix(settings, prefix) == prefix:
         notes.append(

@@ -1,8 +1,10 @@
 """Every output that a pipeline has had. Its epochs tell, since each names the settings that were in force."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from firstseen.settings.topic_names import output_name
 from firstseen.stream.journal.formats import Epoch
 from firstseen.stream.ports import Topic
 
@@ -30,14 +32,15 @@ class UsedOutput:
 def used_outputs(epochs: Sequence[Epoch], inputs: Collection[str]) -> dict[str, UsedOutput]:
     """The outputs of these inputs by name, in the order of their first use. A former one may have been deleted."""
     outputs: dict[str, UsedOutput] = {}
-    pattern = None
+    naming = None
     for epoch in epochs:
-        if epoch.shared_settings["output"] != pattern:
-            pattern = epoch.shared_settings["output"]
+        pattern, regex = epoch.shared_settings["output"], epoch.shared_settings.get("input_regex")
+        if (pattern, regex) != naming:
+            naming = pattern, regex
             for output in outputs.values():
                 output.left = output.left or epoch
-            for topic in inputs:
-                output = outputs.setdefault(pattern.replace("{topic}", topic), UsedOutput(epoch))
+            for topic in (topic for topic in inputs if not regex or re.fullmatch(regex, topic)):
+                output = outputs.setdefault(output_name(pattern, regex, topic), UsedOutput(epoch))
                 output.left = None
                 output.inputs.add(topic)
     return outputs
