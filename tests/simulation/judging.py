@@ -27,18 +27,28 @@ def check(world, traffic):
     return list(violations(traffic.sent, messages_in(world.broker.topics[OUTPUT]), promise))
 
 
-def disagreements(world, breaches):
+def disagreements(world, traffic, breaches):
     """`verify` must find a fault just when the checker does. It may instead say that it cannot judge some records."""
     cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
     report = verify(world.settings, cluster, now_ms=world.scheduler.now_ms)
     if not breaches:
-        return [("verify", f"it alone finds {it}") for it in report.findings if not _rests_on_arrival(world.shape, it)]
+        return [("verify", f"it alone finds {it}") for it in report.findings if not _cannot_know(world, traffic, it)]
     return [] if report.findings or +report.unjudged else [("verify", "it finds nothing")]
 
 
-def _rests_on_arrival(shape, finding):
-    """Kafka does not record when a copy arrived. Where timestamps do not show it, a late one looks punctual."""
-    return shape.scattered and (finding.kind == "repeated" or "within the hold" in finding.detail)
+def _cannot_know(world, traffic, finding):
+    """Whether a false finding is one of the two that `verify` owns up to, since Kafka lacks what would refute it.
+
+    Where timestamps do not show when a copy arrived, a late one looks punctual. And a `forget` is trimmed
+    from the journal after a window.
+    """
+    topic, partition, offset = (finding.input or finding.output).split(":")
+    message, _ = world.broker.log((topic, int(partition))).slots[int(offset)]
+    key = traffic.sent[_serial(message)].key
+    is_misdated = any(abs(record.time - record.arrived) > 100 for record in traffic.sent if record.key == key)
+    if finding.kind == "repeated":
+        return is_misdated or any(forget.key == key for forget in traffic.forgets)
+    return (is_misdated or world.shape.scattered) and "within the hold" in finding.detail
 
 
 def note_dead_letters(world, traffic):
@@ -52,4 +62,8 @@ def messages_in(topic):
 
 
 def _serials(topic):
-    return {int(dict(message.headers)["serial"]) for messages in messages_in(topic) for message in messages}
+    return {_serial(message) for messages in messages_in(topic) for message in messages}
+
+
+def _serial(message):
+    return int(dict(message.headers)["serial"])

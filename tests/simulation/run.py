@@ -165,7 +165,7 @@ def conclude(world, traffic, verifies=False):
     breaches += [breach for breach in found if caught_up or breach[0] != "lost"]
     if caught_up and verifies:
         world.close()
-        breaches += disagreements(world, found)
+        breaches += disagreements(world, traffic, found)
     return Outcome(breaches, world.scheduler.trace, _counts(world, traffic))
 
 
