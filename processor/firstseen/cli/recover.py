@@ -11,7 +11,7 @@ from firstseen.stream.admin.recover import Recovery, recover
 _LEFT = {
     "published_before": "an earlier `recover` published them",
     "duplicate": "the output has their content",
-    "conflict": "the output still has their key with other content; see `firstseen rekey`",
+    "conflict": "the output still has their key with other content; change --key or --ignore first",
     "superseded": "their Kafka key has a later published record, which they would undo",
     "keyless": "they still have no usable key; --on-missing-key pass publishes them",
     "refused": "the output would still refuse them",

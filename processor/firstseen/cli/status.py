@@ -11,7 +11,7 @@ from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.settings import Settings, format_duration, parse_duration
-from firstseen.stream.admin.pipeline import open_pipeline
+from firstseen.stream.admin.pipeline import only_locating, open_pipeline
 from firstseen.stream.admin.status import RedisState, Report, watch
 
 _MOST_ROWS = 20
@@ -33,7 +33,7 @@ def command(watching: bool, interval: str, as_json: bool, pipelines: list[Settin
     except ValueError as error:
         raise SettingsError(f"--interval: {error}.") from None
     with ExitStack() as stack:
-        opened = [stack.enter_context(open_pipeline(settings)) for settings in pipelines]
+        opened = [stack.enter_context(open_pipeline(only_locating(settings))) for settings in pipelines]
         try:
             for reports in watch(opened, interval_s):
                 if isinstance(reports, Unavailable) and not watching:
@@ -79,6 +79,9 @@ def _describe(settings: Settings, report: Report) -> str:
     if report.workers:
         workers = [(worker.id, worker.host, len(worker.partitions)) for worker in report.workers]
         parts.append(table(("Worker", "Host", "Partitions"), workers))
+    if report.standbys:
+        standbys = [(each.id, each.host, "; ".join(each.changes)) for each in report.standbys]
+        parts.append(table(("Standing by", "Host", "To take over with"), standbys))
     if len(report.topics) > 1:
         topics = sorted(report.topics, key=lambda each: (-each.lag, -each.read))[:_MOST_ROWS]
         header = ("Topic", "Lag", "In/s", "Committed/s", "Read", "Duplicates", "Conflicts")

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from firstseen.errors import SettingsError
 from firstseen.settings import Settings
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
-from firstseen.stream.setup.rebuild import Rebuild
+from firstseen.stream.setup.takeover import Takeover
+from firstseen.stream.signals import Superseded
 from testbed.command import Command
 from testbed.topics import Record
 
@@ -53,8 +53,7 @@ def ledger(pipeline):
 def test_every_event_comes_out_once_however_both_commands_are_killed(pipeline, operator, ledger):
     pipeline.create(2)
     pipeline.send(*events(range(20)), *events(range(5)))
-    refused = pipeline.run(*WRONG) and pipeline.run(*RIGHT, check=False)
-    assert "`firstseen rekey`" in refused.stderr
+    pipeline.run(*WRONG)
     assert len(published(pipeline)) == 20
     pipeline.send(*events(range(15, 25)))  # these wait, unread
 
@@ -71,7 +70,6 @@ def test_every_event_comes_out_once_however_both_commands_are_killed(pipeline, o
     assert ledger.options()["ignore"] == []
     killed(pipeline, "epoch-appended", 2, "rekey", *RIGHT, "--yes")
     assert operator.keys() == sorted(f"{n}-created" for n in range(20))
-    assert "key is event there and order here" in pipeline.run(*WRONG, check=False).stderr
 
     assert operator.json("recover")["counts"] == {"published": 40, "duplicate": 10}
     assert len(published(pipeline)) == 20
@@ -147,14 +145,14 @@ def test_a_worker_that_starts_meanwhile_leaves_the_old_settings_whole(
 ):
     pipeline.send(*events([0]))
     pipeline.run(*WRONG)
-    owner, name = (Rebuild, "commit") if looks_first else (Ledger, "append_epoch")
+    owner, name = (Takeover, "commit") if looks_first else (Ledger, "append_epoch")
     step = getattr(owner, name)
 
-    def overtaken(self, first, *rest):
-        if looks_first or first.rebuilt:
+    def overtaken(self, *args):
+        if looks_first or args[0].rebuilt:
             pipeline.send(*events([1]))
-            pipeline.run(*WRONG)
-        return step(self, first, *rest)
+            pipeline.run(*WRONG)  # it waits until the pause counts as abandoned
+        return step(self, *args)
 
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, overtaken)
@@ -169,31 +167,30 @@ def test_a_worker_that_missed_the_change_cannot_undo_it(pipeline, operator, ledg
     worker = pipeline.start(*WRONG)
     worker.wait_until(lambda: pipeline.output in pipeline.topics.names() and published(pipeline))
     assert "Stop them first" in operator("rekey", *RIGHT, "--yes", status=1).stderr
-    assert "Stop them first" in operator("recover", "--yes", status=1).stderr
     stale = ledger.current()
     worker.signal(signal.SIGSTOP, group=True)
     worker.wait_until(lambda: not pipeline.topics.members(pipeline.name, pipeline.input))
     operator("rekey", *RIGHT, "--yes")
-    with pytest.raises(SettingsError, match="just changed"):
+    with pytest.raises(Superseded, match="just changed"):
         ledger.append_epoch(stale)  # as from a worker that was paused right before it began an epoch
     pipeline.send(*events([1]))
+    successor = pipeline.start(*RIGHT)
+    successor.wait_for("Restored")
     worker.signal(signal.SIGCONT, group=True)
-    assert "key is event there and order here" in worker.wait().stderr
+    worker.wait_for("Standing by .* key: from event to order")
 
     operator("recover", "--yes")
-    pipeline.run(*RIGHT)
+    operator.feed(successor, *events([0, 1]))
     assert published(pipeline) == once_each([0, 1])
 
 
-def test_a_wider_window_takes_time_to_fill_unless_it_is_rebuilt(pipeline, operator):
+def test_a_wider_window_is_filled_from_the_output(pipeline):
     pipeline.send({"event": "a"})
     short = ("--window", "2s", "--grace", "2s")
     worker = pipeline.start(*RIGHT, *short)
     journal = f"firstseen.{pipeline.name}.journal"
     worker.wait_until(lambda: journal in pipeline.topics.names() and published(pipeline) and not pipeline.read(journal))
     worker.stop()
-    assert "takes a window to fill" in pipeline.run(*RIGHT, "--window", "1h").stderr
-    operator("rekey", "--yes")
     pipeline.send({"event": "a"})
     pipeline.run(*RIGHT, "--window", "1h")
     assert published(pipeline) == {"a": 1}

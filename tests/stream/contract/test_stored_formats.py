@@ -54,11 +54,11 @@ def as_known_to(old, new):
 
 
 @pytest.mark.parametrize("name", RECORDS)
-def test_version_1_is_read_and_version_2_keeps_its_fields(name):
+def test_version_1_is_read_and_later_versions_keep_its_fields(name):
     old, record = msgpack.unpackb(GOLDEN[name]), RECORDS[name]
     assert decode(name, GOLDEN[name]) == decode(name, msgpack.packb(old | {"added later": [1]})) == in_version_1(record)
     assert as_known_to(old, msgpack.unpackb(formats.encode(in_version_1(record)))) == old
-    assert msgpack.unpackb(formats.encode(record))["v"] == 2
+    assert msgpack.unpackb(formats.encode(record))["v"] == 3
 
 
 def in_version_1(record):
@@ -105,8 +105,8 @@ def test_a_record_that_is_cut_short_or_newer_is_refused(name):
     for value in (None, GOLDEN[name] + b"\0", *(GOLDEN[name][:size] for size in range(len(GOLDEN[name])))):
         with pytest.raises(FirstseenError, match="internal:0:17 is damaged"):
             decode(name, value)
-    with pytest.raises(FirstseenError, match=r"internal:0:17 has format version 3.*upgrade"):
-        decode(name, msgpack.packb({"v": 3, "kind": "unheard of"}))
+    with pytest.raises(FirstseenError, match=r"internal:0:17 has format version 4.*upgrade"):
+        decode(name, msgpack.packb({"v": 4, "kind": "unheard of"}))
 
 
 @pytest.mark.parametrize(

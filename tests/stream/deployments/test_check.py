@@ -69,14 +69,13 @@ def test_beside_running_workers(pipeline, traffic):
     found = findings(*pipeline.args("--key", "id"))
     assert having("ok", found).keys() == found.keys()
     assert "aborted it" in found["Transactions"][1]
-    for flags, remedy in ((["--key", "id", "--window", "2h"], "stop all workers"), (["--key", "x"], "firstseen rekey")):
-        assert remedy in having("failed", findings(*pipeline.args(*flags)))["Pipeline"]
+    wider = having("warning", findings(*pipeline.args("--key", "id", "--window", "2h")))["Pipeline"]
+    assert "would stand by" in wider
+    assert "window: from 1h to 2h. It would first rebuild" in wider
+    assert "has a usable key at x" in having("failed", findings(*pipeline.args("--key", "x")))["Pipeline"]
     traffic.verify(run)
     assert "warning" not in run.stop().stderr
     assert b"check" not in {record.key for record in pipeline.read(f"firstseen.{pipeline.name}.marks")}
-    assert (
-        "keeping its state" in having("warning", findings(*pipeline.args("--key", "id", "--window", "2h")))["Pipeline"]
-    )
     pipeline.run("--key", "id")  # it reads the marks, aborted records and all
 
 

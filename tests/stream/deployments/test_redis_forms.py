@@ -168,17 +168,18 @@ def test_without_info_a_reconnect_costs_no_restore(pipeline, redis, traffic):
     assert "grant +info" in run.output
 
 
-def test_workers_with_different_addresses_stop_and_say_so(pipeline, traffic):
+def test_another_redis_is_taken_over_and_another_name_for_the_same_one_joins(pipeline, redis, traffic):
     first = pipeline.start("--key", "id")
     traffic.flows(first)
-    with Redis() as other:
-        pipeline.redis_url = other.url
-        assert "same --redis" in having("failed", findings(*pipeline.args("--key", "id")))["Pipeline"]
-        second = pipeline.start("--key", "id")
-        stopped = wait_until(lambda: next((run for run in (first, second) if not run.running), None), 120)
-        assert stopped.wait().returncode == 1
-        assert "Give every worker the same --redis" in stopped.output
-        traffic.verify(second if stopped is first else first)
+    pipeline.redis_url = f"redis://localhost:{redis.port}"
+    twin = pipeline.start("--key", "id")
+    shared_by(pipeline, 2)
+    pipeline.redis_url = f"{redis.url}/1"
+    assert "would stand by" in having("warning", findings(*pipeline.args("--key", "id")))["Pipeline"]
+    second = pipeline.start("--key", "id")
+    second.wait_for("Standing by .* redis: from")
+    assert "Standing by" not in first.stop().output + twin.stop().output
+    traffic.verify(second)
 
 
 def test_a_failure_sends_the_link_to_the_next_seed():

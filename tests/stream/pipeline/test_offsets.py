@@ -89,7 +89,7 @@ def test_start_warm_up_and_reset(pipeline, redis):
     assert ids_in(pipeline) == ["ancient", "after", "after"]
 
 
-def test_a_stopped_pipeline_changes_its_window_but_not_its_key(pipeline):
+def test_a_stopped_pipeline_changes_its_window(pipeline):
     now = int(time.time() * 1000)
     for seconds in (0, 20, 40, 60):
         send(pipeline, "a", timestamp=now + seconds * 1000)
@@ -97,13 +97,8 @@ def test_a_stopped_pipeline_changes_its_window_but_not_its_key(pipeline):
 
     for seconds in (-95, 155, 161):
         send(pipeline, "a", timestamp=now + seconds * 1000)
-    assert "window is 10s, now 1m40s" in pipeline.run("--key", "id", "--window", "100s").stderr
+    assert "window: from 10s to 1m40s" in pipeline.run("--key", "id", "--window", "100s").stderr
     assert [(record.timestamp - now) // 1000 for record in pipeline.read()] == [0, 20, 40, 60, 161]
-
-    refused = pipeline.run("--key", "other", "--window", "100s", check=False)
-    assert refused.returncode == 2
-    assert "key is id there and other here" in refused.stderr
-    assert "firstseen rekey" in refused.stderr
 
 
 def test_aborted_input_claims_nothing_and_the_end_is_reached_over_markers(pipeline, kafka):

@@ -18,8 +18,7 @@ import msgpack
 import pytest
 from confluent_kafka import TopicCollection
 
-from firstseen.stream.journal.formats import VERSION
-from testbed.command import Command, firstseen
+from testbed.command import firstseen
 from testbed.topics import Record, results
 
 RELEASE = "eeb61e7"
@@ -118,7 +117,7 @@ def store_as_released(pipeline, golden):
 
 def goes_on(pipeline, flags, old, new):
     pipeline.send(*old, *new, *new)
-    assert "Upgrading" in pipeline.run(*flags).stderr
+    assert "Taking over" in pipeline.run(*flags).stderr
     assert [record.json for record in pipeline.read()] == [record.value for record in (*old, *new)]
 
 
@@ -142,19 +141,16 @@ def test_after_what_the_release_stored(pipeline, case, tmp_path):
     goes_on(pipeline, flags, old, new)
 
 
-def test_unchanged_keys_are_not_read_from_the_input_or_journalled_again(pipeline, release):
+def test_claims_outlast_the_upgrade_where_kafka_has_deleted_their_records(pipeline, release):
     pipeline.send(*({"id": n} for n in range(50)))
     pipeline.run("--key", "id", env=release)
-    pipeline.topics.trim(pipeline.input, {0: 50})
+    for topic in (pipeline.input, pipeline.output):
+        pipeline.topics.trim(topic, pipeline.topics.ends(topic))
     assert firstseen("forget", "7", *pipeline.args()).returncode == 0
     pipeline.send({"id": 7}, {"id": 8})
-    pipeline.run("--key", "id", env=release)  # the new commands leave it able to run
-    before = stored(pipeline, "journal")
-    pipeline.send({"id": 7}, {"id": 8})
-    assert "no longer in the input" not in pipeline.run("--key", "id").stderr
-    assert [entry for entry in stored(pipeline, "journal") if entry["keys"]] == before
-    assert [record.json["id"] for record in pipeline.read()] == [*range(50), 7]
-    assert "Upgrading" not in pipeline.run("--key", "id").stderr
+    pipeline.run("--key", "id")
+    assert [record.json["id"] for record in pipeline.read()] == [7]
+    assert "Taking over" not in pipeline.run("--key", "id").stderr
 
 
 @pytest.mark.parametrize("mode", ["first", "changes"])
@@ -182,17 +178,7 @@ def test_a_debezium_replay_across_the_upgrade(pipeline, release, replayed, again
     assert firstseen("verify", *pipeline.args("--preset", "debezium")).returncode == 0
 
 
-def test_an_upgrade_that_is_killed_is_done_again(pipeline, release):
-    flags, old, new = CASES["debezium"]
-    pipeline.send(*old)
-    pipeline.run(*flags, env=release)
-    for step in ("options-written", "fenced", "entry-appended"):
-        with Command(step, 1, "run", *pipeline.args(*flags), module="tests.stream.admin.dying") as command:
-            assert command.wait().returncode < 0
-    goes_on(pipeline, flags, old, new)
-
-
-def test_in_a_rolling_upgrade_old_workers_stop(pipeline, release):
+def test_in_a_rolling_upgrade_the_new_instances_stand_by(pipeline, release):
     def changes(rows):
         return [mysql(row, 10 + row) for row in rows]
 
@@ -205,11 +191,13 @@ def test_in_a_rolling_upgrade_old_workers_stop(pipeline, release):
     pipeline.send(*changes(range(100)))
     old.wait_until(lambda: pipeline.output in pipeline.topics.names() and len(published()) == 100)
     new, sent = [pipeline.start(*flags) for _ in range(2)], 100
-    while old.running:
-        pipeline.send(*changes(range(sent - 20, sent + 5)))
-        sent += 5
-        assert all(each.running for each in new)
-    assert f"has format version {VERSION}" in old.wait().stderr
+    for each in new:
+        each.wait_for("Standing by")
+    pipeline.send(*changes(range(80, sent)))
+    assert pipeline.run(*flags, env=release).returncode == 0  # the standbys have written nothing that it cannot read
+    assert old.stop().returncode == 0
+    new[0].wait_until(lambda: any("Restored" in each.output for each in new))
+    assert sum("Taking over" in each.output for each in new) == 1
     assert "upgrade this worker" in pipeline.run(*flags, env=release, check=False).stderr
     pipeline.send(*changes(range(sent + 5)))
     ends = pipeline.topics.ends(pipeline.input)

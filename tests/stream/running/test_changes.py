@@ -7,9 +7,6 @@ import pytest
 
 import firstseen
 from firstseen.errors import SettingsError
-from testbed.topics import Record
-
-HOUR = 3_600_000
 
 
 @pytest.fixture
@@ -58,16 +55,16 @@ def test_a_key_function_whose_code_has_changed(pipeline, run):
     assert ids(pipeline) == ["B", "a", "c"]
 
 
-def test_an_added_input_whose_backlog_has_copies_from_beyond_the_window(pipeline, run):
-    mirror, now = f"{pipeline.name}.mirror", int(time.time() * 1000)
-    events = [Record({"id": n}, timestamp=now - (6 - 2 * n) * HOUR) for n in range(3)]
-    pipeline.send(*events)
-    run()
-    run(key=["id", "record:topic"])  # these rebuilds leave the journal just the last window, as a trim would
-    assert "from 1 published" in run()
-    pipeline.send(*events, {"id": 3}, topic=mirror)
-    run(input=[pipeline.input, mirror])
-    assert ids(pipeline) == [0, 1, 2, 3]
+def test_an_added_input_whose_backlog_has_copies_of_records_whose_claims_have_expired(pipeline, run):
+    mirror, short = f"{pipeline.name}.mirror", {"window": "1s", "grace": "2s"}
+    pipeline.send({"id": 1})
+    run(**short)
+    pipeline.send(*pipeline.read(), {"id": 2}, topic=mirror)
+    time.sleep(3.5)
+    pipeline.send({"id": 3})
+    run(**short)
+    assert "Rebuilt the window" in run(input=[pipeline.input, mirror], **short)
+    assert ids(pipeline) == [1, 2, 3]
 
 
 def test_a_wider_window_keeps_the_claims_of_records_that_kafka_has_deleted(pipeline, run):
@@ -103,6 +100,7 @@ def test_a_pipeline_with_no_name_is_not_started_again_by_another_output(pipeline
     log = run(name=first, output=second, start="earliest")
     assert "--start has no effect" in log
     assert "Rebuilt" not in log
+    assert "Redis had kept the rest" in log
     assert (ids(pipeline), ids(pipeline, second)) == ([1], [2])
 
 

@@ -34,8 +34,8 @@ class Forgetting:
 def require_deletion(pipeline: StoredPipeline) -> None:
     if not STORES[pipeline.settings.store].forgets:
         raise FirstseenError(
-            "--store bloom shares its bits among keys, so it cannot forget one. Wait two windows, or stop the "
-            "pipeline and start it with --store compact, which keeps its state."
+            "--store bloom shares its bits among keys, so it cannot forget one. Wait two windows, or roll out "
+            "--store compact, which keeps its state."
         )
 
 
@@ -111,5 +111,5 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     last = ledger.epochs(newest, newest)[0]
     ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
     reason = FORGET_SHED if shed else "forget"
-    epoch = msgspec.structs.replace(last, reason=reason, at=now, creation=None, rebuilt=None)
+    epoch = msgspec.structs.replace(last, reason=reason, at=now, creation=None, rebuilt=None, takeover=None)
     return ledger.append_epoch(epoch) == newest + 1

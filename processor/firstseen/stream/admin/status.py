@@ -12,7 +12,7 @@ from firstseen.settings import format_duration
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.shedding import present_shortage
-from firstseen.stream.ports import Partition, Status
+from firstseen.stream.ports import Partition, Status, now_ms
 from firstseen.stream.running.stalls import describe_stalls, obstacles
 from firstseen.stream.worker.epochs import REASONS
 
@@ -24,6 +24,15 @@ class Worker:
     id: str
     host: str
     partitions: list[str]
+
+
+@dataclass(frozen=True)
+class Standby:
+    """A worker that will take over with other settings once the running ones have stopped."""
+
+    id: str
+    host: str
+    changes: list[str]
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,7 @@ class Report:
     redis: RedisState
     topics: list[TopicReport]
     conflicts: int
+    standbys: list[Standby]
     problems: list[str] = field(default_factory=list)
 
 
@@ -168,6 +178,11 @@ def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
         redis=redis,
         topics=topics,
         conflicts=sum(topic.conflict for topic in topics),
+        standbys=[
+            Standby(each.worker, each.host, each.changes)
+            for each in pipeline.ledger.standbys.values()
+            if each.is_current(now_ms(time))
+        ],
     )
     # A healthy producer's transaction is no problem, so a partition must also be holding the pipeline back.
     lasting = {
@@ -218,6 +233,9 @@ def _redis_state(status: Status, newest: int) -> RedisState:
 
 def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
     redis, grace = report.redis, pipeline.settings.grace
+    if pipeline.ledger.paused and pipeline.ledger.paused.is_current(report.epoch, now_ms(time)):
+        yield "The pipeline is paused for a takeover, `rekey` or `recover`. It goes on by itself, and nothing is lost."
+        return
     if not report.workers:
         yield "No worker is running. Start one with `firstseen run`."
     elif report.horizon_age_ms > grace:

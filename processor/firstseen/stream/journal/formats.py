@@ -5,7 +5,7 @@ be added freely; a change that older readers would misread needs a higher versio
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
@@ -132,6 +132,11 @@ class StandingBy(msgspec.Struct, kw_only=True):
     bids_for: int = -1
     """The epoch after which it means to take over."""
 
+    HEARTBEAT_MS: ClassVar[int] = 5000
+
+    def is_current(self, now_ms: int) -> bool:
+        return bool(self.changes) and now_ms - self.at < 3 * self.HEARTBEAT_MS
+
 
 class Paused(Stored, tag="paused", tag_field="kind", kw_only=True):
     """The heartbeat of whoever has paused the workers with this epoch. A record of the marks topic."""
@@ -139,6 +144,11 @@ class Paused(Stored, tag="paused", tag_field="kind", kw_only=True):
     epoch: int
     at: int
     ended: bool = False
+
+    ABANDONED_AFTER_MS: ClassVar[int] = 10_000
+
+    def is_current(self, newest_epoch: int, now_ms: int) -> bool:
+        return self.epoch == newest_epoch and not self.ended and now_ms - self.at < self.ABANDONED_AFTER_MS
 
 
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):

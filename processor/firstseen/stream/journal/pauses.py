@@ -19,7 +19,7 @@ RECOVERING = "recover"
 PAUSES = (REBUILDING, RECOVERING)
 """The reasons of the epochs that begin a pause."""
 
-ABANDONED_AFTER_S = 10
+ABANDONED_AFTER_S = Paused.ABANDONED_AFTER_MS / 1000
 _HEARTBEAT_S = 1
 
 _Cluster = TypeVar("_Cluster", bound=Cluster)

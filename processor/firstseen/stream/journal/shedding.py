@@ -51,7 +51,7 @@ def describe_shortage(settings: Settings, shortage: Shortage, usage: Usage) -> s
     if not shortage.waiting:
         # A shorter window would let copies through, and a Bloom filter would drop unique records.
         may_be_compact = STORES[settings.store].holds_records and settings.mode.claims_keys and not settings.sliding
-        smaller = ", or restart all workers with --store compact" if may_be_compact else ""
+        smaller = ", or roll out --store compact" if may_be_compact else ""
         return (
             f"The keys of one --window and --grace do not fit in Redis's {mebibytes(usage.limit)} "
             f"({usage.limited_by}). Workers keep shedding them and looking them up in the journal, which is slower and "

@@ -112,17 +112,27 @@ class PublishedWindow:
         # Old history may have been read only just now, so the last window by the records' own timestamps counts too.
         since_ms -= pipeline.horizon() - latest_timestamp(self._cluster, ends, pipeline.horizon())
         self._ranges: dict[Partition, tuple[int, int]] = {}
-        self.input_is_whole = not any(each.compacted for each in self._cluster.limits(pipeline.catalog.inputs).values())
-        self.input_is_whole &= marks.keys() <= pipeline.catalog.partitions.keys()
+        self._input_is_whole = not any(
+            each.compacted for each in self._cluster.limits(pipeline.catalog.inputs).values()
+        )
+        self._input_is_whole &= marks.keys() <= pipeline.catalog.partitions.keys()
         log_starts = self._cluster.starts(ends)
         for partition, recent in self._cluster.offsets_at(ends, max(since_ms, 0)).items():
             source, end = sources[partition], ends[partition]
             began = pipeline.ledger.began_at(source)
             first = min(max(recent, began), min(self._offsets.kept[source], default=end))
             self._ranges[partition] = first, end
-            self.input_is_whole &= log_starts[partition] <= began or log_starts[partition] < first
+            self._input_is_whole &= log_starts[partition] <= began or log_starts[partition] < first
         oldest = first_timestamps(self._cluster, self._ranges).values()
-        self._output_starts = self._output.starts(min([since_ms, *oldest]), own=True)
+        self._since_ms = min([since_ms, *oldest])
+        self._output_starts = self._output.starts(self._since_ms, own=True)
+
+    def is_whole(self) -> bool:
+        """Whether the input or the output is sure to hold every one of the records still."""
+        return self._input_is_whole or (
+            not any(limits.compacted for limits in self._cluster.limits(self._output.topics).values())
+            and all(edge < self._since_ms for edge in self._output.complete_since().values())
+        )
 
     def read(self) -> Iterator[tuple[Records, list[bool], list[int]]]:
         """Yield batches of one partition each, oldest first, which of their records were published, and the sources
@@ -130,7 +140,7 @@ class PublishedWindow:
         held: Counter[int] = Counter()
         for _, records in self._output.read(self._output_starts):
             held.update(self._output.digests(records))
-        if not self.input_is_whole:
+        if not self._input_is_whole:
             gone = held.copy()
             for records in read_ranges(self._cluster, self._ranges):
                 _take(gone, self._output.digests(records))

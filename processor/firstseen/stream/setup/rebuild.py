@@ -19,7 +19,7 @@ class RebuiltWindow:
         self._records = PublishedWindow(history, since_ms)
         self._claimer = Claimer(history.settings, history.cluster, history.catalog, now_ms)
         self.lookbacks = self._claimer.lookbacks
-        self.is_whole = self._records.input_is_whole
+        self.is_whole = self._records.is_whole()
         """Whether Kafka is sure to hold every record of the window still."""
         self.published = 0
         """The published records read so far."""

@@ -48,6 +48,6 @@ def where_conflicts_go(settings: Settings) -> str:
     if not settings.conflicts_topic:
         return "dropped."
     return (
-        f"set aside in {settings.conflicts_topic}. If the key is wrong, `firstseen rekey` changes it, and "
+        f"set aside in {settings.conflicts_topic}. If the key is wrong, roll out a better one, and "
         "`firstseen recover` then publishes them."
     )

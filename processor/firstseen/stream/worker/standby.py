@@ -21,7 +21,6 @@ from firstseen.stream.worker.pipeline import Pipeline
 _LOOK_INTERVAL_S = 0.2
 _EMPTY_GROUP_S = 0.5  # a worker that rejoins its group leaves it empty for a moment
 _LET_WINNER_JOIN_S = 4  # an empty group waits 3 s for more members by default, and again each time that one joins
-_HEARTBEAT_S = 5
 _REPORT_S = 5
 
 
@@ -90,7 +89,7 @@ class Standby:
         self._ledger.write_note(
             StandingBy(worker=self._id, host=socket.gethostname(), at=at, changes=changes, bids_for=bids_for)
         )
-        self._announced, self._next_heartbeat = changes, self._clock.monotonic() + _HEARTBEAT_S
+        self._announced, self._next_heartbeat = changes, self._clock.monotonic() + StandingBy.HEARTBEAT_MS / 1000
 
     def _wins_election(self, newest: int, changes: list[str]) -> bool:
         """All standbys see the group empty at once. The first to say so takes over, or any other if that one dies.
@@ -126,6 +125,8 @@ class Standby:
                 self._stats.enter("restoring")
                 window = takeover.rebuild(advance)
                 log.info("Rebuilt the window from %s published records.", f"{window.published:,}")
+                if not (window.is_whole or takeover.change.keeps_keys):
+                    log.warning("Kafka may have deleted some of the window's records. Copies of those will pass.")
                 if window.keyless:
                     log.warning("%s of them have no usable key, so their copies will pass.", f"{window.keyless:,}")
             if not (done := takeover.commit(redis)):
