@@ -168,3 +168,10 @@ def test_a_file_needs_no_redis(invoke, lines):
     report = invoke(lines({"id": n % 5, "t": T0 + n % 5} for n in range(9)), "--key", "id", "--time", "t").stdout
     assert "Duplicates" in report
     assert not {"redis", "restore"} & set(report.lower().split())
+
+
+def test_a_long_file_name_does_not_push_the_second_record_out_of_sight(invoke, lines, tmp_path):
+    path = lines([{"id": 1, "n": 1}, {"id": 1, "n": 2}], "export_" * 20 + ".jsonl")
+    invoke(path, "--key", "id", "--html", tmp_path / "page.html")
+    pair = (tmp_path / "page.html").read_text().partition("Two records with one key")[2]
+    assert all(f'"col">...rt_export_export_.jsonl:{line}</th>' in pair for line in (1, 2))

@@ -1,16 +1,21 @@
 """`firstseen explain`."""
 
+import time
+from contextlib import suppress
+
 import click
 
 from firstseen.cli.options import json_option, settings_options
-from firstseen.cli.printing import format_time, print_json, safe, say
+from firstseen.cli.printing import format_time, print_json, progress, safe, say
 from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
-from firstseen.settings import Settings
+from firstseen.settings import Settings, parse_duration
 from firstseen.stream.admin.barriers import LATE_READING
 from firstseen.stream.admin.explain import Keeping, KeyStory, explain_key
 from firstseen.stream.admin.outcome import Explanation, explain_record, parse_place
 from firstseen.stream.admin.pipeline import Kept, open_pipeline
+from firstseen.stream.admin.search import Sighting
+from firstseen.times import parse_time
 
 _MOST_LINES = 10
 _VERDICTS = {
@@ -27,24 +32,37 @@ _VERDICTS = {
     "too_old": "is too old to tell.",
     "unknown": "cannot be explained.",
 }
+_FATES = {
+    "not_yet_processed": "is not yet processed",
+    "before_start": "lies before the pipeline's start",
+    "not_published": "is not in the output, and `explain --at` may tell why",
+}
 _DUPLICATES = {"drop": "dropped", "tag": "tagged", "token": "replaced by a token"}
 
 
 @click.command("explain")
 @click.argument("parts", metavar="[KEY]...", nargs=-1)
 @click.option("--at", metavar="TOPIC:PARTITION:OFFSET", help="Explain this input record.")
+@click.option(
+    "--since",
+    metavar="WHEN",
+    help="List the key's records in the input and the output since this time, or this long ago, such as `2d`.",
+)
 @json_option
 @settings_options
-def command(parts: tuple[str, ...], at: str | None, as_json: bool, settings: Settings) -> None:
+def command(parts: tuple[str, ...], at: str | None, since: str | None, as_json: bool, settings: Settings) -> None:
     """Say where a key was kept and until when its copies are dropped, or what became of one record.
 
-    Give a key of several parts as several arguments, or as one joined by |. This needs no Redis.
+    Give a key of several parts as several arguments, or as one joined by |. This needs no Redis. Where the journal
+    no longer knows the key, the input and the output are read.
     """
     if bool(parts) == bool(at):
         raise SettingsError("Give a key, as in `explain 123`, or a record, as in `explain --at orders.raw:0:8412`.")
-    place = parse_place(at) if at else None
-    with open_pipeline(settings) as pipeline:
-        answer = explain_record(pipeline, *place) if place else explain_key(pipeline, parts)
+    if at and since:
+        raise SettingsError("--since is for a key. With --at, the record's own time says where to look.")
+    place, since_ms = parse_place(at) if at else None, _moment(since) if since else None
+    with open_pipeline(settings) as pipeline, progress("Reading", None) as advance:
+        answer = explain_record(pipeline, *place, advance) if place else explain_key(pipeline, parts, since_ms, advance)
     if as_json:
         print_json(answer)
     elif isinstance(answer, Explanation):
@@ -53,18 +71,43 @@ def command(parts: tuple[str, ...], at: str | None, as_json: bool, settings: Set
         say(_story(pipeline.settings, safe("|".join(parts)), answer))
 
 
+def _moment(text: str) -> int:
+    with suppress(ValueError):
+        if not text.strip().isdigit():
+            return max(int(time.time() * 1000) - parse_duration(text), 0)
+    if (moment := parse_time(text)) is None:
+        raise SettingsError(f"--since takes a time or a duration, such as 2026-03-01T09:00Z or 2d, not {text[:100]!r}.")
+    return moment
+
+
+def _sighting(settings: Settings, each: Sighting) -> str:
+    original = each.original and (each.original.input or each.original.output)
+    if each.fate == "published":
+        what = f"was published at {each.output}"
+    elif each.fate == "duplicate":
+        what = f"was {_treated(settings)} as a duplicate of {original}"
+    else:
+        what = _FATES.get(each.fate) or f"was a conflict: it has the key of {original}, but other content"
+    return f"{each.input or 'A record that the input no longer has'}, with the time {format_time(each.time)}, {what}."
+
+
+def _latest(lines: list[str]) -> list[str]:
+    earlier = len(lines) - _MOST_LINES
+    return [f"({earlier:,} earlier ones are left out. --json lists them.)"] * (earlier > 0) + lines[-_MOST_LINES:]
+
+
 def _story(settings: Settings, typed: str, story: KeyStory) -> str:
-    lines = [_keeping(settings, each) for each in story.kept[-_MOST_LINES:]]
-    if earlier := len(story.kept) - len(lines):
-        lines.insert(0, f"({earlier:,} earlier ones are left out. --json lists them.)")
+    lines = _latest([_keeping(settings, each) for each in story.kept])
+    lines += _latest([_sighting(settings, each) for each in story.records or ()])
     if story.outcome == "cleared":
         lines.append(f"A tombstone has cleared {typed}, so its next record is kept.")
     elif story.outcome == "never_kept":
         lines.append(f"No record with the key {typed} has been kept.")
     elif story.outcome == "too_old" and story.known_since is not None:
         lines.append(f"No record with the key {typed} has been kept since {format_time(story.known_since)}.")
-        lines.append("Anything earlier is too old to tell.")
-    if not story.kept:
+        searched = "Neither the input nor the output has one where they were read. " * (story.records is not None)
+        lines.append(f"{searched}Anything earlier is too old to tell.")
+    if not (story.kept or story.records):
         lines.append(f"This pipeline's key is {safe(story.key_parts)}.")
     if story.unprocessed and story.outcome != "kept":
         lines.append(f"{story.unprocessed:,} input offset(s) are not yet processed.")

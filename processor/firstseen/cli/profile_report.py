@@ -17,7 +17,7 @@ from firstseen.profile.sizing import RESTORE_CLAIMS_PER_S, Sizing
 from firstseen.profile.suggest import Candidate, Suggestions
 from firstseen.settings import FOREVER, Settings, format_duration
 
-_WIDTH, _BAR_WIDTH = 100, 24
+_WIDTH, _BAR_WIDTH, _PLACE_WIDTH = 100, 24, 28
 
 
 @dataclass(slots=True)
@@ -301,6 +301,7 @@ def _example(example: Example | None) -> Iterator[Section]:
         different = [(name, one or "(none)", other or "(none)") for name, (one, other) in example.different.items()]
         same = [(name, value, "(the same)") for name, value in example.same.items()]
         rows = [list[object](row) for row in (*different[:SHOWN_FIELDS_MAX], *same[:SHOWN_FIELDS_MAX])]
+        places = [it if len(it) <= _PLACE_WIDTH else f"...{it[3 - _PLACE_WIDTH :]}" for it in example.places]
         left_out = len(example.different) + len(example.same) - len(rows)
         notes = [f"{left_out:,} more fields are in --json."] * (left_out > 0)
-        yield Section("Two records with one key", ["Field", *example.places], rows, notes, of_data=True, wraps=True)
+        yield Section("Two records with one key", ["Field", *places], rows, notes, of_data=True, wraps=True)

@@ -92,11 +92,11 @@ def test_readings_that_the_journal_leaves_out_are_judged_again(pipeline, operato
     assert operator.json("explain", "b")["outcome"] == "cleared"
 
 
-def test_what_the_journal_has_lost_is_too_old_to_tell(pipeline, operator, topics):
+def test_what_the_journal_has_lost_is_read_from_the_topics(pipeline, operator, topics):
     journal = InternalTopics.of(pipeline.name).journal
     pipeline.create(2)
     worker = pipeline.start("--key", "id", "--window", "4s", "--grace", "2s")
-    operator.feed(worker, at(0, {"id": "old"}), at(1, {"id": "old"}))
+    operator.feed(worker, at(0, {"id": "old"}), at(1, {"id": "old"}), at(2, {"id": "old", "n": 1}))
     worker.wait_until(lambda: not topics.read(journal))
     now = int(time.time() * 1000)
     worker.stop()
@@ -105,9 +105,43 @@ def test_what_the_journal_has_lost_is_too_old_to_tell(pipeline, operator, topics
     pipeline.send(*(Record({"id": "new"}, partition=number, timestamp=now) for number in (0, 1)))
     pipeline.run("--key", "id", "--window", "4s", "--grace", "10m")  # so that a slow run trims no further
 
-    assert [operator.fate(0), operator.fate(1)] == [("too_old",), ("too_old",)]
-    assert "too old to tell" in operator("explain", "old").stdout
-    assert {operator.fate(3)[0], operator.fate(1, partition=1)[0]} == {"kept", "duplicate"}
+    assert [operator.fate(offset) for offset in range(3)] == [("kept", 0), ("duplicate", 0), ("set_aside",)]
+    assert {operator.fate(4)[0], operator.fate(1, partition=1)[0]} == {"kept", "duplicate"}
+
+    def story(*args):
+        told = operator.json("explain", *args)
+        return told["outcome"], [(each["fate"], bool(each["input"])) for each in told["records"]]
+
+    assert story("old") == ("expired", [("published", True), ("duplicate", True), ("conflict", True)])
+    said = operator("explain", "old").stdout
+    assert f"was published at {pipeline.output}:0:0" in said
+    assert f"was dropped as a duplicate of {pipeline.input}:0:0" in said
+    assert story("old", "--since", "1d") == ("too_old", [])
+    assert story("new", "--since", "1d") == ("kept", [("published", True), ("duplicate", True)])
+    assert "too old to tell" in operator("explain", "never").stdout
+    assert "--since takes" in operator("explain", "old", "--since", "lately", status=2).stderr
+    topics.trim(pipeline.input, {0: 1})
+    assert story("old")[1][0] == ("published", False)
+    topics.trim(pipeline.output, {0: 1})
+    assert (story("old")[0], operator.fate(1)) == ("not_published", ("too_old",))
+
+
+def test_each_record_is_explained_and_verified_by_the_settings_of_its_time(pipeline, operator):
+    def events(*pairs):
+        return [{"id": number, "order": order} for number, order in pairs]
+
+    pipeline.send(*events((1, "a"), (2, "a"), (1, "b")))
+    pipeline.run("--key", "id", "--ignore", "order")
+    pipeline.send(*events((3, "a"), (4, "c")))
+    pipeline.run("--key", "order", "--ignore", "id")
+    assert [operator.fate(offset)[:2] for offset in range(3)] == [("kept", 0), ("kept", 1), ("duplicate", 0)]
+    assert [operator.fate(offset)[0] for offset in (3, 4)] == ["duplicate", "kept"]
+    report = operator.json("verify")
+    assert (report["input_records"], report["findings"], report["unjudged"]) == (5, [], {})
+
+    pipeline.topics.send(pipeline.output, [pipeline.read(pipeline.input)[2]])
+    (finding,) = [each for each in operator.json("verify", status=1)["findings"] if each["kind"] == "repeated"]
+    assert finding["input"] == f"{pipeline.input}:0:2"
 
 
 def test_mistakes_are_named_and_create_nothing(pipeline, operator, command, topics):

@@ -143,6 +143,6 @@ def test_the_journal_of_mode_changes_keeps_only_each_entitys_last_state(pipeline
     wait_caught_up(pipeline, command)
     assert int(re.search(r"Restored ([\d,]+)", command.output)[1].replace(",", "")) < 25_000
     assert ids_in(pipeline)[60_000:] == ["new"]
-    for offset, outcome in ((0, "too_old"), (59_999, "kept"), (60_000, "duplicate")):
+    for offset, outcome in ((0, "kept"), (59_999, "kept"), (60_000, "duplicate")):
         said = firstseen("explain", "--at", f"{pipeline.input}:0:{offset}", *pipeline.args("--json")).stdout
         assert json.loads(said)["outcome"] == outcome

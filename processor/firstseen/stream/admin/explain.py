@@ -1,6 +1,6 @@
-"""What became of a key. The journal and the marks answer, so Redis is not needed."""
+"""What became of a key. The journal answers as far as it reaches, and then the topics do. Redis is not needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -10,11 +10,12 @@ from firstseen.rules.barriers import has_key
 from firstseen.rules.changes import is_overtaken
 from firstseen.stream.admin.barriers import LATE_READING, Barriers, undoing_barriers
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
+from firstseen.stream.admin.search import Search, Sighting
 from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.journal.journal import Event, key_histories, latest_time, standing
 
 State = Literal["live", "expired", "forgotten", "replaced", "republished"]
-Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "too_old"]
+Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "not_published", "too_old"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Keeping:
 @dataclass(frozen=True)
 class KeyStory:
     outcome: Outcome
-    """`too_old` is for a key that is not in the journal, which has been trimmed."""
+    """`too_old` is for a key that is in neither the journal, which has been trimmed, nor the topics."""
 
     known_since: int | None
     """The journal holds every record that was kept since then. None if it holds all since the start."""
@@ -49,8 +50,17 @@ class KeyStory:
     key_parts: str = ""
     """What the pipeline's key is made of."""
 
+    records: list[Sighting] | None = None
+    """The key's records in the input and the output. None if those were not read."""
 
-def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
+
+def explain_key(
+    pipeline: StoredPipeline,
+    parts: Sequence[str],
+    since_ms: int | None = None,
+    advance: Callable[[int], None] = lambda records: None,
+) -> KeyStory:
+    """The topics are read if the journal may have lost the key, or from `since_ms` if that is given."""
     keys = set(pipeline.keys_for(parts))
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
@@ -86,16 +96,21 @@ def explain_key(pipeline: StoredPipeline, parts: Sequence[str]) -> KeyStory:
         max(ends[at] - (marks[source].offset if source in marks else starts[at]), 0) for at, source in sources.items()
     )
     complete_since, states = journal_reach(pipeline), {each.state for each in kept}
+    records = None
+    if (since_ms is not None or (complete_since is not None and not kept)) and not pipeline.cannot_identify:
+        records = Search(pipeline, since_ms or 0, advance).sightings(keys, pipeline.settings, pipeline.identity)
     outcome: Outcome
     if "live" in states:
         outcome = "kept"
     elif any(_ends_in_tombstone(events) for events in history.values()):
         outcome = "cleared"
-    elif not kept:
-        outcome = "never_kept" if complete_since is None else "too_old"
+    elif not kept and complete_since is None:
+        outcome = "never_kept"
+    elif not kept and not any(each.fate == "published" for each in records or ()):
+        outcome = "not_published" if records else "too_old"
     else:
         outcome = "forgotten" if "forgotten" in states else "expired"
-    return KeyStory(outcome, complete_since, unprocessed, kept, pipeline.identity.key_names)
+    return KeyStory(outcome, complete_since, unprocessed, kept, pipeline.identity.key_names, records)
 
 
 def _keepings(events: list[Event], sliding: bool) -> list[tuple[Event, list[Event]]]:

@@ -1,15 +1,17 @@
 """What became of one input record.
 
 The journal holds the kept records, and the marks say which records are decided. A decided record that the journal
-lacks was not kept, provided that the journal still reaches back to it. Where the evidence ends, so does the answer.
+lacks was not kept, provided that the journal still reaches back to it. Where it does not, or the key has changed since,
+the input and the output are searched.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.identity import describe_key
+from firstseen.identity import Identity, describe_key
 from firstseen.identity.comparison import fingerprints_of_bytes
 from firstseen.model import headers
 from firstseen.model.claims import Candidates, Claim, pack_rows, source_and_offset, split_source
@@ -19,14 +21,17 @@ from firstseen.model.stores import STORES
 from firstseen.rules.barriers import follows, has_key, offset_of
 from firstseen.rules.changes import is_overtaken, judge_changes
 from firstseen.rules.window import within_window
+from firstseen.settings import FOREVER, Settings
 from firstseen.stream.admin.barriers import LATE_READING, Barriers, identify_in_place
+from firstseen.stream.admin.eras import eras_of
 from firstseen.stream.admin.explain import journal_reach
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
+from firstseen.stream.admin.search import Search
 from firstseen.stream.journal.formats import SKIPS_REMEMBERED, Entry, Mark
 from firstseen.stream.journal.journal import Event, key_histories, latest_time
 from firstseen.stream.journal.ledger import mark_source
 from firstseen.stream.journal.originals import read_originals
-from firstseen.stream.journal.reading import read_remaining
+from firstseen.stream.journal.reading import read_ranges
 from firstseen.stream.ports import Partition
 
 Outcome = Literal[
@@ -64,7 +69,9 @@ def parse_place(text: str) -> tuple[Partition, int]:
     raise SettingsError(f"--at takes TOPIC:PARTITION:OFFSET, as in orders.raw:0:8412, not {text[:100]!r}.")
 
 
-def explain_record(pipeline: StoredPipeline, partition: Partition, offset: int) -> Explanation:
+def explain_record(
+    pipeline: StoredPipeline, partition: Partition, offset: int, advance: Callable[[int], None] = lambda records: None
+) -> Explanation:
     if partition not in pipeline.catalog.sources:
         inputs = ", ".join(
             f"{name} (partitions 0 to {topic.partitions - 1})" for name, topic in pipeline.catalog.inputs.items()
@@ -72,11 +79,14 @@ def explain_record(pipeline: StoredPipeline, partition: Partition, offset: int) 
         raise SettingsError(f"--at needs a place in the pipeline's input, which is {inputs[:500] or 'empty'}.")
     if offset >= (end := pipeline.cluster.ends([partition])[partition]):
         raise FirstseenError(f"{partition[0]}:{partition[1]} has no offset {offset} yet. Its next one is {end}.")
-    return _Inquiry(pipeline, partition, offset).run()
+    return _Inquiry(pipeline, partition, offset, advance).run()
 
 
 class _Inquiry:
-    def __init__(self, pipeline: StoredPipeline, partition: Partition, offset: int) -> None:
+    def __init__(
+        self, pipeline: StoredPipeline, partition: Partition, offset: int, advance: Callable[[int], None]
+    ) -> None:
+        self._advance = advance
         self._pipeline, self._partition, self._offset = pipeline, partition, offset
         self._source = pipeline.catalog.sources[partition]
         self._position = Claim(*split_source(self._source), offset, 0, 0).position
@@ -104,6 +114,13 @@ class _Inquiry:
         record = next(filter(None, self._read(self._offset)), None)
         if record is None or pipeline.cannot_identify:
             return self._by_place_alone(record)
+        if (*self._partition, self._offset, record.timestamps[0]) not in (recovered := pipeline.ledger.recovered()):
+            eras = eras_of(pipeline.ledger.epochs(0, pipeline.ledger.newest_epoch()), pipeline.settings)
+            for era in eras[:-1]:
+                if era.holds((mark.topic_id, mark.partition), self._offset) and (
+                    own := era.settings(pipeline.settings)
+                ):
+                    return self._from_topics(record, own, Identity(own), "It was judged by earlier settings.")
         found = identify_in_place(pipeline, record)
         key, explanation.time = found.keys[0], found.times[0]
         self._key, self._kafka_key = key, record.keys[0]
@@ -114,11 +131,11 @@ class _Inquiry:
                 key, []
             )
         self._events = events
-        if own := [
+        if kept := [
             event for event in events if event.kind in ("kept", "copy") and event.row.startswith(self._position)
         ]:
-            return self._answer("kept", events=own[-1:])
-        if (*self._partition, self._offset, record.timestamps[0]) in pipeline.ledger.recovered():
+            return self._answer("kept", events=kept[-1:])
+        if (*self._partition, self._offset, record.timestamps[0]) in recovered:
             return self._answer("recovered")
         if key and pipeline.settings.mode.claims_keys and self._came_again(key):
             return self._republished(events)
@@ -130,12 +147,36 @@ class _Inquiry:
         if key is None:
             return self._answer("keyless", self._caveats(mark))
         if not self._journal_reaches():
+            answer = self._answer("too_old")
+        elif pipeline.settings.mode.compares_readings:
+            answer = self._among_states(key, events, mark)
+        else:
+            answer = self._among_claims(events, record, found.times[0], mark)
+        if answer.outcome in ("too_old", "unknown"):
+            return self._from_topics(record, pipeline.settings, pipeline.identity, "The journal no longer tells.")
+        return answer
+
+    def _from_topics(self, record: Records, settings: Settings, identity: Identity, why: str) -> Explanation:
+        explanation, found = self._explanation, identity.identify(record)
+        if reason := self._dead_letter():
+            return self._answer("dead_lettered", f"It is in {settings.dead_letters}, because {reason}.")
+        if (key := found.keys[0]) is None:
+            return self._answer("tombstone" if record.values[0] is None else "keyless", why)
+        explanation.key, explanation.time = describe_key(key), found.times[0]
+        since_ms = 0 if settings.time or settings.sliding else record.timestamps[0] - settings.window
+        sightings = Search(self._pipeline, since_ms, self._advance).sightings({key}, settings, identity)
+        own = next((each for each in sightings if each.input == explanation.place), None)
+        if own is None or own.fate not in ("published", "duplicate"):
             if self._is_conflict():
                 return self._answer("set_aside")
-            return self._answer("too_old", "The journal no longer reaches back to it.")
-        if pipeline.settings.mode.compares_readings:
-            return self._among_states(key, events, mark)
-        return self._among_claims(events, record, found.times[0], mark)
+            if own is None or own.fate != "conflict":
+                return self._answer("too_old", f"{why} The output has neither it nor a record that accounts for it.")
+        kept = own.original or own
+        self._answer("duplicate" if own.original else "kept", f"{why} The output has the kept record at {kept.output}.")
+        until = None if settings.window == FOREVER else kept.time + settings.window
+        explanation.kept = [Kept(kept.input or "a place that the input has deleted", kept.time, until)]
+        explanation.conflict = own.fate == "conflict"
+        return explanation
 
     def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Explanation:
         explanation, events = self._explanation, events or []
@@ -264,22 +305,16 @@ class _Inquiry:
         after = min((index for index in own if index > before), default=len(events))
         base, between = events[before] if before >= 0 else None, events[before + 1 : after]
         if base is None and journal_reach(pipeline) is not None:
-            return self._answer("too_old", "The journal no longer holds the state that it was compared with.")
+            return self._answer("too_old")
 
-        first = self._offset
-        if base and is_overtaken(base.row):  # it has lost its reading, and does not say to which record
-            first, base = base.claim.offset, None
-            if any(event.kind != "cleared" for event in between):
-                return self._answer("unknown", "Its entity was forgotten, cleared or moved at about that time.")
-            if first < self._log_start or pipeline.cluster.limits([mark.topic])[mark.topic].compacted:
-                return self._answer("too_old", "The input may no longer hold the records in front of it.")
-        elif after < len(events) or any(event.kind == "cleared" for event in between):  # its batch may have changed it
+        first, cleared = self._offset, [event.kind == "cleared" for event in between]
+        overtaken = base and is_overtaken(base.row)  # it has lost its reading, and does not say to which record
+        if overtaken or after < len(events) or any(cleared):  # the record's own batch may have changed the state
             whole = base.claim.offset + 1 if base else self._pipeline_start
-            first = max(whole, self._offset - _BATCH_OFFSETS)
-            if any(event.kind != "cleared" or first > whole for event in between):
-                return self._answer("unknown", "Its entity was forgotten, cleared or moved at about that time.")
-            if first < self._log_start or pipeline.cluster.limits([mark.topic])[mark.topic].compacted:
-                return self._answer("too_old", "The input may no longer hold the records in front of it.")
+            first, base = (whole - 1, None) if overtaken else (max(whole, self._offset - _BATCH_OFFSETS), base)
+            is_gone = first < self._log_start or pipeline.cluster.limits([mark.topic])[mark.topic].compacted
+            if is_gone or not all(cleared) or (between and first > whole):
+                return self._answer("unknown")
         elif base is None:
             return self._not_kept(mark)
 
@@ -337,12 +372,14 @@ class _Inquiry:
     def _set_aside_with(self, side_topic: str | None) -> dict[str, bytes | None]:
         """The record's headers in a side topic. Empty if it is not there."""
         pipeline, place = self._pipeline, (*self._partition, self._offset)
-        for partition, end in pipeline.cluster.ends(self._partitions(side_topic)).items():
-            # What lies below the first one is from before a reset.
-            for records in read_remaining(pipeline.cluster, partition, pipeline.first_written(partition), end):
-                for own in filter(None, records.headers):
-                    if headers.named_place(own) == place:
-                        return dict(own)
+        ends = pipeline.cluster.ends(self._partitions(side_topic))
+        # What lies below the first one is from before a reset.
+        for records in read_ranges(
+            pipeline.cluster, {at: (pipeline.first_written(at), end) for at, end in ends.items()}
+        ):
+            for own in filter(None, records.headers):
+                if headers.named_place(own) == place:
+                    return dict(own)
         return {}
 
     def _dead_letter(self) -> str:

@@ -60,11 +60,11 @@ from dataclasses import replace
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.settings import Settings
+from firstseen.stream.admin.eras import Era
 from firstseen.stream.admin.verify.audit import Audit
 from firstseen.stream.admin.verify.changelogs import list_tombstones
 from firstseen.stream.admin.verify.changes import judge_changes
 from firstseen.stream.admin.verify.copying import copy_topics, open_tables
-from firstseen.stream.admin.verify.eras import Era
 from firstseen.stream.admin.verify.first import judge_first
 from firstseen.stream.admin.verify.history import History, read_history
 from firstseen.stream.admin.verify.matching import match

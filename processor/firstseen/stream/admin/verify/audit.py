@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from firstseen.settings import FOREVER, Settings
+from firstseen.stream.admin.eras import Era
 from firstseen.stream.admin.verify.copying import LOG_SHIFT, Log
-from firstseen.stream.admin.verify.eras import Era
 from firstseen.stream.admin.verify.history import History
 from firstseen.stream.admin.verify.report import Finding, Kind, Report
 
@@ -116,8 +116,7 @@ class Audit:
         topic, partition = self.logs[number].topic, self.logs[number].partition
         if (topic.name, partition, offset, timestamp) in self.history.recovered:
             return is_present
-        end = math.inf if self.era.ends is None else self.era.ends.get((topic.id, partition), 0)
-        return bool(self.era.starts.get((topic.id, partition), 0) <= offset < end)
+        return self.era.holds((topic.id, partition), offset)
 
     def doubt(self, reason: str) -> None:
         self.report.unjudged[reason] += 1

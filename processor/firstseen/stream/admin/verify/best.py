@@ -21,8 +21,11 @@ def judge_best(audit: Audit) -> None:
     first_copy = """SELECT f.timestamp FROM inputs f
         WHERE f.key = i.key AND f.log = i.log AND f.time > kept.time - ?1 AND f.time < kept.time + ?1
         ORDER BY f.id LIMIT 1"""
+    # A record of another window ends the contest of the copies before it.
+    interloper = """SELECT 1 FROM inputs f WHERE f.key = i.key AND f.log = i.log AND abs(f.time - kept.time) >= ?1
+        AND f.id > min(i.id, kept.id) AND f.id < max(i.id, kept.id)"""
     query = f"""SELECT id, log, key, (SELECT min(kept.id) {near} AND kept.log = i.log),
-            (SELECT count(*) = 1 AND max(i.arrival - ({first_copy})) <= ?2 {near})
+            (SELECT count(*) = 1 AND min(i.arrival - ({first_copy}) <= ?2 AND NOT EXISTS ({interloper})) {near})
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}
             AND EXISTS (SELECT 1 {near}) AND NOT EXISTS (SELECT 1 {near} AND {as_good})"""
     missed = elsewhere = example = 0

@@ -9,7 +9,7 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
-from firstseen.stream.admin.verify.eras import Era, Place, eras_of
+from firstseen.stream.admin.eras import Era, Place, eras_of
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import MARKS, Epoch, Mark, decode

@@ -30,6 +30,9 @@ class Era:
     ends: dict[Place, int] | None = None
     """None for the present era."""
 
+    def holds(self, place: Place, offset: int) -> bool:
+        return self.starts.get(place, 0) <= offset and (self.ends is None or offset < self.ends.get(place, 0))
+
     def settings(self, present: Settings) -> Settings | None:
         """The present settings, with this era's way to tell copies. None if that was a Python function."""
         if self.epoch is None:
