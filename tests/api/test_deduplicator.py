@@ -205,6 +205,30 @@ def test_a_tombstone_lets_one_copy_through_and_only_for_its_own_kafka_key(where)
     assert list(map(len, fresh)) == [1, 1, 1, 1, 0, 0]
 
 
+def debezium(operation, state, position, seconds=0, kafka_key=b"1"):
+    event = {"op": operation, "after": state, "source": {"pos": position, "ts_ms": 1000 * position}}
+    return json.dumps(event).encode(), kafka_key, 1000 * (seconds or position)
+
+
+LIFE = [debezium("c", "A", 1), debezium("d", None, 2), (None, b"1", 2000), debezium("c", "B", 3)]
+TWICE = [debezium("u", state, 4) for state in "ABA"]
+LATE = [
+    debezium("t", None, 5, 5, None),
+    debezium("c", "A", 55),
+    debezium("t", None, 5, 75, None),
+    debezium("c", "A", 55, 75),
+]
+
+
+@pytest.mark.parametrize("size", [1, 3, 300])
+def test_a_changelog_is_judged_as_run_judges_it(where, size):
+    sent = [*LIFE, *LIFE, *TWICE, *LATE]
+    messages = [Message(value, key, timestamp=at, offset=offset) for offset, (value, key, at) in enumerate(sent)]
+    with Deduplicator(preset="debezium", window="60s", **where) as seen:
+        fresh = [each for at in range(0, len(sent), size) for each in passed(seen, *messages[at : at + size])]
+    assert [each.offset for each in fresh] == [0, 1, 2, 3, *range(8, 15)]
+
+
 def test_an_aiokafka_record_is_a_message():
     records = [ConsumerRecord("t", 0, offset, 1000, 0, None, b"{}", None, 0, 2, (("id", b"a"),)) for offset in (0, 1)]
     assert passed(Deduplicator("header:id"), *records) == records[:1]

@@ -77,7 +77,7 @@ def kafka_key(change):
     return None if change.row is None else b"%d" % change.row
 
 
-def published(records, size=1000, remembered=CHANGES_REMEMBERED, window_ms=60_000):
+def published(records, size=1000, remembered=CHANGES_REMEMBERED, window_ms=60_000, dead_letters=()):
     """The indexes that come out. Between batches, only what a worker stores is carried over."""
     policy, claims, out = Policy(window_ms, False, True, changes_remembered=remembered), {}, []
     stored, barriers = {}, {}
@@ -88,16 +88,19 @@ def published(records, size=1000, remembered=CHANGES_REMEMBERED, window_ms=60_00
         found = key_tombstones(some, PRESET.identify(some), repeat(source), {source: lookback.delete})
         rows, originals = pack_rows(some, found, {"in": 1}), {}
         for index, (key, time) in enumerate(zip(found.keys, found.times)):
+            if start + index in dead_letters:
+                continue
             if key and key in claims and time - claims[key][0] < window_ms:
                 originals[index] = claims[key][1]
             else:
                 claims[key] = time, rows[index]
-        claimed = Claimed(some, found.keys, rows, found.changes, 2**50, originals)
+        withheld = {index - start for index in dead_letters}
+        claimed = Claimed(some, found.keys, rows, found.changes, 2**50, originals, withheld)
         step = advance(policy, source, lookback, barriers.setdefault(source, {}), claimed, range(len(some)))
         step.applied_to(originals)
         barriers[source].update(step.barriers)
         stored[source] = msgspec.msgpack.encode(step.lookback)
-        out += [start + index for index in range(len(some)) if index not in originals]
+        out += [start + index for index in range(len(some)) if index not in {*originals, *withheld}]
     return out
 
 
@@ -182,6 +185,11 @@ def test_rule_any_row(monkeypatch):
 def test_with_no_primary_key_a_replayed_insert_is_truncated_again(position, expected):
     events = [event(INSERT, **{position: 1}), event(TRUNCATE, **{position: 2})] * 2
     assert published(batch(events)) == expected
+
+
+def test_a_dead_letter_that_comes_out_in_a_replay_does_not_undo_the_change_after_it():
+    events = [event(change, pos=at, ts_ms=at) for at, change in enumerate([A_TO_B, B_TO_A], 1)]
+    assert published(batch(events * 2, keys=[b"1"] * 4), 1, dead_letters=[0]) == [1, 2, 3]
 
 
 def test_old_changes_that_come_for_the_first_time_are_no_barriers():

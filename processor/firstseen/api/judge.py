@@ -11,6 +11,7 @@ from itertools import repeat
 from operator import lshift, or_
 from struct import unpack
 
+from firstseen.batch.engine.changelog import ConsumerLookup
 from firstseen.batch.engine.examples import Examples
 from firstseen.batch.engine.in_redis import RedisStorage, SharedState
 from firstseen.batch.engine.lookup import Lookup, Outcome
@@ -61,7 +62,7 @@ class Judge:
                 log.warning("%s", found.warnings[subject])
             for old in [each.identify(records) for each in self._earlier_identities() if may_differ(each, found)]:
                 recognise_old_copies(found, old, self._state, self.settings, bytes.__eq__)
-            lookup = Lookup(
+            lookup = ConsumerLookup(
                 self._state, self.settings, records, found, _claims(records, found),
                 drops_redelivered=self._drops_redelivered,
                 eager_barriers=bool(self._shared) and len(records) <= _EAGER_RECORDS_MAX,

@@ -20,6 +20,7 @@ VOLATILE_IN_SOURCE = (*_TIMES, "version", "snapshot", "sequence", "xmin", "threa
 _NOT_IN_EVENT, _NOT_IN_SOURCE = frozenset((*VOLATILE, "source")), frozenset(VOLATILE_IN_SOURCE)
 _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
+_OPERATIONS = ("c", "u", "d", "t", "r")
 _PLACE_IN_LOG = (*_LOG_POSITIONS, "commit_ts", "file")
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
 
@@ -90,7 +91,8 @@ def describe(event: Any) -> Change | None:
     """The position leaves out the table and the row, so that it stays the same through a run of several."""
     if (source := _source_of(event)) is None:
         return None
-    operation, made_at, connector = event.get("op"), source.get("ts_ms"), b"%a" % (source.get("name"),)
+    operation = event["op"] if event.get("op") in _OPERATIONS else ""
+    made_at, connector = source.get("ts_ms"), b"%a" % (source.get("name"),)
     if type(made_at) is not int or not 0 < made_at < 2**63:
         made_at = 0
     if operation == "r":  # A snapshot has each row once, and may carry the server's last GTID, which is not its own.

@@ -77,8 +77,8 @@ class Records:
 class Change(NamedTuple):
     """What a change-data-capture event says of itself, apart from its key."""
 
-    operation: object
-    """Debezium's `op`: `c` is an insert, `u` an update, `d` a delete, `t` a truncate and `r` a row of a snapshot."""
+    operation: str
+    """Debezium's `op`: `c` (insert), `u` (update), `d` (delete), `t` (truncate), `r` (snapshot), or else empty."""
 
     made_at: int
     """When the database made the change, which stays the same when it is sent again. Zero if it does not say."""

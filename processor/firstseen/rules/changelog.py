@@ -9,7 +9,7 @@ and these rules overrule the claims:
   So once one record of a replay comes out, all the later ones of that row do, and the row ends as it did before.
 - *any-row*: a change with a null Kafka key, such as a truncate, may touch every row. As a barrier it is one for the
   whole partition, and any row's barrier is one for it.
-- *straddle*: a kept record that may be a copy whose claim has expired is a barrier too.
+- *straddle*: a kept record that may be a copy whose claim has expired, or was never made, is a barrier too.
 - *same-run*: a change that the database may have made twice is published, as a barrier. See `firstseen.rules.runs`.
 """
 
@@ -126,7 +126,7 @@ class _Machine:
         self._policy, self._batch, self._barriers = policy, batch, dict(barriers)
         self._last_barrier, self._barrier_at = lookback.barrier, lookback.barrier_at
         self._latest, self._newest_change = lookback.latest, lookback.newest_change
-        self._after_copy = lookback.after_copy
+        self._newest_withheld, self._after_copy = lookback.newest_withheld, lookback.after_copy
         self._runs = Runs(lookback.runs, policy.changes_remembered)
         self._new: list[tuple[bytes | None, bytes]] = []
         self._overruled: dict[int, bytes | None] = {}
@@ -140,6 +140,7 @@ class _Machine:
             made_again = bool(key and change and change.position and self._is_made_again(index, key, change, original))
             if index in batch.withheld:
                 is_barrier = False
+                self._newest_withheld = max(self._newest_withheld, change.made_at if change else 0)
             elif original is not None:
                 is_barrier = self._overrules(index, original, made_again)
             elif not key:  # a tombstone, or a record of which nothing shows that it is new
@@ -167,6 +168,7 @@ class _Machine:
                 self._barrier_at,
                 self._latest,
                 self._newest_change,
+                self._newest_withheld,
                 self._after_copy,
                 change and _as_delete(source, batch.records.keys[last], batch.keys[last], change),
                 self._runs.stored(),
@@ -174,9 +176,10 @@ class _Machine:
         return Step(lookback, self._new, self._overruled)
 
     def _straddles(self, index: int, change: Change | None, now: int) -> bool:
-        """Rule *straddle*: whether a kept record may be an old change that was sent again past its window."""
+        """Rule *straddle*: whether a kept record may be an old change that is sent again, and has no claim."""
         if change and change.made_at:  # one that is newer than all before it cannot have been sent before
-            return change.made_at <= min(now - self._policy.window_ms, self._newest_change)
+            expired_until = min(now - self._policy.window_ms, self._newest_change)
+            return change.made_at <= max(expired_until, self._newest_withheld)
         return time_of(self._batch.claims[index]) <= now - self._policy.window_ms
 
     def _is_made_again(self, index: int, key: bytes, change: Change, original: bytes | None) -> bool:

@@ -51,6 +51,9 @@ class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
     newest_change: int = 0
     """The latest time at which the database made any of the changes so far."""
 
+    newest_withheld: int = 0
+    """The same, of the changes that were not published, such as dead letters."""
+
     after_copy: bool = False
     """Whether the last record had the key of an earlier one."""
 

@@ -91,6 +91,8 @@ def _mode(settings: SettingFields) -> Iterator[str]:
     if settings.mode.claims_keys and settings.tolerance:
         yield "--tolerance compares a reading with the last kept one. Add --mode changes, or leave it out."
     if settings.mode.compares_readings:
+        if settings.preset == "debezium":
+            yield "--preset debezium gives each change its own key, so --mode changes has no use. Leave one out."
         if settings.conflicts:
             yield "--conflicts is for --mode first: in mode changes a different payload is kept. Leave it out."
         if not STORES[settings.store].holds_records:

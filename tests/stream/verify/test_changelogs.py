@@ -89,6 +89,29 @@ def test_a_replay_that_has_not_ended(judged):
     assert judged(history("u1 u2 u1"), range(2), **PRESET) == ([], {"replay_unfinished": 1})
 
 
+def events(text, seconds=None, *, has_keys=True, position="pos"):
+    """`cA1` inserts the state A at position 1, `uB1` updates the row to B, and `t.2` truncates."""
+    records, made = [], {}
+    for at, (operation, state, number) in zip(seconds or range(100), text.split()):
+        source = {position: int(number), "ts_ms": made.setdefault(number, T + at * 1000)}
+        key = "row" if has_keys and operation != "t" else None
+        records.append(Record({"op": operation, "after": state, "source": source}, key, timestamp=T + at * 1000))
+    return records
+
+
+TWICE = events("uB1 uA1 uB1")
+TWINS = events("cA1 cA1", has_keys=False)
+TRUNCATE_FIRST = events("t.1 cA2 t.1 cA2", [0, 50, 70, 70])
+TRUNCATE_LAST = events("cA1 t.2 cA1 t.2", has_keys=False, position="lsn")
+
+
+@pytest.mark.parametrize("records", [TWICE, TWINS, TRUNCATE_FIRST, TRUNCATE_LAST])
+@pytest.mark.parametrize("drops_the_last", [False, True])
+def test_changes_that_only_look_like_copies(judged, records, drops_the_last):
+    last = len(records) - 1
+    assert judged(records, range(last + 1 - drops_the_last), **PRESET) == ([("lost", last)] * drops_the_last, {})
+
+
 def readings(*pairs):
     return [
         Record(v and {"id": 1, "v": v, "at": T + at}, key="row", timestamp=T + n) for n, (v, at) in enumerate(pairs)

@@ -1,27 +1,22 @@
 """The rules: which records of a batch are duplicates, given what a state held for their keys."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
 
 from firstseen.batch.engine.state import Slot, State, buckets_of, steps_for
-from firstseen.identity.keys import SEPARATOR
-from firstseen.identity.values import digest
 from firstseen.model.claims import (
     Candidates,
     Claim,
     fingerprint_of,
     rows_in,
-    same_source,
-    source_and_offset,
     time_of,
 )
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
 from firstseen.rules.changes import judge_changes
-from firstseen.rules.window import is_own, original_among
+from firstseen.rules.window import original_among
 from firstseen.settings import Settings
 
 
@@ -46,7 +41,7 @@ class Lookup:
 
     `rows` are the claims that the records would make. `unchanged` compares two readings, for mode `changes`.
     `among` are the only records that will be judged, if that is known. With `drops_redelivered`, a record that meets
-    its own claim is a duplicate. `eager_barriers` asks for every record's barrier in the same call as for the claims.
+    its own claim is a duplicate. `also` are other keys to read from the state in the same call.
     """
 
     def __init__(
@@ -60,7 +55,7 @@ class Lookup:
         among: Sequence[int] | None = None,
         *,
         drops_redelivered: bool = False,
-        eager_barriers: bool = False,
+        also: Collection[bytes] = (),
     ) -> None:
         self.records, self.identities, self.rows = records, identities, rows
         self._settings, self._unchanged, self._drops_redelivered = settings, unchanged, drops_redelivered
@@ -70,14 +65,8 @@ class Lookup:
         if among is not None:
             keys, buckets = list(map(keys.__getitem__, among)), list(map(buckets.__getitem__, among))
         self._all_have_keys = all(keys)
-        self._has_barriers = records.keys.count(None) < len(records) and settings.mode.claims_keys
-        wanted, buckets = list(filter(None, keys)), list(compress(buckets, keys))
-        if self._has_barriers and eager_barriers:
-            wanted += dict.fromkeys(filter(None, map(self._barrier_key, range(len(records)))))
-            buckets += [0] * (len(wanted) - len(buckets))
+        wanted, buckets = [*filter(None, keys), *also], [*compress(buckets, keys), *repeat(0, len(also))]
         self._found = state.find(wanted, buckets, self._steps)
-        if self._has_barriers and not eager_barriers:
-            self._found |= self._find_barriers(state)
         self.rewind()
 
     def rewind(self) -> None:
@@ -123,9 +112,8 @@ class Lookup:
         for index in indexes:
             key = keys[index]
             if key is None:
-                if self.records.values[index] is None and (barrier := self._barrier_key(index)):
-                    to_save[barrier, 0] = rows[index]
-            elif key not in known:
+                continue
+            if key not in known:
                 known.add(key)
                 to_save[key, buckets[index]] = rows[index]
             elif original := self._original(key, index, to_save):
@@ -140,37 +128,12 @@ class Lookup:
     def _original(self, key: bytes, index: int, newer: dict[Slot, bytes]) -> bytes | None:
         """The claim that a record is dropped against, if any."""
         row, at, held = self.rows[index], self.identities.times[index], self._held
-        barrier = None
-        if self._has_barriers and (barrier_key := self._barrier_key(index)):
-            barrier = newer.get((barrier_key, 0)) or held.get((barrier_key, 0))
         claims: list[bytes] = []
         for step in self._steps:
             slot = key, self._buckets[index] + step
             if found := newer.get(slot) or held.get(slot):
                 claims += rows_in(found)
-        if barrier:  # Whoever reads a changelog has deleted the row since an earlier original came, and needs the copy.
-            claims = [
-                claim
-                for claim in claims
-                if is_own(row, claim) or (_precedes(barrier, claim) and _precedes(barrier, row))
-            ]
-        elif self._drops_redelivered:  # Not behind a tombstone, which is delivered again too, and always passes.
-            row = b""
-        return original_among(claims, row, at, self._settings.window)
-
-    def _barrier_key(self, index: int) -> bytes | None:
-        """What the latest tombstone of a record's Kafka key is saved under. No record's key starts with a separator."""
-        records = self.records
-        if (kafka_key := records.keys[index]) is None:
-            return None
-        return SEPARATOR + digest(b"%d %s %s" % (records.partitions[index], records.topics[index].encode(), kafka_key))
-
-    def _find_barriers(self, state: State) -> dict[Slot, bytes]:
-        """Only a record that may be dropped needs its barrier, so a batch with no copies asks for none."""
-        seen = Counter([*self.identities.keys, *(key for key, _ in self._found)])
-        doubtful = (index for index, key in enumerate(self.identities.keys) if key and seen[key] > 1)
-        keys = list(filter(None, map(self._barrier_key, doubtful)))
-        return state.find(keys, [0] * len(keys), (0,)) if keys else {}
+        return original_among(claims, b"" if self._drops_redelivered else row, at, self._settings.window)
 
 
 def conflicts_among(originals: dict[int, bytes], identities: Identities) -> list[int]:
@@ -183,7 +146,3 @@ def outermost(claims: bytes) -> bytes:
     """The earliest and the latest of one bucket's claims. What is within a window of any is so of one of these."""
     rows = rows_in(claims)
     return min(rows, key=time_of) + max(rows, key=time_of)
-
-
-def _precedes(one: bytes, other: bytes) -> bool:
-    return same_source(one, other) and source_and_offset(one) < source_and_offset(other)

@@ -1,6 +1,7 @@
-"""What deletes mean for a verdict: which copies had to come out again, and whether each row ends as it should.
+"""What barriers mean for a verdict: which copies had to come out again, and whether the table ends as it should.
 
-A row is a Kafka key in one partition. A barrier is a published record that undoes what its row's earlier ones did.
+`row` in the tables stands for a table row, which is a Kafka key in one partition. A barrier is a published record that
+undoes what the earlier ones of its table row did. This shares no code with the rules that it checks.
 """
 
 import math
@@ -9,20 +10,25 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from firstseen.model.stores import STORES
-from firstseen.stream.admin.verify.audit import Audit
+from firstseen.stream.admin.verify.audit import DROPPED, Audit
+from firstseen.stream.admin.verify.copying import LOG_SHIFT
+from firstseen.stream.admin.verify.runs import Runs
 
 
 class _Published(NamedTuple):
     log: int
-    row: int
+    row: int | None
+    """None for a change that may touch every table row."""
+
     id: int
+    input_id: int | None
     input_log: int | None
     key: bytes | None
     time: int
     tombstone: bool
     follows_its_delete: bool
     old: bool
-    """Whether it may be a change that was sent again after its window."""
+    """Whether it may be a change that was sent again after its window, or after it was a dead letter."""
 
     recurs: bool
 
@@ -53,25 +59,32 @@ class Changelogs:
         }
         self._outputs = {sink for sink, sources in audit.feeders.items() if self._inputs.intersection(sources)}
         self._with_deletes = {log for (log,) in audit.rows("SELECT DISTINCT log FROM outputs WHERE body = -1")}
+        self._runs = Runs(audit) if settings.preset == "debezium" else None
         audit.rows("CREATE TABLE republished (id INTEGER PRIMARY KEY)")
         if self._inputs or self._with_deletes or audit.one("SELECT 1 FROM tombstones"):
             audit.rows("CREATE INDEX input_keys ON inputs (key, log, id)")
             audit.rows("CREATE INDEX input_rows ON inputs (log, row, id)")
             self._list_republished()
+        if self._runs:
+            self._doubt_tombstones_of_removed_deletes()
 
     def _list_republished(self) -> None:
         audit, window = self._audit, self._audit.history.narrowest_ms
         logs = ", ".join(map(str, self._outputs | self._with_deletes))
-        query = f"""SELECT o.log, o.row, o.id, i.log, coalesce(i.key, o.key), coalesce(i.time, o.time), o.body = -1,
-                i.key IS NOT NULL AND (SELECT outcome FROM inputs WHERE id = i.id - 1) = 'kept',
+        query = f"""SELECT o.log, o.row, o.id, i.id, i.log, coalesce(i.key, o.key), coalesce(i.time, o.time),
+                o.body = -1, i.key IS NOT NULL AND (SELECT outcome FROM inputs WHERE id = i.id - 1) = 'kept',
                 o.made <= iif(i.timestamp < i.arrival, ?2, coalesce(i.arrival, o.timestamp)) - ?1
-                    OR i.made <= iif(i.timestamp < i.arrival, ?2, i.arrival) - ?1,
+                    OR i.made <= iif(i.timestamp < i.arrival, ?2, i.arrival) - ?1
+                    OR i.made <= (SELECT max(made) FROM inputs WHERE outcome = 'dead-letter' AND operation NOT NULL),
                 EXISTS (SELECT 1 FROM published p WHERE p.key = coalesce(i.key, o.key) AND p.id != o.id
                     AND (p.id < o.id OR (SELECT log FROM outputs WHERE id = p.id) != o.log))
                     OR EXISTS (SELECT 1 FROM inputs b WHERE b.key = i.key AND b.scope = 'before')
             FROM outputs o LEFT JOIN inputs i ON i.id = input_id
-            WHERE form = 'kept' AND o.row IS NOT NULL AND o.log IN ({logs}) ORDER BY o.log, o.row, o.id"""
+            WHERE form = 'kept' AND coalesce(o.row, o.operation) IS NOT NULL AND o.log IN ({logs})
+            ORDER BY o.log, o.row, o.id"""
         records = map(_Published._make, audit.rows(query, window, audit.history.now_ms))
+        audit.rows("CREATE TABLE barriers (id PRIMARY KEY, row)")  # by input record
+        audit.rows("CREATE TABLE unexplained (id, input_id)")
         for (log, _), row in groupby(records, attrgetter("log", "row")):
             barrier: _Published | None = None
             for record in row:
@@ -82,8 +95,37 @@ class Changelogs:
                     is_barrier = record.recurs or ((record.old or record.key is None) and log in self._outputs)
                 if again:
                     audit.rows("INSERT INTO republished VALUES (?)", record.id)
+                elif record.recurs and record.input_id and self._runs:
+                    audit.rows("INSERT INTO unexplained VALUES (?, ?)", record.id, record.input_id)
                 if is_barrier:
                     barrier = record
+                if is_barrier and record.input_id and self._runs:
+                    audit.rows("INSERT INTO barriers VALUES (?, ?)", record.input_id, record.row)
+        audit.rows("CREATE INDEX barrier_rows ON barriers (row, id)")
+        for sink, source in audit.rows("SELECT * FROM unexplained"):
+            if self._runs and (self._runs.may_be_new(source) or self._is_behind_barrier_for_any_row(source)):
+                audit.rows("INSERT INTO republished VALUES (?)", sink)
+
+    def _is_behind_barrier_for_any_row(self, source: int) -> bool:
+        """Only the input shows this, since the output may have a change with no Kafka key in another partition."""
+        audit = self._audit
+        query = """SELECT log, row, (SELECT max(id) FROM inputs e WHERE e.key = i.key AND e.log = i.log AND e.id < i.id
+                AND e.outcome = 'kept') FROM inputs i WHERE id = ?"""
+        log, row, original = audit.rows(query, source).fetchone()
+        if original is None or not STORES[audit.settings.store].knows_originals:
+            original = log << LOG_SHIFT
+        between = "SELECT 1 FROM barriers WHERE id > ? AND id < ?"
+        return bool(audit.one(between if row is None else f"{between} AND row IS NULL", original, source))
+
+    def _doubt_tombstones_of_removed_deletes(self) -> None:
+        """A tombstone has its key from the delete in front of it. With that gone, its copies cannot be recognised."""
+        audit = self._audit
+        logs = ", ".join(str(number) for number, log in audit.inputs.items() if log.edge > -math.inf)
+        query = f"""UPDATE inputs AS i SET outcome = 'unjudged' WHERE body = -1 AND log IN ({logs}) AND {DROPPED}
+            AND iif(key IS NULL, row IS NOT NULL AND offset - 1 IS NOT (SELECT offset FROM inputs WHERE id = i.id - 1),
+                NOT EXISTS (SELECT 1 FROM published p WHERE p.key = i.key))"""
+        for _ in range(audit.rows(query).rowcount):
+            audit.doubt("original_removed")
 
     def _is_behind(self, record: _Published, barrier: _Published) -> bool:
         """Whether a record with this one's key was published before the barrier, or through another partition."""
@@ -108,7 +150,8 @@ class Changelogs:
     def may_lack_barriers(self, sink: int) -> bool:
         """Whether this output record's partition has barriers, and Kafka has removed what would show some of them."""
         audit = self._audit
-        log, row, source = audit.rows("SELECT log, row, input_id FROM outputs WHERE id = ?", sink).fetchone()
+        query = "SELECT log, coalesce(row, operation), input_id FROM outputs WHERE id = ?"
+        log, row, source = audit.rows(query, sink).fetchone()
         # Compaction removes a row's records oldest first, so it leaves no original without its barrier.
         cut = audit.logs[log].edge > -math.inf and not audit.logs[log].limits.compacted
         cut |= source is None and log in self._outputs  # only the input shows which changes were old
@@ -117,6 +160,8 @@ class Changelogs:
     def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
         """Report a true copy that its row needed all the same, and say whether it was one."""
         audit = self._audit
+        if self._runs and source > audit.input_shadows[log] and (why := self._runs.why_needed(source)):
+            return self._lost(source, key, why)
         if row is None or (tombstone is None and log not in self._inputs):
             return False
         if tombstone is not None and tombstone > audit.input_shadows[log]:

@@ -18,6 +18,7 @@ from firstseen.settings import Settings
 from firstseen.stream.admin.verify.conflicts import SetAside
 from firstseen.stream.admin.verify.digests import digests, named_place
 from firstseen.stream.admin.verify.history import History
+from firstseen.stream.admin.verify.runs import RunNumbers
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.reading import scan
 from firstseen.stream.ports import Cluster, Limits, Partition, Topic
@@ -31,15 +32,17 @@ CREATE TABLE inputs (
     id INTEGER PRIMARY KEY, log AS (id >> {LOG_SHIFT}), offset, envelope, body, key, time, timestamp, fingerprint,
     row,      -- a digest of its Kafka key, or null
     made,     -- when the database made the change, or else its time
+    operation,  -- for a Debezium change, its `op` or else ''
+    run, in_run,  -- the number of its run, and its own number there
     arrival,  -- the latest timestamp in its partition so far
     reading,
     rank,     -- under --keep, the greatest is the best
     scope,    -- before (the pipeline's start), decided, skipped or unread
-    outcome   -- kept, stand-in, dead-letter, or null while nothing shows for it
+    outcome   -- kept, stand-in, dead-letter, unjudged, or null while nothing shows for it
 );
 CREATE TABLE outputs (
     id INTEGER PRIMARY KEY, log AS (id >> {LOG_SHIFT}), offset, envelope, body, key, time, timestamp, fingerprint,
-    row, made,
+    row, made, operation,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
     input_id, -- the id of its input record
@@ -110,6 +113,7 @@ def _identified(records: Records, found: Identities) -> dict[str, Any]:
         "row": digests(records.keys, None) if records.keys.count(None) < len(records) else None,
         "made": [(change and change.made_at) or time for change, time in zip(found.changes, found.times)]
         or found.times,
+        "operation": [change and change.operation for change in found.changes] or None,
     }
 
 
@@ -151,6 +155,7 @@ class _Copier:
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}
+        runs = RunNumbers()
         for number, log, records in self._read("input", topics):
             found = self.identity.identify(records)
             if found.changes and self.settings.mode.claims_keys:
@@ -163,6 +168,8 @@ class _Copier:
                 "rank": [float(max(-1e300, min(rank, 1e300))) for rank in found.ranks] or None,
                 "scope": self._scopes(log, records),
             }
+            if found.changes:
+                columns |= runs.columns(number, found.keys, found.changes)
             self._insert("inputs", number, records, self.settings.output_for(log.topic.name), columns)
 
     def _with_keyed_tombstones(self, number: int, records: Records, found: Identities) -> Identities:

@@ -1,0 +1,147 @@
+"""Applying `firstseen.rules.changelog` where there is no worker: in a consumer, and to a file of changes."""
+
+import time
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from firstseen.batch.engine.lookup import Lookup, Outcome
+from firstseen.batch.engine.state import Slot, State
+from firstseen.identity.keys import SEPARATOR
+from firstseen.identity.values import digest
+from firstseen.model.claims import source_of
+from firstseen.model.records import Identities, Records
+from firstseen.rules.changelog import Claimed, Policy, advance, key_tombstones
+from firstseen.rules.lookback import NO_LOOKBACK, Lookback, expired
+from firstseen.rules.window import is_own
+from firstseen.settings import FOREVER, Settings
+
+_Partition = tuple[str, int]
+_LOOKBACKS = msgspec.msgpack.Decoder(Lookback)
+_CHANGES_REMEMBERED_IN_FILES = 100_000
+
+
+class ConsumerLookup(Lookup):
+    """A batch of a consumer's messages. Barriers and lookbacks are saved in the state, like claims."""
+
+    def __init__(
+        self,
+        state: State,
+        settings: Settings,
+        records: Records,
+        found: Identities,
+        rows: list[bytes],
+        *,
+        drops_redelivered: bool,
+        eager_barriers: bool,
+    ) -> None:
+        """`eager_barriers` asks for every record's barriers with the claims, instead of for a few in a second call."""
+        self.records = records
+        self._policy = Policy(settings.window, settings.sliding, is_table=settings.preset == "debezium")
+        self._partitions, self._now = list(zip(records.topics, records.partitions)), time.time_ns() // 1_000_000
+        self._may_have_barriers = self._policy.is_table or records.keys.count(None) < len(records)
+        also: set[Slot] = set()
+        if self._policy.is_table:
+            also, found = set(map(_lookback_slot, set(self._partitions))), self._with_keyed_tombstones(state, found)
+        if self._may_have_barriers and eager_barriers:
+            also |= self._barrier_slots(range(len(records)))
+        names = [name for name, _ in also]
+        super().__init__(state, settings, records, found, rows, drops_redelivered=drops_redelivered, also=names)
+        if self._may_have_barriers and not eager_barriers:  # only a record that may be dropped needs its barriers
+            seen = Counter([*found.keys, *(key for key, _ in self._found)])
+            self._found |= _find(
+                state, self._barrier_slots(i for i, key in enumerate(found.keys) if key and seen[key] > 1)
+            )
+            self.rewind()
+
+    def _with_keyed_tombstones(self, state: State, found: Identities) -> Identities:
+        """A partition's saved lookback is needed for this only if its first record here is a tombstone."""
+        first_values = dict(zip(reversed(self._partitions), reversed(self.records.values)))
+        saved = _find(state, {_lookback_slot(partition) for partition, value in first_values.items() if value is None})
+        sources = {partition: _source(partition) for partition in first_values}
+        deletes = {source: _lookback(saved, partition).delete for partition, source in sources.items()}
+        return key_tombstones(self.records, found, map(sources.__getitem__, self._partitions), deletes)
+
+    def _barrier_slots(self, indexes: Iterable[int]) -> set[Slot]:
+        return {_barrier_slot(self._partitions[at], name) for at in indexes for name in self._barrier_names(at)}
+
+    def _barrier_names(self, index: int) -> set[bytes | None]:
+        kafka_key = self.records.keys[index]
+        return {kafka_key, None} if self._policy.is_table else {kafka_key} - {None}
+
+    def _judge_first(self, indexes: Sequence[int], outcome: Outcome) -> None:
+        super()._judge_first(indexes, outcome)
+        if not self._may_have_barriers:
+            return
+        records, found, originals = self.records, self.identities, outcome.originals
+        # A barrier in front of a record that is delivered again may have come out again too, so that is no original.
+        met = {index: b"" if is_own(self.rows[index], claim) else claim for index, claim in originals.items()}
+        batch = Claimed(records, found.keys, self.rows, found.changes, self._now, met)
+        by_partition: defaultdict[_Partition, list[int]] = defaultdict(list)
+        for index in indexes:
+            if self._policy.is_table or index in originals or records.values[index] is None:
+                by_partition[self._partitions[index]].append(index)
+        for partition, own in by_partition.items():
+            names = {name for index in own if index in originals for name in self._barrier_names(index)}
+            barriers = {name: held for name in names if (held := self._held.get(_barrier_slot(partition, name)))}
+            # Claims expire by the clock here, however old the timestamps are that a replay carries.
+            lookback = _lookback(self._held, partition)
+            step = advance(self._policy, _source(partition), lookback, barriers, batch, own, self._now)
+            step.applied_to(originals)
+            outcome.to_save |= {_barrier_slot(partition, name): barrier for name, barrier in step.barriers}
+            if self._policy.is_table:
+                left = expired(step.lookback, self._now - self._settings.window - self._settings.grace)
+                outcome.to_save[_lookback_slot(partition)] = msgspec.msgpack.encode(left or NO_LOOKBACK)
+
+
+class FileChangelog:
+    """The changes that one run of `pipe` reads, as one partition.
+
+    A file has no Kafka keys, so any change may touch any row. Nothing of this is saved for the next run.
+    """
+
+    def __init__(self, settings: Settings, *, has_saved_state: bool) -> None:
+        self._policy = Policy(settings.window, settings.sliding, True, False, _CHANGES_REMEMBERED_IN_FILES)
+        self._lookback = NO_LOOKBACK
+        self._barriers: dict[bytes | None, bytes] = {}
+        self._claims_expire_from = 0 if has_saved_state else time.time_ns() // 1_000_000 + settings.window
+
+    def overrule(self, records: Records, found: Identities, rows: list[bytes], outcome: Outcome) -> None:
+        """Take out of the outcome the duplicates that must be written. Give it every batch, in order."""
+        now, policy = time.time_ns() // 1_000_000, self._policy
+        if now < self._claims_expire_from:  # so far, however old a change is, it cannot have outlived its claim
+            policy = replace(policy, window_ms=FOREVER)
+        batch = Claimed(records, found.keys, rows, found.changes, now, outcome.originals)
+        step = advance(policy, 0, self._lookback, self._barriers, batch, range(len(rows)))
+        self._lookback = step.lookback
+        self._barriers.update(step.barriers)
+        step.applied_to(outcome.originals)
+        outcome.conflicts = [index for index in outcome.conflicts if index in outcome.originals]
+
+
+def _source(partition: _Partition) -> int:
+    return source_of(zlib.crc32(partition[0].encode()), partition[1])
+
+
+def _lookback(held: dict[Slot, bytes], partition: _Partition) -> Lookback:
+    saved = held.get(_lookback_slot(partition))
+    return _LOOKBACKS.decode(saved) if saved else NO_LOOKBACK
+
+
+def _find(state: State, slots: set[Slot]) -> dict[Slot, bytes]:
+    return state.find([key for key, _ in slots], [0] * len(slots), (0,)) if slots else {}
+
+
+# These names are a stored format. No record's key starts with a separator.
+
+
+def _barrier_slot(partition: _Partition, kafka_key: bytes | None) -> Slot:
+    name = b"%d %s" % (partition[1], partition[0].encode())
+    return SEPARATOR + digest(name if kafka_key is None else b"%s %s" % (name, kafka_key)), 0
+
+
+def _lookback_slot(partition: _Partition) -> Slot:
+    return SEPARATOR + digest(b"lookback-1 %d %s" % (partition[1], partition[0].encode())), 0
