@@ -17,5 +17,5 @@ output: '{topic}.clean'
 preset: cloudevents
 window: 6h
 
-# Without this, one record that its twin would refuse stops every topic.
+# Without this, one record that its twin would refuse holds its whole topic.
 dead_letters: events.dead-letters

@@ -77,6 +77,9 @@ class Stats(Counts):
     horizon_at: float | None = None
     """The horizon by the machine's monotonic clock, so that its age grows while the worker learns nothing."""
 
+    held_topics: dict[str, str] = field(default_factory=dict)
+    """On an event bus: the topics that wait for a person, each with the reason."""
+
     redis_used_bytes: int | None = None
     redis_max_bytes: int | None = None
 

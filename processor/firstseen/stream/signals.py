@@ -25,3 +25,11 @@ class Stopping(Exception):
 
 class StoreFull(Unavailable):
     """Redis has no room for more claims."""
+
+
+class TopicError(FirstseenError):
+    """A person must act before this input topic can go on. On an event bus, the other topics need not wait for that."""
+
+    def __init__(self, topic: str, message: str) -> None:
+        super().__init__(message)
+        self.topic = topic

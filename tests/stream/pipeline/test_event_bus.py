@@ -1,6 +1,8 @@
 """Many topics in one pipeline: mirrors that count as one, and trouble that stays with its topic."""
 
-from testbed.command import firstseen
+import os
+
+from testbed.command import Command, firstseen
 
 
 def bus(pipeline, pattern, *flags):
@@ -25,3 +27,39 @@ def test_mirrored_topics_are_merged_pair_by_pair(pipeline):
     servers = ["--name", pipeline.name, "--brokers", pipeline.brokers]
     assert firstseen("verify", *servers).returncode == 0
     assert f"west.{orders}:0:1" in firstseen("explain", *servers, "--redis", pipeline.redis_url, orders, "3").stdout
+
+
+def test_one_bad_topic_holds_only_itself(pipeline):
+    good, gone, large, one_id = (f"{pipeline.name}.{name}" for name in ("good", "gone", "large", "one-id"))
+    too_long = f"{pipeline.name}.".ljust(246, "x")
+    for topic in (good, gone):
+        pipeline.send({"id": 0}, topic=topic)
+    pipeline.send(*({"id": 1, "number": number} for number in range(300)), topic=one_id)
+    command = bus(pipeline, rf"{pipeline.name}\..+", "--grace", "8s")
+    with Command(*command) as run:
+
+        def flows(number):
+            pipeline.send({"id": number}, {"id": number}, topic=good)
+            run.wait_until(lambda: ids(pipeline, good)[-1:] == [number])
+
+        run.wait_until(lambda: ids(pipeline, gone) and f"Holding {one_id}" in run.output)
+        pipeline.topics.delete(gone)
+        flows(1)
+        pipeline.topics.delete(f"{good}.clean")
+        flows(2)
+
+        pipeline.send({"id": 1}, topic=too_long)
+        pipeline.create(1, {"max.message.bytes": 5_000_000}, topic=large)
+        pipeline.send({"id": 1}, {"id": 1, "photo": os.urandom(1_500_000).hex()}, {"id": 2}, topic=large)
+        run.wait_until(lambda: all(f"Holding {topic}" in run.output for topic in (too_long, large)))
+        flows(3)
+        pipeline.topics.alter(f"firstseen.{pipeline.name}.conflicts", {"max.message.bytes": 5_000_000})
+        run.wait_until(lambda: ids(pipeline, large) == [1, 2])
+        assert "will not be published" not in run.output  # the reason for a restore after a deleted input
+        run.stop()
+
+    assert ids(pipeline, good) == [2, 3]
+    assert len(pipeline.read(f"firstseen.{pipeline.name}.conflicts")) == 1
+    result = firstseen(*command, "--until-caught-up")
+    assert result.returncode == 1
+    assert f"{one_id} is held. 299 of its first 300 records" in result.stderr

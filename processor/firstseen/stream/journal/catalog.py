@@ -1,12 +1,12 @@
 """The topics that a pipeline reads and writes, as they are at one moment."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import PARTITION_BITS, source_of
-from firstseen.settings import Settings
+from firstseen.settings import Settings, values
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics
 from firstseen.stream.ports import Cluster, Partition, Topic, topic_checksum
 
@@ -17,8 +17,13 @@ def side_topics(settings: Settings) -> list[str]:
 
 def input_names(settings: Settings, cluster: Cluster) -> list[str]:
     """The topics that `--input` names and those that `--input-regex` matches, whether or not the former exist."""
+    return _matches(settings, cluster)[0]
+
+
+def _matches(settings: Settings, cluster: Cluster) -> tuple[list[str], dict[str, str]]:
+    """The inputs' names, and the reason for each match that is left out."""
     if not settings.input_regex:
-        return sorted(set(settings.input))
+        return sorted(set(settings.input)), {}
     twin = re.compile("|".join(map(re.escape, settings.unread_outputs)).replace(re.escape("{topic}"), ".+"))
     matches = {
         name
@@ -26,7 +31,13 @@ def input_names(settings: Settings, cluster: Cluster) -> list[str]:
         if re.fullmatch(settings.input_regex, name)
         and not (name.startswith((PREFIX, "__")) or twin.fullmatch(name) or name in side_topics(settings))
     }
-    return sorted(matches.union(settings.input))
+    unusable = {}
+    for name in matches:
+        try:
+            values.topic(settings.output_for(name))
+        except ValueError as error:
+            unusable[name] = f"It can have no output: {error}. Give it a pipeline with an --output of its own."
+    return sorted(matches - unusable.keys()), unusable
 
 
 @dataclass(frozen=True)
@@ -39,9 +50,12 @@ class Catalog:
     complete: bool
     """Whether everything that must be written to exists."""
 
+    unusable: dict[str, str] = field(default_factory=dict)
+    """The topics that match --input-regex and cannot be inputs, each with the reason."""
+
     @classmethod
     def fetch(cls, settings: Settings, cluster: Cluster) -> "Catalog":
-        names = input_names(settings, cluster)
+        names, unusable = _matches(settings, cluster)
         internal = InternalTopics.of(settings.pipeline)
         found = cluster.topics({*names, *map(settings.output_for, names), *side_topics(settings), *internal})
         inputs = {name: found[name] for name in names if name in found}
@@ -52,6 +66,7 @@ class Catalog:
             {name: found[name] for name in sorted(outputs) if name in found},
             {name: found[name] for name in internal if name in found},
             complete=found.keys() >= {*outputs, *internal},
+            unusable=unusable,
         )
 
     @cached_property

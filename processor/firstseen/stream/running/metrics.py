@@ -120,6 +120,12 @@ METRICS = (
         lambda view: dict(view.lag.items()),
     ),
     Metric(
+        "firstseen_topic_held",
+        ("topic",),
+        "1 for each topic of an event bus that waits for a person, while the others flow. The log has the reason.",
+        lambda view: {(topic,): 1 for slot in view.slots for topic in slot.stats.held_topics},
+    ),
+    Metric(
         "firstseen_horizon_age_seconds",
         (),
         "How long ago the whole pipeline was last known to be caught up. It keeps growing while workers wait.",

@@ -33,6 +33,8 @@ from firstseen.stream.setup.starting import (
 
 log = logging.getLogger("firstseen")
 
+_TOPICS_TO_TRY = 10
+
 
 @dataclass
 class Setup:
@@ -127,8 +129,19 @@ def obstacle_to_creating(settings: Settings, identity: Identity, cluster: Cluste
         obstacle_to_keys(settings, cluster, catalog)
         or _obstacle_in_other_pipelines(settings, identity, cluster, catalog)
         or obstacle_to_starting(settings, cluster, catalog)
-        or objection_to_key(settings, identity, cluster, catalog.sources)
+        or _objection_to_key(settings, identity, cluster, catalog)
     )
+
+
+def _objection_to_key(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
+    """An event bus starts if the key suits any of a few topics. Its workers hold the topics that it does not suit."""
+    objection = objection_to_key(settings, identity, cluster, catalog.sources)
+    if objection and settings.input_regex:
+        starts, ends = cluster.starts(catalog.sources), cluster.ends(catalog.sources)
+        for topic in sorted({at[0] for at in ends if ends[at] > starts[at]})[:_TOPICS_TO_TRY]:
+            if not objection_to_key(settings, identity, cluster, [at for at in ends if at[0] == topic]):
+                return ""
+    return objection
 
 
 def _obstacle_in_other_pipelines(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:

@@ -39,6 +39,11 @@ def read_briefly(cluster: Cluster, partition: Partition, start: int, end: int) -
             return
 
 
+def is_alarming(conflicts: int, read: int) -> bool:
+    """Whether so many conflicts show that the key names something other than an event."""
+    return read >= RECORDS_MIN and conflicts * 4 > read
+
+
 class ConflictSample:
     """Counts the records that would be conflicts, if the sample were the whole input."""
 
@@ -71,7 +76,7 @@ class ConflictSample:
     @property
     def is_alarming(self) -> bool:
         """Whether the key probably names something other than an event, and no setting says that this is meant."""
-        return self._are_unexpected and self._read >= RECORDS_MIN and self._conflicts * 4 > self._read
+        return self._are_unexpected and is_alarming(self._conflicts, self._read)
 
     @property
     def catches_no_copy(self) -> bool:

@@ -44,6 +44,9 @@ class Assignment:
     offline: Set[Partition] = frozenset()
     """Its partitions that had no leader when it began. It does not read them, and has no marks for them."""
 
+    holds_topics: bool = False
+    """Whether it leaves out the partitions of a held topic too."""
+
     def spans(self, ends: Mapping[int, int]) -> list[Span]:
         return [Span(source, self.marks[source].offset, end) for source, end in ends.items()]
 

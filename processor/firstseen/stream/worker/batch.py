@@ -15,6 +15,7 @@ from firstseen.rules.changelog import key_tombstones
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.ports import Fetched, Partition, Span
+from firstseen.stream.signals import TopicError
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.contents import Contents
 from firstseen.stream.worker.notices import Warnings
@@ -87,7 +88,9 @@ class Batcher:
             keyless = [at for at, key in enumerate(found.keys) if key is None and records.values[at] is not None]
         if stops := self._stops(records, keyless, refused):
             index = min(stops)
-            error = FirstseenError(f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost.")
+            error = TopicError(
+                records.topics[index], f"Stopped at {records.place(index)}: {stops[index]}. Nothing is lost."
+            )
             return replace(self.make(assignment, before(fetched, index), starts), error=error)
         orphan = min(_orphans(assignment, fetched, starts, refused), default=None)
         if orphan and orphan.kept_count < len(records):

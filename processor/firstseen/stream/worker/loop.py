@@ -8,12 +8,13 @@ from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
 from firstseen.stream.ports import Clock, Cluster, Group, Reader, Store, Writer, now_ms
-from firstseen.stream.signals import Redo, Stopping, StoreFull, Superseded, Void
+from firstseen.stream.signals import Redo, Stopping, StoreFull, Superseded, TopicError, Void
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch, Batcher
 from firstseen.stream.worker.conflicts import ConflictWarnings
 from firstseen.stream.worker.contents import Contents
 from firstseen.stream.worker.epochs import Epochs
+from firstseen.stream.worker.held_topics import HeldTopics
 from firstseen.stream.worker.hold import Hold, NoHold
 from firstseen.stream.worker.intake import Intake
 from firstseen.stream.worker.member import Member
@@ -58,6 +59,7 @@ class Worker:
         self._first_progress = FirstProgress(cluster, on_progress)
         self._goal = Goal() if goal is None else EndOffsets(goal)
         self._warnings, self._outage = Warnings(), Outage(clock)
+        self._held = HeldTopics(settings, stats)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
         self._shedder = shedder = Shedder(pipeline, store, member, clock)
@@ -104,6 +106,9 @@ class Worker:
             if isinstance(redo, Void):
                 self._epochs.void(redo.epoch, redo.reason)
             free_retries = 2
+        except TopicError as error:
+            self._held.hold(error)
+            free_retries = self._failures + 1
         except Unavailable as cause:
             self._stats.enter("waiting")
             self._outage.mention(cause)
@@ -124,11 +129,13 @@ class Worker:
         self._member.subscribe(catalog.inputs)
         outputs = Outputs(pipeline.settings, catalog, pipeline.cluster, self._writer, self._clock)
         outputs.warn(self._warnings)
+        self._held.review(catalog, outputs.limits)
         self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)  # aborts what a crash left
         try:
             assignment, corrections = resume(
-                pipeline, self._member, self._epochs, self._shedder.shed_claims, catalog, outputs, self._clock
-            )
+                pipeline, self._member, self._epochs, self._shedder.shed_claims, catalog, outputs, self._clock,
+                self._held.reasons,
+            )  # fmt: skip
         finally:
             if self._in_doubt and self._in_doubt.shows_in(pipeline.ledger.marks):
                 self._count(self._in_doubt)
@@ -156,11 +163,17 @@ class Worker:
                 self._order.note_move()
             if transaction.refused:
                 raise StoreFull("Redis has refused a batch.")
-            if self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon):
+            if self._has_reached_goal(assignment):
+                self._held.require_none()
                 return
             if self._member.stopping():
                 raise Stopping
             self._shedder.between_transactions(assignment)
+
+    def _has_reached_goal(self, assignment: Assignment) -> bool:
+        if assignment.holds_topics:  # then the pipeline as a whole never will
+            return self._goal.is_reached_at({source: mark.offset for source, mark in assignment.marks.items()})
+        return self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon)
 
     def _transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
         assignment, self._in_doubt = transaction.assignment, transaction

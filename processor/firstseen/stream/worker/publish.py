@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import msgspec
 
-from firstseen.errors import FirstseenError
 from firstseen.model import headers, tokens
 from firstseen.model.claims import Claim, Verdicts
 from firstseen.model.counts import Counts
 from firstseen.model.records import Headers, Records
 from firstseen.settings import Settings
 from firstseen.stream.ports import Clock, Writer, now_ms
+from firstseen.stream.signals import TopicError
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.conflicts import ConflictWarnings
 from firstseen.stream.worker.contents import Contents
+from firstseen.stream.worker.held_topics import require_few_conflicts
 from firstseen.stream.worker.notices import Warnings
 from firstseen.stream.worker.outputs import Outputs
 
@@ -85,6 +86,7 @@ class Publisher:
         conflicts = self._contents.conflicts(assignment, batch.records, batch.rows, dropped)
         if conflicts:
             self._conflict_warnings.note(assignment, batch.records, min(conflicts), Claim.of(dropped[min(conflicts)]))
+            require_few_conflicts(self._settings, assignment, batch.records, conflicts)
         return conflicts
 
     def _explained(
@@ -143,9 +145,10 @@ class Publisher:
     def _set_aside(self, assignment: Assignment, records: Records, topic: str) -> None:
         for index in range(len(records)):
             if refusal := assignment.outputs.refusal(records, index, topic):
-                raise FirstseenError(
+                raise TopicError(
+                    records.topics[index],
                     f"Cannot keep {records.place(index)} in {topic}: {refusal}. "
-                    "Change that topic setting. Nothing is lost."
+                    "Change that topic setting. Nothing is lost.",
                 )
         self._write(assignment.outputs, assignment.outputs.route(records, topic))
 

@@ -1,6 +1,6 @@
 """Finding out where to read from. Every start, rebalance, abort and outage ends here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 
@@ -28,6 +28,7 @@ def resume(
     catalog: Catalog,
     outputs: Outputs,
     clock: Clock,
+    held: Collection[str],
 ) -> tuple[Assignment, dict[int, Mark]]:
     """Wait until Redis is trusted. Return this worker's assignment, and the marks to commit before it reads."""
     membership = member.membership()
@@ -43,7 +44,7 @@ def resume(
         pipeline.ledger.pin_marks(now_ms(clock))  # before taking that for a skip or a rewind
         marks = pipeline.read_marks(member.keep_alive)
     offline = pipeline.cluster.offline(membership.partitions)  # their marks stand still, and the others go on
-    online = sorted(membership.partitions - offline)
+    online = sorted(partition for partition in membership.partitions - offline if partition[0] not in held)
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}
     for stored in filter(None, owned.values()):
         epochs.void(stored.voids, "skipped" if stored.offset in dict(stored.skipped).values() else "orphaned")
@@ -51,7 +52,7 @@ def resume(
     epoch, status = epochs.trusted(catalog.partitions)
     pipeline.require_unchanged(catalog)
     member.require_unchanged(membership.version)
-    if _has_orphans(status, catalog, outputs, owned):
+    if _has_orphans(status, catalog, outputs, marks, owned.keys()):
         raise Void(epoch, "orphaned")
 
     starts, ends = pipeline.cluster.starts(online), pipeline.cluster.ends(online)
@@ -82,19 +83,26 @@ def resume(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
         shed=shed, deletes={source: mark.lookback.delete for source, mark in current.items() if mark.lookback},
         changelogs=changelogs_among(settings, catalog, outputs.limits),
-        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline,
+        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline, holds_topics=bool(held),
     )  # fmt: skip
     return assignment, corrections
 
 
-def _has_orphans(status: Status, catalog: Catalog, outputs: Outputs, owned: Mapping[int, Mark | None]) -> bool:
+def _has_orphans(
+    status: Status, catalog: Catalog, outputs: Outputs, marks: Mapping[int, Mark], owned: Collection[int]
+) -> bool:
     """Rule *orphans*: a record may have made a claim and then vanished uncommitted, with its topic or by compaction."""
-    if not {*status.judged, *status.progress} <= catalog.partitions.keys():
-        return True
-    return any(
-        mark and outputs.limits[mark.topic].compacted and status.judged.get(source, 0) > mark.offset
-        for source, mark in owned.items()
-    )
+
+    def has_undecided_claims(source: int) -> bool:
+        decided = marks[source].offset
+        return status.judged.get(source, 0) > decided or any(at >= decided for at in status.owed.get(source, ()))
+
+    for source in {*status.judged, *status.progress, *status.owed} - catalog.partitions.keys():
+        # A worker that has yet to notice may still claim for a deleted topic, which would harm a new one of that name.
+        if source not in marks or marks[source].topic in catalog.inputs or has_undecided_claims(source):
+            return True
+    compacted = (source for source in owned if source in marks and outputs.limits[marks[source].topic].compacted)
+    return any(status.judged.get(source, 0) > marks[source].offset for source in compacted)
 
 
 def _first_mark(catalog: Catalog, partition: Partition, start: int, caught_up: int) -> Mark:
