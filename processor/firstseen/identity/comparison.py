@@ -21,6 +21,7 @@ from firstseen.identity.values import (
     Exact,
     canonical_all,
     digest,
+    digest_all,
     read_number,
     spell_number,
 )
@@ -109,7 +110,7 @@ class Readings:
     def of(self, compared: list[Any], values: list[bytes | None]) -> list[bytes]:
         """Return the reading of each compared value, which it uses up, or of the bytes where there is none."""
         if not self._tolerances:
-            return list(map(digest, _contents(compared, values)))
+            return digest_all(_contents(compared, values))
         stripped, packed = [], []
         for item in compared:
             numbers: list[Any] = []

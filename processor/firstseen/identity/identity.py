@@ -205,9 +205,10 @@ class Identity:
             readings = self._readings.of(self._compared(documents, oddities), values)
             if self._may_miss_changes:
                 readings = guarded(readings, self._uncompared(parse_again(range(len(values)))))
-            found.readings = [
-                None if key is None or value is None else reading for key, value, reading in zip(keys, values, readings)
-            ]
+            found.readings = list(readings)
+            if not (all(keys) and all(values)):
+                columns = zip(keys, values, readings)
+                found.readings = [None if key is None or value is None else each for key, value, each in columns]
             return found
         if not all(values):
             if self.rules.preset and self.rules.preset.keys_null_values:

@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Mapping
 from decimal import Decimal
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -185,6 +186,13 @@ def digest(data: bytes) -> bytes:
     hasher = _BLANK.copy()  # Quicker than parsing the constructor's arguments each time.
     hasher.update(data)
     return hasher.digest()
+
+
+def digest_all(items: list[bytes]) -> list[bytes]:
+    """Return the `digest` of each item, with no Python call for any."""
+    hashers = list(map(blake2b.copy, repeat(_BLANK, len(items))))
+    any(map(blake2b.update, hashers, items))
+    return list(map(blake2b.digest, hashers))
 
 
 _BLANK = blake2b(digest_size=DIGEST_BYTES)

@@ -36,7 +36,9 @@ def _setting(default: object, group: str, metavar: str, description: str, **limi
 class SettingFields(BaseModel):
     """Each setting, checked by itself. `Settings` adds the checks of settings against each other."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True, defer_build=True
+    )
 
     name: Annotated[str, AfterValidator(values.name)] | None = _setting(
         None, TOPICS, "NAME",

@@ -1,6 +1,7 @@
 """What happens to a duplicate."""
 
 import csv
+import gzip
 import io
 import json
 
@@ -58,6 +59,19 @@ def test_the_warning_names_the_fields_that_differ_however_far_the_original_is(pi
 def test_copies_that_are_expected_to_differ_cause_no_warning(pipe, caplog, options, count):
     summary = pipe("id,v\na,1\na,2\na,2\n", format="csv", key="id", **options).summary
     assert (summary.duplicates, summary.conflicts, caplog.messages) == (2, count, [])
+
+
+@pytest.mark.usefixtures("any_blocks")
+@pytest.mark.parametrize(
+    "save", [str.encode, lambda text: gzip.compress(text.encode()), lambda text: text.encode("utf-16")]
+)
+@pytest.mark.parametrize("between", ["\n", "\r\n\n", ""])
+def test_json_that_is_only_spelled_in_another_way_is_no_conflict(pipe, tmp_path, save, between):
+    first = '{"id":0}\n' + between.join(f'{{"id":{number},"v":{number}}}' for number in range(1, 5))
+    second = '{"id":9}\n{"v":2.0, "id":2}\n{"id":3,"v":4}\n{"id":4,"v":4}\n{ "id":9}\n'
+    side = tmp_path / "conflicts"
+    summary = pipe("\ufeff\n" + second[:9], save(first), save(second), key="id", side_files={"conflicts": side}).summary
+    assert (summary.duplicates, side.read_text("utf-8-sig")) == (5, '{"id":3,"v":4}\n')
 
 
 def test_tags_name_the_original(pipe):

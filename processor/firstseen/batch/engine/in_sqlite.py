@@ -73,16 +73,16 @@ class SqliteStorage:
     def pages(self) -> Iterator[list[bytes]]:
         return ([key for (key,) in page] for page in self._pages("key"))
 
-    def everything(self, input_bytes: int) -> Iterator[dict[bytes, bytes]] | None:
+    def everything(self, input_bytes: int) -> Iterator[list[tuple[bytes, bytes]]] | None:
         if self._path.exists() and self._path.stat().st_size > _SCAN_IS_QUICKER_BY * input_bytes:
             return None
-        return map(dict, self._pages("key, value"))
+        return self._pages("key, value")
 
     def _pages(self, columns: str) -> Iterator[list[Any]]:
         query, last = f"SELECT {columns} FROM claims WHERE key > ? AND {_LIVE} ORDER BY key LIMIT 10000", b""
         while page := self._select(query, last, _now_ms()):
-            yield page
             last = page[-1][0]
+            yield page
 
     def clear(self) -> None:
         with self._transaction() as database:

@@ -2,9 +2,11 @@
 
 import json
 import pickle
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
+from operator import itemgetter
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -94,16 +96,14 @@ class SavedState:
                 {(key, bucket): claims for key, value in stored for bucket, claims in self._by_bucket(value).items()}
             )
 
-    def _load_everything(self, pages: Iterator[Mapping[bytes, bytes]] | None) -> None:
+    def _load_everything(self, pages: Iterator[list[tuple[bytes, bytes]]] | None) -> None:
         """What this run has put in a slot is newer, and stays."""
         self._has_everything = pages is not None
         for page in pages or ():
-            keys, values = list(page), list(page.values())
-            if max(keys).startswith(SPELLING):
-                keys = [key for key in keys if not key.startswith(SPELLING)]
-                values = list(map(page.__getitem__, keys))
+            del page[bisect_left(page, (SPELLING,)) :]  # Nothing sorts after what is not a key.
+            keys, values = (list(map(itemgetter(at), page)) for at in (0, 1))
             digests, lengths = digests_of(keys), np.fromiter(map(len, values), np.int64, len(values))
-            for length in sorted(set(map(len, values)), reverse=True):  # The first values set the room for all.
+            for length in np.flatnonzero(np.bincount(lengths))[::-1]:  # The first values set the room for all.
                 chosen = lengths == length
                 self.in_memory.fill(digests[chosen], as_matrix(list(compress(values, chosen.tobytes()))))
 

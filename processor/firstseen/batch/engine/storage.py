@@ -30,8 +30,8 @@ class Storage(Protocol):
     def pages(self) -> Iterator[list[bytes]]:
         """Yield every key. One may come twice."""
 
-    def everything(self, input_bytes: int) -> Iterator[Mapping[bytes, bytes]] | None:
-        """Yield every key with its value, in pages. None if `get` is the quicker way for an input of this size."""
+    def everything(self, input_bytes: int) -> Iterator[list[tuple[bytes, bytes]]] | None:
+        """Yield sorted pages of keys with their values. None if `get` is the quicker way for an input of this size."""
 
     def clear(self) -> None:
         """Delete every key, and then the note."""

@@ -49,6 +49,10 @@ class Rows:
     """What lay among these rows and is no row: blank lines, empty rows, repeats of the header, a later file's title."""
     values: list[bytes] = field(default_factory=list)
     """Protobuf only: each message without its length."""
+    block: tuple[int, int, int] | None = None
+    """JSON Lines only: the first line, the offset and the size of the text that these rows were cut from."""
+    longest: int | None = None
+    """The size of the longest row, where that is known without measuring each."""
 
 
 @dataclass(slots=True)

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, compress
+from io import BytesIO
+from itertools import accumulate, chain, compress
 
 import msgspec
 import numpy as np
@@ -53,18 +54,32 @@ def json_rows(chunks: Iterator[bytes], name: str, *, arrays_are_records: bool) -
 
 def _line_rows(blocks: Iterator[bytes]) -> Iterator[Rows]:
     """Every line that is not blank is a row. Objects that share a line are numbered as if each had its own."""
-    line = 1
+    line, offset = 1, 0
     for block in blocks:
-        lines = block.splitlines(keepends=True)
-        if _may_join_objects(block):
-            lines = list(chain.from_iterable(map(_objects_in, lines)))
-        if not any(map(bytes.isspace, lines)):
-            yield Rows(lines, list(range(line, line := line + len(lines))))
-            continue
-        filled = [not row.isspace() for row in lines]
-        raw = list(compress(lines, filled))
-        yield Rows(raw, list(compress(range(line, line + len(lines)), filled)), skipped=len(lines) - len(raw))
-        line += len(lines)
+        lines = _lines_in(block)
+        rows = Rows(lines, list(range(line, line + len(lines))), block=(line, offset, len(block)))
+        if any(map(bytes.isspace, lines)):
+            filled = [not row.isspace() for row in lines]
+            rows.raw, rows.lines = list(compress(lines, filled)), list(compress(rows.lines, filled))
+            rows.skipped = len(lines) - len(rows.raw)
+        yield rows
+        line, offset = line + len(lines), offset + len(block)
+
+
+def _lines_in(block: bytes) -> list[bytes]:
+    lines = block.splitlines(keepends=True) if b"\r" in block else BytesIO(block).readlines()  # which is quicker
+    return list(chain.from_iterable(map(_objects_in, lines))) if _may_join_objects(block) else lines
+
+
+def row_bounds(block: bytes) -> Iterator[int]:
+    """Yield where each row of a block of JSON Lines starts, a blank one too, and then where the last one ends."""
+    lines = _lines_in(block)
+    if not _may_join_objects(block):
+        yield from accumulate(map(len, lines), initial=0)
+        return
+    yield (end := 0)
+    for text in map(bytes.strip, lines):
+        yield (end := block.index(text, end) + len(text))
 
 
 def _may_join_objects(block: bytes) -> bool:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from io import BytesIO
 from itertools import groupby, repeat
 from typing import Any, NamedTuple, Self
 
@@ -49,7 +50,7 @@ class Grid:
     is_text = True
 
     def __init__(self, block: bytes, dialect: Dialect, first_line: int = 1) -> None:
-        self.block, self.dialect = block, dialect
+        self.block, self.dialect, self._first_line = block, dialect, first_line
         self._data = np.frombuffer(block if block.endswith((b"\n", b"\r")) else block + b"\n", np.uint8)
         self._escapes = _NOWHERE
         if dialect.quoting == "backslash":
@@ -89,6 +90,9 @@ class Grid:
 
     def raw(self) -> list[bytes]:
         """Each row as it came, with its line ending."""
+        are_lines = len(self) == self.next_line - self._first_line
+        if are_lines and (self._data[self.row_ends - 1] == _LF).all():
+            return BytesIO(self.block).readlines()[: len(self)]
         return pieces(self.block, self.row_starts, self.row_ends)
 
     def starts_of(self, place: int) -> Numbers:
@@ -115,14 +119,16 @@ class Grid:
     def exact_columns(self, places: Sequence[int]) -> list[list[Any]]:
         """Columns as they are compared: with their leading spaces, and with None for the unusual kind of empty cell."""
         values, cells = self._values, self._cells_at(places).T
-        if 3 * cells.size > len(values.starts) == values.data.count(0):  # Splitting all is quicker than cutting many.
-            every = np.fromiter(values.data.decode(errors="surrogateescape").split("\0"), object, len(values.starts))
-            found = every[cells]
+        width, is_whole = int(self.counts.max(initial=0)), len(values.starts) - 1 == self.counts.sum()
+        is_regular = is_whole and self.counts.min(initial=width) == width > max(places)
+        columns: list[list[Any]]
+        if is_regular and 3 * len(places) > width and len(every := self._split()) == len(values.starts) + 1:
+            columns = [every[place:-2:width] for place in places]  # Splitting all is quicker than cutting out many.
         else:
-            found = np.fromiter(self._texts(cells.ravel(), exact=True), object, cells.size).reshape(cells.shape)
+            columns = [self._texts(column, exact=True) for column in cells]
         if values.odd_empties is not None:
-            found[values.odd_empties[cells]] = None
-        columns: list[list[Any]] = found.tolist()
+            for column, row in np.argwhere(values.odd_empties[cells]).tolist():
+                columns[column][row] = None
         return columns
 
     def hashes(self, places: Sequence[int]) -> Numbers:
@@ -150,6 +156,10 @@ class Grid:
         values = self._values
         others = np.cumsum(~initials[np.frombuffer(values.data, np.uint8)[values.starts]], dtype=np.int32)
         return np.flatnonzero(others[self._firsts + self.counts - 1] == _shifted(others)[self._firsts])
+
+    def _split(self) -> list[str]:
+        """Every cell and two empty strings, or more than that if some cell holds a NUL."""
+        return (self._ascii or self._values.data.decode(errors="surrogateescape")).split("\0")
 
     def _cells_of(self, index: int) -> slice:
         return slice(first := int(self._firsts[index]), first + int(self.counts[index]))

@@ -78,7 +78,7 @@ class ParquetFile:
                     advance(size * read // total - size * start // total)
                     raw = [b" " * (found.get_total_buffer_size() // found.num_rows + 1)] * found.num_rows
                     cells = ParquetCells(arrow, name, len(self._first.columns), self._fields)
-                    yield Rows(raw, list(range(start + 1, read + 1)), cells)
+                    yield Rows(raw, list(range(start + 1, read + 1)), cells, longest=len(raw[0]))
         except (OSError, pa.ArrowException) as error:
             raise self._unreadable(error) from None
 

@@ -22,7 +22,7 @@ from firstseen.batch.files.cuts import CutCheck
 from firstseen.batch.files.deleted import Deleted, check_deleted
 from firstseen.batch.files.notices import Notices
 from firstseen.batch.files.outputs import Outputs
-from firstseen.batch.files.positions import Positions
+from firstseen.batch.files.positions import Positions, position_in
 from firstseen.batch.files.reader import FileReader
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.batch.files.source import Advance, no_advance
@@ -107,6 +107,8 @@ class Pipe:
             if self._only_drops_lines():
                 self._drop_lines(advance)
             else:
+                if not self._settings.copies_differ and self._settings.on_duplicate != "token":
+                    self._reader.compare_bytes_first()
                 self._copy(self._own_state(), advance)
             self._outputs.finish()
 
@@ -198,12 +200,15 @@ class Pipe:
         else:
             outcome, rest = Outcome(), list(compress(range(len(keys)), keys))
         if rest:
-            judged = Lookup(state, settings, batch.records, found, rows, self._reader.identity.unchanged, rest).judge(
-                rest
-            )
+            lookup = Lookup(state, settings, batch.records, found, rows, self._reader.identity.unchanged, rest)
+            judged = lookup.judge(rest)
             outcome.originals |= judged.originals
             outcome.conflicts = sorted(outcome.conflicts + judged.conflicts)
             outcome.to_save |= judged.to_save
+        if outcome.conflicts and self._reader.compares_bytes_first:
+            positions = map(position_in, map(outcome.originals.__getitem__, outcome.conflicts))
+            places = dict(zip(outcome.conflicts, map(self._positions.file_and_line, positions)))
+            outcome.conflicts = self._reader.really_differ(batch, places)
         return outcome
 
     def _batches(self, state: State, advance: Advance) -> Iterator[FileBatch]:

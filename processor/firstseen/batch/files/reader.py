@@ -2,7 +2,9 @@
 
 import re
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,6 +15,7 @@ from firstseen.batch.files.header import Table, plain_names
 from firstseen.batch.files.lines import only_lines, plain_rows
 from firstseen.batch.files.messages import message_rows
 from firstseen.batch.files.options import ReadOptions, flags_of, table_flags
+from firstseen.batch.files.rereading import Rereader
 from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
 from firstseen.batch.files.table import TableFile, reordered
 from firstseen.batch.files.table_documents import TableDocuments
@@ -68,6 +71,7 @@ class FileReader:
         self._given = settings
         self._plain_names = self._saves_state = self._has_rows = False
         self._earlier: Sequence[Identity] = ()
+        self._rereader: Rereader | None = None
         self._begun = False
         self._labels: list[str] = []
         self._named = [
@@ -95,6 +99,28 @@ class FileReader:
         for identity in earlier:
             identity.respell = self._deciding.respell
 
+    def compare_bytes_first(self) -> None:
+        """Make fingerprints of the bytes if every row can be read again. The caller must then use `really_differ`."""
+        if not self.identity.can_go_by_bytes or self.options:
+            return
+        heads = [source.head for source in self.sources]  # Reading one shows whether its file is packed.
+        is_plain = all(source.rereadable and not source.packed for source in self.sources)
+        are_lines = not any(b"\0" in head or starts_document(head.removeprefix(BOM_UTF8)) for head in heads)
+        if is_plain and are_lines:
+            self._rereader = Rereader(self.sources)
+
+    @property
+    def compares_bytes_first(self) -> bool:
+        return self._rereader is not None
+
+    def really_differ(self, batch: FileBatch, originals: dict[int, tuple[int, int]]) -> list[int]:
+        """Given the file's number and the line of each conflict's original, return those that differ by value."""
+        assert self._rereader
+        found, copies = self._rereader.rows(list(originals.values())), batch.records.take(list(originals))
+        earlier = replace(copies, values=[found.get(place, b"") for place in originals.values()])
+        ours, theirs = (self.identity.identify(records).fingerprints for records in (copies, earlier))
+        return [index for index, one, other in zip(originals, ours, theirs) if one != other]
+
     def document(self, batch: FileBatch, index: int) -> Any:
         """One row, parsed. A table's cells go by the names that the settings give their columns."""
         if self.table and batch.cells:
@@ -119,6 +145,8 @@ class FileReader:
                 self.skipped += rows.skipped
                 if rows.raw:
                     self._begin(source)
+                    if self._rereader:
+                        self._rereader.add(number, rows)
                     yield self._identify(rows, source.name, number)
 
     def line_blocks(self, advance: Advance = no_advance) -> Iterator[bytes]:
@@ -206,6 +234,8 @@ class FileReader:
         records = Records(
             values, [self._record_key] * count, [None] * count, timestamps, [name] * count, [number] * count, rows.lines
         )
+        if rows.longest:
+            records.longest = rows.longest
         if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
             self._refuse_unknown_letters(rows, name)
         found, old = self._identities(self.identity, rows, records, self._labels), []
@@ -237,7 +267,7 @@ class FileReader:
             return identity.identify_parsed(
                 table.documents(exact=exact), records, table.fingerprints if quick else None
             )
-        found = identity.identify(records)
+        found = identity.identify(records, by_bytes=self.compares_bytes_first)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
         return found
@@ -302,7 +332,7 @@ def _choose_format(sources: list[Source], settings: Settings, options: ReadOptio
         form = (*tables, "csv")[0]
     else:
         fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
-        documents = (starts_document(source.head.removeprefix(b"\xef\xbb\xbf")) for source in sources)
+        documents = (starts_document(source.head.removeprefix(BOM_UTF8)) for source in sources)
         form = "json" if any(fields) or settings.keep_path or any(documents) else "raw"
     if flags and form not in ("csv", "tsv"):
         raise SettingsError(f"{flags[0]} is for tables, and this input is read as {form}. Leave it out.")

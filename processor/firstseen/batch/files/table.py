@@ -168,7 +168,8 @@ def _with_habits(table: Table) -> Dialect:
 
 def _rows(grid: Grid, is_data: Flags) -> Rows:
     grid = grid.take(is_data)
-    return Rows(grid.raw(), grid.lines.tolist(), grid, skipped=len(is_data) - len(grid))
+    longest = int((grid.row_ends - grid.row_starts).max(initial=0))
+    return Rows(grid.raw(), grid.lines.tolist(), grid, skipped=len(is_data) - len(grid), longest=longest)
 
 
 def reordered(rows: Rows, places: list[int]) -> Rows:
