@@ -194,3 +194,17 @@ def test_a_wider_window_is_filled_from_the_output(pipeline):
     pipeline.send({"event": "a"})
     pipeline.run(*RIGHT, "--window", "1h")
     assert published(pipeline) == {"a": 1}
+
+
+def test_a_rebuilt_state_is_the_entitys_latest_in_any_partition(pipeline, operator):
+    now = int(time.time() * 1000)
+
+    def price(key, value, partition, age_s):
+        return Record({"id": key, "price": value}, key=str(key), partition=partition, timestamp=now - 1000 * age_s)
+
+    pipeline.create(2)
+    pipeline.send(*(price(key, 10, key, 20) for key in (0, 1)), *(price(key, 11, 1 - key, 10) for key in (0, 1)))
+    pipeline.run("--key", "id", "--key", "price")
+    operator("rekey", "--key", "id", "--mode", "changes", "--yes")
+    states = [operator.json("explain", key)["kept"][-1]["record"]["time"] for key in (0, 1)]
+    assert states == [now - 10_000] * 2
