@@ -2,12 +2,14 @@
 
 import secrets
 import signal
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from testbed.pipeline import Pipeline
 from testbed.redis import Redis
+from testbed.releases import RELEASES, released_source
 from testbed.sharing import SharedKafka, borrow
 from testbed.topics import Topics
 
@@ -45,6 +47,15 @@ def kafka(pytestconfig):
 @pytest.fixture(scope="session")
 def topics(kafka):
     return Topics(kafka.config)
+
+
+@pytest.fixture(scope="session")
+def release_0_2():
+    """The environment that runs release 0.2.0."""
+    try:
+        return {"PYTHONPATH": str(released_source(RELEASES["0.2.0"]))}
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("this clone lacks release 0.2.0")
 
 
 @pytest.fixture

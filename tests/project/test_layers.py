@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "batch.normalize": {"batch.files"},
     "batch.table": CORE,
     "batch.archive": set(),
-    "migrations": STREAM | {"stream.setup", "batch.engine"},
+    "migrations": CORE | {"batch.engine"},
     "profile": STREAM | SERVERS | {"stream.setup", "batch.engine", "batch.files"},
     "api": CORE | {"batch.engine", "migrations", "stream.admin", "stream.running"},
 }
