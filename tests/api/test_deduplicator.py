@@ -21,6 +21,7 @@ import firstseen
 from firstseen import Deduplicator, FirstseenError, Message, SettingsError, Unavailable
 from testbed.cluster import Cluster
 from testbed.command import firstseen as command
+from testbed.releases import RELEASES, released_source
 from testbed.sentinel import Sentinel
 from testbed.waiting import wait_until
 
@@ -227,6 +228,23 @@ def test_a_changelog_is_judged_as_run_judges_it(where, size):
     with Deduplicator(preset="debezium", window="60s", **where) as seen:
         fresh = [each for at in range(0, len(sent), size) for each in passed(seen, *messages[at : at + size])]
     assert [each.offset for each in fresh] == [0, 1, 2, 3, *range(8, 15)]
+
+
+def test_claims_that_release_0_2_0_made_for_changes_still_hold(redis):
+    """Its keys for changes with a null Kafka key had the binlog position in them."""
+    sources = [{"gtid": f"u:{at}", "file": "a", "pos": at} for at in (1, 2, 3)]
+    sent = [
+        (json.dumps({"op": op, "source": at}).encode(), key) for op, at, key in zip("tcc", sources, (None, None, b"1"))
+    ]
+    program = (
+        "from firstseen import Deduplicator, Message\n"
+        f"with Deduplicator(preset='debezium', redis={redis.url!r}, name='app') as seen:\n"
+        f"    with seen.unique(Message(*each, offset=at) for at, each in enumerate({sent!r})) as fresh:\n"
+        "        assert len(list(fresh)) == 3"
+    )
+    subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": released_source(RELEASES["0.2.0"])}, check=True)
+    with Deduplicator(preset="debezium", redis=redis.url, name="app") as seen:
+        assert passed(seen, *(Message(*each, offset=at) for at, each in enumerate(sent, 3))) == []
 
 
 def test_an_aiokafka_record_is_a_message():

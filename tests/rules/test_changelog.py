@@ -9,8 +9,7 @@ import msgspec
 import pytest
 
 from firstseen.model.claims import pack_rows, source_of
-from firstseen.rules import changelog
-from firstseen.rules.changelog import Claimed, Policy, advance, key_tombstones
+from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import Lookback
 from firstseen.rules.runs import CHANGES_REMEMBERED
 from tests.identity.helpers import batch, identity
@@ -96,10 +95,11 @@ def published(records, size=1000, remembered=CHANGES_REMEMBERED, window_ms=60_00
                 claims[key] = time, rows[index]
         withheld = {index - start for index in dead_letters}
         claimed = Claimed(some, found.keys, rows, found.changes, 2**50, originals, withheld)
-        step = advance(policy, source, lookback, barriers.setdefault(source, {}), claimed, range(len(some)))
+        changelog = Changelog(policy, source, lookback, barriers.setdefault(source, {}))
+        step = changelog.advance(claimed, range(len(some)))
         step.applied_to(originals)
         barriers[source].update(step.barriers)
-        stored[source] = msgspec.msgpack.encode(step.lookback)
+        stored[source] = msgspec.msgpack.encode(changelog.lookback())
         out += [start + index for index in range(len(some)) if index not in {*originals, *withheld}]
     return out
 
@@ -130,7 +130,7 @@ def test_every_change_comes_out_and_the_table_ends_right(kind):
 
 
 def test_rule_same_run(monkeypatch):
-    monkeypatch.setattr(changelog._Machine, "_is_made_again", lambda *_: False)
+    monkeypatch.setattr(Changelog, "_is_made_again", lambda *_: False)
     assert next(wrong_seeds("compressed"), None) is not None
 
 
@@ -176,8 +176,8 @@ def test_rule_any_row(monkeypatch):
     events = [event(TRUNCATE, lsn=1, ts_ms=1000), event(INSERT, lsn=2, ts_ms=51_000)] * 2
     records = batch(events, keys=[None, b"1"] * 2, timestamps=[1000, 51_000, 71_000, 71_000])
     assert published(records) == [0, 1, 2, 3]
-    add = changelog._Machine._add_barrier
-    monkeypatch.setattr(changelog._Machine, "_add_barrier", lambda machine, index, _: add(machine, index, None))
+    add = Changelog._add_barrier
+    monkeypatch.setattr(Changelog, "_add_barrier", lambda machine, index, _: add(machine, index, None))
     assert published(records) == [0, 1, 2]
 
 

@@ -114,7 +114,7 @@ def test_the_output_folds_to_the_table_of_the_input(settings, store):
     ("rule", "settings"), [("_overrules", BY_ARRIVAL), ("_straddles", PRESET)], ids=["barrier", "straddle"]
 )
 def test_some_table_is_wrong_without_the_rule(rule, settings, monkeypatch):
-    monkeypatch.setattr(changelog._Machine, rule, lambda *_: False)
+    monkeypatch.setattr(changelog.Changelog, rule, lambda *_: False)
     assert any(output != given for output, given in (tables_after_replays(seed, settings) for seed in range(100)))
 
 

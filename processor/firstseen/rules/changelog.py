@@ -65,11 +65,10 @@ class Claimed:
 class Step:
     """What some records of one partition have led to."""
 
-    lookback: Lookback
-    barriers: list[tuple[bytes | None, bytes]]
+    barriers: list[tuple[bytes | None, bytes]] = field(default_factory=list)
     """Each new barrier with its Kafka key, in order."""
 
-    overruled: dict[int, bytes | None]
+    overruled: dict[int, bytes | None] = field(default_factory=dict)
     """The duplicates that are published after all, with None, or that are copies of a barrier, with its claim."""
 
     def applied_to(self, originals: dict[int, bytes]) -> None:
@@ -78,25 +77,6 @@ class Step:
                 del originals[index]
             else:
                 originals[index] = original
-
-
-def advance(
-    policy: Policy,
-    source: int,
-    lookback: Lookback,
-    barriers: Barriers,
-    batch: Claimed,
-    indexes: Sequence[int],
-    arrived_after: int = 0,
-) -> Step:
-    """Take a partition past these records, which are in order. No argument is changed.
-
-    `barriers` must cover the duplicates' Kafka keys, and None. Where the partition is no table, it is enough to give
-    the tombstones and the duplicates. `arrived_after` is a time before these records reached Kafka, if one is known.
-    """
-    machine = _Machine(policy, lookback, barriers, batch)
-    machine.read(indexes, arrived_after)
-    return machine.step(source, indexes[-1])
 
 
 def key_tombstones(
@@ -121,18 +101,26 @@ def _as_delete(source: int, kafka_key: bytes | None, key: bytes | None, change: 
     return None
 
 
-class _Machine:
-    def __init__(self, policy: Policy, lookback: Lookback, barriers: Barriers, batch: Claimed) -> None:
-        self._policy, self._batch, self._barriers = policy, batch, dict(barriers)
+class Changelog:
+    """One partition. It changes nothing but itself, so a worker makes a new one for each batch, from the lookback.
+
+    `barriers` must cover None, and the Kafka keys of the duplicates that it will read.
+    """
+
+    def __init__(self, policy: Policy, source: int, lookback: Lookback, barriers: Barriers) -> None:
+        self.policy, self._source, self._barriers = policy, source, dict(barriers)
         self._last_barrier, self._barrier_at = lookback.barrier, lookback.barrier_at
         self._latest, self._newest_change = lookback.latest, lookback.newest_change
         self._newest_withheld, self._after_copy = lookback.newest_withheld, lookback.after_copy
-        self._runs = Runs(lookback.runs, policy.changes_remembered)
-        self._new: list[tuple[bytes | None, bytes]] = []
-        self._overruled: dict[int, bytes | None] = {}
+        self._delete, self._runs = lookback.delete, Runs(lookback.runs, policy.changes_remembered)
 
-    def read(self, indexes: Sequence[int], arrived_after: int) -> None:
-        batch, is_table = self._batch, self._policy.is_table
+    def advance(self, batch: Claimed, indexes: Sequence[int], arrived_after: int = 0) -> Step:
+        """Read these records of a batch, which are the partition's next ones.
+
+        Where the partition is no table, it is enough to give the tombstones and the duplicates. `arrived_after` is a
+        time before the records reached Kafka, if one is known.
+        """
+        self._batch, self._step, is_table = batch, Step(), self.policy.is_table
         values, timestamps = batch.records.values, batch.records.timestamps
         for index in indexes:
             key, original, timestamp = batch.keys[index], batch.originals.get(index), timestamps[index]
@@ -158,35 +146,37 @@ class _Machine:
                 self._latest = timestamp if timestamp < batch.now else max(self._latest, batch.now)
             if change and change.made_at > self._newest_change:
                 self._newest_change = change.made_at
+        if batch.changes:
+            self._delete = change and _as_delete(self._source, batch.records.keys[index], key, change)
+        return self._step
 
-    def step(self, source: int, last: int) -> Step:
-        batch, lookback = self._batch, Lookback(self._last_barrier, self._barrier_at)
-        if self._policy.is_table:
-            change = batch.changes[last] if batch.changes else None
-            lookback = Lookback(
-                self._last_barrier,
-                self._barrier_at,
-                self._latest,
-                self._newest_change,
-                self._newest_withheld,
-                self._after_copy,
-                change and _as_delete(source, batch.records.keys[last], batch.keys[last], change),
-                self._runs.stored(),
-            )
-        return Step(lookback, self._new, self._overruled)
+    def lookback(self) -> Lookback:
+        """All that the next batch needs to know, besides the barriers."""
+        if not self.policy.is_table:
+            return Lookback(self._last_barrier, self._barrier_at)
+        return Lookback(
+            barrier=self._last_barrier,
+            barrier_at=self._barrier_at,
+            latest=self._latest,
+            newest_change=self._newest_change,
+            newest_withheld=self._newest_withheld,
+            after_copy=self._after_copy,
+            delete=self._delete,
+            runs=self._runs.stored(),
+        )
 
     def _straddles(self, index: int, change: Change | None, now: int) -> bool:
         """Rule *straddle*: whether a kept record may be an old change that is sent again, and has no claim."""
         if change and change.made_at:  # one that is newer than all before it cannot have been sent before
-            expired_until = min(now - self._policy.window_ms, self._newest_change)
+            expired_until = min(now - self.policy.window_ms, self._newest_change)
             return change.made_at <= max(expired_until, self._newest_withheld)
-        return time_of(self._batch.claims[index]) <= now - self._policy.window_ms
+        return time_of(self._batch.claims[index]) <= now - self.policy.window_ms
 
     def _is_made_again(self, index: int, key: bytes, change: Change, original: bytes | None) -> bool:
         """Rule *same-run*: whether a change with the key of an earlier one may be new all the same."""
         claim, table_row = self._batch.claims[index], self._batch.records.keys[index]
-        has_twins = table_row is None and self._policy.has_kafka_keys and change.operation != "t"
-        if not self._policy.has_kafka_keys and change.operation == "c":
+        has_twins = table_row is None and self.policy.has_kafka_keys and change.operation != "t"
+        if not self.policy.has_kafka_keys and change.operation == "c":
             table_row = key  # in a file, all that is known is that two different inserts are of two rows
         first = claim if original is None else original
         offset = source_and_offset(first)[1] if same_source(first, claim) else -1
@@ -198,7 +188,7 @@ class _Machine:
         """Say whether a duplicate must be published."""
         needed = None if made_again else self._standing_original(index, original)
         if needed != original:
-            self._overruled[index] = needed
+            self._step.overruled[index] = needed
         return needed is None
 
     def _standing_original(self, index: int, original: bytes) -> bytes | None:
@@ -220,7 +210,7 @@ class _Machine:
         claim = self._batch.claims[index]
         if same_source(barrier, claim) and offset_of(barrier) >= offset_of(claim):
             return False  # a consumer of `Deduplicator` has gone back, so what it made of that barrier may be lost
-        near = self._policy.sliding or within_window(time_of(barrier), time_of(claim), self._policy.window_ms)
+        near = self.policy.sliding or within_window(time_of(barrier), time_of(claim), self.policy.window_ms)
         return near and has_key(barrier, self._batch.keys[index] or b"")
 
     def _add_barrier(self, index: int, change: Change | None) -> None:
@@ -228,7 +218,7 @@ class _Machine:
         if kafka_key is not None or change:  # with neither, a record changes no table
             self._barriers[kafka_key] = barrier = barrier_of(self._batch.claims[index], self._batch.keys[index])
             self._last_barrier, self._barrier_at = offset_of(barrier), self._batch.now
-            self._new.append((kafka_key, barrier))
+            self._step.barriers.append((kafka_key, barrier))
 
 
 def _may_be_in_sister_partition(original: bytes, claim: bytes) -> bool:

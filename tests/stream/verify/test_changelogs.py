@@ -1,7 +1,10 @@
 """Right and wrong outputs of changelogs, written by the test under a group's offsets."""
 
+from dataclasses import replace
+
 import pytest
 
+from testbed.releases import RELEASES, released_source
 from testbed.topics import Record
 
 T = 1_700_000_000_000
@@ -110,6 +113,30 @@ TRUNCATE_LAST = events("cA1 t.2 cA1 t.2", has_keys=False, position="lsn")
 def test_changes_that_only_look_like_copies(judged, records, drops_the_last):
     last = len(records) - 1
     assert judged(records, range(last + 1 - drops_the_last), **PRESET) == ([("lost", last)] * drops_the_last, {})
+
+
+def test_what_release_0_2_0_lost_is_found_and_its_window_goes_on(pipeline, report):
+    cases, flags = [TWICE, TWINS, TRUNCATE_FIRST, TRUNCATE_LAST], ("--preset", "debezium", "--window", "60s")
+    pipeline.create(len(cases) + 1)
+    for number, records in enumerate(cases):
+        pipeline.send(*(replace(each, value=each.value | {"case": number}, partition=number) for each in records))
+
+    def change(operation, state, kafka_key, **source):
+        return Record({"op": operation, "after": state, "source": source}, kafka_key, partition=len(cases))
+
+    # These had another key in that release, or none. The last transaction is still under way.
+    truncate, ticdc = change("t", None, None, gtid="u:1", file="a", pos=4), change("c", "A", "1", pos=0, commit_ts=7)
+    twice = [change("u", state, "2", gtid="u:2", file="a", pos=9) for state in "BAB"]
+    pipeline.send(truncate, ticdc, *twice[:2])
+    pipeline.run(*flags, env={"PYTHONPATH": str(released_source(RELEASES["0.2.0"]))})
+    lost = [("lost", f"{pipeline.input}:{number}:{len(records) - 1}") for number, records in enumerate(cases)]
+    assert sorted((each.kind, each.input) for each in report(window="60s", **PRESET).findings) == lost
+
+    pipeline.send(twice[2], ticdc, change("t", None, None, gtid="u:1", file="b", pos=40), ticdc)
+    pipeline.run(*flags)
+    published = [(each.json["op"], each.json["after"]) for each in pipeline.read() if each.partition == len(cases)]
+    # The second change to B is a barrier, so the truncate comes out again, and after it the insert.
+    assert published[4:] == [("u", "B"), ("t", None), ("c", "A")]
 
 
 def readings(*pairs):

@@ -1,5 +1,6 @@
 """Applying `firstseen.rules.changelog` where there is no worker: in a consumer, and to a file of changes."""
 
+import sys
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -14,14 +15,13 @@ from firstseen.identity.keys import SEPARATOR
 from firstseen.identity.values import digest
 from firstseen.model.claims import source_of
 from firstseen.model.records import Identities, Records
-from firstseen.rules.changelog import Claimed, Policy, advance, key_tombstones
+from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import NO_LOOKBACK, Lookback, expired
 from firstseen.rules.window import is_own
 from firstseen.settings import FOREVER, Settings
 
 _Partition = tuple[str, int]
 _LOOKBACKS = msgspec.msgpack.Decoder(Lookback)
-_CHANGES_REMEMBERED_IN_FILES = 100_000
 
 
 class ConsumerLookup(Lookup):
@@ -87,13 +87,13 @@ class ConsumerLookup(Lookup):
         for partition, own in by_partition.items():
             names = {name for index in own if index in originals for name in self._barrier_names(index)}
             barriers = {name: held for name in names if (held := self._held.get(_barrier_slot(partition, name)))}
+            changelog = Changelog(self._policy, _source(partition), _lookback(self._held, partition), barriers)
             # Claims expire by the clock here, however old the timestamps are that a replay carries.
-            lookback = _lookback(self._held, partition)
-            step = advance(self._policy, _source(partition), lookback, barriers, batch, own, self._now)
+            step = changelog.advance(batch, own, arrived_after=self._now)
             step.applied_to(originals)
             outcome.to_save |= {_barrier_slot(partition, name): barrier for name, barrier in step.barriers}
             if self._policy.is_table:
-                left = expired(step.lookback, self._now - self._settings.window - self._settings.grace)
+                left = expired(changelog.lookback(), self._now - self._settings.window - self._settings.grace)
                 outcome.to_save[_lookback_slot(partition)] = msgspec.msgpack.encode(left or NO_LOOKBACK)
 
 
@@ -104,21 +104,18 @@ class FileChangelog:
     """
 
     def __init__(self, settings: Settings, *, has_saved_state: bool) -> None:
-        self._policy = Policy(settings.window, settings.sliding, True, False, _CHANGES_REMEMBERED_IN_FILES)
-        self._lookback = NO_LOOKBACK
-        self._barriers: dict[bytes | None, bytes] = {}
+        # Until a claim may have expired, no change is old enough to have outlived one.
+        policy = Policy(FOREVER, settings.sliding, is_table=True, has_kafka_keys=False, changes_remembered=sys.maxsize)
+        self._changelog, self._window_ms = Changelog(policy, 0, NO_LOOKBACK, {}), settings.window
         self._claims_expire_from = 0 if has_saved_state else time.time_ns() // 1_000_000 + settings.window
 
     def overrule(self, records: Records, found: Identities, rows: list[bytes], outcome: Outcome) -> None:
         """Take out of the outcome the duplicates that must be written. Give it every batch, in order."""
-        now, policy = time.time_ns() // 1_000_000, self._policy
-        if now < self._claims_expire_from:  # so far, however old a change is, it cannot have outlived its claim
-            policy = replace(policy, window_ms=FOREVER)
+        now, changelog = time.time_ns() // 1_000_000, self._changelog
+        if now >= self._claims_expire_from:
+            changelog.policy = replace(changelog.policy, window_ms=self._window_ms)
         batch = Claimed(records, found.keys, rows, found.changes, now, outcome.originals)
-        step = advance(policy, 0, self._lookback, self._barriers, batch, range(len(rows)))
-        self._lookback = step.lookback
-        self._barriers.update(step.barriers)
-        step.applied_to(outcome.originals)
+        changelog.advance(batch, range(len(rows))).applied_to(outcome.originals)
         outcome.conflicts = [index for index in outcome.conflicts if index in outcome.originals]
 
 

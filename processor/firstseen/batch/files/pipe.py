@@ -10,6 +10,7 @@ from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
 
+from firstseen.batch.engine.changelog import FileChangelog
 from firstseen.batch.engine.lookup import Lookup, Outcome, conflicts_among
 from firstseen.batch.engine.packed import PackedState
 from firstseen.batch.engine.saved import SavedState
@@ -175,9 +176,12 @@ class Pipe:
     def _copy(self, state: State, advance: Advance) -> None:
         settings, batches = self._settings, self._batches(state, advance)
         chooses = settings.keep != "first"
+        changelog = FileChangelog(settings, has_saved_state=bool(self._saving))
         for batch, replaced in with_best(batches, self._positions, settings) if chooses else ((b, {}) for b in batches):
             rows = self._positions.claims(batch)
             outcome = self._judge(state, batch, rows, replaced) if self._saving or not chooses else Outcome()
+            if batch.identities.changes:
+                changelog.overrule(batch.records, batch.identities, rows, outcome)
             outcome.originals |= replaced
             if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
                 outcome.conflicts = conflicts_among(replaced, batch.identities)

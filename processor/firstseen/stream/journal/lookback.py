@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import msgspec
 
 from firstseen.rules.lookback import NO_LOOKBACK, Lookback
-from firstseen.rules.lookback import expired as expired
 from firstseen.stream.journal.formats import Mark
 
 

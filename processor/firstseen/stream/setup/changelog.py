@@ -13,7 +13,7 @@ import msgspec
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim, source_and_offset, source_of, split_source
 from firstseen.model.records import Identities, Records
 from firstseen.rules.barriers import barrier_name, barrier_of
-from firstseen.rules.changelog import Claimed, Policy, advance, key_tombstones
+from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import NO_LOOKBACK, Delete, Lookback
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
@@ -107,8 +107,9 @@ class PastBarriers:
         withheld = {index for index in indexes if not published[index]}
         batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished)
         policy = Policy(self._settings.window, self._settings.sliding, is_table)
-        step = advance(policy, source, self.lookbacks.get(source, NO_LOOKBACK), {}, batch, indexes)
-        self.lookbacks[source] = step.lookback
+        changelog = Changelog(policy, source, self.lookbacks.get(source, NO_LOOKBACK), {})
+        step = changelog.advance(batch, indexes)
+        self.lookbacks[source] = changelog.lookback()
         return step.barriers
 
     def _supersedes(self, source: int, kafka_key: bytes | None, key: bytes | None) -> bool:

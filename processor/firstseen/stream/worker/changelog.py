@@ -8,7 +8,7 @@ import msgspec
 
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset
 from firstseen.rules.barriers import barrier_name, barrier_of, follows, offset_of
-from firstseen.rules.changelog import Claimed, Policy, advance
+from firstseen.rules.changelog import Changelog, Claimed, Policy
 from firstseen.rules.lookback import NO_LOOKBACK, Lookback
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Entry
@@ -48,9 +48,9 @@ class Barriers:
             policy = Policy(
                 settings.window, settings.sliding, batch.records.topics[indexes[0]] in assignment.changelogs
             )
-            since = assignment.arrived_after(source)
-            step = advance(policy, source, self._lookback(source), earlier[source], claimed, indexes, since)
-            self._lookbacks[source] = step.lookback
+            changelog = Changelog(policy, source, self._lookback(source), earlier[source])
+            step = changelog.advance(claimed, indexes, assignment.arrived_after(source))
+            self._lookbacks[source] = changelog.lookback()
             self._new += ((barrier_name(source, kafka_key), barrier) for kafka_key, barrier in step.barriers)
             overruled |= step.overruled
         if not overruled:

@@ -10,9 +10,9 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import Deferred
 from firstseen.model.counts import Counts
-from firstseen.stream.journal.formats import Lookback, Mark, Receipt
+from firstseen.rules.lookback import Lookback, expired
+from firstseen.stream.journal.formats import Mark, Receipt
 from firstseen.stream.journal.horizon import Horizon, progress_of
-from firstseen.stream.journal.lookback import expired
 from firstseen.stream.ports import Clock, Judging, Writer, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
