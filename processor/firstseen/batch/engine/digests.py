@@ -26,7 +26,11 @@ def digests_of(keys: Collection[bytes]) -> Numbers:
 
 
 class DigestTable:
-    """As in a dict, the digests lie end to end, and an open-addressed table holds their numbers, which start at 1."""
+    """As in a dict, the digests lie end to end, and an open-addressed table holds their numbers, which start at 1.
+
+    A digest's first half gives its first place, and its second half the stride to the next. Each round of a search
+    costs several calls of numpy, and different strides keep the longest search short.
+    """
 
     def __init__(self) -> None:
         self._digests = bytearray(16)  # Number 0 marks an empty place.
@@ -45,8 +49,8 @@ class DigestTable:
         new = numbers == 0
         ends = ends[new]
         numbers[new] = np.arange(self._count, self._count + len(ends))
-        self._digests += distinct[new].tobytes()
-        self._insert(ends, self._count)
+        self._digests += distinct.compress(new, axis=0).tobytes()
+        self._insert(ends, distinct[:, 1][new] | 1, self._count)
         self._count += len(ends)
         return numbers, new
 
@@ -55,26 +59,29 @@ class DigestTable:
         places, mask = self._places, len(self._places) - 1
         known, first, second = np.frombuffer(self._digests, np.int64), digests[:, 0], digests[:, 1]
         ends = first & mask
-        searching = np.flatnonzero(places[ends])
-        while len(searching):
-            held = places[ends[searching]].astype(np.int64) * 2
-            searching = searching[(known[held] != first[searching]) | (known[held + 1] != second[searching])]
-            ends[searching] = at = (ends[searching] + 1) & mask
-            searching = searching[places[at] != 0]
+        searching, held = np.arange(len(ends)), places.take(ends)
+        while len(taken := held.nonzero()[0]):
+            searching, at = searching[taken], held[taken].astype(np.int64) * 2
+            strides = second[searching]
+            others = ((known.take(at) != first[searching]) | (known.take(at + 1) != strides)).nonzero()[0]
+            searching = searching[others]
+            ends[searching] = at = (ends[searching] + (strides[others] | 1)) & mask
+            held = places.take(at)
         return ends
 
-    def _insert(self, wanted: Numbers, start: int) -> None:
+    def _insert(self, wanted: Numbers, strides: Numbers, start: int) -> None:
         """Put the numbers from `start` on at these places, or the next empty ones."""
         places, mask = self._places, len(self._places) - 1
         numbers = np.arange(start, start + len(wanted), dtype=places.dtype)
         while len(wanted) > _FEW:
-            empty = places[wanted] == 0
-            places[wanted[empty]] = numbers[empty]
-            lost = places[wanted] != numbers  # The place was full, or two wanted it.
-            wanted, numbers = (wanted[lost] + 1) & mask, numbers[lost]
-        for at, number in zip(wanted.tolist(), numbers.tolist()):
+            held = places.take(wanted)
+            places[wanted] = np.where(held, held, numbers)
+            lost = (places.take(wanted) != numbers).nonzero()[0]  # The place was full, or two wanted it.
+            strides, numbers = strides[lost], numbers[lost]
+            wanted = (wanted[lost] + strides) & mask
+        for at, stride, number in zip(wanted.tolist(), strides.tolist(), numbers.tolist()):
             while places[at]:
-                at = (at + 1) & mask
+                at = (at + stride) & mask
             places[at] = number
 
     def _make_room(self, more: int) -> None:
@@ -85,6 +92,7 @@ class DigestTable:
             size *= 2
         del self._places  # The table is made again from the digests, so two never exist at once.
         self._places = np.zeros(size, np.uint32 if size <= 2**32 else np.uint64)
-        firsts = np.frombuffer(self._digests, np.int64)[::2]
+        known = np.frombuffer(self._digests, np.int64).reshape(-1, 2)
         for start in range(1, self._count, _REINSERT_BATCH):
-            self._insert(firsts[start : start + _REINSERT_BATCH] & (size - 1), start)
+            some = known[start : start + _REINSERT_BATCH]
+            self._insert(some[:, 0] & (size - 1), some[:, 1] | 1, start)

@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from io import BufferedReader
 from itertools import chain, repeat
 from pathlib import Path
@@ -25,6 +25,7 @@ PARQUET_MARK = b"PAR1\x15"
 UTF8 = "utf-8"
 
 _BUFFER_BYTES = 2**18
+_ROWS_IN_BLOCK, _GROWTH_MAX = 8192, 4
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _NOT_TEXT = {
@@ -121,7 +122,9 @@ class Source:
             ):
                 _widen_pipe(opened)
                 self.packed, read = unpacked is not opened, 0
-                for chunk in iter(partial(cast(BufferedReader, unpacked).read1, size), b""):
+                while chunk := cast(BufferedReader, unpacked).read1(size):
+                    if not read and len(chunk) >= _BUFFER_BYTES:  # Long rows are quicker in larger blocks.
+                        size *= max(1, min(_ROWS_IN_BLOCK // (chunk.count(b"\n") + 1), _GROWTH_MAX))
                     step = opened.tell() - read if self.packed and self.size else len(chunk)
                     read += step
                     advance(step)
