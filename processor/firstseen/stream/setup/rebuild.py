@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator
 from itertools import compress
 
+from msgspec.structs import replace
+
 from firstseen.identity import Identity
 from firstseen.stream.journal.formats import Entry
 from firstseen.stream.setup.chains import Chains
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.history import PipelineHistory
 from firstseen.stream.setup.published import PublishedWindow
+
+_JOINED_KEYS = 50_000
 
 
 class RebuiltWindow:
@@ -28,6 +32,9 @@ class RebuiltWindow:
 
     def entries(self, advance: Callable[[int], None]) -> Iterator[Entry]:
         """Whoever writes the entries sets their epoch and time. `advance` gets the size of each batch that is read."""
+        return _joined(self._of_each_batch(advance))
+
+    def _of_each_batch(self, advance: Callable[[int], None]) -> Iterator[Entry]:
         settings = self._history.settings
         chains = Chains(settings.window, self._history.catalog.checksums)
         for records, published, sources in self._records.read():
@@ -40,3 +47,19 @@ class RebuiltWindow:
             self.keyless += sum(key is None and value is not None for key, value in pairs)
             advance(len(records))
         yield from chains.entries()
+
+
+def _joined(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Join neighbours of one kind that share no key, since each entry takes a round trip to write."""
+    joined: Entry | None = None
+    keys: set[bytes] = set()
+    for entry in entries:
+        is_alike = joined and replace(joined, keys=[], rows=[]) == replace(entry, keys=[], rows=[])
+        if joined and is_alike and len(keys) < _JOINED_KEYS and keys.isdisjoint(entry.keys):
+            joined.keys += entry.keys
+            joined.rows += entry.rows
+        else:
+            yield from filter(None, [joined])
+            joined, keys = replace(entry, keys=list(entry.keys), rows=list(entry.rows)), set()
+        keys.update(entry.keys)
+    yield from filter(None, [joined])
