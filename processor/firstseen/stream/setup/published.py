@@ -9,9 +9,9 @@ from operator import itemgetter
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from firstseen.model import headers, tokens
 from firstseen.model.claims import UNKNOWN_PARTITION
-from firstseen.model.records import Headers, Records
+from firstseen.model.records import Records
+from firstseen.model.tokens import as_stand_in
 from firstseen.stream.journal.kept import kept_offsets
 from firstseen.stream.journal.outputs import used_outputs
 from firstseen.stream.journal.reading import first_timestamps, read_ranges, scan
@@ -55,8 +55,8 @@ class Output:
             }
             for partition, records in scan(self._cluster, ranges):
                 if records and any(records.headers):
-                    pairs = enumerate(zip(records.headers, records.values))
-                    records = records.take([i for i, (own, value) in pairs if not self._stands_in(own or [], value)])
+                    found = map(as_stand_in, records.headers, records.values, repeat(self._pipeline.catalog.inputs))
+                    records = records.take([index for index, stand_in in enumerate(found) if not stand_in])
                 if records:
                     feeders = [max(self.used[partition[0]].inputs)] * len(records)
                     yield partition, replace(records, topics=feeders, partitions=[UNKNOWN_PARTITION] * len(records))
@@ -84,17 +84,6 @@ class Output:
         return {
             topic: edge for name, edge in sorted(gone.items(), key=itemgetter(1)) for topic in self.used[name].inputs
         }
-
-    def _stands_in(self, own: Headers, value: bytes | None) -> bool:
-        """Whether a record is this pipeline's tagged duplicate or token. An earlier pipeline's name other topics."""
-        inputs, named = self._pipeline.catalog.inputs, dict(own)
-        if tokens.HEADER in named:
-            try:
-                return msgspec.json.decode(value or b"", type=tokens.Token).topic in inputs
-            except (msgspec.DecodeError, ValueError):
-                return False
-        place = headers.named_place(own)
-        return headers.DUPLICATE in named and place is not None and place[0] in inputs
 
 
 class PublishedWindow:

@@ -1,4 +1,9 @@
-"""What the steps of one verification share: the tables, the report, and the limits of what can be known."""
+"""What the steps of one verification share: the tables, the report, and the limits of what can be known.
+
+A log is one partition of one topic. Retention and compaction remove records from both sides, so two limits are kept. A
+name that ends in `gone_until` is a timestamp up to which records may be missing. One that ends in `gone_to` is the id
+of the last record whose counterpart on the other side may be missing.
+"""
 
 import math
 import sqlite3
@@ -35,15 +40,15 @@ class Audit:
         """For each output log, the input logs whose records may go there."""
         present = {(log.topic.name, log.topic.id) for log in self.inputs.values()}
         gone = [at for topic, at in self.history.last_read_ms.items() if topic not in present]
-        self._gone_edge = max(gone, default=-math.inf) + self.settings.grace
-        self.input_edge = max([self._gone_edge, *(log.edge for log in self.inputs.values())])
+        self._deleted_inputs_until = max(gone, default=-math.inf) + self.settings.grace
+        self.input_gone_until = max([self._deleted_inputs_until, *(log.gone_until for log in self.inputs.values())])
         read = {log.topic.name for log in self.outputs.values()}
         deleted = [used.left.at for name, used in self.history.outputs.items() if used.left and name not in read]
-        self._deleted_edge = max(deleted, default=-math.inf) + self.settings.grace
-        self.output_edge = max([self._deleted_edge, *(log.edge for log in self.outputs.values())])
-        self.input_shadows = self._input_shadows()
+        self._deleted_outputs_until = max(deleted, default=-math.inf) + self.settings.grace
+        self.output_gone_until = max([self._deleted_outputs_until, *(log.gone_until for log in self.outputs.values())])
+        self.outcomes_gone_to = self._find_outcomes_gone_to()
         """For each input log, the id up to which a record's outcome may have been removed from the outputs."""
-        self.output_shadows = self._output_shadows()
+        self.inputs_gone_to = self._find_inputs_gone_to()
         """For each output log, the id up to which a record's input may have been removed from the inputs."""
         self._forgotten_read = False
 
@@ -65,34 +70,38 @@ class Audit:
         query = f"SELECT input_id >> {LOG_SHIFT}, log, min(input_id) FROM outputs WHERE sure GROUP BY 1, 2"
         return {(source, sink): first for source, sink, first in self.rows(query)}
 
-    def _input_shadows(self) -> dict[int, int]:
-        edges = dict.fromkeys(self.inputs, self._deleted_edge)
+    def _find_outcomes_gone_to(self) -> dict[int, int]:
+        limits_ms = dict.fromkeys(self.inputs, self._deleted_outputs_until)
         for sink, sources in self.feeders.items():
-            edges.update({source: max(edges[source], self.logs[sink].edge) for source in sources})
-        return self._shadows("inputs", edges)
+            limits_ms.update({source: max(limits_ms[source], self.logs[sink].gone_until) for source in sources})
+        return self._last_ids("inputs", limits_ms)
 
-    def lengthen_input_shadows(self) -> None:
+    def allow_for_merged_inputs(self) -> None:
         """Where inputs merge, an output is not in the order of time: one input's backlog may lie before another's."""
         merging = [sink for sink, log in self.outputs.items() if log.role == "output" and len(self.feeders[sink]) > 1]
-        if cut := [sink for sink in merging if self.logs[sink].edge > -math.inf]:
+        if cut := [sink for sink in merging if self.logs[sink].gone_until > -math.inf]:
             firsts = self.first_matches()
             for sink in cut:
                 for source in self.feeders[sink]:
-                    self.input_shadows[source] = max(self.input_shadows[source], firsts.get((source, sink), 2**62))
-            self.output_edge = math.inf
+                    self.outcomes_gone_to[source] = max(
+                        self.outcomes_gone_to[source], firsts.get((source, sink), 2**62)
+                    )
+            self.output_gone_until = math.inf
 
-    def _output_shadows(self) -> dict[int, int]:
-        edges = {}
+    def _find_inputs_gone_to(self) -> dict[int, int]:
+        limits_ms = {}
         for number, log in self.outputs.items():
-            edge = max([self._gone_edge, *(self.logs[source].edge for source in self.feeders[number])])
-            edges[number] = math.inf if log.limits.log_append_time and edge > -math.inf else edge
-        return self._shadows("outputs", edges)
+            gone_until = max(
+                [self._deleted_inputs_until, *(self.logs[source].gone_until for source in self.feeders[number])]
+            )
+            limits_ms[number] = math.inf if log.limits.log_append_time and gone_until > -math.inf else gone_until
+        return self._last_ids("outputs", limits_ms)
 
-    def _shadows(self, table: str, edges: dict[int, float]) -> dict[int, int]:
-        self.tables.create_function("edge", 1, edges.__getitem__)
-        found = dict.fromkeys(edges, 0)
-        if any(edge > -math.inf for edge in edges.values()):
-            found.update(self.rows(f"SELECT log, max(id) FROM {table} WHERE timestamp <= edge(log) GROUP BY log"))
+    def _last_ids(self, table: str, limits_ms: dict[int, float]) -> dict[int, int]:
+        self.tables.create_function("gone_until", 1, limits_ms.__getitem__)
+        found = dict.fromkeys(limits_ms, 0)
+        if any(gone_until > -math.inf for gone_until in limits_ms.values()):
+            found.update(self.rows(f"SELECT log, max(id) FROM {table} WHERE timestamp <= gone_until(log) GROUP BY log"))
         return found
 
     def place(self, table: str, row: int | None) -> str | None:
@@ -138,9 +147,9 @@ class Audit:
 
     def check_dropped(self, row: int, log: int, outcome: str | None) -> None:
         """Look at a true duplicate. With tags or tokens, even that must show in the output."""
-        if outcome is None and row > max(self._first_stand_ins.get(log, math.inf), self.input_shadows[log]):
+        if outcome is None and row > max(self._first_stand_ins.get(log, math.inf), self.outcomes_gone_to[log]):
             twin = "SELECT spread FROM inputs JOIN contents USING (envelope, body) WHERE id = ?"
-            if self.output_edge > -math.inf and self.one(twin, row):
+            if self.output_gone_until > -math.inf and self.one(twin, row):
                 self.doubt("indistinct")  # what is left in the output may have been taken for its twin's
             else:
                 self.find("lost", row, None, f"a duplicate, but its {self.settings.on_duplicate} is not in the output")
@@ -156,7 +165,7 @@ class Audit:
         """Report the missing records that no rule could have dropped, and fill in the totals."""
         passing = "key IS NULL" if self.settings.mode.claims_keys else "reading IS NULL"
         for row, log in self.rows(f"SELECT id, log FROM inputs WHERE {passing} AND {DROPPED}"):
-            if row <= self.input_shadows[log]:
+            if row <= self.outcomes_gone_to[log]:
                 self.doubt("output_removed")
             else:
                 self.find("lost", row, None, "a tombstone or a record with no key, which always passes")

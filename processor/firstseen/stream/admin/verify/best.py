@@ -30,7 +30,7 @@ def judge_best(audit: Audit) -> None:
             AND EXISTS (SELECT 1 {near}) AND NOT EXISTS (SELECT 1 {near} AND {as_good})"""
     missed = elsewhere = example = 0
     for source, log, key, kept, in_time in audit.rows(query, audit.history.widest_ms, hold_ms):
-        certain = audit.history.always_held and source > audit.input_shadows[log] and not audit.is_indistinct(key)
+        certain = audit.history.always_held and source > audit.outcomes_gone_to[log] and not audit.is_indistinct(key)
         if kept and in_time and certain and _came_together(audit, log, kept, source):
             why = f"a better copy than the published {audit.place('inputs', kept)}, and it came within the hold"
             audit.find("lost", source, None, why)

@@ -120,7 +120,7 @@ class Changelogs:
     def _doubt_tombstones_of_removed_deletes(self) -> None:
         """A tombstone has its key from the delete in front of it. With that gone, its copies cannot be recognised."""
         audit = self._audit
-        logs = ", ".join(str(number) for number, log in audit.inputs.items() if log.edge > -math.inf)
+        logs = ", ".join(str(number) for number, log in audit.inputs.items() if log.gone_until > -math.inf)
         query = f"""UPDATE inputs AS i SET outcome = 'unjudged' WHERE body = -1 AND log IN ({logs}) AND {DROPPED}
             AND iif(key IS NULL, row IS NOT NULL AND offset - 1 IS NOT (SELECT offset FROM inputs WHERE id = i.id - 1),
                 NOT EXISTS (SELECT 1 FROM published p WHERE p.key = i.key))"""
@@ -153,18 +153,18 @@ class Changelogs:
         query = "SELECT log, coalesce(row, operation), input_id FROM outputs WHERE id = ?"
         log, row, source = audit.rows(query, sink).fetchone()
         # Compaction removes a row's records oldest first, so it leaves no original without its barrier.
-        cut = audit.logs[log].edge > -math.inf and not audit.logs[log].limits.compacted
+        cut = audit.logs[log].gone_until > -math.inf and not audit.logs[log].limits.compacted
         cut |= source is None and log in self._outputs  # only the input shows which changes were old
         return cut and row is not None and log in self._outputs | self._with_deletes
 
     def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
         """Report a true copy that its row needed all the same, and say whether it was one."""
         audit = self._audit
-        if self._runs and source > audit.input_shadows[log] and (why := self._runs.why_needed(source)):
+        if self._runs and source > audit.outcomes_gone_to[log] and (why := self._runs.why_needed(source)):
             return self._lost(source, key, why)
         if row is None or (tombstone is None and log not in self._inputs):
             return False
-        if tombstone is not None and tombstone > audit.input_shadows[log]:
+        if tombstone is not None and tombstone > audit.outcomes_gone_to[log]:
             query = """SELECT 1 FROM inputs WHERE key = ? AND log = ? AND id > ? AND id < ?
                 AND (outcome = 'kept' OR scope != 'decided')"""
             # Under --hold, the copy that was published for it may come after it.
@@ -187,7 +187,7 @@ class Changelogs:
         if audit.one(f"{of_row} AND id > ? AND scope = 'decided'", log, row, source):
             return False
         last = audit.rows(f"{of_row} AND outcome = 'kept' ORDER BY id DESC LIMIT 1", log, row).fetchone()
-        if last is None or last[1] == key or source <= audit.input_shadows[log]:
+        if last is None or last[1] == key or source <= audit.outcomes_gone_to[log]:
             return False
         first = "SELECT min(id) FROM inputs WHERE key = ? AND log = ?"
         if (audit.one(first, last[1], log) or last[0]) > audit.one(first, key, log):

@@ -73,8 +73,8 @@ class _Replay:
 
     def judge(self, entity: Iterable[Row]) -> None:
         """A partition's states are what a reader may have seen last when that partition's next record arrives."""
-        edge = self._audit.input_edge
-        states: dict[int, set[State]] = {_ANY_OTHER: {Unknown(edge) if edge > -math.inf else None}}
+        gone_until = self._audit.input_gone_until
+        states: dict[int, set[State]] = {_ANY_OTHER: {Unknown(gone_until) if gone_until > -math.inf else None}}
         for _, group in groupby(entity, attrgetter("arrival")):
             rows = list(group)
             for row in rows:
@@ -87,7 +87,7 @@ class _Replay:
     def _after(self, states: set[State], row: Row) -> set[State]:
         if row.scope == "before":  # a warm-up took it as published, if it lay within a window of the start
             return {None, row if row.reading is not None else None}
-        if row.outcome is None and row.id <= self._audit.input_shadows[row.log]:
+        if row.outcome is None and row.id <= self._audit.outcomes_gone_to[row.log]:
             if row.reading is not None:
                 self._audit.doubt("output_removed")
             return {Unknown(max([row.timestamp, *(state.timestamp for state in states if state)]))}

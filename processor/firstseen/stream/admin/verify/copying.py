@@ -11,8 +11,8 @@ import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
-from firstseen.model import headers, tokens
-from firstseen.model.records import Headers, Identities, Records
+from firstseen.model.records import Identities, Records
+from firstseen.model.tokens import as_stand_in
 from firstseen.rules.barriers import tombstone_key
 from firstseen.settings import Settings
 from firstseen.stream.admin.verify.conflicts import SetAside
@@ -50,9 +50,8 @@ CREATE TABLE outputs (
 );
 CREATE TABLE indistinct (key PRIMARY KEY) WITHOUT ROWID;
 """
-_EDGE_RECORDS = 10
+_RECORDS_AFTER_GAP = 10
 _ROWS_AT_ONCE = 50  # in one statement, which is far quicker than a statement for each
-_NOT_NAMED = ("kept", None, None, None)
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -64,7 +63,7 @@ class Log:
     topic: Topic
     partition: int
     limits: Limits
-    edge: float = -math.inf
+    gone_until: float = -math.inf
     """What Kafka has removed from it is taken to have had timestamps up to this one."""
 
     records: int = 0
@@ -143,9 +142,9 @@ class _Copier:
             feeder = max(self.history.outputs[log.topic.name].inputs)
             columns = _identified(records, self.identity.identify(replace(records, topics=[feeder] * len(records))))
             if any(records.headers):
-                unmasked = list(map(self._unmask, records.headers, records.values))
-                records.headers = [own for own, _ in unmasked]
-                columns |= _named([form for _, form in unmasked])
+                stand_ins = list(map(as_stand_in, records.headers, records.values, repeat(self._own_inputs)))
+                records.headers = [it.own_headers if it else own for it, own in zip(stand_ins, records.headers)]
+                columns |= _named([(it.form, *it.place) if it else ("kept", None, None, None) for it in stand_ins])
             self._insert("outputs", number, records, log.topic.name, {"form": "kept"} | columns)
 
     def copy_dead_letters(self, topic: Topic) -> None:
@@ -201,16 +200,16 @@ class _Copier:
                 after_gap[partition] = []
                 continue
             if partition in after_gap:
-                after_gap[partition] += records.timestamps[: _EDGE_RECORDS - len(after_gap[partition])]
+                after_gap[partition] += records.timestamps[: _RECORDS_AFTER_GAP - len(after_gap[partition])]
             self.advance(len(records))
             yield numbers[partition], logs[partition], records
         for partition, log in logs.items():
             if log.limits.compacted:
-                log.edge = math.inf
+                log.gone_until = math.inf
             elif partition in after_gap:
-                log.edge = max(after_gap[partition], default=math.inf) + self.settings.grace
+                log.gone_until = max(after_gap[partition], default=math.inf) + self.settings.grace
             if role == "output" and (left := self.history.outputs[log.topic.name].left):
-                log.edge = min(log.edge, left.at + self.settings.grace)
+                log.gone_until = min(log.gone_until, left.at + self.settings.grace)
 
     def _range(self, log: Log, end: int) -> tuple[int, int]:
         """The offsets that the pipeline has had a part in."""
@@ -259,19 +258,3 @@ class _Copier:
         for start, end in self.history.skipped.get(place, ()):
             scopes = ["skipped" if start <= at < end else scope for at, scope in zip(records.offsets, scopes)]
         return scopes
-
-    def _unmask(self, own: Headers | None, value: bytes | None) -> tuple[Headers | None, tuple[Any, ...]]:
-        """Take off the headers that made a duplicate a tag or a token. An earlier pipeline's name other topics."""
-        if not own:
-            return own, _NOT_NAMED
-        if own[-1][0] == tokens.HEADER:
-            try:
-                token = msgspec.json.decode(value or b"", type=tokens.Token)
-            except (msgspec.DecodeError, ValueError):
-                return own, _NOT_NAMED
-            if token.topic in self._own_inputs and 0 <= token.partition | token.offset < 2**63:
-                return own[:-1], ("token", token.topic, token.partition, token.offset)
-        for index in reversed(range(len(own))):
-            if own[index][0] == headers.DUPLICATE and (place := named_place(own[index:]))[0] in self._own_inputs:
-                return own[:index], ("tag", *place)
-        return own, _NOT_NAMED

@@ -73,11 +73,11 @@ def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) ->
     for row in audit.rows(query, audit.history.widest_ms):
         source, log, offset, body, key, time, timestamp, outcome, kafka_key, tombstone, has_original, is_copy = row
         place = audit.inputs[log].topic, audit.inputs[log].partition, offset
-        times, edge = (time, time), absent.edge
+        times, gone_until = (time, time), absent.gone_until
         if chains and not has_original:
             chain = chains.around(key, time)
             times, timestamp, has_original = (chain.first, chain.last), chain.timestamp, chain.has_original
-            edge = max(edge, audit.input_edge)  # only the input has a chain's links
+            gone_until = max(gone_until, audit.input_gone_until)  # only the input has a chain's links
         if has_original and (settings.copies_differ or audit.history.copies_differed):
             is_copy = is_copy or settings.copies_differ or not set_aside.holds(*place, body)
         is_conflict = has_original and not is_copy
@@ -91,9 +91,9 @@ def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) ->
                 audit.check_dropped(source, log, outcome)
         elif is_conflict and set_aside.may_have_expired(*place):
             audit.doubt("conflict_removed")
-        elif outcome is None and source <= audit.input_shadows[log]:
+        elif outcome is None and source <= audit.outcomes_gone_to[log]:
             audit.doubt("output_removed")
-        elif absent.near("removed", key, *times) or timestamp < edge + audit.history.widest_ms:
+        elif absent.near("removed", key, *times) or timestamp < gone_until + audit.history.widest_ms:
             audit.doubt("original_removed")
         elif absent.near("unread", key, *times) or absent.near("skipped", key, *times):
             audit.doubt("original_unread")
@@ -113,17 +113,17 @@ class _Absent:
 
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
-        audit.tables.create_function("shadow", 1, audit.input_shadows.__getitem__)
+        audit.tables.create_function("gone_to", 1, audit.outcomes_gone_to.__getitem__)
         audit.tables.executescript("""
             CREATE TABLE absent (why, key, time, PRIMARY KEY (why, key, time)) WITHOUT ROWID;
             INSERT OR IGNORE INTO absent SELECT iif(scope = 'decided', 'removed', scope), key, time FROM inputs
-                WHERE key IS NOT NULL AND outcome IS NULL AND (scope != 'decided' OR id <= shadow(log));
+                WHERE key IS NOT NULL AND outcome IS NULL AND (scope != 'decided' OR id <= gone_to(log));
         """)
         # An original that is left in the output vouches for its copies, unless its key cannot be worked out there.
         merged = len({log.topic.name for log in audit.inputs.values()}) > 1 and "record:topic" in audit.settings.key
         append_time = any(log.role == "output" and log.limits.log_append_time for log in audit.logs)
-        output_edge = math.inf if audit.history.warmed_up or merged or append_time else audit.output_edge
-        self.edge = min(audit.input_edge, output_edge)
+        output_gone_until = math.inf if audit.history.warmed_up or merged or append_time else audit.output_gone_until
+        self.gone_until = min(audit.input_gone_until, output_gone_until)
         """Records with timestamps up to this one may be gone without a trace."""
 
     def near(self, why: str, key: bytes, first: int, last: int) -> bool:

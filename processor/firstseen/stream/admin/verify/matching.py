@@ -13,14 +13,14 @@ def match(audit: Audit) -> None:
     _match_recovered(audit)
     _match_named(audit)
     _match_unique(audit)
-    audit.lengthen_input_shadows()
+    audit.allow_for_merged_inputs()
     if audit.one("SELECT 1 FROM twins"):
         _match_twins(audit)
     if _settle(audit, "kept", "kept") < audit.one("SELECT count(input_id) FROM outputs WHERE form = 'kept'"):
         _unmatch_second_copies(audit)
     _match_tokens(audit)
     _settle(audit, "token", "stand-in")
-    _report_strays(audit)
+    _report_unmatched(audit)
     _report_disorder(audit)
 
 
@@ -68,7 +68,7 @@ def _match_named(audit: Audit) -> None:
         if form == "dead-letter":
             if same_body:
                 audit.rows("UPDATE inputs SET outcome = 'dead-letter' WHERE id = ? AND outcome IS NULL", source)
-        elif not (same_body and same_envelope) and sink <= audit.output_shadows[log]:
+        elif not (same_body and same_envelope) and sink <= audit.inputs_gone_to[log]:
             audit.doubt("input_removed")
         elif source is None:
             audit.find("altered", None, sink, "tagged as a record that is not in the input")
@@ -124,7 +124,7 @@ def _match_twins(audit: Audit) -> None:
             )
             if append_time or (guessed and audit.settings.mode.compares_readings):
                 audit.rows("INSERT OR IGNORE INTO indistinct SELECT key FROM inputs WHERE id = ?", source)
-        if sink > audit.output_shadows[log] and not guessed:
+        if sink > audit.inputs_gone_to[log] and not guessed:
             previous[source_log, log] = source
 
 
@@ -162,7 +162,7 @@ def _match_tokens(audit: Audit) -> None:
         CREATE TABLE spare (envelope, key, scope, id, PRIMARY KEY (envelope, key, scope, id)) WITHOUT ROWID;
         INSERT INTO spare SELECT envelope, key, scope, id FROM inputs WHERE {_CANDIDATES} AND key IS NOT NULL;
     """)
-    may_be_gone = audit.input_edge > float("-inf")
+    may_be_gone = audit.input_gone_until > float("-inf")
     query = f"SELECT o.id, o.log, o.envelope, i.key FROM {_named(audit, 'token')} ORDER BY i.key IS NULL, o.id"
     for sink, log, envelope, key in audit.rows(query):
         choice = "SELECT key, scope, id FROM spare WHERE envelope = ?"
@@ -172,17 +172,17 @@ def _match_tokens(audit: Audit) -> None:
         if spare:
             audit.rows("DELETE FROM spare WHERE (envelope, key, scope, id) = (?, ?, ?, ?)", envelope, *spare[0])
             audit.rows("UPDATE outputs SET input_id = ? WHERE id = ?", spare[0][2], sink)
-        elif sink <= audit.output_shadows[log]:
+        elif sink <= audit.inputs_gone_to[log]:
             audit.doubt("input_removed")
         else:
             audit.find("altered", None, sink, "a token, but no duplicate of the record that it points to fits it")
 
 
-def _report_strays(audit: Audit) -> None:
+def _report_unmatched(audit: Audit) -> None:
     query = """SELECT id, log, first FROM outputs LEFT JOIN contents USING (envelope, body)
         WHERE form = 'kept' AND input_id IS NULL ORDER BY id"""
     for sink, log, twin in audit.rows(query):
-        if sink <= audit.output_shadows[log]:
+        if sink <= audit.inputs_gone_to[log]:
             audit.doubt("input_removed")
         elif twin is not None:
             audit.rows("UPDATE outputs SET form = 'extra' WHERE id = ?", sink)
@@ -215,9 +215,9 @@ def _difference(audit: Audit, source: int, sink: int) -> str:
 
 
 def _report_disorder(audit: Audit) -> None:
-    for log, shadow in audit.output_shadows.items():
+    for log, gone_to in audit.inputs_gone_to.items():
         previous: dict[int, int] = {}
-        first, end = max(shadow, log << LOG_SHIFT), (log + 1) << LOG_SHIFT
+        first, end = max(gone_to, log << LOG_SHIFT), (log + 1) << LOG_SHIFT
         for sink, source in audit.rows("SELECT id, input_id FROM outputs WHERE sure AND id > ? AND id < ?", first, end):
             if source < (later := previous.get(source >> LOG_SHIFT, 0)):
                 audit.find("altered", source, sink, f"out of order: published after {audit.place('inputs', later)}")

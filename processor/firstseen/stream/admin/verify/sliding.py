@@ -63,7 +63,7 @@ def report_broken_silences(audit: Audit, changelogs: Changelogs) -> None:
         ORDER BY key, arrival, id"""
     for _, copies in groupby(map(_Copy._make, audit.rows(query)), attrgetter("key")):
         for copy, link, order_is_known in _published_again(copies, audit.history.narrowest_ms):
-            if copy.may_follow_barrier or changelogs.has_input(copy.log) or link.id <= audit.input_shadows[link.log]:
+            if copy.may_follow_barrier or changelogs.has_input(copy.log) or link.id <= audit.outcomes_gone_to[link.log]:
                 continue  # a barrier may have let it out, and the plain rule has been checked
             arrived_apart = max(copy.arrival - link.arrival, abs(copy.timestamp - link.timestamp))
             if excuse := audit.excuse(copy.key, arrived_apart) or ("" if order_is_known else "order_unknown"):
