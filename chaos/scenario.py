@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 # Importing these fills FAULTS, in the order of the table.
-from chaos import worker_faults, redis_faults, memory_faults, kvrocks_faults, kafka_faults  # noqa: F401  # isort: skip
+from chaos import worker_faults, rollout_faults, redis_faults, memory_faults, kvrocks_faults, kafka_faults  # noqa: F401  # isort: skip
 from chaos.fault import FAULTS, Fault
 from chaos.load import Load
 from chaos.oracle import Counts, Oracle

@@ -142,6 +142,7 @@ def _changes(records, sent, kept, promise):
                 is_news
                 or excuses.late_copy(last, record, promise)
                 or excuses.no_known_order(last, record, sent, promise)
+                or excuses.rebuilt_without_its_place(promise)
             ):
                 yield "repeated", f"{record} came out after {last}"
             last, latest_time = record, max(latest_time, record.time)
@@ -166,7 +167,9 @@ def _changelog(records, kept, promise):
         return
     again, first = excuses.behind_a_barrier(records, kept, promise), {}
     for record in out:
-        if first.setdefault(record.key, record) is not record and record not in again:
+        if first.setdefault(record.key, record) is not record and not (
+            record in again or excuses.rebuilt_without_its_place(promise)
+        ):
             yield "repeated", f"{first[record.key]} and {record} both came out"
     if _table(out) != _table(records):
         yield "lost", f"the table ends as {_table(out)}, and not as {_table(records)}"

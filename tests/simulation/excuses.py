@@ -66,6 +66,12 @@ def _changes_behind_barriers(out, promise):
     return again
 
 
+def rebuilt_without_its_place(promise):
+    """A rebuild finds a record that the input no longer holds in the output, which does not say where in the input it
+    was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value."""
+    return promise.rebuilt_after_deletions
+
+
 def same_millisecond(record, records):
     """Records of different partitions with one timestamp have no order, so the other one may count as the later."""
     return any(other.time == record.time and other.log is not record.log for other in records)

@@ -4,7 +4,7 @@ from tests.simulation.broker import ROOMY
 from tests.simulation.forgetting import start_forgetting
 from tests.simulation.redis_link import SHARDS, range_of
 from tests.simulation.traffic import LARGE_BYTES
-from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, SESSION_TIMEOUT_S
+from tests.simulation.world import GRACE_S, INTERNAL, OUTPUT, SESSION_TIMEOUT_S, SPARE_INPUT
 
 WORKER = ("crash", "freeze", "zombie", "long_sleep", "stop", "rebalance", "downtime")
 REDIS = (
@@ -27,7 +27,7 @@ REDIS = (
 )
 KAFKA = ("lag", "kafka_outage", "lose_kafka_replies", "rewind", "add_partition", "compact_marks", "deposed_leader")
 INPUT = ("skip", "delete_records", "compact_input", "recreate_input", "change_window")
-OPERATOR = ("forget", "shrink_output")
+OPERATOR = ("roll_out", "forget", "shrink_output")
 ALL = WORKER + REDIS + KAFKA + INPUT + OPERATOR
 
 
@@ -270,6 +270,29 @@ class Faults:
         output.limits = ROOMY._replace(max_bytes=LARGE_BYTES)
         self._scheduler.after(self._lasting(1, 8), setattr, output, "limits", ROOMY)
         self.crash(slot)
+
+    def roll_out(self, _):
+        """The settings file is edited, and the workers are stopped or killed one by one. It may be rolled back."""
+        world, before = self._world, self._world.edits
+        # These make other keys, other fingerprints, another store and just another input. None changes a verdict.
+        choices = [("hash_keys", True), ("ignore", "unused"), ("input", (*world.inputs, SPARE_INPUT))]
+        if world.shape.store == "exact" and world.shape.mode == "first" and not world.shape.has("sliding"):
+            choices.append(("store", "compact"))
+        if SPARE_INPUT not in self._broker.topics:
+            self._broker.create(SPARE_INPUT, 1, world.shape.compacted)
+        self._roll(tuple(sorted(set(before) ^ {self._rng.choice(choices)})))
+        if self._rng.random() < 0.4:
+            self._scheduler.after(self._lasting(0.1, 6), self._roll, before)
+
+    def _roll(self, edits):
+        self._world.edits = edits
+        self._lasting(6, 6)
+        for slot in self._world.slots:
+            self._scheduler.after(self._rng.uniform(0, 3), self._restart, slot)
+
+    def _restart(self, slot):
+        slot.edits = self._world.edits
+        self._rng.choice((self.stop, self.stop, self.crash))(slot)
 
     def forget(self, _):
         shape = self._world.shape

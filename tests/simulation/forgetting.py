@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 from greenlet import getcurrent
 
-from firstseen.errors import Unavailable
+from firstseen.errors import SettingsError, Unavailable
 from firstseen.stream.admin import forget
+from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.signals import Superseded
 from tests.simulation.scheduler import Process
 from tests.simulation.sent import Forget
 
@@ -25,14 +27,15 @@ def start_forgetting(world, traffic, key):
 
     def run():
         getcurrent().process = process
-        settings, _, cluster, store = world.prepare(process)
+        settings, identity, cluster, store = world.prepare(process)
         ledger = Ledger(cluster, settings.pipeline)
         try:
             pipeline = SimpleNamespace(
                 settings=settings, store=store, ledger=ledger, epoch=ledger.current(), horizon=lambda: 0
             )
-            forget.forget_keys(pipeline, [key.encode()])
-        except Unavailable:
+            Agreement.of(settings, identity.key_settings).check(pipeline.epoch)
+            forget.forget_keys(pipeline, identity.keys_for([key]))
+        except (Unavailable, SettingsError, Superseded):
             return
         outcome.done = world.scheduler.now_ms
         world.scheduler.note(f"{key} is forgotten")

@@ -1,5 +1,7 @@
 """Having the checker judge what a run has published, and holding the product's own `verify` to the same result."""
 
+import re
+
 from firstseen.stream.admin.verify import verify
 from tests.simulation.checker import violations
 from tests.simulation.clients import FakeCluster
@@ -20,6 +22,10 @@ def check(world, traffic):
         bloom=shape.store == "bloom",
         compacted=shape.compacted,
         forgets=traffic.forgets,
+        rebuilt_after_deletions=all(
+            any(re.search(event, line) for line in world.scheduler.trace)
+            for event in ("Rebuilt the window", "FAULT (compact_input|delete_records|recreate_input)")
+        ),
         set_aside=_serials(conflicts) if conflicts and not (shape.has("hold") or shape.has("sliding")) else None,
         sliding=shape.has("sliding"),
         tolerant=shape.has("tolerance"),
@@ -30,7 +36,8 @@ def check(world, traffic):
 def disagreements(world, traffic, breaches):
     """`verify` must find a fault just when the checker does. It may instead say that it cannot judge some records."""
     cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
-    report = verify(world.settings, cluster, now_ms=world.scheduler.now_ms)
+    settings = world.settings.model_copy(update={"redis_memory": None})  # the fake Redis is smaller than is allowed
+    report = verify(settings, cluster, now_ms=world.scheduler.now_ms)
     if not breaches:
         return [("verify", f"it alone finds {it}") for it in report.findings if not _cannot_know(world, traffic, it)]
     return [] if report.findings or +report.unjudged else [("verify", "it finds nothing")]

@@ -64,7 +64,8 @@ def after_faults(seed, pinned, kinds):
                 _stop_for_a_backlog(world, traffic)
             _incident(world, traffic, injector, rng.choices(kinds, k=rng.randint(1, 3)))
         scheduler.watchers.clear()
-        scheduler.run(max(injector.over_at - scheduler.now, 0))
+        while scheduler.now < injector.over_at:  # the steps of a rollout last too
+            scheduler.run(injector.over_at - scheduler.now + 0.001)
         scheduler.stall_rate = 0
         yield world, traffic
 
@@ -175,6 +176,8 @@ def _counts(world, traffic):
     counts.update(injected, faults=len(injected))
     counts.update(restores=sum("Restoring Redis" in line for line in world.scheduler.trace))
     counts.update(adoptions=sum("Redis has kept" in line for line in world.scheduler.trace))
+    counts.update(standbys=sum("Standing by" in line for line in world.scheduler.trace))
+    counts.update(rebuilds=sum("Rebuilt the window" in line for line in world.scheduler.trace))
     counts.update(sheds=sum("Shedding" in line for line in world.scheduler.trace))
     counts.update(dead_letters=sum(log.end for log in world.broker.topics[DEAD_LETTERS].logs))
     counts.update(forgets=sum(forget.done is not None for forget in traffic.forgets))

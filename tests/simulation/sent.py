@@ -81,6 +81,7 @@ class Promise:
     set_aside: Container[int] | None = None
     """The serials in the conflicts topic, where a dropped record's content must be there or in the output."""
 
+    rebuilt_after_deletions: bool = False
     sliding: bool = False
     tolerant: bool = False
     """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""

@@ -24,7 +24,17 @@ def test_the_promise_holds_and_the_pipeline_catches_up(part):
         outcome = simulate(seed)
         assert not outcome.breaches, outcome.report(f"--replay {seed}")
         totals += outcome.counts
-    exercised = (*faults.ALL, "restores", "adoptions", "sheds", "trims", "dead_letters", "forgets")
+    exercised = (
+        *faults.ALL,
+        "restores",
+        "adoptions",
+        "standbys",
+        "rebuilds",
+        "sheds",
+        "trims",
+        "dead_letters",
+        "forgets",
+    )
     assert [kind for kind in exercised if not totals[kind]] == []
     assert 0.1 < totals["published"] / totals["sent"] < 0.9
 

@@ -21,7 +21,7 @@ from tests.simulation.redis_link import Deployment
 from tests.simulation.redis_server import Memory
 from tests.simulation.scheduler import Process
 
-OUTPUT, DEAD_LETTERS = "out", "dead"
+OUTPUT, DEAD_LETTERS, SPARE_INPUT = "out", "dead", "spare"
 INTERNAL = InternalTopics.of("sim")
 GRACE_S = 3
 SESSION_TIMEOUT_S = 1.5
@@ -69,8 +69,9 @@ def _settings(mode, store, window_ms, inputs, others):
     sizing = {"expected_keys": 200, "error_rate": 1e-9} if store == "bloom" else {}
     others = {"key": "header:id"} | sizing | dict(others)
     unchecked = {name: others.pop(name) for name in others.keys() & {"redis_memory"}}  # less than a real Redis needs
+    others = {"input": inputs, "store": store} | others
     settings = Settings(
-        name="sim", input=inputs, output=OUTPUT, mode=mode, store=store, start="earliest", dead_letters=DEAD_LETTERS,
+        name="sim", output=OUTPUT, mode=mode, start="earliest", dead_letters=DEAD_LETTERS,
         window=window_ms or "forever", grace=GRACE_S * 1000, **others,
     )  # fmt: skip
     return settings.model_copy(update=unchecked)
@@ -83,6 +84,8 @@ class Slot:
         self.name = name
         self.process = None
         self.stopping = False
+        self.edits = ()
+        """Those of the settings file that its next process will see."""
 
 
 class World:
@@ -104,6 +107,8 @@ class World:
             self.broker.create(name, partitions, shape.compacted)
         self.slots = [Slot(f"w{number}") for number in range(shape.workers)]
         self.windows = [(0, shape.window_ms)]  # from when each was in force
+        self.edits = ()
+        """How the settings file has been edited since the start. A rollout takes that to each slot in turn."""
         self.closed_until = 0.0
         """No worker starts before this time."""
         self.errors = []
@@ -159,10 +164,14 @@ class World:
 
     @property
     def settings(self):
-        return _settings(self.shape.mode, self.shape.store, self.windows[-1][1], self.inputs, self.shape.settings)
+        return self.settings_with(self.edits)
 
-    def prepare(self, process):
-        settings = self.settings
+    def settings_with(self, edits):
+        shape = self.shape
+        return _settings(shape.mode, shape.store, self.windows[-1][1], self.inputs, shape.settings + edits)
+
+    def prepare(self, process, edits=None):
+        settings = self.settings if edits is None else self.settings_with(edits)
         identity = Identity(settings)  # each process has its own, since it remembers a connector's transactions
         cluster = FakeCluster(self.broker, process, settings)
 
@@ -178,7 +187,7 @@ class World:
 
     def _work(self, slot, process):
         try:
-            settings, identity, cluster, store = self.prepare(process)
+            settings, identity, cluster, store = self.prepare(process, slot.edits)
             group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
             writer = FakeWriter(self.broker, process, slot.name)
             Worker(

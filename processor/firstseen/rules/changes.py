@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from itertools import count
 from typing import TypeVar
 
-from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, same_source, source_and_offset, time_of
+from firstseen.model.claims import (
+    ROW_BYTES,
+    UNKNOWN_PARTITION,
+    Candidates,
+    Claim,
+    Verdicts,
+    same_source,
+    source_and_offset,
+    time_of,
+)
 
 # A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")
@@ -39,18 +48,19 @@ def judge_changes(
         if state := states.get(key):
             kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, ROW_BYTES)
             if not same_source(state, row):
-                verdicts.moved.append(index)
+                if Claim.of(state[:ROW_BYTES]).partition != UNKNOWN_PARTITION:  # as in a state that was rebuilt
+                    verdicts.moved.append(index)
                 # Rule *late-move*: a reading that may be older than the state must not become the state, or a later
                 # one could be dropped against it although another came in between.
                 if reading == ELSEWHERE and (timestamp < kept_timestamp or is_overtaken(state)):
                     continue  # its own worker sees to a late one
                 if reading == ELSEWHERE or timestamp <= kept_timestamp:
-                    states[key] = verdicts.states[key] = _overtaken(state)
+                    states[key] = verdicts.states[key] = overtaken(state)
                     continue
             # Kafka's time comes first, so that one reading dated 2099 holds the state for a window and no longer.
             elif reading and timestamp - kept_timestamp < window_ms:
                 if time < kept_time:
-                    states[key] = verdicts.states[key] = _overtaken(state)
+                    states[key] = verdicts.states[key] = overtaken(state)
                     continue
                 deleted = candidates.barriers and source_and_offset(state)[1] < candidates.barriers[index]
                 kept = _LIKE_NO_READING if deleted else state[READING_AT:]
@@ -66,7 +76,7 @@ def _in_order(items: Iterable[_Item], order: Sequence[int]) -> Iterable[_Item]:
     return map(list(items).__getitem__, order) if order else items
 
 
-def _overtaken(state: bytes) -> bytes:
+def overtaken(state: bytes) -> bytes:
     """Another reading was published after this state's, so the next is news even if it equals the last kept one."""
     return state[:READING_AT] + _LIKE_NO_READING
 

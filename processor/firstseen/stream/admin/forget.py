@@ -15,7 +15,7 @@ from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.journal.shedding import FORGET_SHED, has_shed_claims
 from firstseen.stream.ports import Status
 from firstseen.stream.redis.scanning import pages
-from firstseen.stream.signals import Redo
+from firstseen.stream.signals import Redo, Superseded
 
 _KEYS_AT_ONCE = 10_000  # keeps the moment between an entry and its deletion short
 _RESTORE_PATIENCE_S = 60
@@ -55,6 +55,8 @@ def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
     done = failures = 0
     while done < len(keys):
         status, newest = _outside_restore(pipeline)
+        if not pipeline.ledger.epochs(newest, newest)[0].has_settings_of(pipeline.epoch):
+            raise Superseded("The pipeline's settings have just changed. Run this again.")
         some = list(keys[done : done + _KEYS_AT_ONCE])
         # Rule *forget-shed*: a worker would put a shed claim back, and it reads the journal only after a shed.
         shed = has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon()))

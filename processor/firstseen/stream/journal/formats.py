@@ -265,6 +265,9 @@ class Epoch(Stored, kw_only=True):
     rebuilt: Rebuilt | None = None
     takeover: Takeover | None = None
 
+    def has_settings_of(self, other: "Epoch") -> bool:
+        return (self.key_settings, self.shared_settings) == (other.key_settings, other.shared_settings)
+
 
 encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)

@@ -22,7 +22,7 @@ from firstseen.stream.journal.formats import (
     StandingBy,
     Trim,
 )
-from firstseen.stream.journal.generations import EpochLog, Generation, same_settings
+from firstseen.stream.journal.generations import EpochLog, Generation
 from firstseen.stream.ports import Cluster, Writer, topic_checksum
 from firstseen.stream.signals import Superseded
 
@@ -112,9 +112,7 @@ class Ledger:
     def append_epoch(self, epoch: Epoch) -> int:
         number = self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
         self._written_to[self.names.epochs] = number + 1
-        counted = self.epochs(number, number)[0]
-        asked = epoch.key_settings, epoch.shared_settings
-        if not (epoch.takeover or all(map(same_settings, (counted.key_settings, counted.shared_settings), asked))):
+        if not (epoch.takeover or self.epochs(number, number)[0].has_settings_of(epoch)):
             raise Superseded("The pipeline's settings have just changed. Run this again.")
         return number
 

@@ -45,8 +45,7 @@ class Publishing:
     def begin(self, pause: Pause) -> None:
         """This also ends the transaction of a `recover` that was killed."""
         self._epoch, self._at = pause.epoch, pause.at
-        now, opened = self._ledger.epochs(pause.epoch, pause.epoch)[0], self._pipeline.epoch
-        if (now.key_settings, now.shared_settings) != (opened.key_settings, opened.shared_settings):
+        if not self._ledger.epochs(pause.epoch, pause.epoch)[0].has_settings_of(self._pipeline.epoch):
             raise FirstseenError("The pipeline's settings have just changed. Run this again.")
         self._ready()
 
