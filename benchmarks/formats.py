@@ -56,14 +56,14 @@ def protobuf_values(descriptor_set: Path) -> list[bytes]:
     return [message(**event).SerializeToString() for event in events()]
 
 
-def microseconds_a_record(values: Sequence[bytes], count: int, **settings: Any) -> float:
+def microseconds_a_record(values: Sequence[bytes], count: int, by_bytes: bool, **settings: Any) -> float:
     identity = Identity(Settings(key="id", **settings))
     records = Records(list(values), *([each] * BATCH for each in (None, None, 1, "in", 0, 0)))  # type: ignore[arg-type, list-item]
     if len(set(identity.identify(records).keys)) != BATCH:
         raise SystemExit("Some records did not get their keys.")
     batches, start = max(1, count // BATCH), time.process_time()
     for _ in range(batches):
-        identity.identify(records)
+        identity.identify(records, by_bytes=by_bytes)
     return (time.process_time() - start) * 1e6 / (batches * BATCH)
 
 
@@ -76,7 +76,8 @@ def main(count: int) -> None:
             "protobuf": (protobuf_values(proto), {"proto": proto, "message": "Event"}),
         }
         for name, (values, settings) in formats.items():
-            print(f"{name:10}{microseconds_a_record(values, count, **settings):6.1f} µs of CPU a record")
+            whole, busy = (microseconds_a_record(values, count, each, **settings) for each in (False, True))
+            print(f"{name:10}{whole:6.1f} µs of CPU a record, and {busy:.1f} in a busy worker")
 
 
 if __name__ == "__main__":

@@ -332,3 +332,9 @@ def test_the_package_imports_its_names_only_when_asked():
     code = "import sys, firstseen; print([name for name in sys.modules if name.startswith('firstseen.')])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
     assert all(callable(getattr(firstseen, name)) for name in firstseen.__all__)
+
+
+def test_only_some_messages_are_judged():
+    seen, rows = Deduplicator("id", only="kind == 'order'"), [{"id": 1, "kind": kind} for kind in ("order", "ping") * 2]
+    assert passed(seen, *rows, {"kind": "order"}) == [*rows[:2], rows[3], {"kind": "order"}]
+    assert (seen.summary.read, seen.summary.excluded, seen.summary.keyless) == (5, 2, 1)

@@ -268,3 +268,28 @@ def test_the_letter_case_of_a_folded_key_is_no_conflict():
     rule, table = identity("email", fold_case=True), identity("email", fold_case=True, format="csv")
     for found in (rule.identify(batch(rows)), rule.identify(batch(rows)), table.identify_parsed(rows, batch(rows))):
         assert found.fingerprints[0] == found.fingerprints[1] != found.fingerprints[2]
+
+
+@pytest.mark.parametrize("mode", ["first", "changes"])
+def test_only_picks_the_records_that_get_a_key(mode):
+    def key(record):
+        assert record.value is None or record.payload["type"] == "order"
+        return record.key
+
+    records = batch([{"type": "order"}, {"type": "ping"}, {}, "{", None, {"type": "order"}], keys=[b"k"] * 5 + [None])
+    for rule in (
+        identity("record:key", only="type == 'order'", mode=mode, time="at"),
+        identity(function=key, only="type == 'order'", mode=mode),
+    ):
+        found = rule.identify(records)
+        assert found.keys == [b"k", None, None, None, b"k" if mode == "changes" else None, None]
+        assert (found.excluded, found.keyless(records), found.warnings) == ({1, 2}, [3, 5], {})
+    assert (
+        "single quotes"
+        in identity("id", only='type == "order"').identify(batch([{"type": 1}] * 100)).warnings["--only"]
+    )
+    assert identity("id", only="n").identify(batch([{"id": 1, "n": n} for n in (0, False, "", [])])).excluded == {
+        1,
+        2,
+        3,
+    }

@@ -7,6 +7,7 @@ import base64
 import io
 import json
 import os
+import struct
 import subprocess
 import sys
 import uuid
@@ -14,6 +15,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import fastavro
+import msgpack
 import pytest
 from confluent_kafka.schema_registry import (
     SchemaRegistryClient,
@@ -430,3 +432,61 @@ def test_protobuf_that_the_registry_gives_as_text(registry):
     rule = reading(registry, "protobuf", "part.id", time="at")
     found = rule.identify(batch([framed(root, b"\0\n\3\n\1a\x12\2\x08\7")]))
     assert (found.keys, found.times) == ([b"a"], [7000])
+
+
+def test_a_copy_in_one_format_matches_its_original_in_another(registry):
+    def field(name, kind, logical=None):
+        return {"name": name, "type": {"type": kind, "logicalType": logical} if logical else kind}
+
+    fields = [ID, field("at", "long", "timestamp-millis"), field("ratio", "float"), field("note", ["null", "string"])]
+    order, refund = (record(*fields, name=name) for name in ("shop.Order", "shop.Refund"))
+    datum = {"id": "a", "at": 1_770_000_000_250, "ratio": 0.1, "note": None}
+    values = [framed(registry.register("in-value", each), avro_body(each, datum)) for each in (order, refund)]
+    text = """syntax = "proto3"; import "google/protobuf/timestamp.proto";
+        message Order { string id = 1; google.protobuf.Timestamp at = 2; float ratio = 3; optional string note = 4; }"""
+    body = b"\0\n\1a\x12\x0b" + timestamp_pb2.Timestamp(seconds=1_770_000_000, nanos=250_000_000).SerializeToString()
+    proto = framed(registry.register("other-value", text, "PROTOBUF"), body + b"\x1d" + struct.pack("<f", 0.1))
+    in_text = {"ratio": 0.1, "at": "2026-02-02T03:40:00.25+01:00", "id": "a"}
+    values += [proto, datum, in_text, msgpack.packb(datum), datum | {"note": ""}, None, b"neither"]
+    records, formats = batch(values, topics=["in", "in", "other", *["in"] * 6]), ["json", "avro", "protobuf", "msgpack"]
+
+    found = reading(registry, formats, "id", "at").identify(records)
+    assert (kept(found), found.warnings, found.oddities) == ([1, 8, 9], {}, {"unparsable": 1})
+    assert [each == found.fingerprints[0] for each in found.fingerprints[:7]] == [1, 0, 1, 1, 1, 1, 0]
+    assert kept(reading(registry, formats, "record:value").identify(records)) == [1, 2, 7, 8, 9]
+
+    records = batch([values[1], datum], topics=["mirror.in"] * 2)
+    found = reading(registry, "avro,json", "record:value").identify(records)
+    assert (kept(found), "--message" in found.warnings["--format"]) == ([1, 2], True)
+    assert kept(reading(registry, "avro,json", "record:value", message="shop.Refund").identify(records)) == [1]
+
+
+def test_a_busy_worker_finds_the_same_keys_and_the_same_damage(registry, client, protos):
+    at = {"type": "long", "logicalType": "timestamp-millis"}
+    schema = record({"name": "x", "type": ["null", "double"]}, {"name": "at", "type": at}, ID)
+    bodies = [avro_body(schema, {"x": x, "at": 7000, "id": key}) for x, key in ((1.0, "a"), (None, "b"), (0.5, "c"))]
+    # Together, the two damaged bodies would make two whole ones.
+    damaged = [bodies[0] + bodies[1][:1], bodies[1][1:]]
+    avro = [framed(registry.register("in-value", schema), body) for body in (*bodies, *damaged)]
+    write = ProtobufSerializer(protos[1], client, BY_TOPIC)
+    sent = SerializationContext("other", MessageField.VALUE)
+    proto = [write(protos[1](order_id=n, at={"seconds": 7 * n} if n else None, tags=["t"]), sent) for n in range(3)]
+    for form, key, values in (
+        ("avro", "id", avro),
+        ("protobuf", "order_id", [*proto, proto[1][:-1], proto[1] + b"\7"]),
+    ):
+        rule = reading(registry, form, key, time="at")
+        for records in map(batch, (values[:3], [values[0], None], values)):
+            whole, busy = rule.identify(records), rule.identify(records, by_bytes=True)
+            assert (busy.keys, busy.times, busy.oddities) == (whole.keys, whole.times, whole.oddities)
+        assert [key is None for key in busy.keys] == [False] * 3 + [True] * 2
+
+
+def test_types_that_differ_only_in_an_id_in_a_header_are_a_conflict(registry):
+    ids = [registry.register(name, record(ID, name=name)) for name in ("Locked", "Unlocked")]
+    records = batch([b"\2a"] * 2, keys=[b"k"] * 2, headers=[[("__value_schema_id", framed(n, b""))] for n in ids])
+    for found in (
+        reading(registry, "avro", "record:key").identify(records),
+        reading(registry, "avro").identify(records, by_bytes=True),
+    ):
+        assert (kept(found), len(set(found.fingerprints))) == ([1], 2)

@@ -32,7 +32,8 @@ class Deduplicator:
         redis: str | None = None,
         name: str | None = None,
         preset: Literal["cloudevents", "debezium"] | None = None,
-        format: Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema"] | None = None,
+        only: str | None = None,
+        format: str | Sequence[str] | None = None,
         time: str | None = None,
         time_format: str | None = None,
         placeholder: str | Sequence[str] | None = None,
@@ -51,6 +52,7 @@ class Deduplicator:
         rule = {"window": window, "grace": grace, "preset": preset, "format": format, "time": time, "ignore": ignore}
         storage = {"redis": redis, "name": name, "fold_case": fold_case, "hash_keys": hash_keys}
         content = {
+            "only": only,
             "time_format": time_format,
             "placeholder": placeholder,
             "compare": compare,

@@ -138,9 +138,7 @@ class Judge:
         return lambda index: self._identity.documents(records.take([index]))[0]
 
     def _warn_of_no_key(self, lookup: Lookup) -> None:
-        pairs = enumerate(zip(lookup.identities.keys, lookup.records.values))
-        index = next(index for index, (key, value) in pairs if key is None and value is not None)
-        why = self._identity.why_no_key(lookup.records, index)
+        why = self._identity.why_no_key(lookup.records, lookup.identities.keyless(lookup.records)[0])
         log.warning("A message has no usable key at %s. Such messages pass. %s.", self._identity.key_names, why)
 
     def _advice(self, lookup: Lookup, outcome: Outcome) -> str:

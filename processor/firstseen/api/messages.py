@@ -42,7 +42,7 @@ def to_records(messages: Iterable[Any], settings: Settings | None = None) -> Rec
         parts = [_COLUMNS(to_records([message], settings)) for message in given]
         return Records(*(list(chain.from_iterable(column)) for column in zip(*parts)))
     if issubclass(kind := kinds.pop(), Mapping):
-        if settings and settings.format != "json":
+        if settings and "json" not in settings.formats:
             raise SettingsError("Dicts are judged as JSON. Leave `format` out, or give messages that hold bytes.")
         nothing: list[Any] = [None, None, now_ms, "", 0, -1]
         return Records(_as_json(given), *([each] * len(given) for each in nothing))

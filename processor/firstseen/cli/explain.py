@@ -26,6 +26,7 @@ _VERDICTS = {
     "set_aside": "was set aside as a conflict. `firstseen recover` judges it again.",
     "recovered": "was set aside, and then published by `firstseen recover`.",
     "keyless": "passed without a key: it has no usable one, and such a record is never dropped.",
+    "excluded": "passed unjudged: --only leaves it out.",
     "tombstone": "passed: it is a tombstone.",
     "late": "passed: it is older than its entity's last kept record.",
     "not_kept": "was not kept.",

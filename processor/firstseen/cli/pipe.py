@@ -150,6 +150,7 @@ def _describe(report: dict[str, int], settings: Settings, dry_run: bool, conflic
         counts.append(f"{report['dead_letters']:,} dead-lettered")
     notes = {
         "keyless": "had no key",
+        "excluded": "left out by --only",
         "untimed": "had no time",
         "conflicts": "differed from the kept row",
         "skipped": "skipped as empty, a repeated header or a title",

@@ -14,7 +14,7 @@ from firstseen.settings.model import flag_of
 SIDE_FILES = ("duplicates", "conflicts", "dead_letters")
 _AS_FOR_RUN = (
     *("preset", "time_format", "placeholder", "ignore", "compare", "fold_case", "mode", "keep", "sliding"),
-    *("tolerance", "on_duplicate", "on_missing_key", "log_format", "verbose"),
+    *("only", "tolerance", "on_duplicate", "on_missing_key", "log_format", "verbose"),
 )
 HELP: dict[str, dict[str, Any]] = {
     "key": {"description": "A part of the key: a path such as `a.b[0]`, a column's name, or `jmespath:EXPR`."},

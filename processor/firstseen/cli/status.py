@@ -65,6 +65,11 @@ def _describe(settings: Settings, report: Report) -> str:
         ("Lag", f"{report.lag:,} offsets; last caught up {age} ago"),
         ("Offsets/s", f"{rates.arriving:,.0f} in, {rates.decided:,.0f} committed, {rates.published:,.0f} out"),
         ("Records", f"{read:,} read, of which {duplicates:,} duplicates, of which {report.conflicts:,} conflicts"),
+        *(
+            (name.capitalize(), f"{count:,} passed unjudged, {why}")
+            for name, why in (("keyless", "with no usable key"), ("excluded", "left out by --only"))
+            if (count := sum(getattr(topic, name) for topic in report.topics))
+        ),
         ("Redis", _redis(report.redis)),
     ]
     hosts = {partition: worker.host for worker in report.workers for partition in worker.partitions}

@@ -6,55 +6,107 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
+from functools import cache
 from io import BytesIO
+from itertools import chain
+from secrets import token_hex
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.read import LOGICAL_READERS
 
 from firstseen.identity.oddities import DEPTH_MAX, Unparsable
+from firstseen.identity.payloads import Members
 from firstseen.identity.values import LOSSLESS, TYPE_NAME, normal_float, normalise, text_or_bytes
 from firstseen.times import EPOCH
 
 # Our logical types have names of their own, so that a program which embeds firstseen keeps fastavro's.
 _OURS = "firstseen-"
+_SECRET = token_hex(6)
 _DECIMAL_BYTES_MAX = 2000  # Turning more into digits takes quadratic time.
 _CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def reader(texts: dict[str, str], *, name_types: bool) -> Callable[[bytes], Any]:
-    """Return a decoder for the last of these schemas, which may use the types of those before it."""
-    *imported, root = (_prepared(json.loads(text)) for text in texts.values())
-    schema, named = _parsed(root, imported)
-    if any(
-        _takes_no_bytes(each["items"], named) for each in _types_in([schema, *named.values()]) if _is(each, "array")
-    ):
-        raise ValueError("it has an array of nulls, of which a few bytes could claim billions")
-    is_record = _is(schema, "record")
-    if not is_record:  # Only a record carries the named types that it refers to. The wrapper adds no bytes.
-        wrapper = {"type": "record", "name": "firstseen_body", "fields": [{"name": "body", "type": root}]}
-        schema, named = _parsed(wrapper, imported)
-    if name_types:
-        _name_records(schema, named, [] if is_record else schema["fields"][0]["type"])
-    is_normal = _is_shallow(schema, named)
+class Reader:
+    """Decodes the bodies of the last of these schemas, which may use the types of those before it.
 
-    def read(body: bytes) -> Any:
-        stream = BytesIO(body)
-        document: Any = schemaless_reader(stream, schema, None)
-        if stream.read(1):
-            raise Unparsable
-        if not is_record:
-            document = document["body"]
-        elif name_types:
-            document[TYPE_NAME] = schema["name"]
-        if not is_normal:
-            document = normalise(document)
-        if (is_record or (type(document) is dict and TYPE_NAME in document)) and None in document.values():
-            # A new optional field that is not set leaves a record what it was under the older schema.
-            return {name: value for name, value in document.items() if value is not None}
-        return document
+    With `name_types`, a record carries its type's name, unless that is `unnamed`.
+    """
 
-    return read
+    def __init__(self, texts: dict[str, str], *, name_types: bool, unnamed: str | None) -> None:
+        *self._imported, self._root = (_prepared(json.loads(text)) for text in texts.values())
+        self._name_types, self._unnamed = name_types, unnamed
+        schema, named = _parsed(self._root, self._imported)
+        arrays = (each for each in _types_in([schema, *named.values()]) if _is(each, "array"))
+        if any(_takes_no_bytes(array["items"], named) for array in arrays):
+            raise ValueError("it has an array of nulls, of which a few bytes could claim billions")
+        self.main_type: str | None = schema["name"] if _is(schema, "record") else None
+        self._is_normal = _is_shallow(schema, named)
+        self._batch_schemas: dict[Members, Any] = {}
+
+    def read_all(self, bodies: list[bytes], members: Members = None) -> list[Any]:
+        """Decode every body, or raise. Given `members`, the other top-level fields are checked but are not normal."""
+        if members not in self._batch_schemas:
+            self._batch_schemas[members] = self._batch_schema(members)
+        documents = _decode_together(bodies, self._batch_schemas[members])
+        if not self._is_normal:
+            documents = list(map(normalise, documents))
+        if self._name_types and self.main_type and self.main_type != self._unnamed:
+            for document in documents:
+                document[TYPE_NAME] = self.main_type
+        if members:
+            return documents
+        # A new optional field that is not set leaves a record what it was under the older schema.
+        return [
+            {name: value for name, value in each.items() if value is not None}
+            if (self.main_type or (type(each) is dict and TYPE_NAME in each)) and None in each.values()
+            else each
+            for each in documents
+        ]
+
+    def _batch_schema(self, members: Members) -> Any:
+        root = self._root
+        if members and self.main_type and self._is_normal:
+            fields = [
+                each if each["name"] in members else each | {"type": _bare(each["type"])} for each in root["fields"]
+            ]
+            root = root | {"fields": fields}
+        bodies = {"name": "bodies", "type": {"type": "map", "values": root}}
+        schema, named = _parsed({"type": "record", "name": "firstseen_batch", "fields": [bodies]}, self._imported)
+        if self._name_types:
+            root = [] if self.main_type else schema["fields"][0]["type"]["values"]
+            _name_records(schema, named, root, self._unnamed)
+        return schema
+
+
+def _decode_together(bodies: list[bytes], schema: Any) -> list[Any]:
+    """Decode the bodies as the values of one Avro map, since each call of fastavro costs as much as several fields.
+
+    The map's keys cannot be guessed. So if they all come back, each body ended just where the next one began.
+    """
+    keys, encoded = _map_keys(1 << len(bodies).bit_length())
+    schemaless_writer(count := BytesIO(), "long", len(bodies))
+    stream = BytesIO(b"".join([count.getvalue(), *chain.from_iterable(zip(encoded, bodies)), b"\0"]))
+    batch: Any = schemaless_reader(stream, schema, None)
+    if stream.read(1) or list(batch["bodies"]) != keys[: len(bodies)]:
+        raise Unparsable
+    return list(batch["bodies"].values())
+
+
+@cache
+def _map_keys(count: int) -> tuple[list[str], list[bytes]]:
+    keys = [f"{_SECRET}{number}" for number in range(count)]
+    return keys, [bytes([2 * len(key)]) + key.encode() for key in keys]
+
+
+def _bare(schema: Any) -> Any:
+    """Take our logical types, which call Python, off a type. Named types keep theirs, since others may use them."""
+    if isinstance(schema, list):
+        return list(map(_bare, schema))
+    if isinstance(schema, str) or "name" in schema:
+        return schema
+    inner = {name: _bare(schema[name]) for name in ("items", "values") if name in schema}
+    return {"type": schema["type"], **inner} if inner else schema["type"]
 
 
 def _parsed(root: Any, imported: list[Any]) -> tuple[Any, dict[str, Any]]:
@@ -62,7 +114,7 @@ def _parsed(root: Any, imported: list[Any]) -> tuple[Any, dict[str, Any]]:
     return [parse_schema(each, named) for each in (*imported, root)][-1], named
 
 
-def _name_records(schema: Any, named: dict[str, Any], root: Any) -> None:
+def _name_records(schema: Any, named: dict[str, Any], root: Any, unnamed: str | None) -> None:
     """Have a record carry its type's name if it is the whole payload, or one of several records in a union."""
 
     def records_among(branches: Any) -> list[str]:
@@ -74,7 +126,7 @@ def _name_records(schema: Any, named: dict[str, Any], root: Any) -> None:
     unions = (records_among(each) for each in types[1:] if isinstance(each, list))
     names = {name for union in unions if len(union) > 1 for name in union}.union(records_among(root))
     for each in types:
-        if _is(each, "record") and each["name"] in names:
+        if _is(each, "record") and each["name"] in names and each["name"] != unnamed:
             each["logicalType"] = f"{_OURS}named"
 
 

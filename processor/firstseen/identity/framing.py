@@ -1,7 +1,9 @@
 """The bytes that serializers put in front of a payload to name its schema."""
 
+from itertools import chain
+
 from firstseen.identity.oddities import Unparsable
-from firstseen.model.records import Headers
+from firstseen.model.records import Headers, Records
 
 ID_HEADER = "__value_schema_id"
 _ID_BYTES = {b"\x00": 5, b"\x01": 17}  # by magic byte: a 32-bit id, or a GUID
@@ -17,6 +19,14 @@ def unframe(value: bytes, headers: Headers | None) -> tuple[bytes, bytes]:
     if size is None or len(framed) < size:
         raise Unparsable
     return framed[:size], framed[size:]
+
+
+def with_schema_ids(records: Records) -> list[bytes | None]:
+    """Return the values, each behind its schema's id if that came in a header."""
+    if not any(name == ID_HEADER for name, _ in chain.from_iterable(filter(None, records.headers))):
+        return records.values
+    pairs = zip(records.values, records.headers)
+    return [value if value is None else (dict(own or ()).get(ID_HEADER) or b"") + value for value, own in pairs]
 
 
 def is_confluent(value: bytes, headers: Headers | None) -> bool:

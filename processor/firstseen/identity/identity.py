@@ -1,18 +1,20 @@
 """The settings of a pipeline, applied to a batch of records."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from firstseen.errors import SettingsError
 from firstseen.identity.columns import Columns
 from firstseen.identity.comparison import Readings, fingerprints_of, fingerprints_of_bytes, guarded, select
+from firstseen.identity.formats import parser_for
 from firstseen.identity.key_columns import ParseAgain, keys_then_ignore
 from firstseen.identity.key_function import KeyFunction
 from firstseen.identity.oddities import HUGE_VALUE_BYTES
 from firstseen.identity.parts import Part
-from firstseen.identity.payloads import JsonParser, MsgpackParser, Parser
+from firstseen.identity.payloads import JsonParser, Members, Parser
 from firstseen.identity.ranks import is_absent, ranks_by_time, ranks_by_value, read_rank
 from firstseen.identity.rules import KEY_FUNCTION, Rules
 from firstseen.identity.structs import StructDecoder, Structs
@@ -27,6 +29,11 @@ from firstseen.times import parse_time
 _AMBIGUOUS_TIME = (
     "--time holds numbers such as 46082.375, which are read as a spreadsheet's dates. If they are, say so with "
     "--time-format days. If they are seconds, give --time-format epoch."
+)
+_UNMATCHED_MAX = 100
+_NOTHING_PICKED = (
+    "--only has picked no record so far, so none is deduplicated. If that is a surprise, check the expression: text "
+    "goes in single quotes and a number in backticks, as in type == 'order' && amount > `0`."
 )
 
 
@@ -53,57 +60,51 @@ class Identity:
         self._fingerprints = fingerprints and not rules.changes and not rules.whole
 
         readers, compares_fields = rules.payload_parts, self._fingerprints and rules.compares_fields
-        self._parses = bool(rules.preset) or (not rules.raw and (bool(readers) or rules.changes or compares_fields))
-        self._parser = self._choose_parser(readers)
-        # What the key and the time need, where nothing else is read from the payload but its fingerprint.
-        self._skimmer = self._skimming(readers) if self._fingerprints and readers and not compares_fields else None
+        self._parses = bool(rules.preset or rules.only) or (
+            not rules.raw and (bool(readers) or rules.changes or compares_fields)
+        )
+        members = self._members_read()
+        is_json = settings.format == "json"
+        self._parser = self._choose_parser(members if is_json else None)
+        self._skim: Callable[[Records, Counter[str]], list[Any]] | None = None
+        """Gives what the key and the time need, where nothing else is read from the payload but its fingerprint."""
+        if members and self._fingerprints and not (rules.ignore or rules.compare or rules.mixed or rules.table):
+            self._skim = JsonParser(members).parse_all if is_json else partial(self._parser.skim_all, members=members)
         named = dict.fromkeys(rules.tolerances.fields, "--tolerance") | dict.fromkeys(rules.compare, "--compare")
+        self._unmatched: int | None = 0
+        """How many records --only has left out, until it picks one."""
         self._unseen = UnseenFields(named if rules.changes or self._fingerprints else {})
 
-    def _choose_parser(self, readers: list[Part]) -> Parser:
+    def _choose_parser(self, json_members: Members) -> Parser:
         if not (self._parses or self.rules.function):
             return Parser()
-        if not (skimmer := self._skimming(readers)):
+        if json_members is None:
             return self._whole_parser
         if not (self._fingerprints or self.rules.changes):
-            return skimmer
+            return JsonParser(json_members)
         needs_dicts = self.rules.compare or self.rules.tolerances or self.rules.folded_fields
         return JsonParser(struct_decoder=None if needs_dicts else StructDecoder())
 
-    def _skimming(self, readers: list[Part]) -> Parser | None:
-        """A parser that checks the whole payload but decodes only what these parts read, if they allow one."""
-        members = [part.path.steps[0] if part.path else None for part in readers]
-        names = [name for name in members if isinstance(name, str)]
-        if self.rules.settings.format != "json" or self.rules.preset or self.rules.function or names != members:
-            return None
-        return JsonParser(names)
+    def _members_read(self) -> Members:
+        """The top-level members that the key and the time are in, unless they need the whole payload."""
+        rules = self.rules
+        firsts = [part.path.steps[0] if part.path else None for part in rules.payload_parts]
+        names = [name for name in firsts if isinstance(name, str)]
+        return None if rules.preset or rules.function or rules.only or names != firsts else frozenset(names)
 
     @property
     def can_go_by_bytes(self) -> bool:
         """Whether `identify` takes `by_bytes`."""
-        return self._skimmer is not None
+        return self._skim is not None
 
     @cached_property
     def _whole_parser(self) -> Parser:
         """The parser that leaves nothing out, whatever the key needs."""
-        settings = self.rules.settings
-        if self.rules.raw or self.rules.table:
+        rules = self.rules
+        # No schema is fetched for a payload that nothing reads.
+        if rules.raw or rules.table or (rules.settings.registry_formats and not rules.looks_inside):
             return Parser()
-        if settings.format == "json":
-            return JsonParser()
-        if settings.format == "msgpack":
-            return MsgpackParser()
-        if not self.rules.looks_inside:  # No schema is fetched for a payload that nothing reads.
-            return Parser()
-        if settings.proto and settings.message:
-            try:
-                from firstseen.identity.proto_file import ProtoFileParser
-            except ImportError:
-                raise SettingsError("--proto needs an extra. Run: pip install 'firstseen[protobuf]'") from None
-            return ProtoFileParser(settings.proto, settings.message)
-        from firstseen.identity.registry import registry_parser
-
-        return registry_parser(settings.format, settings.schema_registry, name_types=bool(self.rules.type_name))
+        return parser_for(rules.settings, name_types=bool(rules.type_name))
 
     @property
     def key_function(self) -> KeyFunction | None:
@@ -131,8 +132,8 @@ class Identity:
         oddities: Counter[str] = Counter()
         documents = None
         if by_bytes:
-            assert self._skimmer
-            documents = self._skimmer.parse_all(records, oddities)
+            assert self._skim
+            documents = self._skim(records, oddities)
         elif self._parses:
             documents = self._parse(records, oddities)
         elif self.rules.function and self._fingerprints and not self.rules.raw:
@@ -180,9 +181,13 @@ class Identity:
         by_bytes: bool = False,
         fingerprints: Callable[[], list[int]] | None = None,
     ) -> Identities:
-        values = records.values
         by_value = documents is not None and not by_bytes
-        documents = documents or [MISSING] * len(values)
+        documents = documents or [MISSING] * len(records)
+        excluded: Collection[int] = ()
+        unjudged: Collection[int] = ()
+        if self.rules.only:
+            records, documents, excluded, unjudged = _picked(self.rules.only, records, list(documents))
+        values = records.values
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
 
@@ -191,13 +196,20 @@ class Identity:
         ranks, unreadable = self._ranks(records, documents, times, time_values, oddities)
         describe = self.rules.preset.describe_change if self.rules.preset else None
         changes = list(map(describe, documents)) if describe else ()
-        keys = keys_then_ignore(self.rules, self._parser, records, documents, parse_again, oddities, unreadable)
+        keys = keys_then_ignore(
+            self.rules, self._parser, records, documents, parse_again, oddities, unreadable, unjudged
+        )
         found = Identities(keys, times, [0] * len(values), oddities=oddities, time_values=time_values, ranks=ranks)
-        found.changes = changes
+        found.changes, found.excluded = changes, excluded
         if self._unseen.flags:
             unseen = self._unseen.look(documents)
             meanwhile = " Until a record has it, a change in any other field counts too." * self._may_miss_changes
             found.warnings = {subject: warning + meanwhile for subject, warning in unseen.items()}
+        found.warnings |= self._parser.warnings()
+        if self.rules.only and self._unmatched is not None:
+            self._unmatched = None if any(keys) else self._unmatched + len(excluded)
+            if (self._unmatched or 0) >= _UNMATCHED_MAX:
+                found.warnings["--only"] = _NOTHING_PICKED
         if "ambiguous_time" in oddities:
             found.warnings["--time"] = _AMBIGUOUS_TIME
 
@@ -220,7 +232,8 @@ class Identity:
             self.rules.fold_key_fields(documents)
             found.fingerprints = fingerprints_of(self._compared(documents, oddities), values)
         elif self._fingerprints:
-            found.fingerprints = fingerprints_of_bytes(values)
+            payloads = self.rules.payload_bytes(records) if self.rules.settings.registry_formats else values
+            found.fingerprints = fingerprints_of_bytes(payloads)
         return found
 
     def _deciding(self, flag: str, part: Part, records: Records, documents: list[Any]) -> list[Any]:
@@ -290,6 +303,19 @@ class Identity:
     def keys_for(self, texts: Sequence[str]) -> list[bytes]:
         """Return the keys that typed parts may mean. Raises SettingsError if no key has that many parts."""
         return keys_for(self.rules, texts)
+
+
+def _picked(
+    picks: Callable[[Any], bool], records: Records, documents: list[Any]
+) -> tuple[Records, list[Any], set[int], set[int]]:
+    """Apply --only. Return the batch with no values in the records that it does not pick, those that it excludes, and
+    those together with the payloads that do not parse, of which it can say nothing."""
+    excluded = {index for index, each in enumerate(documents) if each is not MISSING and not picks(each)}
+    pairs = enumerate(zip(documents, records.values))
+    unjudged = excluded | {index for index, (each, value) in pairs if each is MISSING and value is not None}
+    values = [None if index in unjudged else value for index, value in enumerate(records.values)]
+    documents = [MISSING if index in excluded else each for index, each in enumerate(documents)]
+    return replace(records, values=values), documents, excluded, unjudged
 
 
 def settings_of(key_settings: Mapping[str, Any]) -> dict[str, Any]:

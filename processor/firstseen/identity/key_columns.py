@@ -5,10 +5,11 @@ the content's digest where one of those is a placeholder.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from firstseen.identity import keys as encoding
+from firstseen.identity.common_form import common_form
 from firstseen.identity.key_function import call_key_function
 from firstseen.identity.keys import Column
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
@@ -30,11 +31,13 @@ def keys_then_ignore(
     parse_again: ParseAgain,
     oddities: Counter[str],
     set_apart: Sequence[int],
+    unjudged: Collection[int],
 ) -> Column:
     """Return the keys, and leave the documents without their ignored fields.
 
     A key part may name an ignored field. One that names an object loses the ignored fields inside it. The records
-    that are `set_apart` get their content as one more part, as if they had a placeholder.
+    that are `set_apart` get their content as one more part, as if they had a placeholder. Those that are `unjudged`
+    get no key.
     """
     settings = rules.settings
     named = [part for part in rules.parts if part is not WHOLE_PAYLOAD]
@@ -42,6 +45,8 @@ def keys_then_ignore(
     pairs, early = list(zip(named, values)), rules.parts_with_ignored_fields
     columns = [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[:early]]
     rules.remove_ignored(documents)
+    if rules.mixed:
+        pairs = [(part, list(map(common_form, each))) for part, each in pairs]
     columns += [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[early:]]
     vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.finds_placeholders else set()
     vague.update(set_apart)
@@ -58,7 +63,7 @@ def keys_then_ignore(
             records,
             lambda index: parse_again([index])[0],
             fold_case=settings.fold_case,
-            tombstones=rules.changes,
+            skipped=unjudged if rules.changes else {at for at, value in enumerate(records.values) if value is None},
         )
         if rules.finds_placeholders:
             vague.update(rules.placeholders.find_in_joined(returned))
@@ -67,7 +72,8 @@ def keys_then_ignore(
         columns.insert(0, encoding.encode_parts(rules.key_scopes(records), False, oddities))
     if vague and not rules.whole:
         columns[-1] = _with_content(rules, columns, vague, records, parse_again, oddities)
-    return encoding.join_parts(columns, settings.hash_keys, oddities)
+    keys = encoding.join_parts(columns, settings.hash_keys, oddities)
+    return [None if index in unjudged else key for index, key in enumerate(keys)] if unjudged else keys
 
 
 def _with_placeholders(

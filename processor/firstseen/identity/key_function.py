@@ -1,6 +1,6 @@
 """A key of the user's own, as a Python function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -39,7 +39,7 @@ KeyFunction = Callable[[Record], object]
 
 
 def call_key_function(
-    function: KeyFunction, records: Records, parse: Callable[[int], Any], *, fold_case: bool, tombstones: bool
+    function: KeyFunction, records: Records, parse: Callable[[int], Any], *, fold_case: bool, skipped: Collection[int]
 ) -> Column:
     """Return each record's encoded key. `parse(index)` gives a document that the function may keep or change."""
     keys: Column = []
@@ -53,7 +53,7 @@ def call_key_function(
         records.offsets,
     )
     for index, (value, key, headers, timestamp, topic, partition, offset) in enumerate(rows):
-        if value is None and not tombstones:
+        if index in skipped:
             keys.append(None)
             continue
         record = Record(value, key, list(headers or ()), timestamp, topic, partition, offset, partial(parse, index))

@@ -96,7 +96,14 @@ def _single_part(text: str, flag: str, table: bool) -> Part:
     return Part(text if table else str(path), lambda _, documents: path.get_all(documents), True, path)
 
 
-def _expression_part(source: str, flag: str) -> Part:
+def parse_condition(source: str, flag: str) -> Callable[[Any], bool]:
+    """Return a test of a document: whether this JMESPath expression is true of it, as JMESPath defines true."""
+    evaluate, _ = _compiled(source.removeprefix("jmespath:"), flag)
+    return lambda document: (found := evaluate(document)) is not False and found not in (None, "", [], {})
+
+
+def _compiled(source: str, flag: str) -> tuple[Callable[[Any], Any], list[dict[str, Any]]]:
+    """Return a function that evaluates an expression, giving None where that fails, and the expression's nodes."""
     import jmespath
 
     from firstseen.identity.expressions import OPTIONS, check_calls
@@ -109,15 +116,21 @@ def _expression_part(source: str, flag: str) -> Part:
         reason = str(error).splitlines()[0].rstrip(":")
         raise SettingsError(f"{flag} {source[:200]!r} is not a JMESPath expression: {reason}") from None
 
+    def evaluate(document: Any) -> Any:
+        try:
+            return normalise(expression.search(document, OPTIONS))
+        except (ValueError, TypeError, ArithmeticError, RecursionError, Unparsable):  # such as length() of a number
+            return None
+
+    return evaluate, nodes
+
+
+def _expression_part(source: str, flag: str) -> Part:
+    evaluate, nodes = _compiled(source, flag)
     gathers = any(node["type"].startswith("multi_select") for node in nodes)
 
     def search(document: Any) -> Any:
-        if document is MISSING:
-            return None
-        try:
-            found = normalise(expression.search(document, OPTIONS))
-        except (ValueError, TypeError, ArithmeticError, RecursionError, Unparsable):  # such as length() of a number
-            return None
+        found = None if document is MISSING else evaluate(document)
         # `[a, b]` gives [null, null] where both are absent, and `items[*].id` gives []: unrelated records would meet.
         items = found.values() if type(found) is dict else found if type(found) is list else [found]
         return None if not items or (gathers and any(item is None or item == "" for item in items)) else found

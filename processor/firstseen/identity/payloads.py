@@ -30,6 +30,9 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _HUGE_RUN = b"0" * (HUGE_NUMBER_DIGITS + 1)
 
+Members = frozenset[str] | None
+"""The only top-level members of a payload that are needed, or None for all."""
+
 
 class Parser:
     """A payload format. This base is the format `raw`, in which nothing parses."""
@@ -54,6 +57,10 @@ class Parser:
         """Parse each payload of a batch."""
         return [self.parse(value, headers, oddities) for value, headers in zip(records.values, records.headers)]
 
+    def skim_all(self, records: Records, oddities: Counter[str], members: Members) -> list[Any]:
+        """Check each payload as `parse_all` does. Members other than these may be missing, or not in normal form."""
+        return self.parse_all(records, oddities)
+
     def for_topic(self, topic: str) -> "Parser":
         """Return the parser of this topic's payloads."""
         return self
@@ -61,6 +68,10 @@ class Parser:
     def why_unparsable(self, value: bytes, headers: Headers | None) -> str:
         """Say why this payload does not parse, and what to do, as a sentence without its full stop."""
         return foreign_framing(value, headers) or "Its payload does not parse. Check --format"
+
+    def warnings(self) -> dict[str, str]:
+        """Return what the user should be told about the payloads so far, by subject."""
+        return {}
 
     def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
         """Return the indexes of the records in which these key fields have a value only because none was set."""

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path as File
 from typing import Any
 
@@ -11,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from firstseen.errors import SettingsError
 from firstseen.identity.framing import foreign_framing
-from firstseen.identity.oddities import Unparsable
+from firstseen.identity.oddities import VALUE_BYTES_MAX, Unparsable
 from firstseen.identity.paths import Path
-from firstseen.identity.payloads import Parser
+from firstseen.identity.payloads import Members, Parser
 from firstseen.identity.protobuf import Converter, add_file, are_unset
 from firstseen.identity.protoc import compile_file
 from firstseen.logs import printable
@@ -37,6 +38,12 @@ class ProtoFileParser(Parser):
             return self._converter.convert(self._message(value))
         except (DecodeError, ValueError, RecursionError):
             raise Unparsable from None
+
+    def skim_all(self, records: Records, oddities: Counter[str], members: Members) -> list[Any]:
+        if records.longest <= VALUE_BYTES_MAX and None not in records.values:
+            with suppress(DecodeError, ValueError, RecursionError):
+                return self._converter.convert_all(list(map(self._message, records.values)), members)
+        return self.parse_all(records, oddities)
 
     def why_unparsable(self, value: bytes, headers: Headers | None) -> str:
         if foreign := foreign_framing(value, headers):

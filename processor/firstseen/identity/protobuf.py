@@ -19,6 +19,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from firstseen.identity.keys import encode_part
 from firstseen.identity.oddities import Unparsable
 from firstseen.identity.paths import Path
+from firstseen.identity.payloads import Members
 from firstseen.identity.protoc import compile_file
 from firstseen.identity.values import TYPE_NAME, UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
 
@@ -41,6 +42,25 @@ class Converter(dict[type, _Convert]):
 
     def convert(self, message: Any) -> Any:
         return self[type(message)](message)
+
+    def convert_all(self, messages: list[Any], members: Members) -> list[Any]:
+        """Convert a batch. Given `members`, the other top-level fields may be left out."""
+        kinds: set[Any] = set(map(type, messages))
+        if not members or len(kinds) != 1:
+            return [self[type(message)](message) for message in messages]
+        descriptor = kinds.pop().DESCRIPTOR
+        fields = [descriptor.fields_by_name.get(name) for name in members]
+        if None in fields or descriptor.file.name.startswith("google/protobuf/"):
+            return self.convert_all(messages, None)
+        documents: list[Any] = [{} for _ in messages]
+        for field in fields:
+            name, pairs = field.name, zip(documents, messages)
+            change = self._of_field(field)
+            for document, message in (
+                (pair for pair in pairs if pair[1].HasField(name)) if field.has_presence else pairs
+            ):
+                document[name] = change(getattr(message, name)) if change else getattr(message, name)
+        return documents
 
     def __missing__(self, kind: Any) -> _Convert:
         descriptor = kind.DESCRIPTOR
@@ -124,8 +144,8 @@ class Reader:
     or .proto text, as Apicurio does.
     """
 
-    def __init__(self, texts: dict[str, str], converter: Converter, *, name_types: bool) -> None:
-        self._converter, self._name_types = converter, name_types
+    def __init__(self, texts: dict[str, str], converter: Converter, *, name_types: bool, unnamed: str | None) -> None:
+        self._converter, self._name_types, self._unnamed = converter, name_types, unnamed
         self._pool = descriptor_pool.DescriptorPool()
         names: list[str] = []
         for name, text in texts.items():
@@ -136,24 +156,34 @@ class Reader:
             self._file.name = name or "firstseen-root.proto"
             add_file(self._pool, self._file)
             names.append(self._file.name)
-        self._classes: dict[tuple[int, ...], Any] = {}
+        self._parsers: dict[bytes, Callable[[bytes], Any]] = {}
 
-    def __call__(self, body: bytes) -> Any:
-        message = self.message(body)
-        document = self._converter[type(message)](message)
-        if self._name_types and type(document) is dict:
-            document[TYPE_NAME] = message.DESCRIPTOR.full_name
-        return document
+    @property
+    def main_type(self) -> str | None:
+        """The full name of the file's first message."""
+        return str(self._find_class((0,)).DESCRIPTOR.full_name) if self._file.message_type else None
+
+    def read_all(self, bodies: list[bytes], members: Members = None) -> list[Any]:
+        """Decode every body, or raise."""
+        messages = list(map(self.message, bodies))
+        documents = self._converter.convert_all(messages, members)
+        if self._name_types and (not members or TYPE_NAME in members):
+            for document, message in zip(documents, messages):
+                if type(document) is dict and (name := message.DESCRIPTOR.full_name) != self._unnamed:
+                    document[TYPE_NAME] = name
+        return documents
 
     def message(self, body: bytes) -> Any:
-        indexes: tuple[int, ...] = (0,)
-        if body[0] == 0:  # the short way to name the file's first message
-            rest = body[1:]
-        else:
-            stream = BytesIO(body)
-            indexes = tuple(_read_index(stream) for _ in range(_read_index(stream))) or indexes
-            rest = stream.read()
-        return (self._classes.get(indexes) or self._find_class(indexes)).FromString(rest)
+        """Parse a body, which begins with the indexes that lead to its message in the file."""
+        end = 1 + body[0] // 2  # if each index takes one byte, as the first 64 do
+        if parse := self._parsers.get(body[:end]):
+            return parse(body[end:])
+        stream = BytesIO(body)
+        indexes = tuple(_read_index(stream) for _ in range(_read_index(stream))) or (0,)
+        parse = self._find_class(indexes).FromString
+        if stream.tell() == end:
+            self._parsers[body[:end]] = parse
+        return parse(stream.read())
 
     def _find_class(self, indexes: tuple[int, ...]) -> Any:
         message = self._file.message_type[indexes[0]]
@@ -162,7 +192,7 @@ class Reader:
             message = message.nested_type[index]
             names.append(message.name)
         descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
-        return self._classes.setdefault(indexes, message_factory.GetMessageClass(descriptor))
+        return message_factory.GetMessageClass(descriptor)
 
 
 def _compiled(text: str, pool: Any, references: list[str]) -> Any:
@@ -229,7 +259,9 @@ def _read_index(stream: BytesIO) -> int:
 def _timestamp(message: Any) -> Any:
     seconds, nanos = message.seconds, message.nanos
     if not (0 <= seconds < 2**37 and 0 <= nanos < 10**9):
-        return message.ToJsonString()
+        with suppress(ValueError):
+            return message.ToJsonString()
+        return {"seconds": seconds, "nanos": nanos}
     fraction = f".{nanos:09d}".removesuffix("000").removesuffix("000") if nanos else ""
     return f"{(_EPOCH + timedelta(0, seconds)).isoformat()}{fraction}Z"
 

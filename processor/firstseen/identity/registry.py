@@ -1,10 +1,10 @@
 """Payloads in Confluent's wire format, whose schemas come from a Schema Registry."""
 
 import importlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import repeat
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -13,13 +13,14 @@ from uuid import UUID
 from pydantic import SecretStr
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
-from firstseen.identity.framing import ID_HEADER, foreign_framing, is_confluent, unframe
+from firstseen.identity.framing import foreign_framing, is_confluent, unframe, with_schema_ids
 from firstseen.identity.oddities import VALUE_BYTES_MAX, Unparsable
 from firstseen.identity.paths import Path
-from firstseen.identity.payloads import Parser, parse_json
+from firstseen.identity.payloads import Members, Parser, parse_json
 from firstseen.identity.values import MISSING
 from firstseen.logs import printable
 from firstseen.model.records import Headers, Records
+from firstseen.settings.model import Settings
 
 TIMEOUT_S = 5
 ASK_AGAIN_S = 10  # how long "no such schema" is believed, so that a run of bad records is not a run of requests
@@ -28,15 +29,16 @@ _NO_SUCH_ID = 2**31 - 1
 _NOT_FOUND = (40401, 40402, 40403)  # The registry's own codes. Any web server can say 404.
 _NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
 _MISSING = "a schema that it refers to is missing"
-_SCHEMA_TYPES = {"avro": "AVRO", "protobuf": "PROTOBUF", "json-schema": "JSON"}
+_VERSIONS_MAX = 1000
+_FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
 _READER_MODULES = {"avro": "firstseen.identity.avro", "protobuf": "firstseen.identity.protobuf"}
 
 
-def registry_parser(form: str, url: SecretStr | None, *, name_types: bool) -> Parser:
-    """Return the parser of one of the registry's formats."""
-    if url is not None:
-        return RegistryParser(_Registry(form, url, name_types))
-    if form == "json-schema":
+def registry_parser(settings: Settings, *, name_types: bool) -> Parser:
+    """Return the parser of the formats whose payloads begin with a schema's id."""
+    if settings.schema_registry is not None:
+        return RegistryParser(_Registry(settings, settings.schema_registry, name_types))
+    if (form := settings.registry_formats[0]) == "json-schema":
         return FramedJsonParser()
     otherwise = ", or --proto FILE and --message NAME" if form == "protobuf" else ""
     raise SettingsError(f"--format {form} needs --schema-registry, such as http://localhost:8081{otherwise}.")
@@ -68,14 +70,13 @@ class RegistryParser(Parser):
         return self._topics[topic]
 
     def parse_all(self, records: Records, oddities: Counter[str]) -> list[Any]:
-        values: list[Any] = records.values
-        topics = set(records.topics)
-        in_headers = any(name == ID_HEADER for name, _ in chain.from_iterable(filter(None, records.headers)))
-        if len(topics) == 1 and not in_headers and records.longest <= VALUE_BYTES_MAX:
-            readers = self.for_topic(*topics)._readers
+        return self.skim_all(records, oddities, None)
+
+    def skim_all(self, records: Records, oddities: Counter[str], members: Members) -> list[Any]:
+        if records.longest <= VALUE_BYTES_MAX:
             with suppress(Exception):  # A new schema or a bad payload. The loop below tells which.
-                return [MISSING if value is None else readers[value[:5]](value[5:]) for value in values]
-        rows = zip(records.topics, values, records.headers)
+                return self._read_by_schema(records, members)
+        rows = zip(records.topics, records.values, records.headers)
         documents = []
         try:
             for topic, value, headers in rows:
@@ -83,6 +84,25 @@ class RegistryParser(Parser):
         except Unavailable as error:
             raise Unavailable(f"{error} The record at {records.place(len(documents))} needs it.") from None
         return documents
+
+    def _read_by_schema(self, records: Records, members: Members) -> list[Any]:
+        """Decode the payloads of each topic and schema together."""
+        values: list[Any] = with_schema_ids(records)
+        if len(records.topic_names) == 1 and all(values) and values[0][0] == 0:
+            schema_id = values[0][:5]
+            if all(map(bytes.startswith, values, repeat(schema_id))):
+                reader = self.for_topic(records.topics[0])._readers[schema_id]
+                return reader.read_all([value[5:] for value in values], members)  # type: ignore[no-any-return]
+        groups: defaultdict[tuple[str, bytes], dict[int, bytes]] = defaultdict(dict)
+        for index, (topic, value) in enumerate(zip(records.topics, values)):
+            if value is not None:
+                schema_id, body = unframe(value, None)
+                groups[topic, schema_id][index] = body
+        documents: dict[int, Any] = {}
+        for (topic, schema_id), bodies in groups.items():
+            reader = self.for_topic(topic)._readers[schema_id]
+            documents |= dict(zip(bodies, reader.read_all(list(bodies.values()), members)))
+        return list(map(documents.get, range(len(values)), repeat(MISSING)))
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
         schema_id, body = unframe(value, headers)
@@ -92,7 +112,7 @@ class RegistryParser(Parser):
         if read is None:
             return parse_json(body, oddities)
         try:
-            return read(body)
+            return read.read_all([body])[0]
         except Unparsable:
             raise
         except RecursionError:
@@ -105,7 +125,7 @@ class RegistryParser(Parser):
             return foreign
         if not is_confluent(value, headers):
             remedy = "Check --format" + ", or give bare Protobuf's schema with --proto" * (
-                self._registry.form == "protobuf"
+                "protobuf" in self._registry.formats
             )
             return f"Its payload does not begin with a schema id, as the Schema Registry's wire format does. {remedy}"
         schema_id, _ = unframe(value, headers)
@@ -113,17 +133,21 @@ class RegistryParser(Parser):
             return self._unusable[schema_id][1]
         return f"Its payload does not fit its schema, {_id_of(schema_id)}. Check its producer and --schema-registry"
 
+    def warnings(self) -> dict[str, str]:
+        return self._registry.warnings
+
     def unset(self, records: Records, paths: Sequence[Path | None], first_parts: list[bytes | None]) -> list[int]:
         converter = self._registry.converter
         if converter is None or converter.defaults.isdisjoint(first_parts):
             return []
-        from firstseen.identity.protobuf import are_unset
+        from firstseen.identity.protobuf import Reader, are_unset
 
         found = []
         for index, part in enumerate(first_parts):
             if part and part in converter.defaults:
                 schema_id, body = unframe(records.values[index] or b"", records.headers[index])
-                if are_unset(self.for_topic(records.topics[index])._readers[schema_id].message(body), paths):
+                read = self.for_topic(records.topics[index])._readers[schema_id]
+                if isinstance(read, Reader) and are_unset(read.message(body), paths):
                     found.append(index)
         return found
 
@@ -137,6 +161,10 @@ class RegistryParser(Parser):
                 self._unusable.clear()
             self._unusable[schema_id] = monotonic() + ASK_AGAIN_S, str(cause)
             raise Unparsable("unknown_schema") from None
+
+
+def _format_of(schema: Any) -> str:
+    return _FORMATS.get(schema.schema_type or "AVRO", "raw")
 
 
 def _id_of(schema_id: bytes) -> int | UUID:
@@ -154,22 +182,25 @@ class _TurnedDown(Unavailable):
 class _Registry:
     """Fetches schemas, and makes their decoders."""
 
-    def __init__(self, form: str, url: SecretStr, name_types: bool) -> None:
-        try:
-            from confluent_kafka.schema_registry import SchemaRegistryClient
+    def __init__(self, settings: Settings, url: SecretStr, name_types: bool) -> None:
+        self.formats, self._settings, self._name_types = settings.registry_formats, settings, name_types
+        self.warnings: dict[str, str] = {}
+        self._modules: dict[str, Any] = {}
+        for form in self.formats:
+            try:
+                from confluent_kafka.schema_registry import SchemaRegistryClient
 
-            self._readers_of = importlib.import_module(_READER_MODULES[form]) if form in _READER_MODULES else None
-        except ImportError:
-            raise SettingsError(f"--format {form} needs an extra. Run: pip install 'firstseen[{form}]'") from None
-        self.form, self._name_types = form, name_types
-        self.converter = self._readers_of.Converter() if self._readers_of and form == "protobuf" else None
-        self._fetch_as = "serialized" if form == "protobuf" else None  # Descriptors need no protoc.
+                self._modules[form] = form in _READER_MODULES and importlib.import_module(_READER_MODULES[form])
+            except ImportError:
+                raise SettingsError(f"--format {form} needs an extra. Run: pip install 'firstseen[{form}]'") from None
+        self.converter = self._modules["protobuf"].Converter() if "protobuf" in self.formats else None
+        self._fetch_as = "serialized" if "protobuf" in self.formats else None  # Descriptors need no protoc.
         options = _client_options(url.get_secret_value())
         self._address = options["url"]
         self._client = SchemaRegistryClient(options)
 
     def reader(self, schema_id: int | UUID, subject: str | None) -> Any:
-        """Return a function from a body to its normal value, or None for JSON. Raises _Unusable."""
+        """Return the schema's Reader, or None for JSON. Raises _Unusable."""
         try:
             schema = self._schema(schema_id, subject)
         except LookupError:
@@ -177,16 +208,14 @@ class _Registry:
                 f"The Schema Registry at {self._address} has no schema {schema_id}, which its payload names. "
                 "Give --schema-registry the registry that its producer uses"
             ) from None
-        if (schema_type := schema.schema_type or "AVRO") != _SCHEMA_TYPES[self.form]:
-            form = next((form for form, name in _SCHEMA_TYPES.items() if name == schema_type), "raw")
-            raise _Unusable(f"Its schema, {schema_id}, is not for --format {self.form}. Give --format {form}")
-        if not self._readers_of:
+        if (form := _format_of(schema)) not in self.formats:
+            raise _Unusable(
+                f"Its schema, {schema_id}, is not for --format {self._settings.format}. Give --format {form}"
+            )
+        if not self._modules[form]:
             return None
         try:
-            texts = self._with_references("", schema, {})
-            if self.converter is not None:
-                return self._readers_of.Reader(texts, self.converter, name_types=self._name_types)
-            return self._readers_of.reader(texts, name_types=self._name_types)
+            return self._reader(schema, self._unnamed_type(form, subject))
         except FirstseenError:
             raise
         except OSError as error:  # Compiling needs a temporary directory and a process. The schema is not at fault.
@@ -196,6 +225,28 @@ class _Registry:
                 f"Its schema, {schema_id}, cannot be read: {printable(str(error)[:200].rstrip('.'))}. Mend the schema "
                 "or the registry, or use --format raw with a key from record:key or header:NAME"
             ) from None
+
+    def _reader(self, schema: Any, unnamed: str | None) -> Any:
+        texts, form = self._with_references("", schema, {}), _format_of(schema)
+        converter = [self.converter] * (form == "protobuf")
+        return self._modules[form].Reader(texts, *converter, name_types=self._name_types, unnamed=unnamed)
+
+    def _unnamed_type(self, form: str, subject: str | None) -> str | None:
+        """Among several formats, the topic's own type carries no name, so that it equals its copy in JSON.
+
+        That is --message, or else the type that was first registered for the topic, which never changes.
+        """
+        if len(self._settings.formats) == 1 or (self._settings.message and not self._settings.proto):
+            return self._settings.message
+        with suppress(LookupError):
+            for version in range(1, _VERSIONS_MAX) if subject else ():
+                if _format_of(schema := self._ask(self._client.get_version, subject, version, True).schema) == form:
+                    return self._reader(schema, None).main_type  # type: ignore[no-any-return]
+        self.warnings["--format"] = (
+            f"The Schema Registry has no {form} schema under {subject or 'a topic'}, so it is not known which type the "
+            "other format's records stand for, and no copy matches across formats. Give its full name with --message."
+        )
+        return None
 
     def _schema(self, schema_id: int | UUID, subject: str | None) -> Any:
         if isinstance(schema_id, UUID):

@@ -6,8 +6,10 @@ from itertools import product
 from typing import Any
 
 from firstseen.errors import SettingsError
+from firstseen.identity.common_form import common_form
+from firstseen.identity.framing import with_schema_ids
 from firstseen.identity.key_function import KeyFunction
-from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, parse_part
+from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_condition, parse_field, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser
 from firstseen.identity.placeholders import Placeholders, is_named_like_a_time
@@ -40,6 +42,7 @@ class Rules:
         self.function = key_function
         self.raw = settings.format == "raw"
         self.table = table = settings.format in ("csv", "tsv")
+        self.mixed = len(settings.formats) > 1
         self.changes = settings.mode.compares_readings
         self.per_topic = bool(settings.input_regex) or "{topic}" in (settings.output or "")
         self.preset = preset = self.make_preset(settings.preset) if settings.preset else None
@@ -47,6 +50,7 @@ class Rules:
         own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
         self.time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
         self.rank = parse_part(settings.keep_path, "--keep", table=table) if settings.keep_path else None
+        self.only = parse_condition(settings.only, "--only") if settings.only else None
         self.ignore = _fields(settings.ignore, "--ignore", table)
         self.compare = _fields(settings.compare, "--compare", table)
         self.tolerances = Tolerances(settings.tolerance, table=table)
@@ -57,9 +61,11 @@ class Rules:
 
         sources = [*self.parts, *filter(None, [self.time, self.rank])]
         self.payload_parts = [part for part in sources if part.needs_payload]
-        self.compares_fields = bool(self.ignore or self.compare or settings.proto)
-        self.looks_inside = bool(preset or self.payload_parts or self.changes or self.compares_fields or key_function)
-        self.type_name = Path((TYPE_NAME,)) if self._reads_type_names else None
+        self.compares_fields = bool(self.ignore or self.compare or settings.proto or self.mixed)
+        self.looks_inside = bool(
+            preset or self.only or self.payload_parts or self.changes or self.compares_fields or key_function
+        )
+        self.type_name = Path((TYPE_NAME,)) if self._has_schemas and self.looks_inside else None
         """Where a payload has the name of its Avro or Protobuf type."""
 
         self.key_fields = [field for part in own_parts for field in part.fields]
@@ -85,6 +91,10 @@ class Rules:
         """Return the documents that paths are read from."""
         return self.preset.parse_all(parser, records, oddities) if self.preset else parser.parse_all(records, oddities)
 
+    def payload_bytes(self, records: Records) -> list[bytes | None]:
+        """Return what is compared where payloads go by their bytes. Two types may differ only in their schema's id."""
+        return with_schema_ids(records) if self._has_schemas else records.values
+
     def times(self, values: list[Any], records: Records, oddities: Counter[str]) -> list[int]:
         """Return each record's time, given its value of --time."""
         return payload_times(values, records.timestamps, records.values, oddities, self.settings.time_format)
@@ -97,11 +107,11 @@ class Rules:
     @property
     def changes_ordinary_records(self) -> bool:
         """Whether version 2 differs for any record, and not just for one whose clock is stuck at 1970."""
-        return bool(self.type_name or self.folded_fields or self._ignores_in_key)
+        return bool(self._has_schemas or self.folded_fields or self._ignores_in_key)
 
     @property
-    def _reads_type_names(self) -> bool:
-        return self.looks_inside and self.settings.format in ("avro", "protobuf") and not self.settings.proto
+    def _has_schemas(self) -> bool:
+        return bool({"avro", "protobuf"}.intersection(self.settings.registry_formats))
 
     @property
     def _ignores_in_key(self) -> bool:
@@ -122,6 +132,7 @@ class Rules:
         `settings_of` turns them back into settings.
         """
         settings = self.settings
+        optional = {"only": settings.only, "message": None if settings.proto else settings.message}
         return {
             "key_version": self.version,
             "placeholders": self.placeholders.texts,
@@ -137,7 +148,7 @@ class Rules:
             "ignore": list(map(str, self.ignore)) if self.changes or self.whole or self._ignores_in_key else [],
             "compare": list(map(str, self.compare)) if self.changes else [],
             "tolerance": self.tolerances.stored,
-        }
+        } | {name: value for name, value in optional.items() if value}
 
     def key_scopes(self, records: Records) -> list[str]:
         """Where keys count per topic: the name that each record's key begins with."""
@@ -148,10 +159,13 @@ class Rules:
         return self.settings.fold_case and part is not TOPIC  # `Orders` and `orders` are two topics.
 
     def remove_ignored(self, documents: list[Any]) -> None:
+        """Take out what makes no difference: the ignored fields, and among several formats how each spells a value."""
         for path in (*self.ignore, *(self.preset.ignore if self.preset else ())):
             path.remove_all(documents)
         if self.preset and self.preset.remove_volatile:
             self.preset.remove_volatile(documents)
+        if self.mixed:
+            documents[:] = map(common_form, documents)
 
     def fold_key_fields(self, documents: list[Any]) -> None:
         for path in self.folded_fields:
@@ -166,7 +180,7 @@ class Rules:
         needs = [f"--key {part.name}" for part in own_parts if part.needs_payload and part is not WHOLE_PAYLOAD]
         needs += [f"--time {self.time.name}"] if self.time and self.time.needs_payload else []
         needs += [f"--keep {settings.keep}"] if self.rank and self.rank.needs_payload else []
-        needs += [f"--{name}" for name in ("ignore", "compare", "tolerance") if getattr(settings, name)]
+        needs += [f"--{name}" for name in ("only", "ignore", "compare", "tolerance") if getattr(settings, name)]
         needs += ["--preset debezium"] if settings.preset == "debezium" else []
         if needs:
             raise SettingsError(

@@ -7,6 +7,7 @@ from itertools import product
 
 from firstseen.errors import SettingsError
 from firstseen.identity import keys as encoding
+from firstseen.identity.common_form import common_form
 from firstseen.identity.keys import Column
 from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
 from firstseen.identity.placeholders import EMPTY_CELL
@@ -60,11 +61,11 @@ def _encodings_of(rules: Rules, text: str, part: Part | None) -> list[bytes]:
         for ignored, field in product(rules.ignore, part.fields if part else ()):
             if inner := ignored.inside(field):
                 inner.remove_all(values)
+        values = list(map(common_form, values)) if rules.mixed else values
         encoded = encoding.encode_parts(values, fold_case, Counter())
     elif rules.raw:
         encoded = encoding.encode_raw_values([text.encode(errors="surrogateescape")], fold_case)
     else:
-        for path in rules.ignore:
-            path.remove_all(values)
+        rules.remove_ignored(values)
         encoded = encoding.encode_documents(values, fold_case)
     return list(filter(None, [*encoded, encoding.shown_digest(text)]))

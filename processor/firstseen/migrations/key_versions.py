@@ -36,6 +36,9 @@ class Version2(Rules):
     def version(self) -> int:
         return 2
 
+    def payload_bytes(self, records: Records) -> list[bytes | None]:
+        return records.values
+
     def may_differ(self, found: Identities) -> bool:
         """Whether this version may make something else of a batch than today's rules found."""
         has_gtids = self.kafka_keys and any(change and change.binlog_file for change in found.changes)

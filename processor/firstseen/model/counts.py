@@ -11,6 +11,7 @@ VERDICTS = {
     "kept": "published as the first of its key",
     "duplicate": "a copy of a kept record",
     "keyless": "published because it has no usable key",
+    "excluded": "published because --only leaves it out",
     "tombstone": "published because it is a tombstone",
     "dead_letter": "sent to the dead-letter topic",
 }
@@ -25,6 +26,9 @@ ODDITIES = {
 
 TOTALS = ("read", "duplicate", "conflict")
 """What is counted for each input partition. Each is a part of the one before."""
+
+UNJUDGED = ("keyless", "excluded")
+"""The verdicts that are counted for each input partition too, so that `status` can show them."""
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
 
@@ -41,15 +45,16 @@ class Counts:
     oddities: Counter[str] = field(default_factory=Counter)
 
     by_partition: Counter[tuple[str, int, str]] = field(default_factory=Counter)
-    """By input topic, partition and one of `TOTALS`."""
+    """By input topic, partition and one of `TOTALS` or `UNJUDGED`."""
 
     def totals_of(self, topic: str, partition: int) -> Counter[str]:
-        return Counter({total: self.by_partition[topic, partition, total] for total in TOTALS})
+        return Counter({total: self.by_partition[topic, partition, total] for total in (*TOTALS, *UNJUDGED)})
 
     def by_topic(self) -> dict[str, dict[str, int]]:
         topics: dict[str, dict[str, int]] = {}
         for (topic, _, total), count in sorted(self.by_partition.items()):
-            topics.setdefault(topic, dict.fromkeys(TOTALS, 0))[total] += count
+            if total in TOTALS:
+                topics.setdefault(topic, dict.fromkeys(TOTALS, 0))[total] += count
         return topics
 
     def add(self, other: "Counts") -> None:

@@ -1,7 +1,7 @@
 """A batch of records, and what identity makes of it. Both are held as columns, so that loops over them run in C."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -120,8 +120,18 @@ class Identities:
     changes: Sequence[Change | None] = ()
     """Under --preset debezium only. None for a record that is no change, such as a heartbeat or a tombstone."""
 
+    excluded: Collection[int] = ()
+    """The indexes of the records that --only leaves out. They have no key, and pass."""
+
     time_values: Sequence[object] = ()
     """With --time: what each record holds there, for a message or for `parse_nanoseconds`."""
 
     ranks: Sequence[Rank] = ()
     """Unless --keep is `first`: the greatest is the copy to keep. Only `last` takes the later of two equals."""
+
+    def keyless(self, records: Records) -> list[int]:
+        """The indexes of the records that should have a key and have none. Tombstones and excluded ones need none."""
+        if all(self.keys):
+            return []
+        pairs = enumerate(zip(self.keys, records.values))
+        return [at for at, (key, value) in pairs if key is None and value is not None and at not in self.excluded]

@@ -8,7 +8,7 @@ from firstseen.model.counts import VERDICTS, Counts
 
 @dataclass(frozen=True)
 class Summary:
-    """Every record that was read counts under exactly one of the five numbers."""
+    """Every record that was read counts under exactly one of the six numbers."""
 
     kept: int
     duplicate: int
@@ -19,6 +19,9 @@ class Summary:
     dead_letter: int
     oddities: Mapping[str, int]
     """How many of them were odd in each way, such as `unparsable` or `conflict`."""
+
+    excluded: int = 0
+    """Passed because `only` leaves them out."""
 
     @classmethod
     def of(cls, counts: Counts) -> "Summary":
@@ -31,4 +34,4 @@ class Summary:
 
     @property
     def read(self) -> int:
-        return self.kept + self.duplicate + self.keyless + self.tombstone + self.dead_letter
+        return self.kept + self.duplicate + self.keyless + self.excluded + self.tombstone + self.dead_letter

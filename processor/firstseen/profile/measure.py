@@ -173,8 +173,7 @@ def _gather(
     time_matters = source.settings.window != FOREVER or source.settings.mode.compares_readings
     for chunk in source.chunks(advance):
         keys, values = chunk.identities.keys, chunk.records.values
-        if None in keys:
-            passed["keyless"] += sum(key is None and value is not None for key, value in zip(keys, values))
+        passed["keyless"] += len(chunk.identities.keyless(chunk.records))
         passed["tombstones"] += values.count(None)
         for index in chunk.untimed:
             if time_matters and keys[index]:

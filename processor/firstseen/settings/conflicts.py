@@ -33,8 +33,8 @@ def missing_for_kafka(settings: SettingFields, needs_key: bool) -> Iterator[str]
     yield from _keep_on_topics(settings)
     if settings.format in ("csv", "tsv"):
         yield f"--format {settings.format} is for files, whose header names the columns. For topics, use --format raw."
-    if settings.format in ("avro", "protobuf") and not (settings.schema_registry or settings.proto):
-        otherwise = ", or --proto FILE and --message NAME" if settings.format == "protobuf" else ""
+    if settings.lacks_registry:
+        otherwise = ", or --proto FILE and --message NAME" if "protobuf" in settings.formats else ""
         yield f"--format {settings.format} needs its schemas. Give --schema-registry URL{otherwise}."
     yield from unused(settings).values()
 
@@ -45,7 +45,7 @@ def unused(settings: SettingFields) -> dict[str, str]:
     for name in STORES[settings.store].unused_sizes:
         if getattr(settings, name) != type(settings).model_fields[name].default:
             found[name] = f"--{name.replace('_', '-')} sizes a Bloom filter. Add --store bloom, or leave it out."
-    if settings.schema_registry and (settings.proto or settings.format not in ("avro", "protobuf", "json-schema")):
+    if settings.schema_registry and not settings.registry_formats:
         found["schema_registry"] = (
             "--schema-registry and --proto both give the schema. Keep the one that the producers use."
             if settings.proto
@@ -57,9 +57,9 @@ def unused(settings: SettingFields) -> dict[str, str]:
 def _proto(settings: SettingFields) -> Iterator[str]:
     if settings.proto and not settings.message:
         yield "--proto needs to know which message the payloads are. Add --message NAME."
-    if settings.message and not settings.proto:
+    if settings.message and not (settings.proto or (settings.registry_formats and len(settings.formats) > 1)):
         yield "--message names a message of a .proto file. Add --proto FILE, or leave it out."
-    if settings.proto and settings.format != "protobuf":
+    if settings.proto and "protobuf" not in settings.formats:
         yield f"--proto is for Protobuf, not for --format {settings.format}. Leave one out."
 
 

@@ -62,19 +62,27 @@ class SettingFields(BaseModel):
     key: Paths = _setting(
         (), IDENTITY, "PART",
         "A part of the key: a payload path such as `a.b[0]`, a column's name, `header:NAME`, `record:key`, "
-        "`record:value`, `record:topic` or `jmespath:EXPR`.",
+        "`record:value`, `record:topic`, `record:partition` or `jmespath:EXPR`. `A || B` takes the first present.",
     )  # fmt: skip
     preset: Annotated[Literal["cloudevents", "debezium"] | None, _CHOICE] = _setting(
         None, IDENTITY, "", "A ready-made key for a well-known envelope."
     )
-    format: Annotated[Literal["json", "msgpack", "raw", "avro", "protobuf", "json-schema", "csv", "tsv"], _CHOICE] = (
-        _setting("json", IDENTITY, "", "How to read a payload. `csv` and `tsv` are for files.")
+    only: Path | None = _setting(
+        None, IDENTITY, "EXPR", "Judge only the records of which this JMESPath expression is true. The others pass."
     )
+    format: Annotated[str, BeforeValidator(values.formats)] = _setting(
+        "json", IDENTITY, "|".join(values.FORMATS),
+        "How to read a payload. Give several while a topic moves from one to another. `csv` and `tsv` are for files.",
+    )  # fmt: skip
     proto: Annotated[str, BeforeValidator(values.file)] | None = _setting(
         None, IDENTITY, "FILE",
         "Read payloads as Protobuf with no Schema Registry, by this `.proto` file or descriptor set.",
     )  # fmt: skip
-    message: str | None = _setting(None, IDENTITY, "NAME", "With `--proto`: the message type of the payloads.")
+    message: str | None = _setting(
+        None, IDENTITY, "NAME",
+        "With `--proto`: the message type of the payloads. With several formats: the full name of the Avro or Protobuf "
+        "type that the other format's records stand for.",
+    )  # fmt: skip
     time: Path | None = _setting(
         None, IDENTITY, "PATH",
         "Take the time from this field (ISO 8601, or epoch seconds, ms, µs or ns) instead of the Kafka timestamp.",
@@ -217,6 +225,21 @@ class SettingFields(BaseModel):
     def default_conflicts_topic(self) -> str:
         """Where conflicts are set aside unless a setting says otherwise."""
         return f"firstseen.{self.pipeline}.conflicts"
+
+    @property
+    def formats(self) -> list[str]:
+        return self.format.split(",")
+
+    @property
+    def registry_formats(self) -> list[str]:
+        """Those of the formats whose payloads begin with the id of a schema in the registry."""
+        framed = ("avro", "json-schema") if self.proto else ("avro", "protobuf", "json-schema")
+        return [form for form in framed if form in self.formats]
+
+    @property
+    def lacks_registry(self) -> bool:
+        """Whether some payloads cannot be read for want of --schema-registry. JSON reads without its schema."""
+        return not self.schema_registry and self.registry_formats not in ([], ["json-schema"])
 
     @property
     def keep_path(self) -> str | None:

@@ -22,8 +22,8 @@ def groups() -> dict[str, list[Entry]]:
     for name, field in Settings.model_fields.items():
         extra = cast(dict[str, str], field.json_schema_extra)
         metavar = extra["metavar"] or "|".join(_choices(field.annotation))
-        repeatable = get_origin(field.annotation) in (tuple, dict)
-        default = "" if repeatable else str(field.default or "")
+        is_list = get_origin(field.annotation) in (tuple, dict)
+        repeatable, default = is_list or name == "format", "" if is_list else str(field.default or "")
         entry = Entry(name, flag_of(name), metavar, default, field.description or "", repeatable)
         grouped.setdefault(extra["group"], []).append(entry)
     return grouped
@@ -36,7 +36,7 @@ def markdown() -> str:
         lines += [f"### {heading}", "", "| Flag | In a file | Default | Meaning |", "|---|---|---|---|"]
         for entry in entries:
             usage = f"{entry.flag} {entry.metavar}".strip().replace("|", "\\|")
-            description = entry.description + (" Repeatable." if entry.repeatable else "")
+            description = entry.description.replace("|", "\\|") + (" Repeatable." if entry.repeatable else "")
             lines.append(f"| `{usage}` | `{entry.name}` | {entry.default and f'`{entry.default}`'} | {description} |")
         lines.append("")
     lines += ["### Kafka properties that are refused", "", "Each is also refused with `topic.` before it.", ""]

@@ -17,6 +17,7 @@ NIL_UUID = "00000000-0000-0000-0000-000000000000"
 PLACEHOLDERS = ("N/A", "#N/A", "NULL", "None", "undefined", "unknown", "\\N", "-", NIL_UUID)
 LONGEST_TOPIC = 249
 LONGEST_HOLD_MS = 5000
+FORMATS = ("json", "msgpack", "raw", "avro", "protobuf", "json-schema", "csv", "tsv")
 LONGEST_NAME = 200  # leaves room for what the internal topics' names add
 _KAFKA_NAME = re.compile(r"[A-Za-z0-9._-]+")
 _REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
@@ -99,6 +100,17 @@ def keep(value: object) -> str:
 def choice(value: object) -> object:
     """Forgive the letter case of a choice, and an underscore for its dash."""
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def formats(value: object) -> str:
+    """Return one format, or several in alphabetical order with commas between."""
+    given = value if isinstance(value, list | tuple) else [value]
+    names = sorted({str(choice(name)) for each in given for name in str(each).split(",")})
+    if unknown := [name for name in names or [""] if name not in FORMATS]:
+        raise ValueError(f"must be {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, not {shown(unknown[0])}")
+    if len(names) > 1 and (alone := [name for name in names if name in ("raw", "csv", "tsv")]):
+        raise ValueError(f"{alone[0]} cannot be told from another format. Give it alone")
+    return ",".join(names)
 
 
 def several(value: object) -> object:

@@ -70,6 +70,11 @@ CASES = {
     ),
     "whole documents": (['{"a":1,"b":2}', '{ "b":2.0, "a":1 }', "oops", "oops"], {"format": "json"}, [1, 3, 4]),
     "folded lines": (["Ann", " ann ", "bo"], {"fold_case": True}, [1, 3]),
+    "only": (
+        rows("id n", *[("a", 1), ("a", 2)] * 2),
+        {"key": "id", "only": "n > `1`", "on_missing_key": "stop"},
+        [1, 2, 3],
+    ),
     "last": (rows("id n", ("a", 1), ("b", 2), (None, 3), ("a", 4)), {"key": "id", "keep": "last"}, [2, 3, 4]),
     "microseconds": (
         rows("id t", ("a", "2026-03-01T12:00:00.061789"), ("a", "2026-03-01T12:00:00.061200")),

@@ -29,7 +29,16 @@ def test_keys_and_the_summary(pipeline):
     kept = [value and value.encode() for number, value in enumerate(values) if number not in (4, 8, 9)]
     assert [record.value for record in pipeline.read()] == kept
     summary = json.loads(result.stdout)
-    counts = {"read": 14, "kept": 6, "duplicate": 3, "keyless": 3, "tombstone": 2, "dead_letter": 0, "oddities": {}}
+    counts = {
+        "read": 14,
+        "kept": 6,
+        "duplicate": 3,
+        "keyless": 3,
+        "excluded": 0,
+        "tombstone": 2,
+        "dead_letter": 0,
+        "oddities": {},
+    }
     assert {name: summary[name] for name in counts} == counts
     assert result.stderr.count("no usable key at id") == 1
     assert "isolation.level=read_committed" in result.stderr

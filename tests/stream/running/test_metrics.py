@@ -65,7 +65,7 @@ def test_metrics_and_health_through_start_up_a_killed_worker_and_an_outage(pipel
         redis.resume()
 
         seen = watch.until(lambda m: m("records_total") == 9 and m("lag_offsets") == 0 and m("redis_used_bytes"))
-        verdicts = {"kept": 3, "duplicate": 2, "keyless": 2, "tombstone": 1, "dead_letter": 0}
+        verdicts = {"kept": 3, "duplicate": 2, "keyless": 2, "excluded": 0, "tombstone": 1, "dead_letter": 0}
         assert {name: seen("records_total", pipeline=first, verdict=name) for name in verdicts} == verdicts
         assert seen("oddities_total", kind="conflict") == seen("oddities_total", kind="unparsable") == 1
         assert seen("latency_seconds_count") == seen("latency_seconds_bucket", le="600.0") == 9

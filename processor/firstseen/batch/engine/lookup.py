@@ -90,8 +90,10 @@ class Lookup:
         if not self._settings.copies_differ:
             outcome.conflicts = conflicts_among(outcome.originals, self.identities)
         counts, duplicates = outcome.counts, len(outcome.originals)
-        counts.verdicts.update("tombstone" if values[index] is None else "keyless" for index in keyless)
-        counts.verdicts.update(kept=len(indexes) - len(keyless) - duplicates, duplicate=duplicates)
+        for index in keyless:
+            passed_as = "excluded" if index in self.identities.excluded else "keyless"
+            counts.verdicts["tombstone" if values[index] is None else passed_as] += 1
+        counts.verdicts["kept"], counts.verdicts["duplicate"] = len(indexes) - len(keyless) - duplicates, duplicates
         counts.oddities["conflict"] = len(outcome.conflicts)
         return outcome
 

@@ -26,6 +26,8 @@ def check_deleted(settings: Settings, path: str) -> None:
         raise SettingsError(
             "--deleted writes the fields of each key that has gone. Name them with --key, and no preset."
         )
+    if settings.only:
+        raise SettingsError("--deleted would report the key of a row that --only now leaves out. Leave one out.")
     if settings.hash_keys:
         raise SettingsError("With --hash-keys the state holds no key that --deleted could write. Leave one out.")
     if life_ms(settings):

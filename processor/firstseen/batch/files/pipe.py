@@ -80,11 +80,12 @@ class Pipe:
         summary, untimed = self.summary, self._counts.oddities["untimed"]
         return {
             "read": summary.read,
-            "kept": summary.kept + summary.keyless,
+            "kept": summary.kept + summary.keyless + summary.excluded,
             "duplicates": summary.duplicate,
             "dead_letters": summary.dead_letter,
             "conflicts": summary.conflicts,
             "keyless": summary.keyless + summary.dead_letter - untimed,
+            "excluded": summary.excluded,
             "untimed": untimed,
             "skipped": self._reader.skipped,
             "deleted": len(self._gone),
@@ -190,7 +191,7 @@ class Pipe:
             self._write(batch, rows, outcome)
             state.save(outcome.to_save)
         report = self.report()
-        if report["keyless"] and report["keyless"] == report["read"]:
+        if report["keyless"] and report["keyless"] == report["read"] - report["excluded"]:
             raise self._reader.no_row_has_a_key()
 
     def _judge(self, state: State, batch: FileBatch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
@@ -243,7 +244,7 @@ class Pipe:
 
     def _write(self, batch: FileBatch, rows: list[bytes], outcome: Outcome) -> None:
         keys, untimed, rule = batch.identities.keys, set(batch.untimed), self._settings.on_missing_key
-        keyless = [] if all(keys) else [index for index, key in enumerate(keys) if not key and index not in untimed]
+        keyless = [index for index in batch.identities.keyless(batch.records) if index not in untimed]
         if keyless and rule == "stop":
             raise FirstseenError(
                 f"{self._notices.no_key(batch, keyless[0])} "
@@ -265,7 +266,8 @@ class Pipe:
 
         unjudged = len(keyless) + len(untimed)
         self._counts.verdicts.update(
-            kept=len(keys) - len(originals) - unjudged,
+            kept=len(keys) - len(originals) - unjudged - len(batch.identities.excluded),
+            excluded=len(batch.identities.excluded),
             duplicate=len(originals),
             keyless=unjudged - len(dead),
             dead_letter=len(dead),

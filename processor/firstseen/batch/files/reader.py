@@ -94,7 +94,8 @@ class FileReader:
     def follow_saved_state(self, earlier: Sequence[Identity]) -> None:
         """Make digests that a header in other letters does not change. Apply the `earlier` identities too."""
         parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
-        self._plain_names = not any(part.startswith("jmespath:") for part in parts)  # which spell names exactly
+        # An expression spells names exactly.
+        self._plain_names = not (self.settings.only or any(part.startswith("jmespath:") for part in parts))
         self._earlier, self._saves_state = earlier, True
         for identity in earlier:
             identity.respell = self._deciding.respell
@@ -333,7 +334,7 @@ def _choose_format(sources: list[Source], settings: Settings, options: ReadOptio
     else:
         fields = (settings.key, settings.preset, settings.time, settings.ignore, settings.compare, settings.tolerance)
         documents = (starts_document(source.head.removeprefix(BOM_UTF8)) for source in sources)
-        form = "json" if any(fields) or settings.keep_path or any(documents) else "raw"
+        form = "json" if any(fields) or settings.only or settings.keep_path or any(documents) else "raw"
     if flags and form not in ("csv", "tsv"):
         raise SettingsError(f"{flags[0]} is for tables, and this input is read as {form}. Leave it out.")
     return form

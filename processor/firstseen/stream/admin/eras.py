@@ -14,7 +14,7 @@ Place = tuple[str, int]
 
 _IDENTIFYING = (
     "key", "preset", "format", "time", "time_format", "placeholder", "fold_case", "hash_keys", "mode", "ignore",
-    "compare", "tolerance",
+    "compare", "tolerance", "only",
 )  # fmt: skip
 _JUDGING = ("sliding", "keep", "hold", "store", "expected_keys", "error_rate")
 

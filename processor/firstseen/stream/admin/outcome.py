@@ -36,7 +36,7 @@ from firstseen.stream.ports import Partition
 
 Outcome = Literal[
     "kept", "duplicate", "not_yet_processed", "before_start", "dead_lettered", "keyless", "tombstone", "late",
-    "skipped", "set_aside", "recovered", "republished", "not_kept", "too_old", "unknown",
+    "excluded", "skipped", "set_aside", "recovered", "republished", "not_kept", "too_old", "unknown",
 ]  # fmt: skip
 
 _BATCH_OFFSETS = 20_000  # ten times the records of a worker's largest batch, which leaves room for transaction markers
@@ -145,7 +145,7 @@ class _Inquiry:
         if record.values[0] is None and not (pipeline.settings.mode.claims_keys and self._has_original(events)):
             return self._answer("tombstone", self._caveats(mark))
         if key is None:
-            return self._answer("keyless", self._caveats(mark))
+            return self._answer("excluded" if found.excluded else "keyless", self._caveats(mark))
         if not self._journal_reaches():
             answer = self._answer("too_old")
         elif pipeline.settings.mode.compares_readings:
@@ -161,6 +161,8 @@ class _Inquiry:
         if reason := self._dead_letter():
             return self._answer("dead_lettered", f"It is in {settings.dead_letters}, because {reason}.")
         if (key := found.keys[0]) is None:
+            if found.excluded:
+                return self._answer("excluded", why)
             return self._answer("tombstone" if record.values[0] is None else "keyless", why)
         explanation.key, explanation.time = describe_key(key), found.times[0]
         since_ms = 0 if settings.time or settings.sliding else record.timestamps[0] - settings.window

@@ -69,8 +69,8 @@ class StoredPipeline(PipelineHistory):
         """Why a record's key cannot be found here. Empty if it can."""
         if self.has_key_function:
             return "its key comes from a Python function"
-        otherwise = ", or --proto and --message" if self.settings.format == "protobuf" else ""
-        return f"decoding it needs --schema-registry{otherwise}" if _lacks_registry(self.settings) else ""
+        otherwise = ", or --proto and --message" if "protobuf" in self.settings.formats else ""
+        return f"decoding it needs --schema-registry{otherwise}" if self.settings.lacks_registry else ""
 
     def keys_for(self, parts: Sequence[str]) -> list[bytes]:
         """The stored keys that one typed key may mean. An invisible character may be spelled as `keys` shows it."""
@@ -165,7 +165,8 @@ def _adopt(given: Settings, epoch: Epoch, options: dict[str, Any]) -> tuple[Sett
     try:
         settings = Settings(**stored | {name: getattr(given, name) for name in given.model_fields_set})
         # Typed keys are encoded alike in every parsed format, so only decoding a record needs the registry.
-        readable = settings.model_copy(update={"format": "json"}) if _lacks_registry(settings) else settings
+        stand_in = {"format": "json" if len(settings.formats) == 1 else "json,msgpack", "proto": None}
+        readable = settings.model_copy(update=stand_in) if settings.lacks_registry else settings
         identity = identity_at(version_of(epoch.key_settings), readable, function)
         as_stored = {"format": settings.format, "key_version": epoch.key_settings.get("key_version")}
         Agreement.of(settings, identity.key_settings | as_stored).check(epoch)
@@ -177,10 +178,6 @@ def _adopt(given: Settings, epoch: Epoch, options: dict[str, Any]) -> tuple[Sett
 def _invisible(escape: re.Match[str]) -> str:
     character = escape[0].encode().decode("unicode_escape")
     return escape[0] if character.isprintable() else character
-
-
-def _lacks_registry(settings: Settings) -> bool:
-    return settings.format in ("avro", "protobuf") and not (settings.schema_registry or settings.proto)
 
 
 def unknown_pipeline(settings: Settings, cluster: KafkaCluster) -> FirstseenError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstseen.errors import FirstseenError, SettingsError, Unavailable
-from firstseen.model.counts import TOTALS
+from firstseen.model.counts import TOTALS, UNJUDGED
 from firstseen.settings import format_duration
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.catalog import Catalog
@@ -66,6 +66,8 @@ class TopicReport:
     read: int
     duplicate: int
     conflict: int
+    keyless: int
+    excluded: int
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
             totals.update(mark.totals)
         rates = rate(before.ends, now.ends, own), rate(before.decided, now.decided, own)
         lag = sum(lags[at] for at in own if at in lags)
-        topics.append(TopicReport(name, lag, *rates, *(totals[each] for each in TOTALS)))
+        topics.append(TopicReport(name, lag, *rates, *(totals[each] for each in (*TOTALS, *UNJUDGED))))
     try:
         status = pipeline.store.status()
         clock, epoch = status.now, pipeline.ledger.newest_epoch()

@@ -70,9 +70,9 @@ class Change:
     def _objection_to_keyless(self) -> str:
         keyless, cause = 0, ""
         for records in newest_records(self._cluster, self.catalog.sources, _RECORDS_TO_FIND_A_KEY):
-            if any(self._identity.identify(records).keys):
+            if any((found := self._identity.identify(records)).keys):
                 return ""
-            payloads = [index for index, value in enumerate(records.values) if value is not None]
+            payloads = found.keyless(records)
             keyless += len(payloads)
             cause = cause or (self._identity.why_no_key(records, payloads[0]) if payloads else "")
         if not keyless:

@@ -1,7 +1,6 @@
 """Rebuilding the window: the journal entries that the published records would have made under other settings."""
 
 from collections.abc import Callable, Iterator
-from itertools import compress
 
 from msgspec.structs import replace
 
@@ -43,8 +42,7 @@ class RebuiltWindow:
             if settings.sliding:
                 chains.add(records, found, published)
             self.published += sum(published)
-            pairs = compress(zip(found.keys, records.values), published)
-            self.keyless += sum(key is None and value is not None for key, value in pairs)
+            self.keyless += sum(published[index] for index in found.keyless(records))
             advance(len(records))
         yield from chains.entries()
 

@@ -83,9 +83,7 @@ class Batcher:
         for subject, warning in found.warnings.items():
             self._warnings.once(subject, warning)
         refused = assignment.outputs.refusals(records)
-        keyless = []
-        if not all(found.keys):
-            keyless = [at for at, key in enumerate(found.keys) if key is None and records.values[at] is not None]
+        keyless = found.keyless(records)
         if stops := self._stops(records, keyless, refused):
             index = min(stops)
             error = TopicError(
@@ -105,7 +103,11 @@ class Batcher:
         rows = pack_rows(records, found, catalog.checksums, of_bytes=by_bytes)
         judged, candidates = _candidates(records, found, rows, dead_letters)
         counts = Counts(oddities=fetched.oddities + found.oddities)
-        counts.verdicts += Counter(dead_letter=len(dead_letters), keyless=sum(i not in dead_letters for i in keyless))
+        counts.verdicts += Counter(dead_letter=len(dead_letters))
+        for verdict, indexes in (("keyless", keyless), ("excluded", found.excluded)):
+            places = [(records.topics[at], records.partitions[at], verdict) for at in indexes if at not in dead_letters]
+            counts.by_partition.update(places)
+            counts.verdicts[verdict] = len(places)
         tombstones = []
         if not all(records.values):
             nulls = [at for at, value in enumerate(records.values) if value is None and at not in dead_letters]

@@ -43,6 +43,8 @@ class Sample:
         self._in_window = sum(max(ends[partition] - since[partition], 0) for partition in partitions)
         for records in newest_records(cluster, partitions, ConflictSample.RECORDS):
             self._add(records)
+        if not self._read and "--only" in self._warnings:
+            return "warning", self._warnings["--only"]
         if not self._read:
             return "warning", f"The input has no records to try {key} on. Check again once it has."
 
@@ -81,8 +83,8 @@ class Sample:
         self._clocks.add_timestamps(records)
         self._clocks.add_keys(records, self._identity.documents(records), found.fingerprints)
         for index, key in enumerate(found.keys):
-            if records.values[index] is None:
-                continue  # a tombstone passes whatever its key
+            if records.values[index] is None or index in found.excluded:
+                continue  # these pass whatever their keys
             self._read += 1
             if key is None:
                 self._why_no_key = self._why_no_key or self._identity.why_no_key(records, index)

@@ -90,6 +90,7 @@ def read_set_aside(
         advance(len(stored))
         records = _as_in_input(stored, pipeline)
         identities, refused = pipeline.identity.identify(records), refusals(records) if records else {}
+        keyless = set(identities.keyless(records))
         for i, name in enumerate(zip(records.topics, records.partitions, records.offsets, records.timestamps)):
             reading = identities.readings[i] if identities.readings else None
             identity = identities.keys[i], identities.times[i], identities.fingerprints[i], reading
@@ -99,7 +100,7 @@ def read_set_aside(
                 each.outcome = "published_before"
             elif i in refused:
                 each.outcome, each.detail = "refused", refused[i]
-            elif each.key is None and records.values[i] is not None and settings.on_missing_key != "pass":
+            elif i in keyless and settings.on_missing_key != "pass":
                 each.outcome = "keyless"
     return [found[name] for name in sorted(found)]
 
