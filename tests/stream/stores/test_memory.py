@@ -45,8 +45,8 @@ def test_compact_spreads_over_many_keys_that_expire_together(drive, server):
     for first in range(0, 20_000, 2000):
         store.commit(*many(range(first, first + 2000)))
     client, names = server.client(), store.names()
-    assert len(names) > 100
-    assert max(map(client.hlen, names)) < 20
+    assert len(names) > 90
+    assert max(map(client.hlen, names)) < 25
     expiries = {name: client.pexpiretime(name) for name in names}
     assert all(at == expiries[name[: name.rindex(b"t") + 1]] > 0 for name, at in expiries.items())
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from firstseen.rules.window import within_window
 from tests.stream.stores.driver import W, candidates, claims, many, record
 
 KEYS = range(20)
@@ -55,7 +56,7 @@ def test_batches_sent_ahead_get_the_plain_rules_verdicts_as_the_way_of_judging_c
         for batch, originals in zip(batches, verdicts):
             for index, each in enumerate(batch):
                 rivals = kept.setdefault(each.key, [])
-                assert (index in originals) == any(abs(each.time - other.time) < W for other in rivals)
+                assert (index in originals) == any(within_window(each.time, other.time, W) for other in rivals)
                 rivals += [each] * (index not in originals)
             journal.append(claims([each for index, each in enumerate(batch) if index not in originals]))
         if turn % 8 == 7:

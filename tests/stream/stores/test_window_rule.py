@@ -1,15 +1,18 @@
-"""The stores against plain statements of the window rule, through aborts, restores and forgetting."""
+"""Each script against `firstseen.rules.window`, through aborts, restores and forgetting."""
 
 import random
 
 import pytest
 
 from firstseen.identity.times import TIME_MAX_MS
+from firstseen.model.claims import time_of
+from firstseen.rules.window import original_among, within_window
+from firstseen.stream.stores import exact
 from tests.stream.stores.driver import PRECISE, W, claims, forgetting, record
 
 
 def within_a_window(time, other):
-    return abs(time - other) < W
+    return within_window(time, other, W)
 
 
 def in_neighbouring_generations(time, other):
@@ -65,6 +68,45 @@ def play(store, near, seed):
 def test_verdicts_are_those_of_the_plain_rule(drive, kind):
     for seed in range(12):
         play(drive(kind, **({"expected_keys": 1} if kind == "bloom" else {})), RULES[kind], seed)
+
+
+@pytest.mark.parametrize("route", ["heads first", "one call", "compact"])
+def test_loaded_claims_and_redelivered_records_are_judged_as_the_function_does(drive, route, monkeypatch):
+    """A restore may load a key's claims less than a window apart, and a record's own claim must win over those."""
+    monkeypatch.setattr(exact, "_MANY", -1 if route == "one call" else 2)
+    for seed in range(10):
+        chance, store = random.Random(seed), drive("compact" if route == "compact" else "exact")
+        undecided, held = random_batch(chance), {}
+        store.restore(claims(undecided, borrowed=True))
+        for each in undecided:
+            held.setdefault(each.key, []).append(each.row)
+        for _ in range(4):
+            batch = random_batch(chance) + chance.sample(undecided, len(undecided) // 2)
+            chance.shuffle(batch)
+            originals = store.judge(*batch)
+            for index, each in enumerate(batch):
+                rows = held.setdefault(each.key, [])
+                if original_among(rows, each.row, each.time, W):
+                    assert originals[index] in rows
+                    assert within_a_window(time_of(originals[index]), each.time)
+                else:
+                    assert index not in originals, f"seed {seed}: {each}"
+                    rows.append(each.row)
+
+
+def test_a_sliding_claim_is_the_same_rule_with_each_copy_as_a_claim(drive):
+    for seed in range(10):
+        chance, store = random.Random(seed), drive("exact", sliding=True)
+        loaded = list({each.key: each for each in random_batch(chance)}.values())
+        store.restore(claims(loaded))
+        seen = {each.key: [each.row] for each in loaded}
+        for _ in range(4):
+            batch = random_batch(chance) + chance.sample(loaded, len(loaded) // 2)
+            originals = store.judge(*batch)
+            for index, each in enumerate(batch):
+                rows = seen.setdefault(each.key, [])
+                assert (index in originals) == bool(original_among(rows, each.row, each.time, W)), f"seed {seed}"
+                rows.append(each.row)
 
 
 @pytest.mark.parametrize("kind", RULES)

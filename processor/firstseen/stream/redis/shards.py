@@ -33,7 +33,7 @@ def prefixes(space: bytes, clustered: bool) -> list[bytes]:
 @cache
 def table(shards: int) -> list[bytes]:
     """The keys of the `compact` store in each shard: one that describes its table, and the hashes for its pages."""
-    hashes = max(_TABLE_HASHES // shards, _LEAST_TABLE_HASHES)
+    hashes = max(_TABLE_HASHES >> (shards - 1).bit_length(), _LEAST_TABLE_HASHES)  # a power of two
     return [_TABLE, *(b"%b%d" % (_TABLE, number) for number in range(hashes))]
 
 

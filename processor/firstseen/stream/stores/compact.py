@@ -1,4 +1,10 @@
-"""The `compact` store: the promise of `exact`, with each claim as 35 bytes in its shard's table."""
+"""The `compact` store: the promise of `exact`, with each claim as 35 bytes in its shard's table.
+
+A claim is a 128-bit digest of the key, the time it was last met, and all that `exact` knows about the kept record.
+Claims lie in small pages, which are the fields of Redis hashes. Pages are split and merged a few at a time, so there is
+no capacity to set and no long pause to grow. A page drops its expired claims whenever it is read, and a sweep reads
+the pages that no record leads to.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,7 +20,7 @@ from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.digests import digests_of, verdicts_of
 from firstseen.stream.stores.exact import stale_heads
 
-_BYTES_PER_CLAIM = 43
+_BYTES_PER_CLAIM = 44
 
 _JUDGE = Script("compact_judge")
 _LOAD = Script("compact_load")

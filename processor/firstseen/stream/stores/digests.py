@@ -4,13 +4,16 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2s
 from typing import Any
 
+import numpy as np
+
 from firstseen.model.claims import Verdicts
 from firstseen.stream.redis.scripts import DIGEST_BYTES
 
 
 def digests_of(namespace: bytes, keys: Iterable[bytes]) -> bytes:
     """Join a digest of each key. The namespace is mixed in, so that producers cannot aim keys at one page."""
-    return b"".join([blake2s(namespace + key).digest()[:DIGEST_BYTES] for key in keys])
+    whole = b"".join([blake2s(namespace + key).digest() for key in keys])
+    return np.frombuffer(whole, np.uint8).reshape(-1, blake2s.MAX_DIGEST_SIZE)[:, :DIGEST_BYTES].tobytes()
 
 
 def verdicts_of(groups: Sequence[Sequence[int]], replies: Sequence[Any]) -> Verdicts:

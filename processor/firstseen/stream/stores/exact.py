@@ -26,10 +26,18 @@ _LOAD_LATER = Script("load_later")
 
 
 class ExactStore(KeyStore):
-    """A key's first claim is its head. A later keeper of that key goes to a bucket, named by its time and the window.
+    """A key's first claim is its head. Its claims in other windows go to buckets, which are named by `time // window`.
 
-    One call claims the heads. Only records that a head does not settle need a second, which declares their buckets.
-    While there are many of those, that is the only call. Both ways give the same verdicts.
+    A head is made with `SET key claim NX GET PXAT …`, which is the only command that a new key needs. A live claim is
+    never replaced by another record's. A bucket counts only under the head that it was made under.
+
+    There are three routes to a verdict, and all give the same one. Each saves over a tenth of the CPU time on some
+    common input:
+
+    - One call claims a batch's heads. That settles new keys and their copies.
+    - The other records go to a second call, which declares their buckets. While there are many of those, as where
+      keys come again in every window, that is the only call.
+    - Within it, a head carries a copy of its key's latest claim, so that records which come in order read no bucket.
     """
 
     def __init__(self, session: Session, settings: Settings) -> None:

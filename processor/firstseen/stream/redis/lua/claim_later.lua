@@ -1,8 +1,8 @@
--- Judge records against their keys' heads and buckets. KEYS[2..] come in fours: a head, a bucket, and the buckets
--- before and after. `fours` gives each record's, in 2 bytes.
+-- Judge records against their keys' heads and buckets. KEYS[2..] come in groups of four: a head, a bucket, and the
+-- buckets before and after it. `group_numbers` gives each record's group, in 2 bytes.
 -- Returns the time, the index and original of each duplicate, and how many records needed more than a first claim.
 local epoch_key, header, spans, spans_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local window_ms, fours = tonumber(ARGV[5]), ARGV[6]
+local window_ms, group_numbers = tonumber(ARGV[5]), ARGV[6]
 local layout, shard, heads, window = require('layout'), require('shard'), require('heads'), require('window')
 
 local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
@@ -48,7 +48,7 @@ local function meet(first, head, has_buckets, position, time)
 end
 
 -- For a record that the flag does not settle. `first` is the number of its head among the keys.
-local function judge_by_buckets(first, row, position, time, until_ms, apart)
+local function judge_by_buckets(first, row, position, time, until_ms, isolated)
   local head_key = keys[first]
   local value = stored[head_key]
   local head = sub(value, 1, STAMPED)
@@ -59,7 +59,7 @@ local function judge_by_buckets(first, row, position, time, until_ms, apart)
     return
   end
   local is_due = met_key ~= head_key and (until_ms or -1) < needed_ms
-  if is_due and apart and met == heads.latest(value) then
+  if is_due and isolated and met == heads.latest(value) then
     put(met_key, stored[met_key], expiry)
     stored[head_key] = flag(head_key, head, met, true)
   else
@@ -71,16 +71,16 @@ local function judge_by_buckets(first, row, position, time, until_ms, apart)
 end
 
 local indexes, originals, count, recurring = {}, {}, 0, 0
-for n = 0, #fours / 2 - 1 do
-  local low, high = byte(fours, 2 * n + 1, 2 * n + 2)
+for n = 0, #group_numbers / 2 - 1 do
+  local low, high = byte(group_numbers, 2 * n + 1, 2 * n + 2)
   local first, at = 4 * (low + 256 * high) + 2, STAMPED * n + 1
   local head_key = keys[first]
   local value = stored[head_key]
   if value and is_current(value, stamp) then
     local position, time = parse(POSITION_AND_TIME, claims, at + STAMP)
-    local until_ms, apart, latest_position, latest_time, original
+    local until_ms, isolated, latest_position, latest_time, original
     if #value == SUMMED_UP then
-      until_ms, apart, latest_position, latest_time = parse(SUMMARY, value, STAMPED + 1)
+      until_ms, isolated, latest_position, latest_time = parse(SUMMARY, value, STAMPED + 1)
     elseif #value == STAMPED then
       latest_position, latest_time = parse(POSITION_AND_TIME, value, STAMP + 1)
     end
@@ -88,11 +88,11 @@ for n = 0, #fours / 2 - 1 do
       local head, row = sub(value, 1, STAMPED), sub(claims, at + STAMP, at + STAMPED - 1)
       write(keys[first + 1], head .. row, expiry)
       stored[head_key] = flag(head_key, head, row, true)
-    elseif apart == 1 and time >= latest_time and until_ms >= needed_ms then
+    elseif isolated == 1 and time >= latest_time and until_ms >= needed_ms then
       original = not is_own(position, latest_position) and sub(value, -ROW)
     else
       local row = sub(claims, at + STAMP, at + STAMPED - 1)
-      original = judge_by_buckets(first, row, position, time, until_ms, apart == 1)
+      original = judge_by_buckets(first, row, position, time, until_ms, isolated == 1)
     end
     if original then
       count = count + 1

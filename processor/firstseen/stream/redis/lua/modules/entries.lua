@@ -57,22 +57,9 @@ end
 -- Open the table, give each key without a head its record's claim, and save. For the other keys, call `taken` with
 -- the record's number, the digest, and the head's page and place.
 function entries.claim_heads(records, taken)
-  local total, number_of, insert = #records / RECORD, pages.number_of, pages.insert
   pages.open(true)
-  pages.expect(total)
-  for before = 0, total - 1, pages.AT_ONCE do
-    local homes = {}
-    for i = 1, math.min(pages.AT_ONCE, total - before) do
-      homes[i] = number_of(records, RECORD * (before + i - 1) + 1)
-    end
-    pages.read_ahead(homes)
-    for i = 1, #homes do
-      local digest, others, stem = parse(RECORD_PARTS, records, RECORD * (before + i - 1) + 1)
-      local at = insert(homes[i], digest, others, tails[stem] or tail_of(stem))
-      if at then taken(before + i, digest, homes[i], at) end
-    end
-    pages.flush()
-  end
+  pages.expect(#records / RECORD)
+  pages.add_absent(records, RECORD, RECORD_PARTS, tails, tail_of, taken)
   pages.save()
 end
 

@@ -2,8 +2,8 @@
 -- head it was made under, and then rows. It counts only under that head, so that deleting the head forgets the key.
 --
 -- A flag sums the buckets up, so that records which come in order need not read them. It holds a time that the head is
--- sure to live until, whether its row stands apart, and the row of the key's latest claim. A claim stands apart if
--- every other is a window or more before it, and its bucket lives until that time too.
+-- sure to live until, whether the key's latest claim is isolated, and that claim's row. A claim is isolated if every
+-- other is a window or more before it, and its bucket lives until that time too. No later record can then meet another.
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local sub, STAMP, STAMPED = string.sub, layout.STAMP_BYTES, layout.STAMPED_BYTES
 local FLAG, FLAG_BYTES, SPARE = '<I6B', 7, 1 / 16
@@ -45,9 +45,9 @@ end
 
 -- Rule *head-outlives*: whatever writes or renews a bucket renews the head, so no head means no claims.
 -- Returns the value that it wrote.
-function heads.flag(key, head, latest, apart)
+function heads.flag(key, head, latest, isolated)
   if not flags then heads.expiry() end
-  local value = latest and head .. flags[apart or false] .. latest or head .. '+'
+  local value = latest and head .. flags[isolated or false] .. latest or head .. '+'
   shard.put(key, value, latest and expiry)
   return value
 end

@@ -1,25 +1,27 @@
 -- The table of the `compact` store: pages of fixed-size entries, least recently met first. Pages are split and merged
--- one at a time (linear hashing), so that each holds about LOAD entries.
+-- a few at a time (linear hashing), so that each holds about LOAD entries.
 -- An entry is a digest, a short row, and a mark of 2 bytes: the tick at which it was last met, and a flag.
 -- KEYS[2] describes the table, and the pages are dealt out among the hashes KEYS[3..]. All of them expire together.
 local layout, shard = require('layout'), require('shard')
 local call, sub, find, format, concat = redis.call, string.sub, string.find, string.format, table.concat
-local floor, min, pack, parse = math.floor, math.min, struct.pack, struct.unpack
+local byte, floor, min, pack, parse = string.byte, math.floor, math.min, struct.pack, struct.unpack
 local MARK_AT = layout.DIGEST_BYTES + layout.SHORT_ROW_BYTES
-local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 14, 256, 32768
+-- Lua hashes every byte of a page that it is given or makes, so larger pages save little memory and cost much time.
+local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 10, 256, 32768
 local SWEEPS_A_TTL, MOST_SWEPT = 8, 2000
 
 -- Redis spends its time copying pages, which is much quicker while they are still in the CPU's cache.
 local AT_ONCE = 64
+local SPLIT_TOGETHER = 1024
 
 local keys, table_key, hashes = KEYS, KEYS[2], #KEYS - 2
-local loaded, changed, fields = {}, {}, {} -- by page number, since the last flush
+local loaded, changed = {}, {} -- by page number, since the last flush
 local marks = {} -- for an entry that is met now, by its flag
 local count, claims, latest, swept, cursor, tick, expiring, expires
 local span = 1 -- the largest power of two that is not above `count`
 local added = 0
 
-local pages = {ENTRY_BYTES = SIZE, AT_ONCE = AT_ONCE, key = table_key, marks = marks}
+local pages = {ENTRY_BYTES = SIZE, key = table_key, marks = marks}
 
 -- The keys must outlive every entry, so once in each tick their expiry moves on.
 local function renew()
@@ -47,7 +49,7 @@ function pages.open(claiming)
 end
 
 function pages.is_flagged(page, at)
-  return string.byte(page, at + MARK_AT) % 2 == 1
+  return byte(page, at + MARK_AT) % 2 == 1
 end
 
 -- Ticks wrap around, which can make an entry look younger than it is, but never older.
@@ -59,50 +61,32 @@ local function write(number, page)
   loaded[number], changed[number] = page, true
 end
 
-local function drop_expired(number)
-  local page, at = loaded[number], 1
+local function without_expired(page)
+  local at = 1
   while at < #page and age(page, at) > TICKS_A_TTL do at = at + SIZE end
-  if at > 1 then write(number, sub(page, at)) end
   claims = claims - (at - 1) / SIZE
+  return at > 1 and sub(page, at) or page
 end
 
 local function read(number)
   if not loaded[number] then
-    loaded[number] = call('HGET', keys[3 + number % hashes], pack('<I4', number)) or ''
-    if expiring then drop_expired(number) end
+    local stored = call('HGET', keys[3 + number % hashes], pack('<I4', number)) or ''
+    loaded[number] = expiring and without_expired(stored) or stored
+    if loaded[number] ~= stored then changed[number] = true end
   end
   return loaded[number]
 end
 pages.read = read
 
--- One command for many pages takes far less time than one for each, so those of one hash should come together.
-local function read_ahead(numbers)
-  local names, wanted, size = {}, {}, 0
-  for i = 1, #numbers do
-    local number = numbers[i]
-    local hash, following = number % hashes, numbers[i + 1]
-    if not (loaded[number] or fields[number]) then
-      local field = pack('<I4', number)
-      size = size + 1
-      names[size], wanted[size], fields[number] = field, number, field
-    end
-    if size > 0 and (not following or following % hashes ~= hash) then
-      local found = call('HMGET', keys[3 + hash], unpack(names, 1, size))
-      for j = 1, size do
-        loaded[wanted[j]] = found[j] or ''
-        if expiring then drop_expired(wanted[j]) end
-      end
-      size = 0
-    end
-  end
+local function store(key, ...)
+  if call('HSET', key, ...) > 0 and expires then call('PEXPIREAT', key, expires) end
 end
-pages.read_ahead = read_ahead
 
 -- Write the pages that have changed, and let go of all.
 local function flush()
   local writes = {} -- by hash
   for number in pairs(changed) do
-    local hash, field, page = 3 + number % hashes, fields[number] or pack('<I4', number), loaded[number]
+    local hash, field, page = 3 + number % hashes, pack('<I4', number), loaded[number]
     local pending = writes[hash]
     if page == '' then
       call('HDEL', keys[hash], field)
@@ -113,12 +97,9 @@ local function flush()
       writes[hash] = {field, page}
     end
   end
-  for hash, pending in pairs(writes) do
-    if call('HSET', keys[hash], unpack(pending)) > 0 and expires then call('PEXPIREAT', keys[hash], expires) end
-  end
-  loaded, changed, fields = {}, {}, {}
+  for hash, pending in pairs(writes) do store(keys[hash], unpack(pending)) end
+  loaded, changed = {}, {}
 end
-pages.flush = flush
 
 -- The page of the digest that begins at `at`.
 function pages.number_of(digests, at)
@@ -138,12 +119,47 @@ function pages.append(number, digest, middle, tail)
   loaded[number], changed[number], claims = read(number) .. digest .. middle .. tail, true, claims + 1
 end
 
--- Like `append` to a page that was read ahead, unless it has the digest. Then this returns where.
-function pages.insert(number, digest, middle, tail)
-  local page = loaded[number]
-  local at = find(page, digest, 1, true) and locate(page, digest, 1)
-  if at then return at end
-  loaded[number], changed[number], claims, added = page .. digest .. middle .. tail, true, claims + 1, added + 1
+-- Add an entry for each record whose digest has none. For the others, call `taken` with the record's number, its
+-- digest, and the entry's page and place. `parts` parses a record into its digest, the entry's middle, and a name for
+-- its tail, which is in `tails` or else comes from `tail_of`.
+--
+-- This is where Redis spends its time. One command for many pages is far quicker than one for each, so the records
+-- of one hash should come together.
+function pages.add_absent(records, size, parts, tails, tail_of, taken)
+  local total, modulus, done = #records / size, 2 * span, 0
+  local numbers, fields, writes, others = {}, {}, {}, {}
+  flush()
+  while done < total do
+    local length, hash = 0, nil
+    for i = 1, min(AT_ONCE, total - done) do
+      local number = parse('<I4', records, size * (done + i - 1) + 1) % modulus
+      if number >= count then number = number - span end
+      if hash and number % hashes ~= hash then break end
+      length, hash, numbers[i], fields[i] = i, number % hashes, number, pack('<I4', number)
+    end
+    local stored, current, written, met = call('HMGET', keys[3 + hash], unpack(fields, 1, length)), loaded, 0, 0
+    for i = 1, length do
+      local digest, middle, name = parse(parts, records, size * (done + i - 1) + 1)
+      local number = numbers[i]
+      local page = current[number] or expiring and without_expired(stored[i] or '') or stored[i] or ''
+      if find(page, digest, 1, true) and locate(page, digest, 1) then
+        others[met + 1], others[met + 2], met = i, digest, met + 2
+        if page ~= stored[i] and not current[number] then changed[number] = true end
+      else
+        page = page .. digest .. middle .. (tails[name] or tail_of(name))
+        writes[written + 1], writes[written + 2], written = fields[i], page, written + 2
+      end
+      current[number] = page
+    end
+    claims, added = claims + written / 2, added + written / 2
+    if written > 0 then store(keys[3 + hash], unpack(writes, 1, written)) end
+    for j = 1, met, 2 do
+      local number, digest = numbers[others[j]], others[j + 1]
+      taken(done + others[j], digest, number, locate(current[number], digest, 1))
+    end
+    flush()
+    done = done + length
+  end
 end
 
 function pages.remove(number, at)
@@ -159,19 +175,44 @@ function pages.touch(number, at, flag)
   end
 end
 
-local function grow(wanted)
-  while count < wanted do
-    local page, stay, go, modulus = read(count - span), {}, {}, 2 * span
-    local run, from = stay, 1 -- neighbours that go the same way are cut out together
-    for at = 1, #page + 1, SIZE do
-      local half = at < #page and (parse('<I4', page, at) % modulus == count and go or stay)
-      if half ~= run then run[#run + 1], run, from = sub(page, from, at - 1), half, at end
+-- Part a page's entries by one bit of their digests: the one whose value is `span`.
+local function split(page, byte_at, bit)
+  local stay, go, stays, goes = {}, {}, 0, 0
+  local from, going = 1, false -- neighbours that go the same way are cut out together
+  for at = 1, #page, SIZE do
+    if (byte(page, at + byte_at) % (2 * bit) >= bit) ~= going then
+      if going then
+        goes, go[goes + 1] = goes + 1, sub(page, from, at - 1)
+      else
+        stays, stay[stays + 1] = stays + 1, sub(page, from, at - 1)
+      end
+      from, going = at, not going
     end
-    write(count - span, concat(stay))
-    write(count, concat(go))
-    count = count + 1
-    if count == modulus then span = count end
-    if count % AT_ONCE == 0 then flush() end
+  end
+  if going then go[goes + 1] = sub(page, from) else stay[stays + 1] = sub(page, from) end
+  return concat(stay), concat(go)
+end
+
+-- Split pages until there are this many. Those of one hash are read together, and written together.
+local function grow(wanted)
+  flush()
+  while count < wanted do
+    local last, byte_at, bit = min(math.ceil(wanted), 2 * span, count + AT_ONCE * hashes) - span - 1, 0, span
+    while bit >= 256 do byte_at, bit = byte_at + 1, bit / 256 end
+    for first = count - span, min(count - span + hashes - 1, last) do
+      local fields = {}
+      for number = first, last, hashes do fields[#fields + 1] = pack('<I4', number) end
+      for i, page in ipairs(call('HMGET', keys[3 + first % hashes], unpack(fields))) do
+        local number, stay, go = first + (i - 1) * hashes, split(page or '', byte_at, bit)
+        if go ~= '' then
+          write(number, stay)
+          write(number + span, go)
+        end
+      end
+      flush()
+    end
+    count = last + span + 1
+    if count == 2 * span then span = count end
   end
 end
 
@@ -204,12 +245,12 @@ end
 function pages.save()
   if expiring then sweep() end
   if claims == 0 then return call('UNLINK', unpack(keys, 2, 2 + min(hashes, count))) end
-  grow(claims / LOAD)
+  if claims / LOAD - count > min(count / 32, SPLIT_TOGETHER) then grow(claims / LOAD) end
   for _ = 1, min(count - 1.25 * claims / LOAD - 1, MOST_SWEPT / 4) do merge_last() end
   flush()
   local meta = {'pages', count, 'claims', claims, 'latest', latest, 'swept', swept, 'cursor', cursor}
   for i = 2, #meta, 2 do meta[i] = format('%.0f', meta[i]) end
-  if call('HSET', table_key, unpack(meta)) > 0 and expires then call('PEXPIREAT', table_key, expires) end
+  store(table_key, unpack(meta))
 end
 
 return pages
