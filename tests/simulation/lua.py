@@ -1,7 +1,7 @@
 """Running the product's scripts as Redis does: in Lua 5.1, with its conversions and its `struct` library."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from lupa import lua51
 from redis.exceptions import ResponseError
@@ -52,7 +52,7 @@ def _call(*command):
 
 def _to_lua(reply):
     if type(reply) is list:
-        return _LUA.table_from([_to_lua(item) for item in reply])
+        return _LUA.table_from([False if item is None else item for item in reply])  # no command's reply is nested
     return False if reply is None else reply
 
 
@@ -61,7 +61,7 @@ def _from_lua(value):
         return None
     if type(value) is bytes:
         return value
-    if isinstance(value, int | float):
+    if type(value) in (int, float, bool):
         return int(value)
     items = []
     while (item := value[len(items) + 1]) is not None:  # an array ends at its first nil
@@ -83,6 +83,7 @@ def _fields(layout):
     return fields
 
 
+@lru_cache(4096)
 def _unpack(layout, data, position=1):
     at, values = int(position) - 1, []
     for size, is_text, form in _fields(layout):

@@ -4,6 +4,7 @@ Each begins with two idle workers, which own a partition each.
 """
 
 from functools import partial
+from unittest import mock
 
 from tests.simulation.broker import ROOMY
 from tests.simulation.run import catch_up, conclude, running
@@ -173,9 +174,6 @@ def old_primary_returns(world, traffic, scheduler):
     traffic.send(OTHER, "k", time - WINDOW_MS + 1)
 
 
-SHAPES = {"skip_then_failover": {"window_ms": None}}
-
-
 def original_dead_lettered(world, traffic, scheduler):
     """A copy is dropped against a claim whose record the output then refuses. A later copy fits, and must come out."""
     time = scheduler.now_ms
@@ -229,7 +227,68 @@ def old_epochs_end(world, traffic, scheduler):
     world.broker.old_ends.clear()
 
 
+def _owner(world, partition):
+    [process] = [member.process for member in world.broker.group.members if partition in member.owned]
+    return process
+
+
+def hidden_failover(world, traffic, scheduler):
+    """Redis hides a failover that loses only one worker's claim. That worker sleeps, and the other gets a copy."""
+    old = world.redis.primaries[1]
+    world.freeze(_owner(world, OTHER), 0.4)
+    scheduler.run(0.01)
+    before, record = dict(old.data), traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(0.3)
+    world.freeze(_owner(world, ONE), 1.2)
+    old.running, world.redis.primaries[1] = False, world.redis.new_server(before)
+    traffic.send(OTHER, "k", record.time)
+    scheduler.run(1.5)
+
+
+def half_a_script(world, traffic, scheduler):
+    """Redis answers a script, and comes back from a crash with only its first commands. A copy follows."""
+    old, steps = world.redis.primaries[1], []
+
+    def watch(_, call):
+        if call == "fetched":
+            old.on_script = steps.extend
+        elif call == "write" and steps:
+            scheduler.watchers.remove(watch)
+            old.running, world.redis.primaries[1] = False, world.redis.new_server(world.rng.choice(steps[:-1]))
+
+    scheduler.watchers.append(watch)
+    record = traffic.send(ONE, "k", scheduler.now_ms)
+    scheduler.run(0.5)
+    traffic.send(ONE, "k", record.time)
+
+
+def late_load(world, traffic, scheduler):
+    """What a stalled restore had sent reaches Redis after the next restore has finished. A copy follows."""
+    redis, record = world.redis, traffic.send(ONE, "k", scheduler.now_ms)
+    assert catch_up(world)
+    with mock.patch.object(redis, "answer", wraps=redis.answer) as answer:
+        redis.primaries[1].data = {}
+        scheduler.run(1.5)
+    redis.primaries[1].data = {}
+    scheduler.run(1.5)
+    for call in answer.call_args_list:
+        if any(b" restoring " in word for word in call.args[2][2:]):
+            redis.answer(*call.args)
+    traffic.echo(record)
+
+
+_HIDDEN = {"identity": "zero", "proxied": True}
+SHAPES = {
+    "skip_then_failover": {"window_ms": None},
+    "hidden_failover": _HIDDEN,
+    "half_a_script": _HIDDEN,
+    "late_load": {"window_ms": None},
+}
+
 RACES = {
+    "late_load": late_load,
+    "hidden_failover": hidden_failover,
+    "half_a_script": half_a_script,
     "original_dead_lettered": original_dead_lettered,
     "clock_put_right": clock_put_right,
     "old_journal_end": old_journal_end,

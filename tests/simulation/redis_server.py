@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import cache
 
 from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError, ResponseError
 
@@ -37,6 +38,13 @@ def _size(key, value):
     if type(value) is dict:
         return _BYTES_PER_KEY + len(key) + _BYTES_PER_FIELD * len(value) + sum(map(len, (*value, *value.values())))
     return _BYTES_PER_KEY + len(key) + len(value)
+
+
+@cache
+def _method_for(command):
+    method = getattr(Server, "_" + command.decode().lower(), None)
+    assert method, f"the simulation's Redis does not know {command!r}"
+    return method
 
 
 class Server:
@@ -82,9 +90,7 @@ class Server:
         return not self.full
 
     def execute(self, name, *arguments):
-        command = getattr(self, "_" + name.decode().lower(), None)
-        assert command, f"the simulation's Redis does not know {name!r}"
-        return command(*arguments)
+        return _method_for(name)(self, *arguments)
 
     def _eval(self, text, count, *rest):
         keys = rest[: int(count)]
@@ -100,7 +106,7 @@ class Server:
             assert name in (b"INFO", b"TIME") or arguments[0] in keys, (
                 f"{name!r} uses the undeclared key {arguments[0]!r}"
             )
-            reply = self.execute(name, *arguments)
+            reply = _method_for(name)(self, *arguments)
             if self.on_script and self.data != (steps[-1] if steps else before):
                 steps.append(dict(self.data))
             return reply

@@ -128,12 +128,10 @@ def chain(cut):
 
 def whole(cut):
     cut.lua("shard.mark_unfinished")
-    return ["torn_script"], ["run-id-zero"]
 
 
 def cover(cut):
     cut.replace(Receipts, "require_held", lambda *_: None)
-    return ["failover", "split_brain", "freeze"], ["info-denied", "proxied", "3-workers"]
 
 
 def own_server(cut):
@@ -190,7 +188,6 @@ def wait_for_open(cut):
 def guarded_load(cut):
     loading = "state == 'restoring' and #KEYS > 1"
     cut.lua("shard.holds", f"function(a, b, epoch, state) return {loading} or original(a, b, epoch, state) end")
-    return ["flush", "long_sleep"], ["forever", "2-workers"]
 
 
 def lease(cut):
@@ -219,14 +216,11 @@ def in_order(cut):
         confirm,
         identity,
         stamp,
-        guarded_load,
         lease,
         level,
         orphans,
         skip_voids,
         chain,
-        cover,
-        whole,
         own_server,
         replay_tail,
         no_eviction,
@@ -243,6 +237,9 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
 @pytest.mark.parametrize(
     ("rule", "race", "breach"),
     [
+        (cover, "hidden_failover", "repeated"),
+        (whole, "half_a_script", "repeated"),
+        (guarded_load, "late_load", "repeated"),
         (in_order, "batch_refused", "overtaken"),
         (same_topic, "topic_swapped", "repeated"),
         (void_stays, "skip_then_failover", "lost"),
