@@ -26,7 +26,7 @@ MAY_IMPORT = {
     "stream.redis": STREAM - {"identity"},
     "stream.stores": STREAM | {"stream.redis"},
     "stream.running": STREAM | SERVERS | {"stream.setup", "stream.worker"},
-    "stream.admin": STREAM | SERVERS | {"migrations", "stream.setup", "stream.worker", "stream.running"},
+    "stream.admin": STREAM | SERVERS | {"migrations", "stream.setup", "stream.worker"},
     "batch.engine": CORE | {"stream.redis"},
     "batch.files": CORE | {"batch.engine", "migrations"},
     "batch.normalize": {"batch.files"},

@@ -9,6 +9,7 @@ from typing import Any
 from firstseen.cli.printing import format_bytes, format_time, safe, table
 from firstseen.identity import ODDITIES
 from firstseen.identity.differences import SHOWN_FIELDS_MAX, Differing, ways_on
+from firstseen.logs import a_few
 from firstseen.profile.commands import Step
 from firstseen.profile.fields import Example
 from firstseen.profile.inputs import Scope
@@ -50,7 +51,7 @@ class Report:
 
 def report_of(found: Profile | Suggestions, settings: Settings, steps: list[Step]) -> Report:
     names = [os.path.basename(name) for name in found.scope.names]
-    title = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    title = a_few(names, 3)
     if isinstance(found, Suggestions):
         sections = [_candidates(found), *_example(found.example)]
         return Report(title, list(_scope(found.scope)), sections, warnings=list(_advice(found)), steps=steps)

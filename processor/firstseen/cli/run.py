@@ -19,6 +19,8 @@ from firstseen.stream.running.stalls import watching_stalls
 from firstseen.stream.running.start import prepare
 from firstseen.stream.running.supervisor import Supervisor
 
+_MOST_TOPICS = 10
+
 
 @click.command()
 @pipelines_options
@@ -60,11 +62,23 @@ def _summarise(settings: Settings, stats: Stats, seconds: float, as_json: bool) 
         print_json({"pipeline": settings.pipeline, "read": read, **verdicts, **more})
         return
     say(f"{settings.pipeline}: read {read:,} records in {seconds:,.1f} s")
-    shown = [name for name, count in verdicts.items() if count or name in ("kept", "duplicate")]
-    say(table([], [("", verdicts[name], name.replace("_", " "), VERDICTS[name]) for name in shown]))
+    conflicts = oddities.pop("conflict", 0)
+    verdicts["duplicate"] -= conflicts
+    rows = [
+        ("", count, name.replace("_", " "), VERDICTS[name])
+        for name, count in verdicts.items()
+        if count or name in ("kept", "duplicate")
+    ]
+    if conflicts:
+        fate = "set aside" if settings.conflicts_topic else "tagged" if settings.on_duplicate == "tag" else "dropped"
+        rows.insert(2, ("", conflicts, "conflict", f"{fate}, since it has a kept record's key but other content"))
+    say(table([], rows))
     if len(topics := stats.by_topic()) > 1:
-        say(table(("Topic", "Read", "Duplicates", "Conflicts"), [(name, *it.values()) for name, it in topics.items()]))
-    if conflicts := oddities.pop("conflict", 0):
+        busiest = sorted(topics.items(), key=lambda topic: (-topic[1]["conflict"], -topic[1]["read"]))[:_MOST_TOPICS]
+        say(table(("Topic", "Read", "Duplicates", "Conflicts"), [(name, *it.values()) for name, it in busiest]))
+        if unlisted := len(topics) - len(busiest):
+            say(f"and {unlisted:,} more topics, which --json lists")
+    if conflicts:
         say(describe_conflicts(settings, conflicts))
     if oddities:
         say("Among them: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in oddities.items()))

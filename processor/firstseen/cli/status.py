@@ -8,8 +8,9 @@ from dataclasses import astuple
 import click
 
 from firstseen.cli.options import json_option, pipelines_options
-from firstseen.cli.printing import format_bytes, format_time, print_json, say, table
+from firstseen.cli.printing import format_bytes, format_time, print_json, safe, say, table
 from firstseen.errors import SettingsError, Unavailable
+from firstseen.logs import a_few
 from firstseen.settings import Settings, format_duration, parse_duration
 from firstseen.stream.admin.pipeline import only_locating, open_pipeline
 from firstseen.stream.admin.status import RedisState, Report, watch
@@ -55,7 +56,7 @@ def command(watching: bool, interval: str, as_json: bool, pipelines: list[Settin
 
 def _describe(settings: Settings, report: Report) -> str:
     rates = report.rates
-    inputs = ", ".join(settings.input) or settings.input_regex
+    inputs = a_few(settings.input) or settings.input_regex
     age = format_duration(report.horizon_age_ms // 1000 * 1000)
     read, duplicates = sum(each.read for each in report.topics), sum(each.duplicate for each in report.topics)
     summary = [
@@ -65,11 +66,6 @@ def _describe(settings: Settings, report: Report) -> str:
         ("Lag", f"{report.lag:,} offsets; last caught up {age} ago"),
         ("Offsets/s", f"{rates.arriving:,.0f} in, {rates.decided:,.0f} committed, {rates.published:,.0f} out"),
         ("Records", f"{read:,} read, of which {duplicates:,} duplicates, of which {report.conflicts:,} conflicts"),
-        *(
-            (name.capitalize(), f"{count:,} passed unjudged, {why}")
-            for name, why in (("keyless", "with no usable key"), ("excluded", "left out by --only"))
-            if (count := sum(getattr(topic, name) for topic in report.topics))
-        ),
         ("Redis", _redis(report.redis)),
     ]
     hosts = {partition: worker.host for worker in report.workers for partition in worker.partitions}
@@ -89,12 +85,24 @@ def _describe(settings: Settings, report: Report) -> str:
         parts.append(table(("Standing by", "Host", "To take over with"), standbys))
     if len(report.topics) > 1:
         topics = sorted(report.topics, key=lambda each: (-each.lag, -each.read))[:_MOST_ROWS]
-        header = ("Topic", "Lag", "In/s", "Committed/s", "Read", "Duplicates", "Conflicts")
+        header = (
+            "Topic",
+            "Lag",
+            "In/s",
+            "Committed/s",
+            "Read",
+            "Duplicates",
+            "Conflicts",
+            "Keyless",
+            "Excluded",
+            "Too late",
+        )
         parts.append(table(header, map(astuple, topics)) + _omitted(len(report.topics) - len(topics)))
     parts.append(table(("Partition", "Committed", "End", "Lag", "Host"), rows))
     parts[-1] += _omitted(len(report.partitions) - len(rows))
+    parts += [f"Note: {safe(note)}" for note in report.notes]
     if report.problems:
-        parts.append("\n".join(f"Problem: {problem}" for problem in report.problems))
+        parts.append("\n".join(f"Problem: {safe(problem)}" for problem in report.problems))
     return "\n\n".join(parts)
 
 

@@ -9,6 +9,7 @@ from firstseen.cli.conflicts import describe_conflicts
 from firstseen.cli.options import json_option, pipelines_options
 from firstseen.cli.printing import print_json, progress, say, table
 from firstseen.errors import SettingsError
+from firstseen.logs import a_few
 from firstseen.settings import Settings
 from firstseen.settings.model import flag_of
 from firstseen.stream.admin.pipeline import open_pipeline
@@ -79,7 +80,7 @@ def _print_text(report: Report) -> None:
     notes = list(report.notes)
     if report.timestamps_stood_in:
         notes.append(
-            f"Kafka timestamps stood in for arrival times in {', '.join(report.timestamps_stood_in)}. A copy that "
+            f"Kafka timestamps stood in for arrival times in {a_few(report.timestamps_stood_in)}. A copy that "
             "arrived more than a window late under its old timestamp is outside the promise, but may count as repeated."
         )
     if notes:

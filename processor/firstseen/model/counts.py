@@ -18,6 +18,8 @@ VERDICTS = {
 
 ODDITIES = {
     "conflict": "A duplicate whose content differs from the kept record's. By default it is set aside.",
+    "too_late": "A kept record that reached Kafka over a window and the grace after its timestamp, as through a "
+    "lagging mirror. It may be a copy of a record whose key has expired.",
     "moved_entity": "In mode `changes`, an entity that came through another partition than its last record.",
     "no_timestamp": "A record with the Kafka timestamp -1. It is judged at that time, and published with it.",
     "timestamp_zero": "A record with the Kafka timestamp 0, which the client cannot send. It is published with 1.",
@@ -27,8 +29,8 @@ ODDITIES = {
 TOTALS = ("read", "duplicate", "conflict")
 """What is counted for each input partition. Each is a part of the one before."""
 
-UNJUDGED = ("keyless", "excluded")
-"""The verdicts that are counted for each input partition too, so that `status` can show them."""
+UNJUDGED = ("keyless", "excluded", "too_late")
+"""The published records that may be copies. These are counted for each input partition too, for `status`."""
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, 600_000, 3_600_000)
 
@@ -47,6 +49,9 @@ class Counts:
     by_partition: Counter[tuple[str, int, str]] = field(default_factory=Counter)
     """By input topic, partition and one of `TOTALS` or `UNJUDGED`."""
 
+    last_keyless: dict[tuple[str, int], int] = field(default_factory=dict)
+    """By input topic and partition, the offset of the last record that passed with no key."""
+
     def totals_of(self, topic: str, partition: int) -> Counter[str]:
         return Counter({total: self.by_partition[topic, partition, total] for total in (*TOTALS, *UNJUDGED)})
 
@@ -59,6 +64,7 @@ class Counts:
 
     def add(self, other: "Counts") -> None:
         self.by_partition.update(other.by_partition)
+        self.last_keyless |= other.last_keyless
         self.verdicts.update(other.verdicts)
         self.oddities.update(other.oddities)
 

@@ -85,10 +85,15 @@ def test_records_a_window_apart_are_no_reason_to_refuse(pipeline):
 def test_a_conflicts_topic_that_would_lose_them_is_reported(pipeline, aside):
     pipeline.send({"id": 1})
     pipeline.create(1, {"cleanup.policy": "compact", "retention.ms": DAY_MS}, topic=aside)
-    remedy = f"Set cleanup.policy=delete, retention.ms={30 * DAY_MS} on it."
+    remedy = "Set cleanup.policy=delete on it."
     assert remedy in having("failed", findings(*pipeline.args("--key", "id")))["Topic settings"]
     refused = pipeline.run("--key", "id", check=False)
     assert (refused.returncode, "is compacted" in refused.stderr, remedy in refused.stderr) == (1, True, True)
+
+    pipeline.topics.alter(aside, {"cleanup.policy": "delete"})  # its short retention is the user's own choice
+    assert "retention" not in findings(*pipeline.args("--key", "id"))["Topic settings"][1]
+    pipeline.run("--key", "id")
+    assert config_of(pipeline, aside)["retention.ms"] == str(DAY_MS)
 
 
 def test_an_event_bus_is_counted_by_topic(pipeline):
@@ -103,4 +108,4 @@ def test_an_event_bus_is_counted_by_topic(pipeline):
         f"{name}.in.b": {"read": 2, "duplicate": 0, "conflict": 0},
     }
     rows = map(str.split, invoke("status", "--interval", "1ms", *flags).stdout.splitlines())
-    assert [row[-3:] for row in rows if row[:1] == [f"{name}.in.a"]] == [["3", "2", "1"]]
+    assert [row[-6:-3] for row in rows if row[:1] == [f"{name}.in.a"]] == [["3", "2", "1"]]

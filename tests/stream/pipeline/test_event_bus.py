@@ -3,6 +3,7 @@
 import os
 
 from testbed.command import Command, firstseen
+from tests.stream.deployments.helpers import findings, invoke
 
 
 def bus(pipeline, pattern, *flags):
@@ -53,6 +54,9 @@ def test_one_bad_topic_holds_only_itself(pipeline):
         pipeline.send({"id": 1}, {"id": 1, "photo": os.urandom(1_500_000).hex()}, {"id": 2}, topic=large)
         run.wait_until(lambda: all(f"Holding {topic}" in run.output for topic in (too_long, large)))
         flows(3)
+        said = invoke("status", *command[1:7], "--interval", "1ms").stdout
+        assert all(f"The topic {topic} is held" in said for topic in (too_long, large, one_id))
+        assert f"{too_long} would be held" in findings(*command[1:])["Input"][1]
         pipeline.topics.alter(f"firstseen.{pipeline.name}.conflicts", {"max.message.bytes": 5_000_000})
         run.wait_until(lambda: ids(pipeline, large) == [1, 2])
         assert "will not be published" not in run.output  # the reason for a restore after a deleted input

@@ -29,7 +29,7 @@ def test_two_formats_only_some_records_and_a_malformed_one(pipeline):
             return " ".join(result.stdout.split())
 
         given = [*flags, "--input", pipeline.input, "--output", pipeline.output]
-        assert "2 passed unjudged, left out by --only" in command("status")
+        assert "2 record(s) passed unchecked, left out by --only" in command("status")
         assert "--only leaves it out" in command("explain", "--at", f"{pipeline.input}:0:5", *flags[6:8])
         assert f"such as {pipeline.input}:0:6" in command("check", *given)
         assert "1 of them have no usable key" in command("rekey", *given, "--fold-case")

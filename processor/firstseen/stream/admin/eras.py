@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from firstseen.identity.identity import settings_of
+from firstseen.identity.rules import KEY_FUNCTION
 from firstseen.settings import Settings
 from firstseen.stream.journal.formats import Epoch
 
@@ -16,7 +17,7 @@ _IDENTIFYING = (
     "key", "preset", "format", "time", "time_format", "placeholder", "fold_case", "hash_keys", "mode", "ignore",
     "compare", "tolerance", "only",
 )  # fmt: skip
-_JUDGING = ("sliding", "keep", "hold", "store", "expected_keys", "error_rate")
+_JUDGING = ("window", "sliding", "keep", "hold", "store", "expected_keys", "error_rate")
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Era:
         """The present settings, with this era's way to tell copies. None if that was a Python function."""
         if self.epoch is None:
             return present
-        if self.epoch.shared_settings.get("key_function"):
+        if KEY_FUNCTION in self.epoch.key_settings["key"]:
             return None
         kept = {name: getattr(present, name) for name in present.model_fields_set - {*_IDENTIFYING, *_JUDGING}}
         own = _identifying(self.epoch, present) | {name: self.epoch.shared_settings.get(name) for name in _JUDGING}
@@ -56,5 +57,6 @@ def eras_of(epochs: Sequence[Epoch], present: Settings) -> list[Era]:
 
 
 def _identifying(epoch: Epoch, present: Settings) -> dict[str, Any]:
-    compared = {name: list(epoch.shared_settings.get(name, getattr(present, name))) for name in ("ignore", "compare")}
-    return compared | settings_of(epoch.key_settings)
+    # The epochs of release 0.2.0 do not say what was compared, so the present settings stand in.
+    compared = epoch.shared_settings if "format_version" in epoch.shared_settings else present.model_dump()
+    return {name: sorted(compared.get(name) or ()) for name in ("ignore", "compare")} | settings_of(epoch.key_settings)

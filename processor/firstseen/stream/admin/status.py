@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from firstseen.model.counts import TOTALS, UNJUDGED
 from firstseen.settings import format_duration
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.catalog import Catalog
+from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.journal.shedding import present_shortage
+from firstseen.stream.kafka.obstacles import describe_stalls, obstacles
 from firstseen.stream.ports import Partition, Status, now_ms
-from firstseen.stream.running.stalls import describe_stalls, obstacles
 from firstseen.stream.worker.epochs import REASONS
 
 _STALLED_MS = 15_000
@@ -68,6 +70,7 @@ class TopicReport:
     conflict: int
     keyless: int
     excluded: int
+    too_late: int
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class Report:
     conflicts: int
     standbys: list[Standby]
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Why some of the published records could not be checked for copies."""
 
 
 class _Sample(NamedTuple):
@@ -193,7 +198,33 @@ def _report(pipeline: StoredPipeline, before: _Sample, now: _Sample) -> Report:
         if at not in now.ends or (before.obstacles.get(at) == cause and _behind_ms(pipeline, at, clock) > _STALLED_MS)
     }
     report.problems = [*describe_stalls(lasting), *_problems(pipeline, report)]
+    report.notes = list(_notes(pipeline, topics))
     return report
+
+
+def _notes(pipeline: StoredPipeline, topics: list[TopicReport]) -> Iterator[str]:
+    if keyless := sum(topic.keyless for topic in topics):
+        key = pipeline.identity.key_names
+        yield f"{keyless:,} record(s) had no usable key at {key}, and passed unchecked.{_why_keyless(pipeline)}"
+    if excluded := sum(topic.excluded for topic in topics):
+        yield f"{excluded:,} record(s) passed unchecked, left out by --only."
+    if late := sum(topic.too_late for topic in topics):
+        yield (
+            f"{late:,} record(s) reached Kafka over a window and the grace after their timestamps, which is too late "
+            "to be checked. If a mirror lags that much, add its lag to --window."
+        )
+
+
+def _why_keyless(pipeline: StoredPipeline) -> str:
+    """Read the last such record of the partition that has the most, if it is still there."""
+    marks = [mark for source, mark in pipeline.ledger.marks.items() if source in pipeline.catalog.partitions]
+    mark = max(marks, key=lambda mark: mark.totals.get("keyless", 0))
+    example = f" One is {mark.topic}:{mark.partition}:{mark.last_keyless}."
+    if not (pipeline.cannot_identify or pipeline.cluster.offline([partition := (mark.topic, mark.partition)])):
+        with suppress(Unavailable):
+            for records in read_remaining(pipeline.cluster, partition, mark.last_keyless, mark.last_keyless + 1):
+                return f"{example} {pipeline.identity.why_no_key(records, 0)}."
+    return example
 
 
 def _behind_ms(pipeline: StoredPipeline, partition: Partition, now_ms: int) -> int:
@@ -242,6 +273,10 @@ def _problems(pipeline: StoredPipeline, report: Report) -> Iterator[str]:
         yield "No worker is running. Start one with `firstseen run`."
     elif report.horizon_age_ms > grace:
         yield f"The workers are behind by more than --grace, which is {format_duration(grace)}. See their logs."
+    for topic, note in sorted(pipeline.ledger.blocked.items()):
+        if report.workers and note.is_current(now_ms(time)):
+            what = f"The topic {topic} is held, while the others flow" if topic else "A worker is waiting"
+            yield f"{what}. {note.cause}"
     for topic in sorted(set(pipeline.settings.input) - pipeline.catalog.inputs.keys()):
         yield f"The input topic {topic} is gone."
     if redis.state == "unreachable":

@@ -112,7 +112,10 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """Only where Redis hides its identity."""
 
     totals: dict[str, int] = {}
-    """How many records were read, and were duplicates or conflicts, for `status`. Nothing else depends on them."""
+    """How many records were read, and were duplicates, conflicts and so on, for `status`. No verdict needs them."""
+
+    last_keyless: int = -1
+    """The offset of the last record that passed with no key, from which `status` tells the cause."""
 
     lookback: Lookback | None = None
 
@@ -149,6 +152,22 @@ class Paused(Stored, tag="paused", tag_field="kind", kw_only=True):
 
     def is_current(self, newest_epoch: int, now_ms: int) -> bool:
         return self.epoch == newest_epoch and not self.ended and now_ms - self.at < self.ABANDONED_AFTER_MS
+
+
+class Blocked(Stored, tag="blocked", tag_field="kind", kw_only=True):
+    """Why a worker waits, for `status`. It is repeated while the wait lasts. A record of the marks topic."""
+
+    at: int
+    topic: str
+    """The input that it holds while the others flow, or empty if all its partitions wait."""
+
+    cause: str
+    """Empty once the wait is over."""
+
+    HEARTBEAT_MS: ClassVar[int] = 10_000
+
+    def is_current(self, now_ms: int) -> bool:
+        return bool(self.cause) and now_ms - self.at < 6 * self.HEARTBEAT_MS
 
 
 class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
@@ -272,7 +291,7 @@ class Epoch(Stored, kw_only=True):
 encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)
 ENTRIES = msgspec.msgpack.Decoder(Entry)
-MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered | Paused)
+MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered | Paused | Blocked)
 EPOCHS = msgspec.msgpack.Decoder(Epoch)
 
 _Record = TypeVar("_Record")

@@ -11,6 +11,7 @@ from firstseen.model.records import Records
 from firstseen.stream.journal import formats
 from firstseen.stream.journal.formats import (
     START_OVER,
+    Blocked,
     Creation,
     Entry,
     Epoch,
@@ -60,6 +61,7 @@ class Ledger:
         self.last_trim = Trim(offset=0)
         self.shortage: Shortage | None = None
         self.paused: Paused | None = None
+        self.blocked: dict[str, Blocked] = {}
         self.standbys: dict[str, StandingBy] = {}
         """By worker, its latest heartbeat."""
         self.first_bids: dict[int, str] = {}
@@ -157,9 +159,10 @@ class Ledger:
     def write_shortage(self, shortage: Shortage) -> None:
         self._cluster.append(self.names.marks, formats.encode(shortage), shortage.at, _key_of(shortage))
 
-    def write_note(self, note: Paused | StandingBy) -> None:
-        if isinstance(note, Paused):
-            self._cluster.append(self.names.marks, formats.encode(note), note.at, b"paused")
+    def write_note(self, note: Paused | Blocked | StandingBy) -> None:
+        if not isinstance(note, StandingBy):
+            key = b"paused" if isinstance(note, Paused) else f"blocked:{note.topic}".encode()
+            self._cluster.append(self.names.marks, formats.encode(note), note.at, key)
         else:
             carrier = Trim(v=1, offset=0, standing_by=note)
             self._cluster.append(self.names.marks, formats.encode(carrier), note.at, b"standing-by")
@@ -177,6 +180,8 @@ class Ledger:
                 self.paused = record if not self.paused or record.epoch >= self.paused.epoch else self.paused
             elif isinstance(record, Trim):
                 self.last_trim = max(self.last_trim, record, key=lambda trim: trim.offset)
+            elif isinstance(record, Blocked):
+                self.blocked[record.topic] = record
             elif isinstance(record, Shortage):
                 self.shortage = record
             elif isinstance(record, Mark):
@@ -188,7 +193,7 @@ class Ledger:
 
     def mark_records(
         self, start: int = 0, end: int | None = None, waiting: Waiting = idle
-    ) -> Iterator[Mark | Trim | Shortage | Options | Recovered | Paused]:
+    ) -> Iterator[Mark | Trim | Shortage | Options | Recovered | Paused | Blocked]:
         topic = self.names.marks
         end = self._end(topic) if end is None else end
         for offset, value in self._values(topic, max(start, self._start(topic)), end, waiting):

@@ -11,6 +11,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import ConfigResource, ConfigSource, NewTopic, OffsetSpec, ResourceType
 
 from firstseen.errors import FirstseenError, Unavailable
+from firstseen.logs import a_few
 from firstseen.model.records import Records
 from firstseen.stream.kafka.clients import DENIED, Clients
 from firstseen.stream.kafka.coordinator import Coordinator
@@ -142,7 +143,7 @@ class KafkaCluster:
                     "`firstseen plan` prints what someone who may create topics must set up."
                 )
         if created := [spec.name for spec in missing if spec.name not in refusals]:
-            log.info("Created %s.", ", ".join(created))
+            log.info("Created %s.", a_few(created))
         partitions = [(spec.name, number) for spec in missing for number in range(spec.partitions)]
         self._offsets(partitions, OffsetSpec.latest(), patience_s=_LEADER_PATIENCE_S)  # waits for their leaders
 

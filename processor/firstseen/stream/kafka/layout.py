@@ -87,13 +87,11 @@ def needed_topics(settings: Settings, inputs: Sequence[TopicSpec]) -> list[Topic
 
 
 def conflicts_shortfall(topic: TopicSpec) -> str:
-    """Say how a topic that someone else made could lose the conflicts in it, if it could."""
+    """Say how a topic that someone else made could lose the conflicts in it sooner than its owner has chosen."""
     config, wanted = topic.config, _keeping_conflicts(topic).config
-    if changes := [f"{name}={value}" for name, value in wanted.items() if config.get(name, value) != value]:
-        return (
-            f"{topic.name} may delete a conflict sooner than {CONFLICT_DAYS} days after it was set aside. "
-            f"Set {', '.join(changes)} on it."
-        )
+    chosen = {"retention.ms", "retention.bytes"} - topic.broker_defaults().keys()
+    if changes := [f"{name}={to}" for name, to in wanted.items() if config.get(name, to) != to and name not in chosen]:
+        return f"{topic.name} may delete a conflict before anyone has looked at it. Set {', '.join(changes)} on it."
     return ""
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from firstseen.errors import FirstseenError
@@ -11,6 +11,7 @@ from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
+from firstseen.stream.kafka.obstacles import describe_stalls, obstacles
 from firstseen.stream.ports import Partition
 
 log = logging.getLogger("firstseen")
@@ -18,28 +19,6 @@ log = logging.getLogger("firstseen")
 _INTERVAL_S = 5
 _PATIENCE_S = 9  # an election, or a healthy producer's transaction, is over sooner
 _REMINDER_S = 300
-_NAMED_MAX = 5
-
-
-def obstacles(cluster: KafkaCluster, partitions: Collection[Partition]) -> dict[Partition, str]:
-    """Say what keeps a reader from the end of each partition where something does. The words change with the cause."""
-    found = dict.fromkeys(cluster.offline(partitions), "has no leader. Bring one of its brokers back")
-    online = [partition for partition in partitions if partition not in found]
-    ends = cluster.ends(online)  # first, so that a record which arrives in between is no gap
-    for partition, stable in cluster.stable_ends(online).items():
-        if stable < ends[partition]:
-            found[partition] = (
-                f"is held at offset {stable} by a producer's open transaction. End that producer, or find it with "
-                "`kafka-transactions.sh describe-producers`"
-            )
-    return found
-
-
-def describe_stalls(stalls: dict[Partition, str]) -> Iterator[str]:
-    for (topic, number), cause in sorted(stalls.items())[:_NAMED_MAX]:
-        yield f"The input partition {topic}:{number} {cause}. Its records wait, and nothing is lost."
-    if len(stalls) > _NAMED_MAX:
-        yield f"{len(stalls) - _NAMED_MAX:,} more input partitions cannot be read."
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from firstseen.identity import Identity
+from firstseen.logs import a_few
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
 from firstseen.stream.journal.agreement import redis_change
@@ -72,7 +73,7 @@ def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
 
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
-    inputs = ", ".join(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
+    inputs = a_few(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
     verb = {"drop": "Dropping", "tag": "Tagging"}.get(settings.on_duplicate, "Writing tokens for")
     rule = "Keeping a record whose value has changed" if settings.mode.compares_readings else f"{verb} duplicates"
     log.info(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import repeat
 
 from firstseen.errors import SettingsError
+from firstseen.logs import a_few
 from firstseen.model.records import Records
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
@@ -109,7 +110,7 @@ def start_offsets(settings: Settings, cluster: Cluster, catalog: Catalog) -> dic
             raise SettingsError(f"The consumer group {group} has just lost its offsets. Check its name in --start.")
         ends = cluster.ends(partitions)
         if unknown := [f"{at[0]}:{at[1]}" for at in offsets if at not in committed and offsets[at] < ends[at]]:
-            log.warning("The group %s has no offset for %s, so that is read from its start.", group, ", ".join(unknown))
+            log.warning("The group %s has no offset for %s, so that is read from its start.", group, a_few(unknown))
         offsets |= {partition: committed[partition] for partition in committed.keys() & offsets.keys()}
     return offsets
 

@@ -108,6 +108,11 @@ class Batcher:
             places = [(records.topics[at], records.partitions[at], verdict) for at in indexes if at not in dead_letters]
             counts.by_partition.update(places)
             counts.verdicts[verdict] = len(places)
+        counts.last_keyless = {
+            (records.topics[at], records.partitions[at]): records.offsets[at]
+            for at in keyless
+            if at not in dead_letters
+        }
         tombstones = []
         if not all(records.values):
             nulls = [at for at, value in enumerate(records.values) if value is None and at not in dead_letters]

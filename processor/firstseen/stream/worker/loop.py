@@ -19,7 +19,7 @@ from firstseen.stream.worker.hold import Hold, NoHold
 from firstseen.stream.worker.intake import Intake
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.shedder import Shedder
-from firstseen.stream.worker.notices import Outage, Warnings, log
+from firstseen.stream.worker.notices import Outage, StatusNotes, Warnings, log
 from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
 from firstseen.stream.worker.order.paced import Paced
 from firstseen.stream.worker.order.watching import Watching
@@ -76,6 +76,7 @@ class Worker:
         publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
         self._in_doubt: Transaction | None = None  # it failed, and may have taken effect all the same
+        self._status_notes = StatusNotes(pipeline.ledger, clock)
         self._failures = 0
 
     def run(self) -> bool:
@@ -131,6 +132,7 @@ class Worker:
         outputs.warn(self._warnings)
         self._held.review(catalog, outputs.limits)
         self._writer.ready([*catalog.outputs, *catalog.internal], outputs.smallest_bytes)  # aborts what a crash left
+        self._status_notes.update(self._outage, self._stats.held_topics)
         try:
             assignment, corrections = resume(
                 pipeline, self._member, self._epochs, self._shedder.shed_claims, catalog, outputs, self._clock,
@@ -161,6 +163,7 @@ class Worker:
                 self._failures = 0
             if transaction.has_moves:
                 self._order.note_move()
+            self._status_notes.update(self._outage, self._stats.held_topics)
             if transaction.refused:
                 raise StoreFull("Redis has refused a batch.")
             if self._has_reached_goal(assignment):

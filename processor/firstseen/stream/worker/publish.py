@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 import msgspec
 
@@ -10,7 +11,7 @@ from firstseen.model import headers, tokens
 from firstseen.model.claims import Claim, Verdicts
 from firstseen.model.counts import Counts
 from firstseen.model.records import Headers, Records
-from firstseen.settings import Settings
+from firstseen.settings import Settings, format_duration
 from firstseen.stream.ports import Clock, Writer, now_ms
 from firstseen.stream.signals import TopicError
 from firstseen.stream.worker.assignment import Assignment
@@ -69,10 +70,11 @@ class Publisher:
         counts.add(batch.counts)
         counts.verdicts["duplicate"] = len(dropped)
         counts.verdicts["kept"] = len(records) - counts.verdicts.total()
-        for total, indexes in (("read", None), ("duplicate", dropped), ("conflict", conflicts)):
+        late = self._too_late(assignment, batch, dropped)
+        for total, indexes in (("read", None), ("duplicate", dropped), ("conflict", conflicts), ("too_late", late)):
             counts.by_partition.update({(*at, total): n for at, n in _by_partition(records, indexes).items()})
         moved = [index for index in verdicts.moved if index < len(batch.judged)]
-        counts.oddities.update(conflict=len(conflicts), moved_entity=len(moved))
+        counts.oddities.update(conflict=len(conflicts), moved_entity=len(moved), too_late=len(late))
         if moved:
             self._warnings.once(
                 "moved",
@@ -81,6 +83,27 @@ class Publisher:
                 "Have producers use the entity as the Kafka key.",
             )
         return counts
+
+    def _too_late(self, assignment: Assignment, batch: Batch, dropped: Collection[int]) -> list[int]:
+        """The kept records that reached Kafka after a claim with their timestamp would have expired."""
+        records, life_ms = batch.records, self._settings.window + self._settings.grace
+        limits = {source: assignment.arrived_after(source) - life_ms for source in batch.positions}
+        if not self._settings.mode.claims_keys or min(records.timestamps) >= max(limits.values(), default=0):
+            return []
+        sources = assignment.catalog.sources
+        late = [
+            index
+            for index in filterfalse(dropped.__contains__, batch.judged)
+            if 1 < records.timestamps[index] < limits[sources[records.topics[index], records.partitions[index]]]
+        ]
+        if late:
+            self._warnings.once(
+                "too-late",
+                f"The record at {records.place(late[0])} reached Kafka over {format_duration(life_ms)} after its "
+                "timestamp, which is the window and the grace. Such records are published, but too late to be checked "
+                "against their originals. If a mirror lags this much, add its lag to --window.",
+            )
+        return late
 
     def _conflicts(self, assignment: Assignment, batch: Batch, dropped: Mapping[int, bytes]) -> set[int]:
         conflicts = self._contents.conflicts(assignment, batch.records, batch.rows, dropped)

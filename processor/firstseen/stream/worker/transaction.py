@@ -72,6 +72,7 @@ class Transaction:
             if moved != mark or (self.has_moves and not self.marks):  # then states may have changed by themselves
                 moved.merged_to = max(mark.merged_to, self._merged_to)
                 moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
+                moved.last_keyless = self.counts.last_keyless.get((mark.topic, mark.partition), mark.last_keyless)
                 self.marks.setdefault(source, moved)
         self.marks = {
             at: msgspec.structs.replace(mark, receipt=receipt or msgspec.UNSET) for at, mark in self.marks.items()

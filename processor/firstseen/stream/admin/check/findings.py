@@ -9,6 +9,8 @@ from firstseen.errors import FirstseenError
 Outcome = Literal["ok", "warning", "failed", "skipped"]
 Result = tuple[Outcome, str]
 
+_MOST_FAULTS = 8
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,7 +30,13 @@ def attempt(name: str, check: Callable[[], Result], lacking: str = "") -> Findin
         return Finding(name, "failed", str(error))
 
 
+def first_lines(faults: Sequence[str]) -> list[str]:
+    """On an event bus, one fault may be found in hundreds of topics."""
+    more = len(faults) - _MOST_FAULTS
+    return [*faults[:_MOST_FAULTS], *[f"There are {more:,} more."] * (more > 0)]
+
+
 def worst(failures: Sequence[str], warnings: Sequence[str], otherwise: str) -> Result:
     if failures or warnings:
-        return "failed" if failures else "warning", "\n".join([*failures, *warnings])
+        return "failed" if failures else "warning", "\n".join([*first_lines(failures), *first_lines(warnings)])
     return "ok", otherwise

@@ -10,9 +10,10 @@ from functools import cached_property
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 
 from firstseen.errors import FirstseenError, Unavailable
+from firstseen.logs import a_few
 from firstseen.model.records import Records
 from firstseen.settings import Settings
-from firstseen.stream.admin.check.findings import Result, worst
+from firstseen.stream.admin.check.findings import Result, first_lines, worst
 from firstseen.stream.admin.plan import awaited_inputs, worker_acls
 from firstseen.stream.journal.catalog import Catalog, input_names, side_topics
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger
@@ -53,11 +54,14 @@ class KafkaChecks:
         self._names = input_names(self._settings, self.cluster)
         self.inputs = self.cluster.topics(self._names)
         if awaited := awaited_inputs(self._settings, self.cluster, self.inputs, coming):
-            return "ok", f"An earlier pipeline of this file will create {', '.join(awaited)}. Check again then."
+            return "ok", f"An earlier pipeline of this file will create {a_few(awaited)}. Check again then."
         if not self.inputs:
             return "failed", "No topic that this user can see matches --input-regex, which must match a whole name."
         what = self._names[0] if len(self._names) == 1 else f"{len(self._names):,} topics"
-        return "ok", f"{what}, with {len(self.partitions):,} partition(s)."
+        held = [
+            f"{name} would be held. {why}" for name, why in Catalog.fetch(self._settings, self.cluster).unusable.items()
+        ]
+        return worst([], held, f"{what}, with {len(self.partitions):,} partition(s).")
 
     def permissions(self) -> Result:
         settings, cluster = self._settings, self.cluster
@@ -90,7 +94,7 @@ class KafkaChecks:
         if not self.cluster.coordinator.may_commit():
             lacking.append(f"Read on the group {settings.pipeline}")
         if lacking:
-            return "failed", "\n".join([*(f"This user lacks {right}." for right in lacking), SEE_PLAN])
+            return "failed", "\n".join([*first_lines([f"This user lacks {right}." for right in lacking]), SEE_PLAN])
         untried = f" Those on the {absent} topic(s) that do not exist yet are untried." if absent else ""
         return "ok", f"This user has the rights that workers need.{untried}"
 
@@ -136,7 +140,7 @@ class KafkaChecks:
                 check_internal(Ledger(cluster, settings.pipeline), cluster, Catalog.fetch(settings, cluster))
             except FirstseenError as error:
                 failures.append(str(error))
-        names = ", ".join(spec.name for spec in missing)
+        names = a_few([spec.name for spec in missing])
         return worst(failures, warnings, f"The first run will create {names}." if missing else "All topics are fit.")
 
     def _uncreatable(self, missing: list[TopicSpec]) -> Iterator[str]:
@@ -146,7 +150,7 @@ class KafkaChecks:
                 refused.setdefault(self.cluster.clients.words(error), []).append(name)
         for words, names in refused.items():
             yield (
-                f"Kafka would refuse to create {', '.join(names)} ({words}). "
+                f"Kafka would refuse to create {a_few(names)} ({words}). "
                 "`firstseen plan` prints what someone who may create topics must set up."
             )
 
