@@ -44,13 +44,13 @@ def read_rank(value: Any, time_format: str | None = None, *, surely_time: bool =
             time = parse_nanoseconds(value, time_format)
             return parse_nanoseconds(value) if time is None and time_format and not value.isdigit() else time
         value = read_number(value)
+    if getattr(value, "code", None) == NOT_FINITE and value.data != b"nan":
+        return float(value.data)
     return value if type(value) in (int, float) or isinstance(value, Decimal) else None
 
 
 def is_absent(value: Any, placeholders: Placeholders) -> bool:
     """Whether something that is no number or time says "no value", as null, `N/A` and NaN do."""
-    if getattr(value, "code", None) == NOT_FINITE:
-        return bool(value.data == b"nan")
     part = encode_part(value, fold_case=True)
     return part in (None, b"nan") or bool(placeholders.find([part]))
 

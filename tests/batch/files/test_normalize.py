@@ -101,7 +101,7 @@ def test_the_report_finds_columns_that_go_together_and_what_they_save(tmp_path):
     headers = len("n,town_country_id,status\ntown_country_id,town,country\n") - len("n,town,country,status\n")
     assert done.bytes_before - done.bytes_after + headers == first["bytes_saved"]
     report = find_repeats(*open_table(Source(tmp_path / "t.csv"), (), {}, no_advance))
-    for title in ("# Exported: 2026-03-01, 09:00\n", "Deliveries\n"):
+    for title in ("# Exported: 2026-03-01, 09:00\n", "Deliveries\n", "Order,,,Progress\n"):
         (tmp_path / "titled.csv").write_text(title + (tmp_path / "t.csv").read_text())
         assert find_repeats(*open_table(Source(tmp_path / "titled.csv"), (), {}, no_advance)) == report
     assert "town, country" in firstseen("normalize", tmp_path / "t.csv").stdout

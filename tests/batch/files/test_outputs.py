@@ -209,7 +209,8 @@ def test_the_schemas_that_pandas_and_spark_keep_in_the_footer_stay_true(pipe):
     pandas = {"index_columns": [{"kind": "range", "name": "n", "start": 7, "stop": 10, "step": 1}], "columns": []}
     footer = {"pandas": json.dumps(pandas), spark: json.dumps({"fields": [{"name": "id"}]})}
     data = parquet(pa.table({"id": [1, 1, 2]}, metadata=footer))
-    kept = read(pipe(data).output)
+    assert pipe(data).summary.duplicates == 0
+    kept = read(pipe(data, key="id").output)
     assert (kept.to_pydict(), kept.schema.pandas_metadata["index_columns"]) == ({"id": [1, 2], "n": [7, 9]}, ["n"])
     tagged = json.loads(read(pipe(data, on_duplicate="tag").output).schema.metadata[spark.encode()])
     assert [field["name"] for field in tagged["fields"]] == ["id", "firstseen_duplicate_of"]

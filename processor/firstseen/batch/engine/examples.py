@@ -29,7 +29,7 @@ class Examples:
         self._bytes += size
 
     def pairs(self, outcome: Outcome, documents: Documents) -> list[tuple[Any, Any]]:
-        """Some originals that are still at hand, each with its conflict, both parsed."""
+        """Return some conflicts whose originals are in the latest batches, as pairs of parsed payloads."""
         wanted = {outcome.originals[index]: index for index in outcome.conflicts}
         found: Iterable[tuple[Any, Any]] = (
             (earlier(rows.index(claim)), documents(wanted[claim]))

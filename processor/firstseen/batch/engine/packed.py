@@ -1,4 +1,4 @@
-"""The state of an input that ends. It forgets nothing, and holds no Python object for a key."""
+"""The claims of an input that has an end, packed in arrays. None expires, and no key costs a Python object."""
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -103,7 +103,7 @@ class PackedState:
         return values
 
     def _view(self) -> "np.ndarray[tuple[int, ...], np.dtype[np.void]]":
-        """It must be let go of before the cells can grow."""
+        """The cells as an array. They cannot grow while a reference to it exists."""
         return np.frombuffer(self._cells, np.dtype([("length", "u1"), ("value", f"V{self._width}")]))
 
 

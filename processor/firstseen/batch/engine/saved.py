@@ -22,7 +22,7 @@ from firstseen.model.claims import rows_in, times_of, without_position
 from firstseen.settings import FOREVER, Settings
 
 SPELLING = SEPARATOR
-"""In front of a key, this names what the key says. No key starts with a separator."""
+"""With this in front, a key that is a digest names its original values. No real key starts with a separator."""
 
 _LAST_RUN = SEPARATOR + SEPARATOR + b"last run"  # a JSON object, whose unknown members are ignored
 _BYTES_A_ROW = 100  # a guess, for an input of unknown size
@@ -38,7 +38,7 @@ def forgetting(keys: Sequence[bytes]) -> dict[bytes, bytes]:
 
 
 def life_ms(settings: Settings) -> int | None:
-    """By the rows' own times a claim is never out of date: tomorrow's export may hold today's rows again."""
+    """How long saved claims live, or None for ever. With --time, tomorrow's export may hold today's rows again."""
     if settings.window == FOREVER or (settings.time and "grace" not in settings.model_fields_set):
         return None
     return settings.window + settings.grace
@@ -72,7 +72,7 @@ class SavedState:
             self._put_off(values, {})
 
     def save_spellings(self, spellings: Mapping[bytes, bytes]) -> None:
-        """Note what some keys that are stored as digests say."""
+        """Save the original values of keys that are stored as digests, so that --deleted can write them later."""
         self._put_off({}, {SPELLING + key: spelling for key, spelling in spellings.items()})
 
     def spellings(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:

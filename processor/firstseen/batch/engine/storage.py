@@ -1,4 +1,4 @@
-"""What saved claims are kept in, and the note that ties them to the settings they were made under."""
+"""Where saved claims are kept. A storage's note is a JSON object of the key settings that they were made under."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence

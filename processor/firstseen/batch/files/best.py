@@ -28,7 +28,7 @@ def with_best(
 ) -> Iterator[tuple[FileBatch, dict[int, bytes]]]:
     """Yield each batch and, for each row that a better copy replaces, the claim of the best.
 
-    The rows wait on disk, so a stream works too.
+    The batches are kept in a temporary file between the two passes, so the input may be a stream.
     """
     best, firsts = PackedState(), PackedState()
     with TemporaryFile() as spool:
@@ -38,7 +38,7 @@ def with_best(
             groups = _groups(batch, rows, firsts, settings)
             _choose(batch, rows, groups, best, settings)
             batch.identities.ranks = batch.identities.time_values = ()
-            if not settings.proto:  # They differ only in line endings, so spool them once.
+            if not settings.proto:  # The two lists differ only in line endings, so store one.
                 batch.records.values = cast(Any, batch.raw)
             if isinstance(batch.cells, Grid) and settings.on_duplicate != "tag":  # Only a tag needs them again.
                 batch.cells = None
@@ -54,7 +54,7 @@ def with_best(
 
 
 def _groups(batch: FileBatch, rows: list[bytes], firsts: PackedState, settings: Settings) -> list[int]:
-    """In a window, the copies to choose among are a key's first row and those that would be dropped against it."""
+    """In a window, a row competes with its key's first row and with the others that would be dropped against that."""
     if not has_buckets(settings):
         return [0] * len(rows)
     outcome = Lookup(firsts, settings, batch.records, batch.identities, rows).judge(range(len(rows)))
@@ -79,7 +79,7 @@ def _choose(batch: FileBatch, rows: list[bytes], groups: list[int], best: Packed
 
 
 def _two_floats(rank: Rank) -> tuple[float, float]:
-    """The nearest float and what that leaves, which tell 31 digits apart. One float would round nanoseconds."""
+    """Split a rank into the nearest float and the remainder. One float would round a time in nanoseconds."""
     try:
         nearest = float(rank)
     except OverflowError:

@@ -1,4 +1,4 @@
-"""Times as spreadsheets spell them, where a column can mean only one thing."""
+"""Reading dates as spreadsheets spell them, but only where the column leaves no doubt about day and month."""
 
 import re
 from collections.abc import Iterable
@@ -49,13 +49,13 @@ class DateReader:
         return f"is not a time with its {'day' if self.day_first else 'month'} first, as the others are."
 
     def is_open(self, cell: str) -> bool:
-        """Whether the cell is two dates, and nothing has yet shown which."""
+        """Whether the cell could be either of two dates, and no other cell has yet shown which comes first."""
         day_first, month_first, _ = _readings(cell)
         ambiguous = bool(day_first and month_first) and day_first != month_first
         return ambiguous and self.day_first is None and not self._stated
 
     def learn(self, cells: Iterable[str]) -> None:
-        """Read on until a cell shows the order."""
+        """Go through cells until one shows whether the day or the month comes first."""
         cells = iter(cells)
         while self.day_first is None and (cell := next(cells, None)) is not None:
             self._note(*_readings(cell)[:2])
@@ -87,7 +87,7 @@ def _dates(text: str) -> tuple[date | None, date | None]:
     if ":" in text or not _YEAR.search(text):
         return None, None
     try:
-        # It fills in what is missing, so a whole date is one that two defaults make no difference to.
+        # The library fills in missing parts, so a date is complete if two different defaults give one result.
         day, again = (
             parse(text, default=datetime(2000, at, at), dayfirst=not text[:4].isdigit(), ignoretz=True) for at in (1, 3)
         )

@@ -32,7 +32,7 @@ class DecidingValues:
         self._settings, self._cells_ahead, self._table = settings, cells_ahead, table
         self._times = DateReader(settings.time_format)
         self._ranks_as_dates = DateReader(settings.time_format)
-        self._placeholders = Placeholders(settings.placeholder)
+        self._placeholders = Placeholders(settings.placeholder if settings.keep_path else ())
         self._decimal_mark: str | None = None
         self._ranks_are_times: bool | None = None
         self.has_ranks = False

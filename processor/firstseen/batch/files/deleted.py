@@ -101,7 +101,7 @@ class Deleted:
         self._file.close()
 
     def _names_a_row(self, values: Sequence[Any]) -> bool:
-        """Whoever deleted the rows with the key `N/A` would delete those that remain too."""
+        """A key such as `N/A` names no single row, and a reader who deleted by it would delete other rows too."""
         encoded = [encode_part(value, self._reader.settings.fold_case) for value in values]
         return all(encoded) and not self._placeholders.find(encoded)
 
@@ -119,7 +119,7 @@ class Deleted:
 
 
 class _Digits(str):
-    """A fraction as its key spells it. As a float it could name another row."""
+    """A fraction with all the digits of its key. Rounded to a float, it could be the key of another row."""
 
 
 def _as_text(value: object) -> str:
@@ -127,7 +127,7 @@ def _as_text(value: object) -> str:
 
 
 def _is_spelled(key: bytes) -> bool:
-    """Whether the key is all text and numbers, and so reads back by itself."""
+    """Whether the key holds only text and numbers, so that its values can be read from its own bytes."""
     return DIGEST not in key and BINARY not in key
 
 

@@ -52,7 +52,7 @@ class Table:
         return places[0]
 
     def labels(self, named: Sequence[str], spelled: Sequence[str]) -> list[str]:
-        """A distinct name for each column: the user's where they named it, or else the one `spelled`."""
+        """Give each column a distinct label: as the settings spell its name, or else as `spelled` has it."""
         labels = [name if spelled.count(name) == 1 else f"{name}\0{at}" for at, name in enumerate(spelled)]
         spellings: dict[int, str] = {}
         for name in named:
@@ -127,7 +127,7 @@ def _rows(lines: list[bytes], first: int, dialect: Dialect) -> Iterator[_Row]:
 
 
 def _header(rows: list[_Row], named: Sequence[str]) -> _Row | None:
-    """The first row, unless those above a later one are a title: they fill fewer cells, and so are no data."""
+    """Find the header: the first row, or a later one if the rows above it fill fewer cells, as a title does."""
     near = [row for row in rows if row.start - rows[0].start <= LINES_ABOVE_HEADER_MAX]
     if named:
         wanted = set(plain_names(named))
@@ -138,11 +138,20 @@ def _header(rows: list[_Row], named: Sequence[str]) -> _Row | None:
     usual = max(Counter(row.filled for row in rows).items(), key=lambda item: item[::-1])[0]
     at = next((at for at, row in enumerate(near) if row.filled >= usual), 0)
     last = near[max(at - 1, 0)]
+    if len(near) > 1 and _heads_groups(near[0], near[1]):
+        return near[1]
     if last.end < near[at].start or all(_is_remark(row, usual) for row in near[:at]):
         return near[at]
     if 1 < last.filled == usual - 1 < len(last.cells):  # This is no padding: the last column has no name.
         return last
     return near[at if len(last.cells) >= usual else 0]
+
+
+def _heads_groups(row: _Row, below: _Row) -> bool:
+    """Whether a row is the upper one of a two-row header: merged cells, most of them empty, above a row of names."""
+    names = [cell.strip() for cell in below.cells]
+    is_sparse = 2 * sum(bool(cell.strip()) for cell in row.cells) <= len(names) == len(row.cells) > 3
+    return is_sparse and len(set(names)) == len(names) and all(name[:1].isalpha() for name in names)
 
 
 def _is_remark(row: _Row, usual_cells: int) -> bool:
@@ -151,7 +160,7 @@ def _is_remark(row: _Row, usual_cells: int) -> bool:
 
 
 def _only(readings: list[_Reading], name: str, form: str) -> _Reading:
-    """The one separator that splits the header, or else the one of those that splits the rows alike."""
+    """Choose the separator that splits the header. Of several, choose the one that gives the rows as many cells."""
     splitting = [reading for reading in readings if len(reading.header.cells) > 1]
     even = [reading for reading in splitting if reading.even]
     fitting = even or splitting or readings[:1]

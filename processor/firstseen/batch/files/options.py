@@ -28,5 +28,5 @@ def flags_of(options: ReadOptions) -> dict[str, str | bool]:
 
 
 def table_flags(options: ReadOptions) -> list[str]:
-    """Those of them that only a CSV or TSV file has a use for."""
+    """The given flags that apply only to a CSV or TSV file."""
     return [flag for flag in flags_of(options) if flag not in ("--each", "--encoding")]

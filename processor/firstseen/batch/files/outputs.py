@@ -109,7 +109,7 @@ class Outputs:
                 self._files[use].publish()
 
     def finish(self) -> None:
-        """End every file and put it in its place: the output last, so that no row is in none of them."""
+        """End every file and put it in its place: the output last, so that a crash leaves every row in some file."""
         for use, writer in self._begun().items():
             with self._writing(use):
                 writer.finish()
@@ -147,7 +147,7 @@ class Outputs:
 
     @contextmanager
     def _writing(self, use: str) -> Iterator[None]:
-        """Only the output's own reader may end a run quietly, since no other can know that the output is enough."""
+        """The output's reader may leave early, as `head` does. If a side file's reader leaves, the run has failed."""
         try:
             yield
         except BrokenPipeError:

@@ -14,12 +14,13 @@ _ROWS_AT_ONCE = 5000
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 _ANNOTATED_GROUP = re.compile(r"group field_id=\S+ (.*) \((?!List\)|Map\))(\w+)\S*\) \{$", re.MULTILINE)
 _SAYS_NOTHING = re.compile(r", (is_from_converted|force_set_converted)_type=\w+|Int\(bitWidth=(32|64), isSigned=true\)")
+_UNNAMED_INDEX = "__index_level_0__"
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _OTHER_SCHEMAS = (b"parquet.avro.schema", b"avro.schema", b"iceberg.schema")
 
 
 class Layout:
-    """Read from a file's footer. `schema` is that of the batches to be written."""
+    """Read from a footer. `schema` is that of the batches to be written, and `columns` the part that is compared."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._name = name
@@ -30,6 +31,8 @@ class Layout:
         self._options = _writer_options(parquet)
         self.schema, self.index = _with_index_column(self.columns, parquet.metadata.num_rows)
         """A pandas index that only the footer describes. It gets a column, since dropping rows would leave gaps."""
+        if self.index is not None and self.schema.names[-1] != _UNNAMED_INDEX:  # One that has a name is data.
+            self.columns = self.schema
 
     def open(self, file: BinaryIO) -> Any:
         return _opened(file, self._int96_unit)
@@ -104,7 +107,7 @@ def _with_index_column(schema: Any, rows: int) -> tuple[Any, range | None]:
     name, index = described["name"], range(described["start"], described["stop"], described["step"])
     if len(index) != rows or (name is None and index == range(rows)):  # It is out of date, or only counts the rows.
         return schema, None
-    field = name if isinstance(name, str) and name not in schema.names else "__index_level_0__"
+    field = name if isinstance(name, str) and name not in schema.names else _UNNAMED_INDEX
     column = {"name": name, "field_name": field, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
     pandas |= {"index_columns": [field], "columns": [*pandas["columns"], column]}
     metadata = schema.metadata | {b"pandas": json.dumps(pandas)}

@@ -1,4 +1,4 @@
-"""Numbering rows through all the files of a run. They count as one partition, since files have an order."""
+"""Numbering the rows of all the files of a run, like offsets in one partition."""
 
 from bisect import bisect_left
 from dataclasses import replace
@@ -8,7 +8,7 @@ from firstseen.model.claims import pack_rows, source_and_offset
 
 
 class Positions:
-    """A row's position is its file's base plus its line. Zero stands for an earlier run."""
+    """A row's position is its line plus its file's base, the last position before that file. 0 is an earlier run."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = names

@@ -92,7 +92,7 @@ class FileReader:
         return None if None in sizes else sum(filter(None, sizes))
 
     def follow_saved_state(self, earlier: Sequence[Identity]) -> None:
-        """Make digests that a header in other letters does not change. Apply the `earlier` identities too."""
+        """Make digests fit for saving, which the header's letter case does not change, also as `earlier` did."""
         parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
         # An expression spells names exactly.
         self._plain_names = not (self.settings.only or any(part.startswith("jmespath:") for part in parts))
@@ -215,7 +215,7 @@ class FileReader:
                 + " If they have no header, add --no-header."
                 * (not self._named and bool(table.header))
             )
-        # In mode `first` a repeat of the first line goes either way, but here it may be a change.
+        # In mode `first` a repeat of the first line is dropped, header or not. In mode `changes` it may be a change.
         unsure = self.settings.mode.compares_readings and not self._named and not self.options.get("header")
         for rows in file.records(refuse_repeats=unsure):
             yield reordered(rows, places)
@@ -288,7 +288,7 @@ class FileReader:
                     ) from None
 
     def _cells_ahead(self, column: str) -> Iterator[str]:
-        """An export in order of time may go on for long before its first 13th."""
+        """Yield a whole column. In an export sorted by time, the first day above 12 may come many batches later."""
         for source in self.sources:
             if source.rereadable and self.table and not self.parquet and column in self._named:
                 file = TableFile(source, no_advance, self.settings.format, self._named, self.options)

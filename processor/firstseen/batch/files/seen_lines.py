@@ -1,4 +1,4 @@
-"""The fast path for plain lines, which needs no more than a digest of each."""
+"""Dropping repeated lines when no setting asks for more, so that a digest of each line is all that is kept."""
 
 from collections.abc import Collection
 from io import BytesIO

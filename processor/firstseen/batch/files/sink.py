@@ -18,7 +18,7 @@ _LINGER_MS = 250
 
 
 class Sink:
-    """An output that holds nothing back, if it `flushes`. Raises BrokenPipeError when its reader has gone."""
+    """Writes rows to a file, at once if it `flushes`. Raises BrokenPipeError when its reader has gone."""
 
     def __init__(self, file: BinaryIO, name: str, *, lone_cr: bool, flushes: bool = True, lines: bool = True) -> None:
         self._file, self._name, self._flushes, self._lines = file, name, flushes, lines
@@ -88,7 +88,7 @@ class Sink:
             self._wait_for_reader()
 
     def _wait_for_reader(self) -> None:
-        """A write to a pipe succeeds though `head` will never print it. Its leaving is the only sign."""
+        """A write to a pipe succeeds even if the reader never reads it, so wait to see whether the reader leaves."""
         import fcntl
         import termios
 

@@ -1,4 +1,4 @@
-"""One input, unpacked and as UTF-8, in blocks of whole lines, each as soon as it is there."""
+"""One input file or stream, decompressed and turned into UTF-8, in blocks that are yielded as they arrive."""
 
 import codecs
 import os
@@ -80,7 +80,7 @@ class Source:
         return next(self._unpacked(no_advance, _BUFFER_BYTES), b"") if self.rereadable else b""
 
     def chunks(self, advance: Advance = no_advance) -> Iterator[bytes]:
-        """Yield the text as it arrives. In UTF-8, bytes that spell nothing pass as they are."""
+        """Yield the text as it arrives. If it is UTF-8, invalid bytes pass unchanged."""
         chunks = self._unpacked(advance, BLOCK_BYTES)
         first = next(chunks, b"")
         chunks = chain([first], chunks)
@@ -170,7 +170,7 @@ def without_ending(row: bytes) -> bytes:
 
 
 def without_endings(rows: list[bytes]) -> Iterator[bytes]:
-    """The same for a batch, with no Python call for each row."""
+    """Take the line ending off each row, with no Python call for any."""
     return map(bytes.removesuffix, map(bytes.removesuffix, rows, repeat(b"\n")), repeat(b"\r"))
 
 
