@@ -6,7 +6,6 @@ position, depends on the records between them, and is for `firstseen.rules.chang
 
 import re
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
@@ -22,6 +21,7 @@ _OF_ONE_SERVER = ("file", "pos", "server_id")
 _LOG_POSITIONS = ("pos", "lsn", "change_lsn", "commit_lsn", "scn")
 _OPERATIONS = ("c", "u", "d", "t", "r")
 _PLACE_IN_LOG = (*_LOG_POSITIONS, "commit_ts", "file")
+_UNCOUNTED: Counter[str] = Counter()  # A Kafka key is not reported as odd, and a new Counter for each is slow.
 _NO_POSITION = re.compile(r"|null|-1|[0:/]+", re.IGNORECASE)
 
 
@@ -32,8 +32,8 @@ def unwrap(document: Any) -> Any:
 
 def change_version_1(event: Any, kafka_key: bytes | None) -> Any:
     """A position alone does not identify a change: a snapshot or a bulk insert has one for all its rows."""
-    source = _source_of(event)
-    if source is None or list(map(source.get, _LOG_POSITIONS)).count(None) == len(_LOG_POSITIONS):
+    source = event.get("source") if type(event) is dict else None
+    if type(source) is not dict or list(map(source.get, _LOG_POSITIONS)).count(None) == len(_LOG_POSITIONS):
         return None
     return [_without(event, _NOT_IN_EVENT), _without(source, _NOT_IN_SOURCE), _primary_key(kafka_key)]
 
@@ -51,7 +51,8 @@ class ChangeKeys:
         change = change_version_1(event, kafka_key)
         if change is None or not self._is_singled_out(event["source"], event.get("op"), kafka_key):
             return None
-        if _gtid_of(event):  # After a failover a change has the same GTID, but another file and position.
+        # After a failover a change has the same GTID, but another file and position.
+        if "gtid" in change[1] and _gtid_of(event):
             for name in _OF_ONE_SERVER:
                 change[1].pop(name, None)
             change.append(0)  # stored keys end in this
@@ -130,10 +131,10 @@ def _is_converted(event: dict[str, Any]) -> bool:
 
 
 def _primary_key(kafka_key: bytes | None) -> Any:
-    if kafka_key is not None:
-        with suppress(Unparsable):
-            return unwrap(parse_json(kafka_key, Counter(), nan=False))
-    return kafka_key
+    try:
+        return kafka_key and unwrap(parse_json(kafka_key, _UNCOUNTED, nan=False))
+    except Unparsable:
+        return kafka_key
 
 
 def _without(members: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
