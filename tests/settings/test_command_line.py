@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from firstseen import logs
 from firstseen.cli import printing
-from firstseen.cli.main import main
+from firstseen.cli.main import COMMANDS, main
 from firstseen.cli.options import json_option, settings_options
 from firstseen.errors import Unavailable
 from firstseen.settings import Settings
@@ -32,7 +32,7 @@ def explain(monkeypatch):
 
     @click.command()
     @click.argument("key")
-    @settings_options
+    @settings_options("name")
     @json_option
     def command(key, settings, as_json):
         if key == "down":
@@ -58,9 +58,25 @@ def test_only_flags_that_were_typed_override_variables(explain):
     ]
 
 
-def test_help_names_every_setting(explain):
-    shown = explain("--help").stdout
-    assert [name for name in Settings.model_fields if f"\n  {flag_of(name)} " not in shown] == []
+def listed_by(command):
+    shown = CliRunner().invoke(main, [command, "--help"]).stdout
+    return {name for name in Settings.model_fields if f"\n  {flag_of(name)} " in shown}
+
+
+def test_help_names_the_settings_that_a_command_uses():
+    assert listed_by("run") == set(Settings.model_fields)
+    assert listed_by("status") == {
+        "name",
+        "output",
+        "brokers",
+        "kafka",
+        "oauth_callback",
+        "redis",
+        "log_format",
+        "verbose",
+    }
+    for command in {name for commands in COMMANDS.values() for name in commands} - {"run"}:
+        assert listed_by(command).isdisjoint({"workers", "metrics", "instance_id", "until_caught_up"}), command
 
 
 def test_an_error_is_one_harmless_message(explain):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.options import all_but, json_option, pipelines_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.identity import Identity
 from firstseen.settings import Settings
@@ -14,7 +14,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None
 
 
 @click.command()
-@pipelines_options
+@pipelines_options(*all_but())
 @json_option
 def command(pipelines: list[Settings], as_json: bool) -> None:
     """Try the connections, permissions and settings of a pipeline, and give the remedy for each failure.

@@ -15,7 +15,7 @@ from firstseen.batch.files import expand_file
 from firstseen.batch.files.source import Source
 from firstseen.batch.normalize.manifest import load
 from firstseen.batch.normalize.tables import expand
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import IN_KAFKA, json_option, settings_options
 from firstseen.cli.printing import print_json, progress, say
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.settings import Settings
@@ -32,7 +32,7 @@ class _Summary:
 @click.argument("files", metavar="[FILE... | DIR]", nargs=-1)
 @click.option("--topic", metavar="TOPIC", help="Read this topic in place of the pipeline's output.")
 @json_option
-@settings_options
+@settings_options(*IN_KAFKA, "input", "input_regex")
 def command(files: tuple[str, ...], topic: str | None, as_json: bool, settings: Settings) -> None:
     """Print what `--on-duplicate token` wrote, with each token turned back into its record, or the table
     that `normalize` split into DIR.

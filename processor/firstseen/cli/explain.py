@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import DECODING, IN_KAFKA, json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, progress, safe, say
 from firstseen.errors import SettingsError
 from firstseen.model.stores import STORES
@@ -50,7 +50,7 @@ _DUPLICATES = {"drop": "dropped", "tag": "tagged", "token": "replaced by a token
     help="List the key's records in the input and the output since this time, or this long ago, such as `2d`.",
 )
 @json_option
-@settings_options
+@settings_options(*IN_KAFKA, *DECODING)
 def command(parts: tuple[str, ...], at: str | None, since: str | None, as_json: bool, settings: Settings) -> None:
     """Say where a key was kept and until when its copies are dropped, or what became of one record.
 

@@ -2,7 +2,7 @@
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import IN_REDIS, json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.cli.saved_state import find_saved, forget_keys, state_option
 from firstseen.settings import Settings
@@ -17,7 +17,7 @@ RESTORES = "The workers restore Redis from the journal before they publish anyth
 @click.option("--parts", is_flag=True, help="The arguments are the parts of one key, for a part that holds a |.")
 @state_option
 @json_option
-@settings_options
+@settings_options(*IN_REDIS)
 def command(keys: tuple[str, ...], parts: bool, state: str | None, as_json: bool, settings: Settings) -> None:
     """Let the next record of each key through again. Records that were already dropped stay dropped.
 

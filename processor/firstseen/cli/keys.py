@@ -2,7 +2,7 @@
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import IN_REDIS, json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, say, table
 from firstseen.cli.saved_state import find_saved, show_keys, state_option
 from firstseen.settings import Settings
@@ -21,7 +21,7 @@ from firstseen.stream.admin.pipeline import open_pipeline
 )
 @state_option
 @json_option
-@settings_options
+@settings_options(*IN_REDIS)
 def command(pattern: str, limit: int, state: str | None, as_json: bool, settings: Settings) -> None:
     """List the live keys that match a glob, such as 'order-*', each with its latest kept record."""
     if saved := find_saved(settings, state):

@@ -20,26 +20,48 @@ _PREFIX = "setting_"  # keeps a setting apart from a command's own parameter, su
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
 
 
-def settings_options(command: Command) -> Command:
-    """Pass `settings: Settings`: the one pipeline that the file, the variables and the flags describe."""
-
-    @functools.wraps(command)
-    def with_settings(*args: Any, config: str | None, flags: dict[str, Any], **own: Any) -> Any:
-        return command(*args, settings=start_logs(load_settings(config, flags)), **own)
-
-    return flag_options()(with_settings)
+LOGS = ("log_format", "verbose")
+IN_KAFKA = ("name", "output", "brokers", "kafka", "oauth_callback", *LOGS)
+"""The settings that find a pipeline. A command that looks into one reads the others from it."""
+IN_REDIS = (*IN_KAFKA, "redis")
+DECODING = ("schema_registry", "proto", "message")
+EVERY = tuple(Settings.model_fields)
 
 
-def pipelines_options(command: Command) -> Command:
-    """Pass `pipelines: list[Settings]`: all that the file lists, unless --name picks one."""
+def all_but(*unused: str) -> list[str]:
+    """The settings that describe a pipeline, as opposed to one run of it, less these."""
+    return [name for name in EVERY if name not in ("until_caught_up", "workers", "instance_id", "metrics", *unused)]
 
-    @functools.wraps(command)
-    def with_pipelines(*args: Any, config: str | None, flags: dict[str, Any], **own: Any) -> Any:
-        pipelines = load_pipelines(config, flags)
-        start_logs(pipelines[0])
-        return command(*args, pipelines=pipelines, **own)
 
-    return flag_options()(with_pipelines)
+def settings_options(*used: str) -> Callable[[Command], Command]:
+    """Pass `settings: Settings`: the one pipeline that the file, the variables and the flags describe.
+
+    Only the `used` settings are listed in --help. All are accepted, so that one command line serves every command.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_settings(*args: Any, config: str | None, flags: dict[str, Any], **own: Any) -> Any:
+            return command(*args, settings=start_logs(load_settings(config, flags)), **own)
+
+        return flag_options(showing_only({name: {} for name in used}))(with_settings)
+
+    return decorate
+
+
+def pipelines_options(*used: str) -> Callable[[Command], Command]:
+    """The same, passing `pipelines: list[Settings]`: all that the file lists, unless --name picks one."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_pipelines(*args: Any, config: str | None, flags: dict[str, Any], **own: Any) -> Any:
+            pipelines = load_pipelines(config, flags)
+            start_logs(pipelines[0])
+            return command(*args, pipelines=pipelines, **own)
+
+        return flag_options(showing_only({name: {} for name in used}))(with_pipelines)
+
+    return decorate
 
 
 def start_logs(settings: Settings) -> Settings:
@@ -52,7 +74,7 @@ def showing_only(changes: dict[str, dict[str, Any]]) -> Callable[[Entry], Entry 
     return lambda entry: entry._replace(**changes[entry.name]) if entry.name in changes else None
 
 
-def flag_options(reword: Callable[[Entry], Entry | None] = lambda entry: entry) -> Callable[[Command], Command]:
+def flag_options(reword: Callable[[Entry], Entry | None]) -> Callable[[Command], Command]:
     """Pass `config` and `flags` as typed, for a command that loads its settings itself.
 
     `reword` changes what --help says of a setting, or hides it by returning None.
@@ -118,7 +140,7 @@ def _help(context: click.Context, reword: Callable[[Entry], Entry | None]) -> st
             with formatter.section(heading):
                 formatter.write_dl(rows, col_max=26)
     formatter.write_paragraph()
-    formatter.write_text("Flags override variables, such as FIRSTSEEN_WINDOW, which override the --config file.")
+    formatter.write_text("Flags override variables, such as FIRSTSEEN_NAME, which override the --config file.")
     return formatter.getvalue().rstrip("\n")
 
 

@@ -6,15 +6,21 @@ from collections.abc import Iterator
 
 import click
 
-from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.options import IN_REDIS, json_option, pipelines_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.settings import Settings
 from firstseen.stream.admin.plan import Acl, Plan, make_plans
 from firstseen.stream.kafka.layout import TopicSpec
 
+_SHAPING = (
+    "input", "input_regex", "key", "preset", "mode", "window", "sliding", "keep", "hold", "store", "start",
+    "on_duplicate", "on_conflict", "duplicates", "conflicts", "dead_letters",
+)  # fmt: skip
+"""The settings that decide which topics and rights a pipeline needs."""
+
 
 @click.command()
-@pipelines_options
+@pipelines_options(*IN_REDIS, *_SHAPING)
 @click.option("--principal", metavar="User:NAME", help="Whom the ACLs are for. By default -X sasl.username.")
 @click.option(
     "--partitions",

@@ -6,7 +6,7 @@ import click
 
 from firstseen.cli.forget import RESTORES
 from firstseen.cli.keys import say_notes
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import IN_REDIS, json_option, settings_options
 from firstseen.cli.printing import print_json, safe, say
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import open_pipeline
@@ -19,7 +19,7 @@ from firstseen.stream.admin.purge import Purge, purge, purge_raw
 @click.option("--raw", is_flag=True, help="Match the names of any keys in that Redis. Needs no Kafka.")
 @click.option("--yes", is_flag=True, help="Remove the keys. Without it, they are only shown.")
 @json_option
-@settings_options
+@settings_options(*IN_REDIS)
 def command(
     globs: tuple[str, ...], regexes: tuple[str, ...], raw: bool, yes: bool, as_json: bool, settings: Settings
 ) -> None:

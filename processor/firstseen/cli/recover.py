@@ -2,7 +2,7 @@
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import DECODING, IN_KAFKA, json_option, settings_options
 from firstseen.cli.printing import print_json, progress, safe, say, table
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import open_pipeline
@@ -21,7 +21,7 @@ _UNREMARKABLE = ("published", "published_before", "duplicate")
 
 
 @click.command("recover")
-@settings_options
+@settings_options(*IN_KAFKA, *DECODING, "conflicts", "duplicates", "dead_letters", "on_missing_key")
 @click.option("--yes", is_flag=True, help="Publish. Without it, only show what would be done.")
 @click.option("--include-old", is_flag=True, help="Also publish records whose originals the output may have deleted.")
 @click.option("--limit", type=click.IntRange(0), default=10, metavar="N", help="List N records of each outcome [10].")

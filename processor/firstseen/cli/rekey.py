@@ -2,7 +2,7 @@
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import all_but, json_option, settings_options
 from firstseen.cli.printing import print_json, progress, safe, say
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import only_locating, open_pipeline
@@ -10,7 +10,7 @@ from firstseen.stream.admin.rekey import rekey
 
 
 @click.command("rekey")
-@settings_options
+@settings_options(*all_but("start", "warm_up", "redis", "redis_memory"))
 @click.option("--yes", is_flag=True, help="Make the change. Without it, only show what would be done.")
 @json_option
 def command(settings: Settings, yes: bool, as_json: bool) -> None:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import click
 
-from firstseen.cli.options import json_option, settings_options
+from firstseen.cli.options import IN_REDIS, json_option, settings_options
 from firstseen.cli.printing import print_json, say
 from firstseen.cli.saved_state import confirm, find_saved, reset_state, state_option
 from firstseen.settings import Settings
@@ -17,7 +17,7 @@ _FORGETS = "The pipeline will forget its place in the input, and every key that 
 
 
 @click.command()
-@settings_options
+@settings_options(*IN_REDIS)
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 @state_option
 @json_option

@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from firstseen.cli.conflicts import describe_conflicts
-from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.options import EVERY, json_option, pipelines_options
 from firstseen.cli.printing import print_json, say, table
 from firstseen.identity import Identity
 from firstseen.model.counts import VERDICTS, Stats
@@ -23,7 +23,7 @@ _MOST_TOPICS = 10
 
 
 @click.command()
-@pipelines_options
+@pipelines_options(*EVERY)
 @json_option
 def command(pipelines: list[Settings], as_json: bool) -> None:
     """Publish the unique records of Kafka topics, exactly once.

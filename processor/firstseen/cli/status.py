@@ -7,7 +7,7 @@ from dataclasses import astuple
 
 import click
 
-from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.options import IN_REDIS, json_option, pipelines_options
 from firstseen.cli.printing import format_bytes, format_time, print_json, safe, say, table
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.logs import a_few
@@ -22,7 +22,7 @@ _MOST_ROWS = 20
 @click.option("--watch", "watching", is_flag=True, help="Report again and again, until Ctrl-C.")
 @click.option("--interval", metavar="DURATION", default="2s", show_default=True, help="Measure rates over this long.")
 @json_option
-@pipelines_options
+@pipelines_options(*IN_REDIS)
 def command(watching: bool, interval: str, as_json: bool, pipelines: list[Settings]) -> None:
     """Show a pipeline's workers, lag and rates, and the state of its Redis.
 

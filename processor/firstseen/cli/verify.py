@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 
 from firstseen.cli.conflicts import describe_conflicts
-from firstseen.cli.options import json_option, pipelines_options
+from firstseen.cli.options import all_but, json_option, pipelines_options
 from firstseen.cli.printing import print_json, progress, say, table
 from firstseen.errors import SettingsError
 from firstseen.logs import a_few
@@ -21,7 +21,7 @@ _OPTIONAL = ("dead_letters", "duplicates", "conflicts", "on_duplicate", "on_conf
 
 
 @click.command()
-@pipelines_options
+@pipelines_options(*all_but("start", "warm_up", "redis", "redis_memory"))
 @click.option(
     "--limit", type=click.IntRange(0), default=20, metavar="N", help="List up to N findings of each kind. Default 20."
 )
