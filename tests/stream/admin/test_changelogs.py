@@ -129,9 +129,10 @@ def test_a_mysql_transaction_that_makes_a_change_twice_across_a_restart(pipeline
     pipeline.run(*PRESET)
     pipeline.send(changes[-1], *changes, *transaction("b.5", 900)[:-2])
     pipeline.run(*PRESET)
-    assert [record.json for record in pipeline.read()] == [each.value for each in changes]
+    # The second change from A to B is a barrier, so the replay takes that one row through its last steps again.
+    assert [record.json for record in pipeline.read()] == [each.value for each in (*changes, *changes[-2:])]
     last = len(changes) - 1
-    assert [operator.fate(offset) for offset in (last, 2 * last + 1)] == [("kept", last), ("duplicate", last)]
+    assert [operator.fate(offset) for offset in (last, last + 1)] == [("republished", 3), ("duplicate", 0)]
     assert verified(operator)
 
 
@@ -146,7 +147,7 @@ def test_a_mysql_failover_in_the_middle_of_a_transaction(pipeline, operator):
     for records, states in [
         (sent("a.1", 0, 2), "BA"),
         (sent("b.5", 2, 3), "BAB"),
-        (sent("b.5", 3, 4) + sent("b.5", 0, 2) + sent("c.2", 2, 4), "BABCBABC"),
+        (sent("b.5", 3, 4) + sent("b.5", 0, 2) + sent("c.2", 2, 4), "BABCABC"),
     ]:
         pipeline.send(*records)
         pipeline.run(*PRESET)
