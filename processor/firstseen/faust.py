@@ -29,7 +29,7 @@ __all__ = ["unique"]
 T = TypeVar("T")
 
 _BATCH_MIN, _BATCH_MAX = 16, 1000
-_FRESH_S = 0.25  # for how long a look-up stands in for Redis, where other workers add claims meanwhile
+_FRESH_S = 0.25  # A look-up is repeated after this long, since other workers add claims to Redis meanwhile.
 _SAVE_DELAY_S = 0.05
 _TURNS = 6
 
@@ -124,7 +124,7 @@ class _Lookahead:
         return _EventBlock(self._judge, self._events, self._lookup, self._reached)
 
     async def _look_up(self, event: "EventT[Any]") -> Lookup:
-        # A slow agent would not get through a large batch while it is fresh.
+        # Size the batch by the agent's speed, since a look-up that is not used in time is wasted.
         count = min(max(4 * self._reached, _BATCH_MIN), _BATCH_MAX)
         queued = cast(Any, self._stream.channel).queue._queue  # asyncio's queue has no public way to look inside
         # Faust takes a few turns of the loop to queue each event of a fetch. Let it go on while the queue grows.

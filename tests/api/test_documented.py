@@ -1,5 +1,6 @@
 """The examples of docs/python.md, run as they stand there but for the servers' addresses."""
 
+import asyncio
 import os
 import re
 import signal
@@ -17,7 +18,7 @@ from testbed.waiting import wait_until
 
 PAGE = Path(__file__).parents[2] / "docs" / "python.md"
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
-RUN, CONSUMER, IN_MEMORY, FAUST, EXPAND = EXAMPLES
+RUN, CONSUMER, IN_MEMORY, ASYNCIO, FAUST, EXPAND = EXAMPLES
 
 
 @pytest.fixture
@@ -62,6 +63,13 @@ def test_expand(pipeline, topics, local):
     results(topics.admin.delete_records([TopicPartition(pipeline.input, 0, 1)]))
     with pytest.raises(firstseen.NoOriginal, match="aged out"):
         names["values"](messages)
+
+
+def test_asyncio():
+    names, handled = {}, asyncio.Queue()
+    exec(ASYNCIO, names)
+    asyncio.run(names["handle_batch"](firstseen.Deduplicator("id"), [{"id": 1}, {"id": 1}, {"id": 2}], handled.put))
+    assert handled.qsize() == 2
 
 
 def test_in_memory():

@@ -43,7 +43,7 @@ class Judge:
         self._identity = Identity(settings, function)
         self._storage = RedisStorage(settings, "app") if in_redis else None
         self._shared = SharedState(self._storage, settings) if self._storage else None
-        # A claim that was renewed could outlive the tombstone that stands between it and a copy.
+        # If finding a claim extended its life, it could outlive a later tombstone and drop a replayed row.
         self._state: State = self._shared or RecentState(settings.window + settings.grace, renew=False)
         self._earlier: list[Identity] | None = None if in_redis else []
         self._earlier_until_s = float("inf")
@@ -51,7 +51,7 @@ class Judge:
         self._examples: Examples | None = None if settings.on_conflict else Examples()
         self._warned: set[str] = set()
         self._lock = threading.Lock()
-        self._counting = threading.Lock()  # apart, since an event loop takes it and must not wait for Redis
+        self._counting = threading.Lock()  # A second lock, so that an event loop never waits for Redis.
 
     def look_up(self, records: Records) -> Lookup:
         with self._lock:
@@ -84,7 +84,7 @@ class Judge:
                     "A message has the key of an earlier one but other content. %s", self._advice(lookup, outcome)
                 )
             self.counts.add(outcome.counts)
-            if oddities := lookup.identities.oddities:  # They are the whole lookup's, so they count once.
+            if oddities := lookup.identities.oddities:  # They belong to the whole batch, so count them once.
                 self.counts.oddities.update(oddities)
                 oddities.clear()
 
@@ -129,7 +129,7 @@ class Judge:
         return self._earlier if self._earlier and time.time() < self._earlier_until_s else []
 
     def _hand_over(self) -> None:
-        """Give the state the claims of processed messages. It holds them before this forgets them."""
+        """Move the claims of processed messages into the state, in the order in which they were made."""
         while self._unsaved:
             self._state.save(self._unsaved[0])
             self._unsaved.popleft()
@@ -142,7 +142,7 @@ class Judge:
         log.warning("A message has no usable key at %s. Such messages pass. %s.", self._identity.key_names, why)
 
     def _advice(self, lookup: Lookup, outcome: Outcome) -> str:
-        """Name the fields in which conflicts differ, if their originals are still at hand, and the ways on."""
+        """Name the fields in which conflicts differ, if their originals are still in memory, and say what to do."""
         try:
             pairs = self._examples.pairs(outcome, self._documents(lookup.records)) if self._examples else []
         except Unavailable:  # the Schema Registry

@@ -1,4 +1,4 @@
-"""What is compared of a payload: a fingerprint to find conflicts, or a reading in mode `changes`. Both are stored."""
+"""Hashing a payload's content, into a fingerprint or, in mode `changes`, a reading. Both are stored formats."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -97,7 +97,7 @@ class Readings:
     """Makes and compares readings: a digest, perhaps a guard, and under --tolerance the numbers that it leaves out.
 
     The guard is the digest of the fields that are not compared. A reading has one while some field of the settings
-    has been in no record, since its name may be a slip for one of those. It counts only where both readings have it.
+    has been in no record, since its name may be a typo for one of those. It counts only where both readings have it.
     """
 
     def __init__(self, tolerances: Tolerances, compare: Sequence[Path], numeric_text: bool) -> None:
@@ -108,7 +108,7 @@ class Readings:
             self._scope = Scope(0, {"whole": root, **{at: root.at(path.steps) for at, path in enumerate(compare)}})
 
     def of(self, compared: list[Any], values: list[bytes | None]) -> list[bytes]:
-        """Return the reading of each compared value, which it uses up, or of the bytes where there is none."""
+        """Return the reading of each value, or of the payload's bytes if it did not parse. This modifies the values."""
         if not self._tolerances:
             return digest_all(_contents(compared, values))
         stripped, packed = [], []

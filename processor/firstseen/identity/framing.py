@@ -13,7 +13,7 @@ _BY_BYTES = "use --format raw with a key from record:key or header:NAME"
 
 
 def unframe(value: bytes, headers: Headers | None) -> tuple[bytes, bytes]:
-    """Return the schema's id and the body. An id in a header is followed there by what would follow it in the value."""
+    """Return the schema's id and the body. A header with the id also holds Protobuf's message indexes."""
     framed = (dict(headers).get(ID_HEADER) or b"") + value if headers else value
     size = _ID_BYTES.get(framed[:1])
     if size is None or len(framed) < size:

@@ -1,8 +1,7 @@
-"""The settings of a pipeline, applied to a batch of records."""
+"""Finding the key, the time and the fingerprint of each record in a batch."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -26,14 +25,10 @@ from firstseen.model.records import Identities, Rank, Records
 from firstseen.settings.model import Settings
 from firstseen.times import parse_time
 
+_SKIMMED = ("json", "avro", "protobuf")
 _AMBIGUOUS_TIME = (
     "--time holds numbers such as 46082.375, which are read as a spreadsheet's dates. If they are, say so with "
     "--time-format days. If they are seconds, give --time-format epoch."
-)
-_UNMATCHED_MAX = 100
-_NOTHING_PICKED = (
-    "--only has picked no record so far, so none is deduplicated. If that is a surprise, check the expression: text "
-    "goes in single quotes and a number in backticks, as in type == 'order' && amount > `0`."
 )
 
 
@@ -54,7 +49,7 @@ class Identity:
     ) -> None:
         self.rules = rules = rules_class(settings, key_function, kafka_keys)
         self.respell: Callable[[str, list[Any], Records], list[Any]] | None = None
-        """For files: given `--time` or `--keep` and its values, respells them, and answers for the unreadable ones."""
+        """Set for files. It rewrites the values of `--time` or `--keep` in a form that can be read, or raises."""
         self._readings = Readings(rules.tolerances, rules.compared_paths, numeric_text=rules.table)
         # Records whose key is their whole payload cannot conflict, and mode `changes` has no conflicts.
         self._fingerprints = fingerprints and not rules.changes and not rules.whole
@@ -67,12 +62,10 @@ class Identity:
         is_json = settings.format == "json"
         self._parser = self._choose_parser(members if is_json else None)
         self._skim: Callable[[Records, Counter[str]], list[Any]] | None = None
-        """Gives what the key and the time need, where nothing else is read from the payload but its fingerprint."""
-        if members and self._fingerprints and not (rules.ignore or rules.compare or rules.mixed or rules.table):
+        """A quicker parse, which gives only the key's and the time's fields. It serves `by_bytes`."""
+        if members and self._fingerprints and settings.format in _SKIMMED and not (rules.ignore or rules.compare):
             self._skim = JsonParser(members).parse_all if is_json else partial(self._parser.skim_all, members=members)
         named = dict.fromkeys(rules.tolerances.fields, "--tolerance") | dict.fromkeys(rules.compare, "--compare")
-        self._unmatched: int | None = 0
-        """How many records --only has left out, until it picks one."""
         self._unseen = UnseenFields(named if rules.changes or self._fingerprints else {})
 
     def _choose_parser(self, json_members: Members) -> Parser:
@@ -123,7 +116,8 @@ class Identity:
     def identify(self, records: Records, *, by_bytes: bool = False) -> Identities:
         """Identify a batch. A bad record never raises. Raises Unavailable while the Schema Registry is down.
 
-        `by_bytes` is quicker, and changes only the fingerprints: two spellings of one value then have different ones.
+        With `by_bytes`, a fingerprint is made from the payload's bytes and not from its parsed value. That is quicker,
+        but two spellings of one value then have different fingerprints.
         """
         if self.rules.table:
             raise SettingsError(f"--format {self.rules.settings.format} is for files, with `firstseen pipe`.")
@@ -137,7 +131,7 @@ class Identity:
         elif self._parses:
             documents = self._parse(records, oddities)
         elif self.rules.function and self._fingerprints and not self.rules.raw:
-            documents = self._parse(records, Counter())  # For fingerprints: the function may never look.
+            documents = self._parse(records, Counter())  # Only for the fingerprints, so nothing counts as odd.
         counted = Counter[str]() if self._parses else oddities
         return self._identify(
             records, documents, lambda indexes: self._parse_whole(records.take(indexes), counted), oddities, by_bytes
@@ -186,7 +180,7 @@ class Identity:
         excluded: Collection[int] = ()
         unjudged: Collection[int] = ()
         if self.rules.only:
-            records, documents, excluded, unjudged = _picked(self.rules.only, records, list(documents))
+            records, documents, excluded, unjudged = self.rules.only.pick(records, list(documents))
         values = records.values
         if records.longest > HUGE_VALUE_BYTES:
             oddities.update("huge_value" for value in values if value and len(value) > HUGE_VALUE_BYTES)
@@ -205,11 +199,7 @@ class Identity:
             unseen = self._unseen.look(documents)
             meanwhile = " Until a record has it, a change in any other field counts too." * self._may_miss_changes
             found.warnings = {subject: warning + meanwhile for subject, warning in unseen.items()}
-        found.warnings |= self._parser.warnings()
-        if self.rules.only and self._unmatched is not None:
-            self._unmatched = None if any(keys) else self._unmatched + len(excluded)
-            if (self._unmatched or 0) >= _UNMATCHED_MAX:
-                found.warnings["--only"] = _NOTHING_PICKED
+        found.warnings |= self._parser.warnings() | (self.rules.only.warnings() if self.rules.only else {})
         if "ambiguous_time" in oddities:
             found.warnings["--time"] = _AMBIGUOUS_TIME
 
@@ -269,7 +259,7 @@ class Identity:
 
     @property
     def _may_miss_changes(self) -> bool:
-        """Whether an unseen field, if its name is a slip, would let a change of the field that was meant be dropped."""
+        """Whether a real change could be dropped if the name of a field that is still unseen is a typo."""
         tolerances = self.rules.tolerances
         some_compared = any(path not in self._unseen.flags for path in self.rules.compare)
         return (
@@ -301,21 +291,8 @@ class Identity:
         return self._readings.unchanged(kept, new)
 
     def keys_for(self, texts: Sequence[str]) -> list[bytes]:
-        """Return the keys that typed parts may mean. Raises SettingsError if no key has that many parts."""
+        """Return the stored keys that a user's typed values may mean. Raises SettingsError if no key has that many parts."""
         return keys_for(self.rules, texts)
-
-
-def _picked(
-    picks: Callable[[Any], bool], records: Records, documents: list[Any]
-) -> tuple[Records, list[Any], set[int], set[int]]:
-    """Apply --only. Return the batch with no values in the records that it does not pick, those that it excludes, and
-    those together with the payloads that do not parse, of which it can say nothing."""
-    excluded = {index for index, each in enumerate(documents) if each is not MISSING and not picks(each)}
-    pairs = enumerate(zip(documents, records.values))
-    unjudged = excluded | {index for index, (each, value) in pairs if each is MISSING and value is not None}
-    values = [None if index in unjudged else value for index, value in enumerate(records.values)]
-    documents = [MISSING if index in excluded else each for index, each in enumerate(documents)]
-    return replace(records, values=values), documents, excluded, unjudged
 
 
 def settings_of(key_settings: Mapping[str, Any]) -> dict[str, Any]:

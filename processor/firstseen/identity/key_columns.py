@@ -1,4 +1,4 @@
-"""The keys of a batch, built a column at a time.
+"""Building the keys of a batch. Each part is read and encoded for all records at once, as a column.
 
 A key's parts are, in order: the topic where keys count per topic, the preset's, --key's, the key function's, and
 the content's digest where one of those is a placeholder.
@@ -48,8 +48,10 @@ def keys_then_ignore(
     if rules.mixed:
         pairs = [(part, list(map(common_form, each))) for part, each in pairs]
     columns += [encoding.encode_parts(each, rules.folds(part), oddities) for part, each in pairs[early:]]
-    vague = _with_placeholders(rules, parser, records, named, values, columns) if rules.finds_placeholders else set()
-    vague.update(set_apart)
+    need_content = (
+        _with_placeholders(rules, parser, records, named, values, columns) if rules.finds_placeholders else set()
+    )
+    need_content.update(set_apart)
     if rules.whole:
         if rules.raw:
             whole = encoding.encode_raw_values(records.values, settings.fold_case)
@@ -66,12 +68,12 @@ def keys_then_ignore(
             skipped=unjudged if rules.changes else {at for at, value in enumerate(records.values) if value is None},
         )
         if rules.finds_placeholders:
-            vague.update(rules.placeholders.find_in_joined(returned))
+            need_content.update(rules.placeholders.find_in_joined(returned))
         columns.append(returned)
     if rules.per_topic:
         columns.insert(0, encoding.encode_parts(rules.key_scopes(records), False, oddities))
-    if vague and not rules.whole:
-        columns[-1] = _with_content(rules, columns, vague, records, parse_again, oddities)
+    if need_content and not rules.whole:
+        columns[-1] = _with_content(rules, columns, need_content, records, parse_again, oddities)
     keys = encoding.join_parts(columns, settings.hash_keys, oddities)
     return [None if index in unjudged else key for index, key in enumerate(keys)] if unjudged else keys
 
@@ -79,36 +81,36 @@ def keys_then_ignore(
 def _with_placeholders(
     rules: Rules, parser: Parser, records: Records, parts: list[Part], values: list[list[Any]], columns: list[Column]
 ) -> set[int]:
-    """Return the indexes of the records whose key parts do not prove them the same as any other."""
-    vague = set(fill_empty_cells(columns, values) if rules.table else ())
+    """Return the indexes of the records that have a placeholder among their key parts."""
+    need_content = set(fill_empty_cells(columns, values) if rules.table else ())
     for part, each, column in zip(parts, values, columns):
         if part is not TOPIC:
-            vague.update(rules.placeholders.find(column))
+            need_content.update(rules.placeholders.find(column))
         if part in rules.clocks:
-            vague.update(find_unset_clocks(column, is_time=rules.clocks[part]))
+            need_content.update(find_unset_clocks(column, is_time=rules.clocks[part]))
         if part.gathers:
-            vague.update(rules.placeholders.find_within(each, rules.settings.fold_case))
+            need_content.update(rules.placeholders.find_within(each, rules.settings.fold_case))
     if parts and not (rules.preset or rules.function) and all(part.needs_payload for part in parts):
-        vague.update(parser.unset(records, [part.path for part in parts], columns[0]))
-    return vague
+        need_content.update(parser.unset(records, [part.path for part in parts], columns[0]))
+    return need_content
 
 
 def _with_content(
     rules: Rules,
     columns: list[Column],
-    vague: set[int],
+    need_content: set[int],
     records: Records,
     parse_again: ParseAgain,
     oddities: Counter[str],
 ) -> Column:
     """Return the last column, with the content's digest added as one more part of these records' keys."""
     last, fold_case = list(columns[-1]), rules.settings.fold_case
-    indexes = [at for at in vague if records.values[at] is not None and all(column[at] for column in columns)]
+    indexes = [at for at in need_content if records.values[at] is not None and all(column[at] for column in columns)]
     if not indexes:
         return last
     counted = oddities.copy()
     documents = parse_again(indexes)
-    oddities &= counted  # A payload is not odd for having been parsed on this account.
+    oddities &= counted  # Parsing a payload a second time must not count its oddities again.
     rules.remove_ignored(documents)
     for index, document, content in zip(indexes, documents, encoding.encode_documents(documents, fold_case)):
         if document is MISSING or content is None:

@@ -14,7 +14,7 @@ from firstseen.model.records import Records
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One source of a value for each record."""
+    """Something that gives a value for each record, such as a field or a header."""
 
     name: str
     read: Callable[[Records, list[Any]], list[Any]]
@@ -22,7 +22,7 @@ class Part:
     needs_payload: bool = False
     path: Path | None = None
     gathers: bool = False
-    """Whether each value is several fields in a list or an object."""
+    """Whether it is a JMESPath expression that collects several fields into a list or an object."""
 
     alternatives: "tuple[Part, ...]" = ()
     """For `A || B`, the parts that it chooses from."""
@@ -131,7 +131,7 @@ def _expression_part(source: str, flag: str) -> Part:
 
     def search(document: Any) -> Any:
         found = None if document is MISSING else evaluate(document)
-        # `[a, b]` gives [null, null] where both are absent, and `items[*].id` gives []: unrelated records would meet.
+        # `[a, b]` gives [null, null] where both are absent, and `items[*].id` gives []: neither is a usable key.
         items = found.values() if type(found) is dict else found if type(found) is list else [found]
         return None if not items or (gathers and any(item is None or item == "" for item in items)) else found
 

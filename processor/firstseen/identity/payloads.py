@@ -1,4 +1,4 @@
-"""Payloads, parsed into normal values."""
+"""What every format's parser does, and the parsers of JSON and MessagePack."""
 
 import json
 from array import array
@@ -35,7 +35,7 @@ Members = frozenset[str] | None
 
 
 class Parser:
-    """A payload format. This base is the format `raw`, in which nothing parses."""
+    """Parses the payloads of one format. This base class serves the format `raw`, in which nothing is parsed."""
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
         """Return the normal value of a payload. Raises Unparsable, or Unavailable if a server is needed and down."""
@@ -177,7 +177,7 @@ def _outside_strings(value: bytes) -> bytes:
 
 
 def _is_too_deep(value: bytes) -> bool:
-    """Judge by the bytes, since how deep a decoder can go depends on the stack of its caller."""
+    """Count the brackets, since the depth at which a decoder fails depends on its caller's stack."""
     if len(value) <= _SURELY_SHALLOW_BYTES or value.count(b"[") + value.count(b"{") <= DEPTH_MAX:
         return False
     steps = array("b", _outside_strings(value).translate(_BRACKET_STEPS, _NOT_BRACKETS))
@@ -196,7 +196,7 @@ class MsgpackParser(Parser):
 
     def decode(self, value: bytes, headers: Headers | None, oddities: Counter[str]) -> Any:
         try:
-            _check_msgpack(value)  # This allocates nothing, so a length that lies costs no memory.
+            _check_msgpack(value)  # This allocates nothing, so a forged length cannot exhaust memory.
             return normalise(
                 msgpack.unpackb(value, strict_map_key=False, use_list=False, timestamp=2, ext_hook=_foreign)
             )

@@ -27,7 +27,7 @@ class Placeholders:
         self._folded = {part for text in self.texts for value in values_of_text(text) if (part := encode_part(value))}
         if NIL_UUID in self.texts:
             self._folded.add(bytes(16))  # as a Kafka key, or Avro's `fixed`, holds it
-        # With every spelling listed, a batch costs one set test and no text is folded.
+        # Listing every mix of upper and lower case lets one set operation check a whole batch.
         self._spellings: set[bytes] | None = None
         if all(text.isascii() and sum(map(str.isalpha, text)) <= _LETTERS_MAX for text in self.texts):
             cases = (product(*({letter, letter.upper()} for letter in text)) for text in self.texts)

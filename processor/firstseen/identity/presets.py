@@ -59,7 +59,7 @@ def _cloud_event(parser: Parser, value: bytes | None, headers: Headers | None, o
 def _event_data(parser: Parser, data: bytes | None, headers: Headers | None) -> Any:
     if not data:
         return None
-    parsed = parser.parse(data, headers, Counter())  # An event's data may be of any kind, so nothing here is odd.
+    parsed = parser.parse(data, headers, Counter())  # Data of any kind is allowed, so no oddity is counted.
     return text_or_bytes(data) if parsed is MISSING else parsed
 
 

@@ -1,4 +1,4 @@
-"""Protobuf bodies, as normal values."""
+"""Decoding Protobuf payloads into normal values, as values.py defines them."""
 
 import base64
 import importlib
@@ -23,7 +23,7 @@ from firstseen.identity.payloads import Members
 from firstseen.identity.protoc import compile_file
 from firstseen.identity.values import TYPE_NAME, UNKNOWN_FIELDS, normal_float, normalise, text_or_bytes
 
-# The registry knows these files by heart, so a schema imports them without a reference.
+# These files are built into the registry, so a schema imports them without listing them as references.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
 _IMPORT = re.compile(r"""["']((?:google|confluent)/[\w/]+\.proto)["']""")
 _EPOCH = datetime(1970, 1, 1)
@@ -38,7 +38,7 @@ class Converter(dict[type, _Convert]):
 
     def __init__(self) -> None:
         self.defaults = {encode_part(0), encode_part(False)}
-        """The key parts that a field which was never set can give."""
+        """The encoded key parts that proto3's default values give: zero, false, and each enum's first value."""
 
     def convert(self, message: Any) -> Any:
         return self[type(message)](message)
@@ -84,7 +84,7 @@ class Converter(dict[type, _Convert]):
             for name, change in optional:
                 if message.HasField(name):
                     members[name] = change(getattr(message, name)) if change else getattr(message, name)
-            # Whatever the schema does not explain still makes two payloads different.
+            # Extensions and unknown fields are content too, or payloads that differ there would look equal.
             for field, value in message.ListFields() if extensible else ():
                 if field.is_extension:
                     members[f"[{field.full_name}]"] = (self._of_field(field) or normalise)(value)
@@ -95,7 +95,7 @@ class Converter(dict[type, _Convert]):
         return convert
 
     def _of_field(self, field: Any) -> _Convert | None:
-        """None stands for a value that is normal as it is."""
+        """Return the function that makes a field's value normal, or None if it already is."""
         if field.message_type and field.message_type.GetOptions().map_entry:
             of_value = self._of_item(field.message_type.fields_by_name["value"])
             return (lambda pairs: {name: of_value(pairs[name]) for name in pairs}) if of_value else dict

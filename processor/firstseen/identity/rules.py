@@ -9,7 +9,8 @@ from firstseen.errors import SettingsError
 from firstseen.identity.common_form import common_form
 from firstseen.identity.framing import with_schema_ids
 from firstseen.identity.key_function import KeyFunction
-from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_condition, parse_field, parse_part
+from firstseen.identity.only import Only
+from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part, parse_field, parse_part
 from firstseen.identity.paths import Path
 from firstseen.identity.payloads import Parser
 from firstseen.identity.placeholders import Placeholders, is_named_like_a_time
@@ -50,7 +51,7 @@ class Rules:
         own_parts = [parse_part(text, "--key", table=table) for text in settings.key]
         self.time = parse_part(settings.time, "--time", table=table) if settings.time is not None else None
         self.rank = parse_part(settings.keep_path, "--keep", table=table) if settings.keep_path else None
-        self.only = parse_condition(settings.only, "--only") if settings.only else None
+        self.only = Only(settings.only) if settings.only else None
         self.ignore = _fields(settings.ignore, "--ignore", table)
         self.compare = _fields(settings.compare, "--compare", table)
         self.tolerances = Tolerances(settings.tolerance, table=table)
@@ -70,10 +71,10 @@ class Rules:
 
         self.key_fields = [field for part in own_parts for field in part.fields]
         self.folded_fields = self.key_fields if settings.fold_case and not (self.changes or self.whole) else []
-        """The fields whose letter case makes no conflict."""
+        """Under --fold-case, the key's own fields. A difference in their letter case is no conflict."""
 
         self.parts_with_ignored_fields = len(preset.key) if preset else 0
-        """How many of the first parts keep the --ignore fields that lie inside them. A preset knows what it needs."""
+        """How many leading key parts are encoded before --ignore is applied. A preset's parts are left as they are."""
 
         self.clocks = {
             part: is_time
@@ -82,7 +83,7 @@ class Rules:
             if (is_time := part.name == getattr(self.time, "name", None) or is_named_like_a_time(part.name))
             or len(own_parts) > 1
         }
-        """The key parts that may hold a device's time, and whether each is known to."""
+        """The key parts that are checked for a clock stuck at 1970. True means that the part is surely a time."""
 
     def make_preset(self, name: str) -> Preset:
         return preset_named(name, kafka_keys=self.kafka_keys)
@@ -92,7 +93,7 @@ class Rules:
         return self.preset.parse_all(parser, records, oddities) if self.preset else parser.parse_all(records, oddities)
 
     def payload_bytes(self, records: Records) -> list[bytes | None]:
-        """Return what is compared where payloads go by their bytes. Two types may differ only in their schema's id."""
+        """Return the bytes to fingerprint. They include the schema's id, since two types may have equal bodies."""
         return with_schema_ids(records) if self._has_schemas else records.values
 
     def times(self, values: list[Any], records: Records, oddities: Counter[str]) -> list[int]:
@@ -101,7 +102,7 @@ class Rules:
 
     @property
     def version(self) -> int:
-        """The lowest key version that gives the same keys and fingerprints, so that an upgrade rebuilds no others."""
+        """The lowest key version that gives these settings today's keys. State of that version needs no migration."""
         return 3 if self.clocks or self.changes_ordinary_records or self.settings.preset == "debezium" else 2
 
     @property
@@ -211,5 +212,5 @@ class Rules:
 
 
 def _fields(texts: Sequence[str], flag: str, table: bool) -> list[Path]:
-    """Their order and their repeats mean nothing, so neither may reach a stored reading."""
+    """Return the paths sorted and without repeats, so that reordering the flags changes no stored digest."""
     return sorted({parse_field(text, flag, table=table) for text in texts}, key=str)

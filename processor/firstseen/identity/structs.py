@@ -12,8 +12,9 @@ import msgspec
 
 from firstseen.identity.values import MISSING, UNPACKABLE, canonical_all, pack_exact, read_number
 
-_MOST_NAMES = 15  # with more, a struct that lacks some need not get the shortest MessagePack header
-_MOST_LESSONS = 50  # payloads whose names are data would teach for ever
+# With more names, msgspec may write a longer MessagePack header than the canonical one for a struct that lacks some.
+_MOST_NAMES = 15
+_MOST_REBUILDS = 50  # Give up on payloads whose names keep changing, as when the names are ids.
 _pack = msgspec.msgpack.Encoder(order="deterministic", enc_hook=pack_exact).encode  # sorts dicts, but not structs
 
 
@@ -55,7 +56,7 @@ class StructDecoder:
         self._names: set[str] = set()
         self._attributes: dict[str, str] = {}
         self._decode: Any = None
-        self._lessons = 0
+        self._rebuilds = 0
 
     def parse_all(self, values: list[bytes]) -> Structs | None:
         """Return None unless every payload is an object with no name but the known ones."""
@@ -67,13 +68,13 @@ class StructDecoder:
             return None
 
     def learn(self, documents: list[Any]) -> None:
-        if self._lessons > _MOST_LESSONS:
+        if self._rebuilds > _MOST_REBUILDS:
             return
-        self._lessons += 1
+        self._rebuilds += 1
         self._names.update(*(document for document in documents if type(document) is dict))
         self._decode = None
-        if self._lessons > _MOST_LESSONS or len(self._names) > _MOST_NAMES or not all(map(_is_plain, self._names)):
-            self._lessons, self._names = _MOST_LESSONS + 1, set()
+        if self._rebuilds > _MOST_REBUILDS or len(self._names) > _MOST_NAMES or not all(map(_is_plain, self._names)):
+            self._rebuilds, self._names = _MOST_REBUILDS + 1, set()
             return
         self._attributes = {name: f"member{number}" for number, name in enumerate(sorted(self._names))}
         struct = msgspec.defstruct(

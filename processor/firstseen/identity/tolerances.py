@@ -11,7 +11,7 @@ from firstseen.identity.paths import Path
 
 @dataclass
 class Scope:
-    """A place in a payload. `limit` indexes the tolerance of all that is below it and has no scope of its own."""
+    """A node in the tree of --tolerance paths. `limit` is the index of its tolerance, which its children inherit."""
 
     limit: int
     inner: dict[str | int, "Scope"] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Tolerances:
                 self.general = Decimal(number)
             elif fields.setdefault(parse_field(name, "--tolerance", table=table), Decimal(number)) != Decimal(number):
                 raise SettingsError(f"--tolerance gives {name} two values. Keep one.")
-        # Their order means nothing, so it may not reach a stored reading.
+        # They are sorted, so that reordering the flags changes no stored reading.
         self.fields = dict(sorted(fields.items(), key=lambda pair: (len(pair[0].steps), str(pair[0]))))
         self.limits = [self.general, *self.fields.values()]
         self.root = Scope(0)
@@ -51,7 +51,7 @@ class Tolerances:
 
     @property
     def stored(self) -> str | list[str]:
-        """As key settings hold them."""
+        """The tolerances, in the form in which key settings store them."""
         fields = [f"{path.steps[0] if self._table else path}={_spell(limit)}" for path, limit in self.fields.items()]
         return [_spell(self.general), *fields] if fields else _spell(self.general)
 

@@ -1,4 +1,4 @@
-"""The fields that the settings name and that no record has had, which are likely to be slips."""
+"""Warning of fields that the settings name but that no record has had, since they are likely to be typos."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from firstseen.settings.values import closest
 
 
 class UnseenFields:
-    """Once every field has been in some record, it costs nothing."""
+    """Tracks the fields that have not been seen yet. Once all have been, it does no more work."""
 
     def __init__(self, flags: Mapping[Path, str]) -> None:
         self.flags = dict(flags)

@@ -33,7 +33,7 @@ _PLAIN_DIGITS = 64
 _PLAIN_LIMIT = 10**_PLAIN_DIGITS
 
 UNKNOWN_FIELDS = "[unknown]"
-"""Holds what a Protobuf message has beyond its schema. It is compared, but no key: a newer schema empties it."""
+"""The member for a Protobuf message's unknown fields. It is a bad key, since a newer schema leaves it empty."""
 
 TYPE_NAME = "@type"
 """The member that holds the full name of an Avro record or a Protobuf message. Neither allows a field of this name."""
@@ -59,7 +59,7 @@ def read_number(text: str) -> Any:
 
 
 def read_number_slowly(text: str) -> Any:
-    """The rule that `read_number` takes short cuts to."""
+    """Return the normal form of any decimal literal. `read_number` gives the same, faster, for the common ones."""
     try:
         number = LOSSLESS.normalize(LOSSLESS.create_decimal(text))
     except decimal.Inexact:  # An exponent of 19 digits or more. Only the same spelling is surely the same number.
@@ -71,7 +71,7 @@ def read_number_slowly(text: str) -> Any:
 
 
 def spell_number(number: int | float | Decimal) -> bytes:
-    """Return the one spelling of a normal number."""
+    """Return the canonical text of a normal number."""
     if isinstance(number, Decimal) or abs(number) >= _PLAIN_LIMIT:
         return LOSSLESS.to_sci_string(LOSSLESS.normalize(Decimal(number))).encode()
     return repr(number).encode()

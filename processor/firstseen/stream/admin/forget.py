@@ -90,7 +90,7 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
     store = pipeline.store
     try:
         with store.forgetting(epoch, pipeline.ledger.journal_end()):
-            pipeline.ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=epoch, at=now, keys=keys))
+            pipeline.ledger.append_entry(Entry(kind="forget", epoch=epoch, at=now, keys=keys))
             # The entry voids the claims of its own millisecond, so a key must not become free to claim before the next.
             time.sleep(0.001)
             if pipeline.store.status().now <= now:
@@ -111,7 +111,7 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     """
     ledger = pipeline.ledger
     last = ledger.epochs(newest, newest)[0]
-    ledger.append_entry(Entry(v=pipeline.epoch.v, kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
+    ledger.append_entry(Entry(kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
     reason = FORGET_SHED if shed else "forget"
     epoch = msgspec.structs.replace(last, reason=reason, at=now, creation=None, rebuilt=None, takeover=None)
     return ledger.append_epoch(epoch) == newest + 1
