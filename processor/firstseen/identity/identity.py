@@ -291,7 +291,7 @@ class Identity:
         return self._readings.unchanged(kept, new)
 
     def keys_for(self, texts: Sequence[str]) -> list[bytes]:
-        """Return the stored keys that a user's typed values may mean. Raises SettingsError if no key has that many parts."""
+        """Return the stored keys that a user's values may mean. Raises SettingsError for a wrong number of parts."""
         return keys_for(self.rules, texts)
 
 
