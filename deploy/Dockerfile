@@ -1,9 +1,9 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag firstseen:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag firstseen:0.3.0 .
 FROM python:3.11.13-slim-bookworm AS base
 
 FROM base AS build
-# For the Schema Registry's formats: --build-arg EXTRAS=avro,protobuf,json-schema
-ARG EXTRAS=""
+# With these, a pipeline can move to any format without a new image. For a smaller one: --build-arg EXTRAS=
+ARG EXTRAS="avro,protobuf,json-schema"
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY processor processor

@@ -130,6 +130,18 @@ tests:
           - exp_labels: {pipeline: bad, severity: warning}
             exp_annotations: {summary: "bad has been paused for a restore for 10 minutes."}
 
+  - name: "A rollout ends soon"
+    interval: 1m
+    input_series:
+      - {series: 'firstseen_workers{pipeline="bad", state="standing_by"}', values: 1x35}
+      - {series: 'firstseen_workers{pipeline="good", state="standing_by"}', values: 0x26 1x8}
+    alert_rule_test:
+      - alertname: FirstseenStandingBy
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {pipeline: bad, severity: warning}
+            exp_annotations: {summary: "New settings of bad have been waiting for 30 minutes."}
+
   - name: "Reasons add up, but for those that were asked for"
     interval: 1m
     input_series:

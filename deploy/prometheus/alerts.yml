@@ -72,8 +72,15 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} has been paused for a restore for 10 minutes."
 
+      - alert: FirstseenStandingBy
+        expr: sum by (pipeline) (firstseen_workers{state="standing_by"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "New settings of {{ $labels.pipeline }} have been waiting for 30 minutes."
+
       - alert: FirstseenRestoringOften
-        expr: sum by (pipeline) (increase(firstseen_restores_total{reason!~"created|full|settings|forgotten"}[1h])) > 3.5
+        expr: sum by (pipeline) (increase(firstseen_restores_total{reason!~"created|full|settings|rekeyed|recovered|forgotten"}[1h])) > 3.5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }} has rebuilt Redis four times or more in an hour."

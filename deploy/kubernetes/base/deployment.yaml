@@ -10,7 +10,8 @@ spec:
     matchLabels:
       app.kubernetes.io/name: firstseen
   strategy:
-    # A new pod is ready only once it works, so wrong settings stop the rollout and not the pipeline.
+    # A pod with other settings is ready once it has checked them, and takes over when the last old pod has gone.
+    # One whose settings would not work exits, which stops the rollout and not the pipeline.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:

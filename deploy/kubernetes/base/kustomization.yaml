@@ -11,4 +11,4 @@ configMapGenerator:
 images:
   - name: firstseen
     newName: registry.example.com/firstseen  # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.3.0

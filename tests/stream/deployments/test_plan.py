@@ -36,7 +36,7 @@ def test_the_script_passes_names_as_text_and_holds_no_secret(tmp_path):
     assert "hunter2" not in script
     calls = run_script(script, tmp_path, "--command-config", "my file")
     assert len(list(tmp_path.iterdir())) == 4
-    tools = ["kafka-topics.sh"] * 5 + ["kafka-configs.sh"] + ["kafka-acls.sh"] * 8 + ["redis-cli"]
+    tools = ["kafka-topics.sh"] * 5 + ["kafka-configs.sh"] + ["kafka-acls.sh"] * 9 + ["redis-cli"]
     assert [call[0] for call in calls] == tools
     assert all(call[3:5] == ["--command-config", "my file"] for call in calls[:-1])
     assert all(principal in call for call in calls[-9:-1])

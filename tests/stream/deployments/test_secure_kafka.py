@@ -13,7 +13,7 @@ from confluent_kafka.admin import OffsetSpec
 
 from firstseen.errors import FirstseenError
 from firstseen.settings import Settings
-from firstseen.stream.admin.plan import make_plan
+from firstseen.stream.admin.plan import FOR_REBUILDS, make_plan
 from firstseen.stream.kafka.layout import TopicSpec
 from testbed.command import Command, firstseen
 from testbed.pipeline import Pipeline
@@ -98,20 +98,23 @@ def test_an_upgrade_and_a_recovery_need_only_the_rights_that_plan_lists(secure, 
     plan = json.loads(firstseen("plan", "--json", *pipeline.args(*flags), env=release).stdout)
     create(pipeline, plan)
     grant(secure, name, plan["acls"])
-    operator_acls = planned(*pipeline.args(*flags))["operator_acls"]
+    plan = planned(*pipeline.args(*flags))
     login = secure.add_user(name)
     pipeline.brokers = login.brokers
     flags += login.flags
     pipeline.run(*flags, env=release)
-    refused = pipeline.run(*flags[:2], *login.flags, check=False)
-    assert f"firstseen.{name}.conflicts" in refused.stderr  # by default it needs that topic, and says so first
-    assert "Upgrading" not in refused.stderr
+    refused = pipeline.run(
+        *flags, check=False
+    )  # the rebuild reads the output, which that release's plan does not grant
+    assert "`firstseen plan`" in refused.stderr
+    assert "Taking over" not in refused.stderr
+    grant(secure, name, plan["acls"])
     pipeline.send(*old, new[1])
     pipeline.run(*flags)
     assert [record.json for record in pipeline.read()] == [old[0].value, new[1].value]
 
     assert "`firstseen plan`" in invoke("recover", *pipeline.args(*flags)).output
-    grant(secure, name, operator_acls)
+    grant(secure, name, plan["operator_acls"])
     assert "Published 1 of the 1" in invoke("recover", "--yes", *pipeline.args(*flags)).output
 
 
@@ -119,7 +122,7 @@ def test_the_operators_rights_are_enough_for_every_command(secure, pipeline, red
     name, flags = pipeline.name, ["--key", "id", "--dead-letters", f"{pipeline.name}.dead"]
     pipeline.send({"id": 1}, {"id": 2}, {"id": 1})
     plan = planned(*pipeline.args(*flags))
-    grant(secure, name, plan["acls"] + plan["create_acls"])
+    grant(secure, name, daily(plan["acls"]) + plan["create_acls"])
     pipeline.redis_url = redis.add_user("operator", " ".join(plan["redis_rules"]))
     login = secure.add_user(name)
     pipeline.brokers = login.brokers
@@ -146,8 +149,13 @@ def test_profile_needs_only_to_read_the_input(secure, pipeline):
     assert result.exit_code == 0, result.output
 
 
+def daily(acls):
+    """The ACLs that workers need while no setting changes."""
+    return [acl for acl in acls if acl["purpose"] != FOR_REBUILDS]
+
+
 def rights_in(plan):
-    return [(acl["name"], acl["resource"], each) for acl in plan["acls"] for each in acl["operations"]]
+    return [(acl["name"], acl["resource"], each) for acl in daily(plan["acls"]) for each in acl["operations"]]
 
 
 def lacking(secure, pipeline, user, plan, right, **timing):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from firstseen.errors import FirstseenError
@@ -23,6 +23,8 @@ from firstseen.stream.setup.starting import start_group
 DEFAULT_USER = "firstseen"
 _DIRECT_COMMANDS = ("cluster|countkeysinslot", "cluster|nodes", "cluster|slots", "eval", "info", "scan")
 _OPERATOR_COMMANDS = ("mget", "unlink")
+FOR_REBUILDS = "to rebuild the window when a setting changes"
+_OUTPUTS = _ONE_OUTPUT, _ALL_OUTPUTS = "an output", "the outputs, new ones too"
 _BROKER_DEFAULTS = {"max.message.bytes": "1048588", "compression.type": "producer"}
 
 Resource = Literal["topic", "group", "transactional_id"]
@@ -106,7 +108,10 @@ def make_plan(settings: Settings, inputs: Sequence[TopicSpec], principal: str | 
         pipeline=settings.pipeline,
         topics=topics,
         principal=principal if ":" in principal else f"User:{principal}",
-        acls=acls,
+        acls=[
+            *acls,
+            *(replace(acl, operations=("Read",), purpose=FOR_REBUILDS) for acl in acls if acl.purpose in _OUTPUTS),
+        ],
         create_acls=[
             Acl("topic", topic.name, False, ("Create",), "to create it")
             for topic in topics
@@ -126,12 +131,12 @@ def worker_acls(settings: Settings, inputs: Sequence[str]) -> list[Acl]:
     if prefix := _input_prefix(settings):
         acls = [
             Acl("topic", prefix, True, reading, "the inputs"),
-            Acl("topic", _output_prefix(settings, prefix), True, (*writing, "Create"), "the outputs, new ones too"),
+            Acl("topic", _output_prefix(settings, prefix), True, (*writing, "Create"), _ALL_OUTPUTS),
         ]
     else:
         acls = [Acl("topic", name, False, reading, "an input") for name in inputs]
         acls += [
-            Acl("topic", name, False, writing, "an output") for name in sorted({*map(settings.output_for, inputs)})
+            Acl("topic", name, False, writing, _ONE_OUTPUT) for name in sorted({*map(settings.output_for, inputs)})
         ]
     names, both = InternalTopics.of(settings.pipeline), ("Read", *writing)
     trimming = () if settings.window == FOREVER and settings.mode.claims_keys else ("Delete",)
