@@ -10,8 +10,10 @@ import pytest
 
 from firstseen.model.claims import pack_rows, source_of
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
-from firstseen.rules.lookback import Lookback
+from firstseen.rules.lookback import Lookback, Run
 from firstseen.rules.runs import CHANGES_REMEMBERED
+from firstseen.stream.journal.formats import Mark, encode
+from firstseen.stream.journal.lookback import with_lookbacks
 from tests.identity.helpers import batch, identity
 
 PRESET = identity(preset="debezium")
@@ -202,3 +204,11 @@ def test_the_replay_of_a_run_that_is_too_long_to_remember_is_dropped(kind, start
     changes = [Change(1, 0, None, "A"), *(Change(2, row, None, "A") for row in range(1, 3 * CHANGES_REMEMBERED))]
     sent = [(0, number) for number in (*range(len(changes)), *range(start, len(changes)))]
     assert published(records_of(changes, sent, kind), 70) == list(range(len(changes)))
+
+
+def test_the_long_runs_of_many_partitions_fit_in_one_epoch():
+    run = Run(2**63, 2**63, ((2**63, 2**31),) * CHANGES_REMEMBERED, False, 7, 0, 0)
+    marks = {at: Mark(topic="t", topic_id="", partition=at, offset=8, caught_up=0) for at in range(1000)}
+    rebuilt = with_lookbacks(marks, dict.fromkeys(marks, Lookback(runs=(run,))))
+    assert len(encode(rebuilt)) < 500_000
+    assert rebuilt[0].lookback.runs[0].overflowed

@@ -72,3 +72,14 @@ def expired(lookback: Lookback | None, before: int) -> Lookback | None:
     if lookback and lookback.barrier >= 0 and lookback.barrier_at < before:
         lookback = msgspec.structs.replace(lookback, barrier=-1, barrier_at=0)
     return None if lookback == NO_LOOKBACK else lookback
+
+
+def with_shorter_runs(lookback: Lookback, changes: int) -> Lookback:
+    """Remember at most so many changes of each run. That can repeat a change, and cannot lose one."""
+    runs = (
+        msgspec.structs.replace(run, changes=run.changes[-changes:], overflowed=True)
+        if len(run.changes) > changes
+        else run
+        for run in lookback.runs
+    )
+    return msgspec.structs.replace(lookback, runs=tuple(runs))

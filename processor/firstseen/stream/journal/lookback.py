@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from firstseen.rules.lookback import NO_LOOKBACK, Lookback
+from firstseen.rules.lookback import NO_LOOKBACK, Lookback, with_shorter_runs
 from firstseen.stream.journal.formats import Mark
+
+_CHANGES_IN_AN_EPOCH = 10_000  # about 150 KB
 
 
 def with_barriers_of(lookback: Lookback | None, other: Lookback | None) -> Lookback | None:
@@ -17,9 +19,13 @@ def with_barriers_of(lookback: Lookback | None, other: Lookback | None) -> Lookb
 
 
 def with_lookbacks(marks: Mapping[int, Mark], lookbacks: Mapping[int, Lookback]) -> dict[int, Mark]:
-    """Return those of the marks whose partition has one of these lookbacks, each with its own."""
+    """Return those of the marks whose partition has one of these lookbacks, each with its own.
+
+    They all go into one epoch's record, so with many partitions each run is cut shorter than a mark would have it.
+    """
+    changes = _CHANGES_IN_AN_EPOCH // max(1, sum(len(lookback.runs) for lookback in lookbacks.values()))
     return {
-        source: msgspec.structs.replace(marks[source], lookback=lookback)
+        source: msgspec.structs.replace(marks[source], lookback=with_shorter_runs(lookback, max(1, changes)))
         for source, lookback in lookbacks.items()
         if source in marks and lookback != NO_LOOKBACK
     }
