@@ -1,7 +1,7 @@
 """`pipe`, `normalize` and `expand` beside DuckDB on one thread, and beside the last release.
 
 Each figure is the CPU time of a whole process, start-up included. The two sides of a ratio run in turns, and their
-results are compared. This process stays small, since a child's peak of memory starts at its parent's.
+results are compared.
 """
 
 import filecmp
@@ -45,6 +45,14 @@ COPY (SELECT orders.* EXCLUDE ({_MOVED}), kind FROM orders JOIN lookup USING ({_
 """
 _EXPAND = "SELECT * EXCLUDE (type_currency_warehouse_id) FROM 'split/rows.csv' NATURAL JOIN 'split/lookup.csv'"
 
+# A process's peak of memory starts at its parent's, so the parent must be a small one.
+_MEASURE = """
+import os, subprocess, sys
+process = subprocess.Popen(sys.argv[2:], stdout=open(sys.argv[1], "wb"))
+_, process.returncode, usage = os.wait4(process.pid, 0)
+print(process.returncode, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
 
 class Usage(NamedTuple):
     seconds: float
@@ -63,11 +71,10 @@ class Job(NamedTuple):
 
 def _run(*argv, source=None, output=os.devnull):
     environ = os.environ | ({"PYTHONPATH": str(source)} if source else {})
-    with open(output, "wb") as stdout:
-        process = subprocess.Popen([sys.executable, *argv], stdout=stdout, env=environ)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0, f"{argv} failed"
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    measuring = [sys.executable, "-S", "-c", _MEASURE, output, sys.executable, *argv]
+    status, seconds, peak = subprocess.check_output(measuring, env=environ).split()
+    assert status == b"0", f"{argv} failed"
+    return Usage(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024))
 
 
 def _firstseen(command, source=None):
