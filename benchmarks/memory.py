@@ -15,7 +15,7 @@ from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim
 from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Claims, Entry, States
 from firstseen.stream.redis import shards
 from firstseen.stream.stores.choice import open_store
 from firstseen.stream.stores.store import RedisStore
@@ -84,7 +84,7 @@ def fill(store: RedisStore, first: int, count: int, at_ms: int = START_MS, state
         if states:
             batch.timestamps, batch.readings = batch.times, [bytes(17)] * len(rows)  # the size of a digest
             rows = list(judge_changes(batch, {}, HOUR_MS, bytes.__eq__).states.values())
-        return Entry(kind="states" if states else "claims", epoch=1, at=0, keys=batch.keys, rows=rows)
+        return (States if states else Claims)(epoch=1, at=0, keys=batch.keys, rows=rows)
 
     store.load(1, map(entry, batches(first, count, at_ms)))
 

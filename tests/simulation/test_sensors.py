@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from firstseen.stream.worker import hold, journal, sliding
+from firstseen.stream.journal import replay
+from firstseen.stream.worker import hold, journal
 from tests.simulation import races
 from tests.simulation.features import PLAIN, shape_of
 from tests.simulation.races import LIFETIME_S, ONE, OTHER, WINDOW_MS
@@ -209,15 +210,15 @@ def widen(cut):
 
 
 def prolong(cut):
-    cut.replace(sliding, "copy_entries", lambda *_: ())
+    cut.replace(journal, "copy_entries", lambda *_: ())
 
 
 def anchor(cut):
-    cut.replace(sliding.CopiesToLoad, "are_unsure", lambda _, entry: [False] * len(entry.rows))
+    cut.replace(replay, "unsure_copies", lambda entry, _: [False] * len(entry.rows))
 
 
 def anchor_after_a_skip(cut):
-    cut.replace(sliding.CopiesToLoad, "are_unsure", lambda _, entry: [entry.borrowed] * len(entry.rows))
+    cut.replace(replay, "unsure_copies", lambda entry, _: [entry.borrowed] * len(entry.rows))
 
 
 def borrow(cut):

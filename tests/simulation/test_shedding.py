@@ -13,10 +13,11 @@ from firstseen.model.claims import Candidates, Claim
 from firstseen.model.memory import SHED_AT, Usage
 from firstseen.rules.changes import state_of
 from firstseen.stream.admin import forget
+from firstseen.stream.entries import Claims, Copies, States
 from firstseen.stream.journal import ledger, shedding
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Entry
 from firstseen.stream.journal.ledger import Ledger, idle
+from firstseen.stream.journal.replay import Replay
 from firstseen.stream.signals import StoreFull
 from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker import restore, tail
@@ -24,6 +25,7 @@ from firstseen.stream.worker.memory import shed_claims
 from firstseen.stream.worker.memory.indexes import ChangesIndex, FirstIndex, SlidingIndex
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import Census, enough_for_a_window
+from firstseen.stream.worker.order import patience
 from firstseen.stream.worker.transaction import Transactor
 from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
@@ -136,7 +138,7 @@ def original_outrun_by_a_shed(seed):
 
 def test_rule_keep_borrowed(monkeypatch):
     assert not any(map(original_outrun_by_a_shed, range(4)))
-    monkeypatch.setattr(FirstIndex, "never_shed", lambda _: iter(()))
+    monkeypatch.setattr(Replay, "borrowed", lambda _: iter(()))
     assert any("lost" in original_outrun_by_a_shed(seed) for seed in range(4))
 
 
@@ -311,7 +313,7 @@ def alert_through_sheds():
 
 def test_rule_look_up_for_sliding_claims(monkeypatch):
     assert alert_through_sheds() == 1
-    monkeypatch.setattr(SlidingIndex, "_add_copies", lambda *_: None)
+    monkeypatch.setattr(ShedClaims, "add_copies", lambda *_: None)
     assert alert_through_sheds() == 2
 
 
@@ -323,7 +325,7 @@ def index_of(kind):
 def test_rule_newer_state():
     """A later state may have expired in Redis by the time that this one is a window behind the marks."""
     index, state = index_of(ChangesIndex), state_of(Claim(1, 0, 0, 5000, 0).row, 5000, b"on")
-    index.add(Entry(kind="states", epoch=0, at=5000, keys=[b"k"], rows=[state]))
+    index.add(States(epoch=0, at=5000, keys=[b"k"], rows=[state]))
     index.finish_reading(0)
     for caught_up, expected in ((5999, {b"k": state}), (6000, {})):
         index.look_up(candidates := Candidates([], [], []), caught_up)
@@ -332,13 +334,10 @@ def test_rule_newer_state():
 
 def test_a_borrowed_copy_is_shed_only_with_its_original():
     index, (kept, undecided, copy) = index_of(SlidingIndex), (Claim(1, 0, n, 900 * n, 0).row for n in range(3))
-    index.add(
-        Entry(kind="copies", epoch=0, at=1, keys=[b"a", b"b"], rows=[copy + kept, copy + undecided], borrowed=True)
-    )
-    index.add(Entry(kind="claims", epoch=0, at=1, keys=[b"a"], rows=[kept]))
-    index.finish_reading(0)
-    assert index.look_up(Candidates([b"a", b"b"], [], [2700, 2700]), 0).rows == [copy + kept]
-    assert [(entry.rows, entry.borrowed) for entry in index.never_shed()] == [([copy + undecided], True)]
+    index.add(Claims(epoch=0, at=1, keys=[b"a"], rows=[kept]))
+    copies = Copies(epoch=0, at=1, keys=[b"a", b"b"], rows=[copy + kept, copy + undecided], borrowed=True)
+    parts = [(part.rows, part.borrowed) for part in index.anchor(copies)]
+    assert parts == [([copy + kept], False), ([copy + undecided], True)]
 
 
 def test_the_journal_of_states_grows_with_the_entities():
@@ -403,6 +402,7 @@ def test_a_cut_holds_up_the_next_owner_of_the_partition_that_gives_the_right_to_
         send_offsets(writer, offsets, metadata)
 
     monkeypatch.setattr(FakeWriter, "send_offsets", noting)
+    monkeypatch.setattr(patience, "PATIENCE_S", 0.5)
     with staged(mode="changes", window_ms=None, workers=1) as (_, traffic, scheduler):
         traffic.hold_up(ONE, 60)
         for number in range(100):

@@ -9,10 +9,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
+import msgspec
+
 from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.model.memory import Memory
 from firstseen.model.records import Records
-from firstseen.stream.journal.formats import Entry, Receipt
+from firstseen.stream.entries import Entry
 
 Partition = tuple[str, int]
 _Answer = TypeVar("_Answer")
@@ -226,6 +228,15 @@ class Span(NamedTuple):
     """Its committed offset, as this worker knows it."""
 
     end: int
+
+
+class Receipt(msgspec.Struct, kw_only=True, frozen=True, array_like=True):
+    """The calls to Redis that a transaction rests on. Marks hold it, so this is a stored format."""
+
+    epoch: int
+    worker: str
+    calls: tuple[int, ...]
+    """For each shard, the number of the worker's last call."""
 
 
 class Checkpoint(NamedTuple):

@@ -7,7 +7,8 @@ from firstseen.errors import Unavailable
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim, source_of
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry, Receipt
+from firstseen.stream.entries import Claims
+from firstseen.stream.journal.formats import Receipt
 from firstseen.stream.ports import Checkpoint, Progress, Span
 from firstseen.stream.signals import Redo, StoreFull, Void
 from firstseen.stream.stores.choice import open_store
@@ -53,7 +54,7 @@ def test_claims_redelivery_the_floor_and_a_new_epoch(any_redis, kind):
     with pytest.raises(Redo, match="below"):
         judged(store, rows[4], start=4)
 
-    entry = Entry(kind="claims", epoch=1, at=TIME, keys=[b"k"], rows=[rows[3]])
+    entry = Claims(epoch=1, at=TIME, keys=[b"k"], rows=[rows[3]])
     successor = restored(any_redis, 2, [entry], store=kind)
     assert judged(successor, row(5, 59_000), row(6, 120_000), epoch=2).originals == {1: rows[3]}
     with pytest.raises(Redo, match="lost"):

@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import Candidates, Claim
+from firstseen.model.stored import Stored, encode
 from firstseen.rules.changes import judge_changes
+from firstseen.stream.entries import Claims, Entry, Forget, States, WarmUp
 from firstseen.stream.journal import formats
-from firstseen.stream.journal.formats import Creation, Entry, Epoch, Mark, Trim
+from firstseen.stream.journal.formats import Creation, Epoch, Mark, Trim
 from firstseen.stream.ports import topic_checksum
 from firstseen.stream.redis import shards
 
@@ -24,10 +26,10 @@ STATE = ROW + bytes.fromhex("0500000000000000") + b"x"
 MARK = Mark(topic="in", topic_id="topic-id", partition=3, offset=43, caught_up=AT, voids=2)
 CREATION = Creation(starts=[MARK], horizon=AT, journal_id="j", marks_id="m", attempt="a1")
 RECORDS = {
-    "claims": Entry(kind="claims", epoch=2, at=AT, keys=[b"k"], rows=[ROW], borrowed=True),
-    "states": Entry(kind="states", epoch=2, at=AT, keys=[b"k", b"gone"], rows=[STATE, b""]),
-    "forget": Entry(kind="forget", epoch=2, at=AT, keys=[b"k"]),
-    "warm-up": Entry(kind="warm-up", epoch=0, at=AT, keys=[b"k"], rows=[ROW], attempt="a1"),
+    "claims": Claims(epoch=2, at=AT, keys=[b"k"], rows=[ROW], borrowed=True),
+    "states": States(epoch=2, at=AT, keys=[b"k", b"gone"], rows=[STATE, b""]),
+    "forget": Forget(epoch=2, at=AT, keys=[b"k"]),
+    "warm-up": WarmUp(epoch=0, at=AT, keys=[b"k"], rows=[ROW], attempt="a1"),
     "mark": MARK,
     "trim": Trim(offset=9),
     "epoch": Epoch(
@@ -35,7 +37,11 @@ RECORDS = {
         shared_settings={"window": 60_000}, creation=CREATION,
     ),
 }  # fmt: skip
-DECODERS = {Entry: formats.ENTRIES, Mark: formats.MARKS, Trim: formats.MARKS, Epoch: formats.EPOCHS}
+DECODERS = dict.fromkeys((Claims, States, Forget, WarmUp), formats.ENTRIES) | {
+    Mark: formats.MARKS,
+    Trim: formats.MARKS,
+    Epoch: formats.EPOCHS,
+}
 GOLDEN = {
     name: bytes.fromhex(text)
     for name, text in json.loads(Path(__file__).with_name("stored_v1.json").read_text()).items()
@@ -57,8 +63,8 @@ def as_known_to(old, new):
 def test_version_1_is_read_and_later_versions_keep_its_fields(name):
     old, record = msgpack.unpackb(GOLDEN[name]), RECORDS[name]
     assert decode(name, GOLDEN[name]) == decode(name, msgpack.packb(old | {"added later": [1]})) == in_version_1(record)
-    assert as_known_to(old, msgpack.unpackb(formats.encode(in_version_1(record)))) == old
-    assert msgpack.unpackb(formats.encode(record))["v"] == 3
+    assert as_known_to(old, msgpack.unpackb(encode(in_version_1(record)))) == old
+    assert msgpack.unpackb(encode(record))["v"] == 3
 
 
 def in_version_1(record):
@@ -82,7 +88,7 @@ def in_version_1(record):
 def test_what_version_2_added_is_read_and_written(decoder, fields):
     stored = {"v": 2, **fields}
     record = formats.decode(decoder, msgpack.packb(stored), "internal", 17)
-    assert as_known_to(stored, msgpack.unpackb(formats.encode(record))) == stored
+    assert as_known_to(stored, msgpack.unpackb(encode(record))) == stored
 
 
 def test_rows_states_and_key_names():
@@ -95,7 +101,7 @@ def test_rows_states_and_key_names():
 
 def test_a_large_entry_is_split_in_order():
     keys = [b"%0200d" % number for number in range(6000)]
-    parts = list(Entry(kind="claims", epoch=1, at=AT, keys=keys, rows=[ROW] * len(keys)).encode_split())
+    parts = list(Claims(epoch=1, at=AT, keys=keys, rows=[ROW] * len(keys)).encode_split())
     assert max(map(len, parts)) < 1_000_000
     assert [key for part in parts for key in decode("claims", part).keys] == keys
 
@@ -128,8 +134,8 @@ def check_read_or_refused(name, value):
     """Any other exception would reach the user as a traceback."""
     with suppress(FirstseenError):
         record = decode(name, value)
-        assert isinstance(record, formats.Stored)
-        if isinstance(record, Entry) and record.kind != "forget":
+        assert isinstance(record, Stored)
+        if isinstance(record, Entry) and not isinstance(record, Forget):
             assert len([row and Claim.of(row) for row in record.rows]) == len(record.keys)
 
 

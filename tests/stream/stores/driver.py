@@ -7,7 +7,7 @@ from typing import NamedTuple
 from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Claims, Forget
 from firstseen.stream.stores.choice import open_store
 
 KINDS = ["exact", "compact", "bloom"]
@@ -38,11 +38,11 @@ def candidates(records):
 
 def claims(records, borrowed=False):
     batch = candidates(records)
-    return Entry(kind="claims", epoch=0, at=0, keys=batch.keys, rows=batch.rows, borrowed=borrowed)
+    return Claims(epoch=0, at=0, keys=batch.keys, rows=batch.rows, borrowed=borrowed)
 
 
 def forgetting(*keys):
-    return Entry(kind="forget", epoch=0, at=0, keys=[str(key).encode() for key in keys])
+    return Forget(epoch=0, at=0, keys=[str(key).encode() for key in keys])
 
 
 class Driver:

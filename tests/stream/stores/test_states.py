@@ -5,7 +5,7 @@ import random
 import pytest
 
 from firstseen.model.claims import Candidates, source_of
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import States
 from firstseen.stream.ports import Progress, Span
 from firstseen.stream.signals import Redo, Void
 from tests.stream.stores.driver import TAG, W, forgetting, record
@@ -34,7 +34,7 @@ class Partition:
 
     def commit(self, settle=True):
         states, self.mark = self.verdicts.states, self.span.end
-        self.journal.append(Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values())))
+        self.journal.append(States(epoch=0, at=0, keys=list(states), rows=list(states.values())))
         if settle:
             self.store.settle(
                 self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0, 0, [self.verdicts.deferred]

@@ -11,7 +11,8 @@ from firstseen.rules.changelog import key_tombstones
 from firstseen.rules.lookback import Delete
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.journal import key_histories
 from firstseen.stream.journal.originals import read_originals
 from firstseen.stream.journal.reading import read_remaining
 
@@ -62,9 +63,8 @@ def undoing_barriers(pipeline: StoredPipeline, kept: Iterable[tuple[bytes, Claim
     kafka_keys = {(source, at): own for source, records in read for at, own in zip(records.offsets, records.keys)}
     names = {barrier_name(source, own) for (source, _), kafka_key in kafka_keys.items() for own in (kafka_key, None)}
     barriers = Barriers(pipeline.settings, lambda name, _: name in names or None in kafka_keys.values())
-    for entry in pipeline.ledger.entries(0) if names else ():
-        if entry.kind == "barriers":
-            barriers.add(entry)
+    if names:
+        key_histories(pipeline.ledger, lambda _: (), 0, barriers.add)
     return {
         claim: barriers.undoing(pipeline, claim, key, kafka_keys.get(source_and_offset(claim.row)))
         for claim, key in keys.items()

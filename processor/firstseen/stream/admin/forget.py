@@ -10,7 +10,7 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.stores import STORES
 from firstseen.stream.admin.keys import find
 from firstseen.stream.admin.pipeline import StoredPipeline
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Forget
 from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.journal.shedding import FORGET_SHED, has_shed_claims
 from firstseen.stream.ports import Status
@@ -90,7 +90,7 @@ def _delete(pipeline: StoredPipeline, epoch: int, now: int, keys: list[bytes]) -
     store = pipeline.store
     try:
         with store.forgetting(epoch, pipeline.ledger.journal_end()):
-            pipeline.ledger.append_entry(Entry(kind="forget", epoch=epoch, at=now, keys=keys))
+            pipeline.ledger.append_entry(Forget(epoch=epoch, at=now, keys=keys))
             # The entry voids the claims of its own millisecond, so a key must not become free to claim before the next.
             time.sleep(0.001)
             if pipeline.store.status().now <= now:
@@ -111,7 +111,7 @@ def _supersede(pipeline: StoredPipeline, newest: int, now: int, keys: Sequence[b
     """
     ledger = pipeline.ledger
     last = ledger.epochs(newest, newest)[0]
-    ledger.append_entry(Entry(kind="forget", epoch=newest + 1, at=now, keys=list(keys)))
+    ledger.append_entry(Forget(epoch=newest + 1, at=now, keys=list(keys)))
     reason = FORGET_SHED if shed else "forget"
     epoch = msgspec.structs.replace(last, reason=reason, at=now, creation=None, rebuilt=None, takeover=None)
     return ledger.append_epoch(epoch) == newest + 1

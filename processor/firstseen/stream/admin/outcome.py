@@ -27,6 +27,7 @@ from firstseen.stream.admin.eras import eras_of
 from firstseen.stream.admin.explain import journal_reach
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
 from firstseen.stream.admin.search import Search
+from firstseen.stream.entries import WarmUp
 from firstseen.stream.journal.formats import SKIPS_REMEMBERED, Entry, Mark
 from firstseen.stream.journal.journal import Event, key_histories, latest_time
 from firstseen.stream.journal.ledger import mark_source
@@ -216,7 +217,7 @@ class _Inquiry:
         return list(self._pipeline.cluster.read(self._partition, max(first, self._log_start), self._offset + 1))
 
     def _select(self, entry: Entry, key: bytes) -> list[bytes]:
-        if self._first_journalled is None and entry.kind != "warm-up" and not (entry.borrowed or entry.snapshot):
+        if self._first_journalled is None and not (isinstance(entry, WarmUp) or entry.borrowed or entry.snapshot):
             claims = map(Claim.of, filter(None, entry.rows))
             self._first_journalled = next((claim.offset for claim in claims if claim.source == self._source), None)
         return [key] if key in entry.keys else []

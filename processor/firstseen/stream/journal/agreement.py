@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from firstseen.errors import SettingsError
+from firstseen.model.stored import VERSION
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
-from firstseen.stream.journal.formats import VERSION, Creation, Epoch
+from firstseen.stream.journal.formats import Creation, Epoch
 from firstseen.stream.journal.generations import same_settings
 from firstseen.stream.ports import Status
 

@@ -1,23 +1,15 @@
-"""What firstseen stores in its internal topics. Every later release must read what these types write.
+"""The records of the marks and epochs topics, which are stored formats, and how any internal record is decoded."""
 
-Each record is a msgpack map with a format version `v`. A reader ignores fields that it does not know, so a field may
-be added freely; a change that older readers would misread needs a higher version.
-"""
-
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
 from firstseen.errors import FirstseenError
-from firstseen.model.claims import ROW_BYTES
-from firstseen.model.copies import COPY_BYTES
-from firstseen.rules.barriers import BARRIER_BYTES
-from firstseen.rules.changes import READING_AT
+from firstseen.model.stored import VERSION, Stored
 from firstseen.rules.lookback import Lookback as Lookback
-
-VERSION = 3
-"""A release stops at a record with a higher version than its own, so its workers cannot run beside a later one's."""
+from firstseen.stream.entries import AnyEntry
+from firstseen.stream.entries import Entry as Entry
+from firstseen.stream.ports import Receipt as Receipt
 
 START_OVER = (
     "To go on from where the pipeline stands, stop it and run it under a new --name, with "
@@ -25,69 +17,6 @@ START_OVER = (
     "publishes what the old pipeline set aside."
 )
 SKIPS_REMEMBERED = 16
-_ENTRY_BYTES = 512 * 1024  # half of Kafka's default size limit
-
-
-class Stored(msgspec.Struct, kw_only=True):
-    v: int = VERSION
-
-
-class Entry(Stored, kw_only=True):
-    """A record of the journal."""
-
-    kind: Literal["claims", "states", "forget", "warm-up", "barriers", "copies"]
-    epoch: int
-    at: int
-    """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
-
-    keys: list[bytes]
-    rows: list[bytes] = []
-    """A claim's row, an entity's state, a barrier or a copy for each key. A `forget` has none."""
-
-    borrowed: bool = False
-    """These claims were not made by the batch: it dropped records against them, and they may not be committed yet.
-
-    Of copies, it says that their originals may not be.
-    """
-
-    attempt: str = ""
-    """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
-
-    snapshot: str = ""
-    """The snapshot that it belongs to. It counts only while the last trim names that one."""
-
-    def __post_init__(self) -> None:
-        if len(self.rows) != (0 if self.kind == "forget" else len(self.keys)):
-            raise ValueError("keys and rows differ in number")
-
-    def check_rows(self) -> None:
-        sizes = set(map(len, self.rows))
-        exact = {"barriers": BARRIER_BYTES, "copies": COPY_BYTES}.get(self.kind, ROW_BYTES)
-        if any(0 < size <= READING_AT if self.kind == "states" else size != exact for size in sizes):
-            raise ValueError("a row has the wrong size")
-
-    def only(self, indexes: list[int]) -> "Entry":
-        """Return the entry with just these claims."""
-        keys, rows = [self.keys[index] for index in indexes], self.rows and [self.rows[index] for index in indexes]
-        return msgspec.structs.replace(self, keys=keys, rows=rows)
-
-    def encode_split(self) -> Iterator[bytes]:
-        """Encode the entry as one record or, where it is too large, as several."""
-        encoded, half = encode(self), len(self.keys) // 2
-        if len(encoded) <= _ENTRY_BYTES or not half:
-            yield encoded
-            return
-        for part in (slice(half), slice(half, None)):
-            yield from msgspec.structs.replace(self, keys=self.keys[part], rows=self.rows[part]).encode_split()
-
-
-class Receipt(msgspec.Struct, kw_only=True, frozen=True, array_like=True):
-    """The calls to Redis that a transaction rests on."""
-
-    epoch: int
-    worker: str
-    calls: tuple[int, ...]
-    """For each shard, the number of the worker's last call."""
 
 
 class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
@@ -105,13 +34,13 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     voids: int = -1
     """The epoch in which records were last skipped, or could not be published. Their claims must not outlive it."""
 
-    skipped: list[tuple[int, int]] = []
+    skipped: list[tuple[int, int]] = []  # noqa: RUF012
     """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
 
     receipt: Receipt | msgspec.UnsetType = msgspec.UNSET
     """Only where Redis hides its identity."""
 
-    totals: dict[str, int] = {}
+    totals: dict[str, int] = {}  # noqa: RUF012
     """How many records were read, and were duplicates, conflicts and so on, for `status`. No verdict needs them."""
 
     last_keyless: int = -1
@@ -288,9 +217,8 @@ class Epoch(Stored, kw_only=True):
         return (self.key_settings, self.shared_settings) == (other.key_settings, other.shared_settings)
 
 
-encode = msgspec.msgpack.Encoder().encode
 _VERSIONED = msgspec.msgpack.Decoder(Stored)
-ENTRIES = msgspec.msgpack.Decoder(Entry)
+ENTRIES: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(AnyEntry)
 MARKS = msgspec.msgpack.Decoder(Mark | Trim | Shortage | Options | Recovered | Paused | Blocked)
 EPOCHS = msgspec.msgpack.Decoder(Epoch)
 
@@ -307,8 +235,8 @@ def decode(decoder: msgspec.msgpack.Decoder[_Record], value: bytes | None, topic
                 f"{VERSION}. A newer release wrote it: upgrade this worker."
             )
         record = decoder.decode(value or b"")
-        if isinstance(record, Entry):
-            record.check_rows()
+        if isinstance(record, Entry) and not record.is_well_formed():
+            raise ValueError("its rows have the wrong number or size")
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise FirstseenError(
             f"The record at {topic}:0:{offset} is damaged, or firstseen did not write it ({str(error)[:200]}). "

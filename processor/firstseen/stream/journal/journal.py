@@ -1,43 +1,15 @@
-"""Replaying the journal. A restore and the commands that look into a pipeline all learn here what a `forget` voids."""
+"""What the journal says of single keys, for the commands that look into a pipeline."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from firstseen.errors import Unavailable
 from firstseen.model.claims import Claim, time_of
 from firstseen.model.copies import original_of
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Barriers, Copies, Entry, Forget, WarmUp
 from firstseen.stream.journal.ledger import Ledger
-
-
-class Replayed(NamedTuple):
-    entry: Entry
-    forgotten_at: int | None = None
-    """Set for claims that are void from the start: they were made before a `forget`, and journalled after it."""
-
-
-def replay(entries: Iterable[Entry]) -> Iterator[Replayed]:
-    """Yield the entries to apply in order, where a `forget` voids whatever came before it for its keys."""
-    forgotten: dict[bytes, tuple[int, int]] = {}
-    for entry in entries:
-        made = (entry.epoch, entry.at)
-        if entry.kind == "forget":
-            forgotten |= {key: max(made, forgotten.get(key, made)) for key in entry.keys}
-        if entry.kind == "forget" or forgotten.keys().isdisjoint(entry.keys):
-            yield Replayed(entry)
-            continue
-        # A batch in flight journals its claims after a `forget` that came later than they did.
-        parts: dict[int | None, list[int]] = {}
-        for index, key in enumerate(entry.keys):
-            void = key in forgotten and made <= forgotten[key]
-            parts.setdefault(forgotten[key][1] if void else None, []).append(index)
-        yield from (Replayed(entry.only(indexes), at) for at, indexes in parts.items())
-
-
-def standing_entries(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """The entries less the claims that are void from the start. Whoever applies them deletes a `forget`'s keys."""
-    return (entry for entry, forgotten_at in replay(entries) if forgotten_at is None)
+from firstseen.stream.journal.replay import Forgets
 
 
 @dataclass(slots=True)
@@ -76,8 +48,8 @@ def key_histories(
         start = ledger.journal_start()
         histories: dict[bytes, list[Event]] = {}
         try:
-            for entry, forgotten_at in replay(ledger.entries(since_ms)):
-                if entry.kind == "barriers":
+            for entry, forgotten_at in Forgets().sift(ledger.entries(since_ms)):
+                if isinstance(entry, Barriers):
                     on_barriers(entry)
                 elif chosen := set(select(entry)):
                     _add_events(histories, entry, chosen, forgotten_at)
@@ -88,7 +60,7 @@ def key_histories(
 
 
 def forgotten_keys(ledger: Ledger) -> Iterable[bytes]:
-    return key_histories(ledger, lambda entry: entry.keys if entry.kind == "forget" else ())
+    return key_histories(ledger, lambda entry: entry.keys if isinstance(entry, Forget) else ())
 
 
 def standing(events: list[Event], changes: bool) -> list[Event]:
@@ -109,16 +81,16 @@ def _add_events(histories: dict[bytes, list[Event]], entry: Entry, chosen: set[b
         if key not in chosen:
             continue
         events = histories.setdefault(key, [])
-        if entry.kind == "forget":
+        if isinstance(entry, Forget):
             for event in events:
                 if event.row and event.forgotten_at is None:
                     event.forgotten_at = entry.at
             events.append(Event("forget", made))
-        elif entry.kind == "copies":
+        elif isinstance(entry, Copies):
             events.append(
                 Event("borrowed" if entry.borrowed else "copy", made, original_of(row), void_at, time_of(row))
             )
-        elif entry.kind == "warm-up":
+        elif isinstance(entry, WarmUp):
             events.append(Event("warm-up", made, row, void_at))
         else:
             kind: Literal["borrowed", "kept", "cleared"] = (

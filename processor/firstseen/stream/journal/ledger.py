@@ -8,12 +8,13 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import source_of
 from firstseen.model.records import Records
+from firstseen.model.stored import VERSION, encode
+from firstseen.stream.entries import Claims, Entry
 from firstseen.stream.journal import formats
 from firstseen.stream.journal.formats import (
     START_OVER,
     Blocked,
     Creation,
-    Entry,
     Epoch,
     Mark,
     Options,
@@ -112,7 +113,7 @@ class Ledger:
         return next((mark.offset for mark in self.creation().starts if mark_source(mark) == source), 0)
 
     def append_epoch(self, epoch: Epoch) -> int:
-        number = self._cluster.append(self.names.epochs, formats.encode(epoch), epoch.at)
+        number = self._cluster.append(self.names.epochs, encode(epoch), epoch.at)
         self._written_to[self.names.epochs] = number + 1
         if not (epoch.takeover or self.epochs(number, number)[0].has_settings_of(epoch)):
             raise Superseded("The pipeline's settings have just changed. Run this again.")
@@ -124,19 +125,19 @@ class Ledger:
         last = self.current()
         at = max(now_ms, last.at, self.latest_time())
         epoch = msgspec.structs.replace(
-            last, v=formats.VERSION, reason=reason, at=at, creation=None, rebuilt=None, takeover=None
+            last, v=VERSION, reason=reason, at=at, creation=None, rebuilt=None, takeover=None
         )
         return self.append_epoch(epoch), at
 
     def pin_marks(self, now_ms: int) -> None:
         """Rule *true-end*: a deposed leader may report an old end, but cannot acknowledge a write. So append a record
         that says nothing, and read at least that far from now on."""
-        offset = self._cluster.append(self.names.marks, formats.encode(Trim(offset=0)), now_ms, b"end")
+        offset = self._cluster.append(self.names.marks, encode(Trim(offset=0)), now_ms, b"end")
         self._written_to[self.names.marks] = offset + 1
 
     def pin_journal(self, epoch: int, now_ms: int) -> None:
         """See `pin_marks`."""
-        nothing = formats.encode(Entry(kind="claims", epoch=epoch, at=now_ms, keys=[]))
+        nothing = encode(Claims(epoch=epoch, at=now_ms, keys=[]))
         self._written_to[self.names.journal] = self._cluster.append(self.names.journal, nothing, now_ms) + 1
 
     def append_entry(self, entry: Entry) -> None:
@@ -150,22 +151,22 @@ class Ledger:
 
     def write_marks(self, writer: Writer, marks: Sequence[Mark | Trim | Recovered], now_ms: int) -> None:
         keys = list(map(_key_of, marks))
-        writer.write(_internal(self.names.marks, keys, list(map(formats.encode, marks)), now_ms))
+        writer.write(_internal(self.names.marks, keys, list(map(encode, marks)), now_ms))
 
     def write_options(self, settings: dict[str, Any], attempt: str, now_ms: int) -> None:
         options = Options(attempt=attempt, settings=settings)
-        self._cluster.append(self.names.marks, formats.encode(options), now_ms, _key_of(options))
+        self._cluster.append(self.names.marks, encode(options), now_ms, _key_of(options))
 
     def write_shortage(self, shortage: Shortage) -> None:
-        self._cluster.append(self.names.marks, formats.encode(shortage), shortage.at, _key_of(shortage))
+        self._cluster.append(self.names.marks, encode(shortage), shortage.at, _key_of(shortage))
 
     def write_note(self, note: Paused | Blocked | StandingBy) -> None:
         if not isinstance(note, StandingBy):
             key = b"paused" if isinstance(note, Paused) else f"blocked:{note.topic}".encode()
-            self._cluster.append(self.names.marks, formats.encode(note), note.at, key)
+            self._cluster.append(self.names.marks, encode(note), note.at, key)
         else:
             carrier = Trim(v=1, offset=0, standing_by=note)
-            self._cluster.append(self.names.marks, formats.encode(carrier), note.at, b"standing-by")
+            self._cluster.append(self.names.marks, encode(carrier), note.at, b"standing-by")
 
     def read_marks(self, waiting: Waiting = idle, end: int | None = None) -> dict[int, Mark]:
         """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
@@ -278,7 +279,7 @@ class Ledger:
                 self.entries_read = (offset - low) / (high - low)
                 entry = formats.decode(formats.ENTRIES, value, topic, offset)
                 # Clocks differ, so a later entry may seem older. One that overrides others must not be left out.
-                recent = entry.at >= since_ms or entry.kind in ("states", "forget")
+                recent = entry.at >= since_ms or entry.replaces_earlier
                 if recent and entry.keys and entry.snapshot == name and generation.holds(entry):
                     yield offset, entry
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from firstseen.model.memory import WAIT_AT, Memory, Usage, mebibytes
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry, Shortage
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.formats import Shortage
 from firstseen.stream.journal.ledger import Ledger
 
 _REPEATED_MS = 120_000
@@ -35,7 +36,7 @@ def follows(entry: Entry, shed: int) -> bool:
 
     A snapshot stands for older entries, whenever it was written.
     """
-    return entry.kind != "forget" and not entry.snapshot and entry.epoch >= shed
+    return entry.follows_its_epoch and entry.epoch >= shed
 
 
 def has_shed_claims(ledger: Ledger, epoch: int, since_ms: int) -> bool:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from firstseen.model.claims import pack_rows, time_of
 from firstseen.model.records import Identities, Records
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Copies, Entry
 
 _KEYS_IN_AN_ENTRY = 10_000
 
@@ -48,7 +48,7 @@ class Chains:
                     copies += ((key, row + original) for row in sorted({bucket.earliest, bucket.latest} - {original}))
         for first in range(0, len(copies), _KEYS_IN_AN_ENTRY):
             keys, rows = map(list, zip(*copies[first : first + _KEYS_IN_AN_ENTRY]))
-            yield Entry(kind="copies", epoch=0, at=0, keys=keys, rows=rows)
+            yield Copies(epoch=0, at=0, keys=keys, rows=rows)
 
     def _split(self, buckets: list[_Bucket]) -> list[list[_Bucket]]:
         chains: list[list[_Bucket]] = []

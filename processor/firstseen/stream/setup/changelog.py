@@ -16,8 +16,8 @@ from firstseen.rules.barriers import barrier_name, barrier_of
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import NO_LOOKBACK, Delete, Lookback
 from firstseen.settings import Settings
+from firstseen.stream.entries import Barriers, Entry
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Entry
 from firstseen.stream.ports import Cluster, Limits
 
 
@@ -71,7 +71,7 @@ class PastBarriers:
             last = max(offset, lookback.barrier)
             self.lookbacks[source] = msgspec.structs.replace(lookback, barrier=last, barrier_at=self._now_ms)
         names = [barrier_name(source_and_offset(barrier)[0], kafka_key) for kafka_key, barrier in barriers]
-        return Entry(kind="barriers", epoch=0, at=0, keys=names, rows=[barrier for _, barrier in barriers])
+        return Barriers(epoch=0, at=0, keys=names, rows=[barrier for _, barrier in barriers])
 
     def take_superseded(self) -> list[tuple[bytes, bytes]]:
         """Claims for the changes that were never published, though a later one of their table row was.

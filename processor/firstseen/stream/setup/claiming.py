@@ -7,8 +7,8 @@ from firstseen.model.claims import UNKNOWN_PARTITION, Claim, pack_rows, same_sou
 from firstseen.model.records import Identities, Records
 from firstseen.rules.changes import overtaken, state_of
 from firstseen.settings import Settings
+from firstseen.stream.entries import Claims, Entry, States
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Entry
 from firstseen.stream.ports import Cluster
 from firstseen.stream.setup.changelog import PastBarriers
 
@@ -46,9 +46,9 @@ class Claimer:
             if states := {
                 key: self._state(key, rows[i], records.timestamps[i], found.readings[i]) for i, key in claims
             }:
-                yield Entry(kind="states", epoch=0, at=0, keys=list(states), rows=list(states.values()))
+                yield States(epoch=0, at=0, keys=list(states), rows=list(states.values()))
         elif made := [*self._barriers.take_superseded(), *((key, rows[index]) for index, key in claims)]:
-            yield Entry(kind="claims", epoch=0, at=0, keys=[key for key, _ in made], rows=[row for _, row in made])
+            yield Claims(epoch=0, at=0, keys=[key for key, _ in made], rows=[row for _, row in made])
 
     def _state(self, entity: bytes, row: bytes, timestamp: int, reading: bytes | None) -> bytes:
         """Partitions are read in no order. So for an entity that has used several, it is not known what readers saw

@@ -109,8 +109,7 @@ class Setup:
             for records in read_remaining(self.cluster, partition, first, starts[partition]):
                 read += len(records)
                 for entry in claimer.entries(records, self.identity.identify(records), [True] * len(records)):
-                    kind = "warm-up" if entry.kind == "claims" else entry.kind
-                    own = msgspec.structs.replace(entry, kind=kind, at=creation.horizon, attempt=creation.attempt)
+                    own = msgspec.structs.replace(entry.as_warm_up(), at=creation.horizon, attempt=creation.attempt)
                     self._ledger.append_entry(own)
         marks = {mark_source(mark): mark for mark in creation.starts}
         creation.starts = list((marks | with_lookbacks(marks, claimer.lookbacks)).values())

@@ -1,12 +1,12 @@
 """Loading the journal into Redis so that the time of a round trip hardly matters."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
 from firstseen.rules.barriers import offset_of
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis import shards
 from firstseen.stream.redis.epoch_keys import RESTORING
 from firstseen.stream.redis.scripts import Script
@@ -23,7 +23,7 @@ _NOTE_BORROWED = Script("note_borrowed")
 def load(session: Session, store: KeyStore, epoch: int, entries: Iterable[Entry]) -> int:
     """Apply these entries to an epoch that is being restored, and count their rows."""
     under_way: deque[Iterator[None]] = deque()
-    loaded = 0
+    index, loaded = _RestoredRedis(session, store, epoch), 0
 
     def advance(job: Iterator[None]) -> None:
         for _ in job:
@@ -36,9 +36,9 @@ def load(session: Session, store: KeyStore, epoch: int, entries: Iterable[Entry]
 
     for entry in _joined(entries):
         loaded += len(entry.rows)
-        if entry.kind == "forget" or entry.borrowed:  # these act on all that came before them
+        if entry.depends_on_earlier:
             wait(0)
-        advance(_applying(session, store, epoch, entry))
+        advance(entry.apply_to(index))
         wait(_MOST_UNDER_WAY)
     wait(0)
     return loaded
@@ -55,32 +55,45 @@ def within(session: Session, chosen: Collection[int], entries: Iterable[Entry]) 
             yield entry
 
 
-def _applying(session: Session, store: KeyStore, epoch: int, entry: Entry) -> Iterator[None]:
-    if entry.kind == "forget":
-        store.delete(epoch, RESTORING, entry.keys)
-    elif entry.kind == "barriers":
-        latest = dict(sorted(zip(entry.keys, entry.rows), key=lambda pair: offset_of(pair[1])))
-        yield from session.overlapped(epoch, RESTORING, barriers.adding(session, epoch, latest, {}))
-    else:
-        if entry.borrowed and entry.kind == "claims":
-            pieces = session.pieces(entry.keys)
+class _RestoredRedis:
+    """An `Index` whose methods return iterators, which pause wherever Redis is at work."""
+
+    def __init__(self, session: Session, store: KeyStore, epoch: int) -> None:
+        self._session, self._store, self._epoch = session, store, epoch
+
+    def add_claims(self, entry: Entry) -> Iterator[None]:
+        if entry.borrowed:
+            pieces = self._session.pieces(entry.keys)
             notes = [Call(shard, _NOTE_BORROWED, (), [b"".join(pick(entry.rows, some))]) for shard, _, some in pieces]
-            session.start(epoch, RESTORING, notes)()
-        yield from store.load(epoch, RESTORING, entry)
+            self._session.start(self._epoch, RESTORING, notes)()
+        return self._load(entry)
+
+    def _load(self, entry: Entry) -> Iterator[None]:
+        return self._store.load(self._epoch, RESTORING, entry)
+
+    add_copies = add_states = _load
+
+    def add_barriers(self, entry: Entry) -> Iterator[None]:
+        latest = dict(sorted(zip(entry.keys, entry.rows), key=lambda pair: offset_of(pair[1])))
+        return self._session.overlapped(self._epoch, RESTORING, barriers.adding(self._session, self._epoch, latest, {}))
+
+    def delete(self, keys: Sequence[bytes]) -> Iterator[None]:
+        self._store.delete(self._epoch, RESTORING, keys)
+        return iter(())
 
 
 def _joined(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Join small entries of one kind, in their order. None is moved past a `forget` or a borrowed entry."""
-    pending: dict[str, Entry] = {}
+    pending: dict[type[Entry], Entry] = {}
     for entry in entries:
-        if entry.kind == "forget" or entry.borrowed:
+        if entry.depends_on_earlier:
             yield from pending.values()
             pending.clear()
             yield entry
             continue
-        joined = pending.setdefault(entry.kind, msgspec.structs.replace(entry, keys=[], rows=[]))
+        joined = pending.setdefault(type(entry), msgspec.structs.replace(entry, keys=[], rows=[]))
         joined.keys += entry.keys
         joined.rows += entry.rows
         if len(joined.keys) >= LEAST_KEYS:
-            yield pending.pop(entry.kind)
+            yield pending.pop(type(entry))
     yield from pending.values()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.model.copies import Outermost
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Copies, Entry
 from firstseen.stream.redis.epoch_keys import READY
 from firstseen.stream.redis.scripts import Script
 from firstseen.stream.redis.session import Call, pick
@@ -36,7 +36,7 @@ class SlidingStore(KeyStore):
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
         """A claim is loaded as a copy of itself."""
-        are_copies = entry.kind == "copies"
+        are_copies = isinstance(entry, Copies)
         copies = entry.rows if are_copies else [row + row for row in entry.rows]
         # In a ready epoch, Redis has claims that are not committed yet, and their records must find them.
         keeps_all, needs_original = entry.borrowed or state == READY, entry.borrowed and are_copies

@@ -11,7 +11,8 @@ from firstseen.rules.barriers import barrier_name, barrier_of, follows, offset_o
 from firstseen.rules.changelog import Changelog, Claimed, Policy
 from firstseen.rules.lookback import NO_LOOKBACK, Lookback
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream import entries
+from firstseen.stream.entries import Entry
 from firstseen.stream.ports import Judging
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
@@ -82,7 +83,7 @@ class Barriers:
         for source, offset in dict(source_and_offset(barrier) for _, barrier in self._new).items():
             self._lookbacks[source] = msgspec.structs.replace(self._lookback(source), barrier=offset, barrier_at=at)
         names, barriers = map(list, zip(*self._new))
-        return Entry(kind="barriers", epoch=assignment.epoch, at=at, keys=names, rows=barriers)
+        return entries.Barriers(epoch=assignment.epoch, at=at, keys=names, rows=barriers)
 
     def _fetch(self, indexes: Iterable[int]) -> defaultdict[int, dict[bytes | None, bytes]]:
         """By source, the last barriers of these records' Kafka keys from before the batch."""

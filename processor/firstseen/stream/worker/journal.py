@@ -4,24 +4,32 @@ from collections.abc import Iterator, Mapping
 from itertools import compress
 
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset
-from firstseen.stream.journal.formats import Entry
-from firstseen.stream.worker import sliding
+from firstseen.model.copies import original_of
+from firstseen.stream.entries import Claims, Copies, Entry, States
 
 
 def entries_for(epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:
     """A judged batch's entries. `decided` says how far each source is sure to be committed if the batch is."""
     if candidates.readings:
         if states := verdicts.states:
-            yield Entry(kind="states", epoch=epoch, at=verdicts.at, keys=list(states), rows=list(states.values()))
+            yield States(epoch=epoch, at=verdicts.at, keys=list(states), rows=list(states.values()))
         return
     kept = [True] * len(candidates.keys)
     for index in verdicts.originals:
         kept[index] = False
     if keys := list(compress(candidates.keys, kept)):
-        yield Entry(kind="claims", epoch=epoch, at=verdicts.at, keys=keys, rows=list(compress(candidates.rows, kept)))
+        yield Claims(epoch=epoch, at=verdicts.at, keys=keys, rows=list(compress(candidates.rows, kept)))
     if owed := borrowed(candidates, verdicts, decided):
-        yield Entry(kind="claims", epoch=epoch, at=verdicts.at, keys=[*owed.values()], rows=[*owed], borrowed=True)
-    yield from sliding.copy_entries(epoch, verdicts, decided)
+        yield Claims(epoch=epoch, at=verdicts.at, keys=[*owed.values()], rows=[*owed], borrowed=True)
+    yield from copy_entries(epoch, verdicts, decided)
+
+
+def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:
+    """Rule *prolong*: without these, a restore would take a key that has never stopped firing for a silent one."""
+    keys, copies = map(list, verdicts.copies)
+    entry = Copies(epoch=epoch, at=verdicts.at, keys=keys, rows=copies)
+    places = map(source_and_offset, map(original_of, copies))
+    return entry.split_borrowed([offset >= decided.get(source, 0) for source, offset in places])
 
 
 def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> dict[bytes, bytes]:

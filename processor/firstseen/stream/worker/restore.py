@@ -1,25 +1,23 @@
 """Rebuilding Redis from the journal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from firstseen.model.claims import Claim
 from firstseen.settings import FOREVER
+from firstseen.stream.entries import Claims, Entry
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import Entry, Mark
 from firstseen.stream.journal.horizon import progress_of
-from firstseen.stream.journal.journal import standing_entries
 from firstseen.stream.journal.ledger import Waiting
+from firstseen.stream.journal.replay import Replay
 from firstseen.stream.journal.shedding import FULL
 from firstseen.stream.ports import Begun, Clock, Cluster, Restoring, now_ms
 from firstseen.stream.signals import Void
 from firstseen.stream.worker import tail
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.memory.indexes import ShedIndex
 from firstseen.stream.worker.memory.shedder import Shedder
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
-from firstseen.stream.worker.sliding import CopiesToLoad
 
 _SIGN_OF_LIFE_S = 1.0
 _REPORT_S = 5
@@ -57,6 +55,14 @@ def restore(
     since, lease = pipeline.needed_since(catalog.partitions), pipeline.lease(catalog.partitions)
     loading, shed = True, shedder.shed_claims
     shed.catch_up(epoch, since, waiting)
+
+    def to_load(replay: Replay, entries: Iterable[Entry]) -> Iterator[Entry]:
+        yield from replay.committed(shedder.while_loading(entries))
+        if claims := _still_readable(pipeline.cluster, replay.borrowed_claims(), catalog, waiting):
+            yield Claims.borrowing(claims)
+        for copies in replay.borrowed_copies():
+            yield from shed.index.anchor(copies)
+
     if kept := begun.kept:
         share = f" in {len(kept)} of {len(kept) + len(begun.lost)} shards" if begun.lost else ""
         log.info("Redis has kept its keys%s, so only what it lacks is loaded.", share)
@@ -64,14 +70,12 @@ def restore(
             raise Void(epoch, "replaced")
         if len(kept) + len(begun.lost) > 1 and tail.has_undecided_barriers(kept.values(), marks):
             raise Void(epoch, "replaced")
-        recent = shedder.while_loading(standing_entries(ledger.entries(since, waiting, start)))
-        missed = tail.missed(recent, kept.values())
-        loaded += store.load(epoch, _to_load(pipeline, shed.index, missed, marks, catalog, waiting), kept)
+        replay = Replay(pipeline.settings, ledger)
+        recent = to_load(replay, ledger.entries(since, waiting, start))
+        loaded += store.load(epoch, tail.missed(recent, kept.values(), replay.forgets.latest), kept)
     if begun.lost:
-        journal = shedder.while_loading(
-            standing_entries(chain(shed.index.never_shed(), ledger.entries(since, waiting, shed.read_to)))
-        )
-        loaded += store.load(epoch, _to_load(pipeline, shed.index, journal, marks, catalog, waiting), begun.lost)
+        journal = chain(shed.replay.borrowed(), ledger.entries(since, waiting, shed.read_to))
+        loaded += store.load(epoch, to_load(Replay(pipeline.settings, ledger), journal), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded
 
@@ -84,45 +88,13 @@ def _holds_old_keys(pipeline: Pipeline, epoch: int) -> bool:
     return bool(since) and all(each.reason in ("rekey", "recover") for each in since)
 
 
-def _to_load(
-    pipeline: Pipeline,
-    shed: ShedIndex,
-    entries: Iterator[Entry],
-    marks: Mapping[int, Mark],
-    catalog: Catalog,
-    waiting: Waiting,
-) -> Iterator[Entry]:
-    """Yield the entries, and only then the borrowed claims whose records are yet to be read."""
-    borrowed: dict[bytes, set[bytes]] = {}
-    copies = CopiesToLoad(pipeline.settings, marks)
-    for entry in entries:
-        if entry.kind == "copies":
-            yield from copies.at_once(entry)
-            continue
-        if entry.kind == "forget":
-            copies.forget(entry)
-            for key in entry.keys:
-                borrowed.pop(key, None)
-        if not entry.borrowed:
-            yield entry
-            continue
-        for key, row in zip(entry.keys, entry.rows):
-            if _undecided(Claim.of(row), marks, catalog):
-                borrowed.setdefault(key, set()).add(row)
-
-    claims = [(key, row) for key, rows in borrowed.items() for row in sorted(rows)]
-    gone = _compacted_away(pipeline.cluster, [Claim.of(row) for _, row in claims], catalog, waiting)
-    if claims := [(key, row) for key, row in claims if Claim.of(row) not in gone]:
-        keys, rows = map(list, zip(*claims))
-        yield Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
-    for unsure in copies.after_all_claims():
-        yield from shed.anchor(unsure)
-
-
-def _undecided(owner: Claim, marks: Mapping[int, Mark], catalog: Catalog) -> bool:
-    """Whether the claim's record is yet to be read. Once it is decided, its own entry speaks for it."""
-    mark = marks.get(owner.source)
-    return owner.source in catalog.partitions and (mark is None or owner.offset >= mark.offset)
+def _still_readable(
+    cluster: Cluster, borrowed: list[tuple[bytes, bytes]], catalog: Catalog, waiting: Waiting
+) -> list[tuple[bytes, bytes]]:
+    """Those of these claims, each with its key, whose records the input still has."""
+    borrowed = [(row, key) for row, key in borrowed if Claim.of(row).source in catalog.partitions]
+    gone = _compacted_away(cluster, [Claim.of(row) for row, _ in borrowed], catalog, waiting)
+    return [(row, key) for row, key in borrowed if Claim.of(row) not in gone]
 
 
 def _compacted_away(cluster: Cluster, owners: list[Claim], catalog: Catalog, waiting: Waiting) -> set[Claim]:

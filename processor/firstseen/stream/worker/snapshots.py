@@ -2,33 +2,26 @@
 
 The states below a cut are written again at the journal's end, as a snapshot. It counts only once a fenced transaction
 has committed the trim that names it, and a replay then reads it first. So work goes on meanwhile, and wins.
-
-The last states are found by sorting hashes in memory. A temporary SQLite table would be plainer, but with 500,000
-entities it takes eight times the CPU, which is about as much as all the rest that a worker does for a changed reading.
 """
 
 import secrets
-from collections.abc import Generator, Iterable, Iterator
-from itertools import compress
+from collections.abc import Generator, Iterator
 
 import msgspec
-import numpy as np
 
 from firstseen.errors import FirstseenError, Unavailable
-from firstseen.stream.journal.formats import Entry, Trim
-from firstseen.stream.journal.journal import standing_entries
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.compaction import compacted
+from firstseen.stream.journal.formats import Trim
 from firstseen.stream.journal.ledger import idle
 from firstseen.stream.ports import Clock, now_ms
 from firstseen.stream.worker.assignment import Assignment
-from firstseen.stream.worker.memory.claim_index import Array
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 
 LEAST_ROWS = 20_000
 _MOST_NEW_ROWS = 5_000_000  # beyond twice the last snapshot; a longer history is taken in several goes
 _ROWS_FOR_AN_ENTRY = 5  # what reading one costs, besides its own rows
-_SORTED_AT_ONCE = 500_000
-_WRITTEN_AT_ONCE = 4000
 _STEP_S = (0.01, 0.5)
 _REFUSED_S = 3600
 
@@ -75,30 +68,19 @@ class Snapshots:
             log.warning("%s Until it may, the journal keeps every old state, and restores grow longer.", refusal)
             self._rests_until = self._clock.monotonic() + _REFUSED_S
             return None
-        survives = yield from _last_of_each_key(self._below(cut))
-        name, made, count, seen = secrets.token_hex(8), 0, 0, 0
-        unwritten: dict[str, Entry] = {}  # by kind
+        name, made, count = secrets.token_hex(8), 0, 0
 
-        def write(entry: Entry) -> None:
-            ledger.append_entry(msgspec.structs.replace(entry, snapshot=name, attempt=""))
+        def below_the_cut() -> Iterator[Entry]:
+            nonlocal made
+            for _, entry in ledger.placed_entries(0, idle, 0, cut):
+                made = max(made, entry.at)
+                yield entry
 
-        for entry in self._below(cut):
-            chosen = survives[seen : seen + len(entry.keys)].tolist()
-            seen, made = seen + len(entry.keys), max(made, entry.at)
-            if entry.kind == "forget":  # it may void a state that was in flight, and `verify` needs it
-                write(entry)
-            else:
-                live = [last and bool(row) for last, row in zip(chosen, entry.rows)]
-                group = unwritten.setdefault(entry.kind, Entry(kind=entry.kind, epoch=epoch, at=0, keys=[], rows=[]))
-                group.keys += compress(entry.keys, live)
-                group.rows += compress(entry.rows, live)
-                group.at, count = made, count + sum(live)
-                if len(group.keys) >= _WRITTEN_AT_ONCE:
-                    write(unwritten.pop(entry.kind))
+        for entry in compacted(below_the_cut, epoch):
+            if entry:
+                ledger.append_entry(msgspec.structs.replace(entry, snapshot=name, attempt=""))
+                count += len(entry.rows)
             yield
-        for group in unwritten.values():
-            if group.keys:
-                write(group)
         return Trim(offset=cut, snapshot=name, snapshot_end=ledger.journal_end(), snapshot_at=made, snapshot_rows=count)
 
     def _await_history(self, interval_s: float) -> Generator[None, None, int]:
@@ -118,26 +100,3 @@ class Snapshots:
                 return counted_to
             self._rests_until = self._clock.monotonic() + interval_s
             yield
-
-    def _below(self, cut: int) -> Iterator[Entry]:
-        return standing_entries(entry for _, entry in self._pipeline.ledger.placed_entries(0, idle, 0, cut))
-
-
-def _last_of_each_key(entries: Iterable[Entry]) -> Generator[None, None, Array]:
-    """For each key of each entry, whether nothing after it is about that key. This takes 17 bytes for each."""
-    salt = secrets.token_bytes(8)
-    pairs = [np.empty((2, 0), np.int64)]
-    for entry in entries:
-        salted = salt + (b"" if entry.kind in ("states", "forget") else entry.kind.encode())
-        pairs.append(np.array([[*map(hash, entry.keys)], [*map(hash, map(salted.__add__, entry.keys))]], np.int64))
-        yield
-    hashes, checks = np.concatenate(pairs, axis=1)
-    del pairs
-    last, parts = np.ones(len(hashes), bool), len(hashes) // _SORTED_AT_ONCE + 1
-    for part in range(parts):
-        indexes = np.flatnonzero(hashes % parts == part)
-        indexes = indexes[np.lexsort((checks[indexes], hashes[indexes]))]  # equal keys stay in the journal's order
-        before, after = indexes[:-1], indexes[1:]
-        last[before] = (hashes[before] != hashes[after]) | (checks[before] != checks[after])
-        yield
-    return last

@@ -1,9 +1,10 @@
 """The part of the journal that shards have missed, if they kept their claims through a failover or a restart."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from firstseen.model.claims import source_and_offset
-from firstseen.stream.journal.formats import Entry, Mark, Trim
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.formats import Mark, Trim
 from firstseen.stream.ports import Checkpoint
 
 
@@ -30,17 +31,21 @@ def has_undecided_barriers(checkpoints: Collection[Checkpoint], marks: Mapping[i
     return any(offset >= _offset(marks.get(source)) for each in checkpoints for source, offset in each.barriers.items())
 
 
-def missed(entries: Iterable[Entry], checkpoints: Collection[Checkpoint]) -> Iterator[Entry]:
-    """The entries less the claims that every shard has already. Loading one again could undo a `forget`."""
+def missed(
+    entries: Iterable[Entry], checkpoints: Collection[Checkpoint], forgotten: Container[bytes]
+) -> Iterator[Entry]:
+    """The entries less the claims that every shard has already. Loading one again could undo a `forget`.
+
+    `forgotten` has the keys of each `forget` that has been replayed so far, which deleted their later claims too.
+    """
     sources = {source for checkpoint in checkpoints for source in checkpoint.offsets}
     held = {source: min(checkpoint.offsets.get(source, 0) for checkpoint in checkpoints) for source in sources}
-    deleted: set[bytes] = set()  # by a `forget` that is replayed, along with any later claims
     for entry in entries:
-        if entry.kind == "forget":
-            deleted.update(entry.keys)
-        elif entry.kind == "copies" or (entry.kind == "claims" and not entry.borrowed):
+        if entry.commits_with_its_records:
             owners = enumerate(zip(entry.keys, map(source_and_offset, entry.rows)))
-            entry = entry.only([i for i, (key, (source, at)) in owners if at >= held.get(source, 0) or key in deleted])
+            entry = entry.only(
+                [i for i, (key, (source, at)) in owners if at >= held.get(source, 0) or key in forgotten]
+            )
         yield entry
 
 

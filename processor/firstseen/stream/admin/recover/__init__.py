@@ -8,11 +8,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
 from firstseen.errors import FirstseenError, SettingsError
+from firstseen.model.stored import VERSION
 from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
 from firstseen.stream.admin.recover.aside import Outcome, Spool, read_set_aside, set_aside_topics
 from firstseen.stream.admin.recover.judging import judge
 from firstseen.stream.admin.recover.publishing import Publishing
-from firstseen.stream.journal.formats import VERSION
 from firstseen.stream.journal.ledger import idle
 from firstseen.stream.journal.pauses import RECOVERING, pausing
 

@@ -9,13 +9,12 @@ from functools import partial
 import numpy as np
 
 from firstseen.errors import Unavailable
-from firstseen.model.claims import ROW_BYTES, Candidates, source_and_offset, times_of
+from firstseen.model.claims import ROW_BYTES, Candidates, times_of
 from firstseen.model.copies import COPY_BYTES, Outermost, original_of
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Claims, Copies, Entry
 from firstseen.stream.worker.memory.claim_index import NO_DISK, ClaimIndex
 from firstseen.stream.worker.memory.shortage import Census
 from firstseen.stream.worker.pipeline import Pipeline
-from firstseen.stream.worker.sliding import CopiesToLoad, split_borrowed
 
 MOST_UNINDEXED = 100_000
 _KEYS_A_QUERY = 999  # the most parameters that every build of SQLite takes
@@ -23,7 +22,7 @@ _CACHE_KIB = 32 * 1024
 
 
 class ShedIndex(ABC):
-    """It is given the journal's entries in their order, except for barriers."""
+    """It is given the journal's committed entries in their order, except for barriers."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -38,8 +37,7 @@ class ShedIndex(ABC):
     @abstractmethod
     def forget(self, keys: Sequence[bytes]) -> None: ...
 
-    @abstractmethod
-    def finish_reading(self, since_ms: int) -> None:
+    def finish_reading(self, since_ms: int) -> None:  # noqa: B027
         """All that was shed has been added, and look-ups come next."""
 
     @abstractmethod
@@ -52,11 +50,7 @@ class ShedIndex(ABC):
     def expire(self, since_ms: int) -> None:  # noqa: B027
         """Free what was journalled before then, as far as that is quick."""
 
-    def never_shed(self) -> Iterator[Entry]:
-        """Rule *keep-borrowed*: what a restore must load all the same, since no look-up stands in for it."""
-        return iter(())
-
-    def anchor(self, copies: Entry) -> Iterator[Entry]:
+    def anchor(self, copies: Copies) -> Iterator[Copies]:
         """Split copies that count only beside their originals. Those whose original was shed are no longer borrowed."""
         yield copies
 
@@ -69,29 +63,15 @@ class FirstIndex(ShedIndex):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
         self._index = ClaimIndex(pipeline.settings.window, self._row_bytes)
-        self._borrowed: dict[bytes, set[bytes]] = {}
 
     def __len__(self) -> int:
         return len(self._index)
 
     def add(self, entry: Entry) -> None:
-        if entry.kind == "copies":  # from when the pipeline had --sliding
-            return
-        if not entry.borrowed:
-            self._add_committed(entry)
-            return
-        for key, row in zip(entry.keys, entry.rows):
-            if self._is_undecided(row):
-                self._borrowed.setdefault(key, set()).add(row)
+        self.census.add(entry.keys, self._index.add(entry.keys, entry.rows, entry.at))
 
     def forget(self, keys: Sequence[bytes]) -> None:
         self._index.forget(keys)
-        for key in keys:
-            self._borrowed.pop(key, None)
-
-    def finish_reading(self, since_ms: int) -> None:
-        left = ((key, set(filter(self._is_undecided, rows))) for key, rows in self._borrowed.items())
-        self._borrowed = {key: rows for key, rows in left if rows}
 
     def look_up(self, candidates: Candidates, caught_up: int) -> Entry | None:
         found = self._index.near(candidates.keys, candidates.times) if self._index and candidates.keys else ()
@@ -103,20 +83,8 @@ class FirstIndex(ShedIndex):
             if not self._index:
                 self.census = Census(self._pipeline.settings)
 
-    def never_shed(self) -> Iterator[Entry]:
-        if claims := [(row, key) for key, rows in self._borrowed.items() for row in rows]:
-            yield _borrowed_claims(claims)
-
-    def _add_committed(self, entry: Entry) -> None:
-        self.census.add(entry.keys, self._index.add(entry.keys, entry.rows, entry.at))
-
     def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
-        return _borrowed_claims(found)
-
-    def _is_undecided(self, row: bytes) -> bool:
-        source, offset = source_and_offset(row)
-        mark = self._pipeline.ledger.marks.get(source)
-        return mark is None or offset >= mark.offset
+        return Claims.borrowing(found)
 
 
 class SlidingIndex(FirstIndex):
@@ -128,56 +96,26 @@ class SlidingIndex(FirstIndex):
         super().__init__(pipeline)
         self._unindexed = Outermost(pipeline.settings.window)
         self._unindexed_rows = self._made_until = 0
-        self._unsure: list[Entry] = []  # copies whose originals may never have been published
 
     def add(self, entry: Entry) -> None:
-        if entry.kind != "copies":
-            super().add(entry)
-            return
-        unsure = CopiesToLoad(self._pipeline.settings, self._pipeline.ledger.marks).are_unsure(entry)
-        self._add_copies(list(split_borrowed(entry, unsure)))
+        copies = entry.rows if entry.row_bytes == COPY_BYTES else [row + row for row in entry.rows]
+        self._unindexed.add_stored(entry.keys, copies)
+        self._unindexed_rows, self._made_until = self._unindexed_rows + len(copies), max(self._made_until, entry.at)
+        if self._unindexed_rows >= MOST_UNINDEXED:
+            self._flush()
 
     def forget(self, keys: Sequence[bytes]) -> None:
         self._flush()
         super().forget(keys)
-        gone = set(keys)
-        left = (entry.only([at for at, key in enumerate(entry.keys) if key not in gone]) for entry in self._unsure)
-        self._unsure = [entry for entry in left if entry.keys]
 
     def finish_reading(self, since_ms: int) -> None:
-        super().finish_reading(since_ms)
-        self._flush()
-        parts = [part for entry in self._unsure if entry.at >= since_ms for part in self.anchor(entry)]
-        self._unsure = []
-        self._add_copies(parts)
         self._flush()
 
-    def never_shed(self) -> Iterator[Entry]:
-        yield from super().never_shed()
-        yield from self._unsure
-
-    def anchor(self, copies: Entry) -> Iterator[Entry]:
+    def anchor(self, copies: Copies) -> Iterator[Copies]:
+        self._flush()
         originals = list(map(original_of, copies.rows))
         held = {(original_of(copy), key) for copy, key in self._index.near(copies.keys, times_of(originals))}
-        return split_borrowed(copies, [claim not in held for claim in zip(originals, copies.keys)])
-
-    def _add_committed(self, entry: Entry) -> None:
-        self._hold(entry.keys, [row + row for row in entry.rows], entry.at)
-        if self._unindexed_rows >= MOST_UNINDEXED:
-            self._flush()
-
-    def _add_copies(self, parts: list[Entry]) -> None:
-        for part in parts:
-            if part.borrowed:
-                self._unsure.append(part)
-            else:
-                self._hold(part.keys, part.rows, part.at)
-        if self._unindexed_rows >= MOST_UNINDEXED:
-            self._flush()
-
-    def _hold(self, keys: Sequence[bytes], copies: Sequence[bytes], made_at: int) -> None:
-        self._unindexed.add_stored(keys, copies)
-        self._unindexed_rows, self._made_until = self._unindexed_rows + len(keys), max(self._made_until, made_at)
+        return copies.split_borrowed([claim not in held for claim in zip(originals, copies.keys)])
 
     def _flush(self) -> None:
         keys, copies = self._unindexed.stored()
@@ -188,7 +126,7 @@ class SlidingIndex(FirstIndex):
 
     def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
         copies, keys = map(list, zip(*sorted(found)))
-        return Entry(kind="copies", epoch=0, at=0, keys=keys, rows=copies)
+        return Copies(epoch=0, at=0, keys=keys, rows=copies)
 
 
 class ChangesIndex(ShedIndex):
@@ -259,9 +197,3 @@ def index_for(pipeline: Pipeline) -> ShedIndex:
     if pipeline.settings.mode.compares_readings:
         return ChangesIndex(pipeline)
     return SlidingIndex(pipeline) if pipeline.settings.sliding else FirstIndex(pipeline)
-
-
-def _borrowed_claims(claims: Collection[tuple[bytes, bytes]]) -> Entry:
-    """A store adds a borrowed claim beside all that its key has, and removes none of those."""
-    rows, keys = map(list, zip(*sorted(claims)))
-    return Entry(kind="claims", epoch=0, at=0, keys=keys, rows=rows, borrowed=True)

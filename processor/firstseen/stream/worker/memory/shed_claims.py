@@ -1,14 +1,13 @@
 """What was shed from Redis, as one worker has read it from the journal: claims or states, and barriers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
 
 from firstseen.errors import Unavailable
 from firstseen.rules.barriers import BARRIER_BYTES, offset_of
 from firstseen.settings import FOREVER
-from firstseen.stream.journal.formats import Entry
-from firstseen.stream.journal.journal import standing_entries
+from firstseen.stream.entries import Entry
 from firstseen.stream.journal.ledger import Waiting
+from firstseen.stream.journal.replay import Replay
 from firstseen.stream.journal.shedding import follows, last_shed
 from firstseen.stream.worker.memory.claim_index import ClaimIndex
 from firstseen.stream.worker.memory.indexes import MOST_UNINDEXED, index_for
@@ -29,7 +28,7 @@ class ShedClaims:
         self._barriers = ClaimIndex(FOREVER, BARRIER_BYTES)
         self._unindexed: dict[bytes, bytes] = {}  # barriers, so that a row which is often deleted is indexed seldom
         self._made_until = 0
-        self._forgets: list[Entry] = []
+        self.replay = Replay(self._pipeline.settings, self._pipeline.ledger)
 
     def catch_up(self, epoch: int, since_ms: int, waiting: Waiting) -> None:
         """Read what Redis may lack in this epoch. It takes time only after a shed, and can be resumed if cut short."""
@@ -61,8 +60,6 @@ class ShedClaims:
         self.index.expire(since_ms)
         if self._barriers:
             self._barriers.expire(since_ms)
-        if self._forgets and self._forgets[0].at < since_ms:
-            self._forgets = [entry for entry in self._forgets if entry.at >= since_ms]
 
     def latest_barriers(self, names: Sequence[bytes], in_redis: dict[bytes, bytes]) -> dict[bytes, bytes]:
         """Rule *shed-barriers*: Redis's answer, with the shed ones. Those are committed, so before every batch."""
@@ -86,28 +83,32 @@ class ShedClaims:
                     return
                 yield entry
                 # A `forget` at the very end may void later claims too, so a restore must see it.
-                if entry.kind != "forget" and not entry.snapshot:
+                if entry.follows_its_epoch:
                     self.read_to = offset + 1
 
-        earlier = list(self._forgets)  # they may void claims that were in flight
-        for entry in islice(standing_entries(chain(earlier, unread())), len(earlier), None):
-            self._add(entry)
+        for entry in self.replay.committed(unread()):
+            self._made_until = max(self._made_until, entry.at)
+            entry.apply_to(self)
+        for copies in self.replay.take_borrowed_copies(since_ms):
+            for anchored in self.replay.hold_borrowed(self.index.anchor(copies)):
+                self.index.add(anchored)
         self._index_barriers()
         self.index.finish_reading(since_ms)
         self._shed, self.read_to = shed, max(self.read_to, ledger.trimmed)
 
-    def _add(self, entry: Entry) -> None:
-        self._made_until = max(self._made_until, entry.at)
-        if entry.kind == "forget":
-            self._forgets.append(entry)
-            self.index.forget(entry.keys)
-        elif entry.kind == "barriers":
-            for name, barrier in zip(entry.keys, entry.rows):
-                _keep_later(self._unindexed, name, barrier)
-            if len(self._unindexed) >= MOST_UNINDEXED:
-                self._index_barriers()
-        elif entry.keys:
-            self.index.add(entry)
+    def add_claims(self, entry: Entry) -> None:
+        self.index.add(entry)
+
+    add_copies = add_states = add_claims
+
+    def add_barriers(self, entry: Entry) -> None:
+        for name, barrier in zip(entry.keys, entry.rows):
+            _keep_later(self._unindexed, name, barrier)
+        if len(self._unindexed) >= MOST_UNINDEXED:
+            self._index_barriers()
+
+    def delete(self, keys: Sequence[bytes]) -> None:
+        self.index.forget(keys)
 
     def _index_barriers(self) -> None:
         if self._unindexed:
