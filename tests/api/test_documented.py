@@ -95,7 +95,8 @@ def test_run_stops_when_asked_and_at_a_failing_function_and_goes_on_from_there(p
         return firstseen.run(input=pipeline.input, output=pipeline.output, key=key, **where, **more)
 
     def asking(to_stop):
-        return lambda record: to_stop() or record.payload.get("id")
+        calls = [to_stop]  # In a list it is no part of the function's code, whose change would be tried at start-up.
+        return lambda record: calls[0]() or record.payload.get("id")
 
     stop, handler = threading.Event(), signal.getsignal(signal.SIGTERM)
     pipeline.send({"id": "a"})
