@@ -155,6 +155,12 @@ class Identity:
         oddities = Counter("unparsable" for row in documents if row is None)
         return self._identify(records, copy(range(len(documents))), copy, oddities, fingerprints=fingerprints)
 
+    def fingerprints_of_values(self, values: list[Any]) -> list[int]:
+        """Where `can_go_by_bytes`: the fingerprints that these payloads would get without `by_bytes`, and no more."""
+        documents = self._parse(Records(values, headers=[None] * len(values)), Counter())
+        self.rules.fold_key_fields(documents)
+        return fingerprints_of(documents, values)
+
     def documents(self, records: Records) -> list[Any]:
         """Parse a batch as the key's parts see it. MISSING stands for a payload that does not parse."""
         documents = self._parse(records, Counter())

@@ -68,6 +68,8 @@ class FileBatch:
     """Tables only: the cells under `FileReader.table.columns`."""
     earlier: Sequence[Identities] = ()
     """What earlier key versions make of the rows, where saved state began under one."""
+    block: tuple[int, int, int] | None = None
+    """As in `Rows`."""
 
 
 def pieces(data: AnyStr, starts: Numbers, ends: Numbers) -> list[AnyStr]:

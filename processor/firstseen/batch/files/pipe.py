@@ -23,8 +23,9 @@ from firstseen.batch.files.cuts import CutCheck
 from firstseen.batch.files.deleted import Deleted, check_deleted
 from firstseen.batch.files.notices import Notices
 from firstseen.batch.files.outputs import Outputs
-from firstseen.batch.files.positions import Positions, position_in
+from firstseen.batch.files.positions import Positions
 from firstseen.batch.files.reader import FileReader
+from firstseen.batch.files.rereading import Rereader
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.batch.files.source import Advance, no_advance
 from firstseen.errors import FirstseenError, SettingsError
@@ -63,6 +64,7 @@ class Pipe:
         self._positions = Positions([source.name for source in reader.sources])
         self._deleted: Deleted | None = None
         self._cuts: CutCheck | None = None
+        self._rereader: Rereader | None = None
         self._waits_for_input = self._interrupted = self._saves_if_interrupted = False
 
     @property
@@ -109,8 +111,9 @@ class Pipe:
             if self._only_drops_lines():
                 self._drop_lines(advance)
             else:
-                if not self._settings.copies_differ and self._settings.on_duplicate != "token":
-                    self._reader.compare_bytes_first()
+                settings, reader = self._settings, self._reader
+                if not (settings.copies_differ or settings.on_duplicate == "token") and reader.compare_bytes_first():
+                    self._rereader = Rereader(reader.sources, reader.identity)
                 self._copy(self._own_state(), advance)
             self._outputs.finish()
 
@@ -210,10 +213,8 @@ class Pipe:
             outcome.originals |= judged.originals
             outcome.conflicts = sorted(outcome.conflicts + judged.conflicts)
             outcome.to_save |= judged.to_save
-        if outcome.conflicts and self._reader.compares_bytes_first:
-            positions = map(position_in, map(outcome.originals.__getitem__, outcome.conflicts))
-            places = dict(zip(outcome.conflicts, map(self._positions.file_and_line, positions)))
-            outcome.conflicts = self._reader.really_differ(batch, places)
+        if outcome.conflicts and self._rereader:
+            outcome.conflicts = self._rereader.true_conflicts(batch, outcome)
         return outcome
 
     def _batches(self, state: State, advance: Advance) -> Iterator[FileBatch]:
@@ -222,6 +223,8 @@ class Pipe:
         while batch := self._next(batches):
             found = batch.identities
             self._positions.add(batch)
+            if self._rereader:
+                self._rereader.add(batch, self._positions.base(batch))
             for old in batch.earlier:
                 recognise_old_copies(found, old, state, settings, self._reader.identity.unchanged)
             if self._cuts and self._reader.table:

@@ -1,10 +1,13 @@
 """Numbering the rows of all the files of a run, like offsets in one partition."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import replace
 
-from firstseen.batch.files.batch import FileBatch
-from firstseen.model.claims import pack_rows, source_and_offset
+import numpy as np
+
+from firstseen.batch.files.batch import FileBatch, Numbers
+from firstseen.model.claims import ROWS, pack_rows, source_and_offset
 
 
 class Positions:
@@ -39,6 +42,11 @@ class Positions:
             return "an earlier run"
         number, line = self.file_and_line(position)
         return f"{self._names[number]}:{line}"
+
+
+def positions_in(claims: Iterable[bytes]) -> Numbers:
+    positions: Numbers = np.frombuffer(b"".join(claims), ROWS)["place"]
+    return positions
 
 
 def position_in(claim: bytes) -> int:

@@ -4,7 +4,6 @@ import re
 import time
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,7 +14,6 @@ from firstseen.batch.files.header import Table, plain_names
 from firstseen.batch.files.lines import only_lines, plain_rows
 from firstseen.batch.files.messages import message_rows
 from firstseen.batch.files.options import ReadOptions, flags_of, table_flags
-from firstseen.batch.files.rereading import Rereader
 from firstseen.batch.files.source import PARQUET_MARK, Advance, Source, no_advance, without_endings
 from firstseen.batch.files.table import TableFile, reordered
 from firstseen.batch.files.table_documents import TableDocuments
@@ -71,8 +69,7 @@ class FileReader:
         self._given = settings
         self._plain_names = self._saves_state = self._has_rows = False
         self._earlier: Sequence[Identity] = ()
-        self._rereader: Rereader | None = None
-        self._begun = False
+        self._begun = self._by_bytes = False
         self._labels: list[str] = []
         self._named = [
             name
@@ -100,27 +97,15 @@ class FileReader:
         for identity in earlier:
             identity.respell = self._deciding.respell
 
-    def compare_bytes_first(self) -> None:
-        """Make fingerprints of the bytes if every row can be read again. The caller must then use `really_differ`."""
+    def compare_bytes_first(self) -> bool:
+        """Make fingerprints of the bytes if a `Rereader` could read every row again. Return whether it could."""
         if not self.identity.can_go_by_bytes or self.options:
-            return
+            return False
         heads = [source.head for source in self.sources]  # Reading one shows whether its file is packed.
         is_plain = all(source.rereadable and not source.packed for source in self.sources)
         are_lines = not any(b"\0" in head or starts_document(head.removeprefix(BOM_UTF8)) for head in heads)
-        if is_plain and are_lines:
-            self._rereader = Rereader(self.sources)
-
-    @property
-    def compares_bytes_first(self) -> bool:
-        return self._rereader is not None
-
-    def really_differ(self, batch: FileBatch, originals: dict[int, tuple[int, int]]) -> list[int]:
-        """Given the file's number and the line of each conflict's original, return those that differ by value."""
-        assert self._rereader
-        found, copies = self._rereader.rows(list(originals.values())), batch.records.take(list(originals))
-        earlier = replace(copies, values=[found.get(place, b"") for place in originals.values()])
-        ours, theirs = (self.identity.identify(records).fingerprints for records in (copies, earlier))
-        return [index for index, one, other in zip(originals, ours, theirs) if one != other]
+        self._by_bytes = is_plain and are_lines
+        return self._by_bytes
 
     def document(self, batch: FileBatch, index: int) -> Any:
         """One row, parsed. A table's cells go by the names that the settings give their columns."""
@@ -146,8 +131,6 @@ class FileReader:
                 self.skipped += rows.skipped
                 if rows.raw:
                     self._begin(source)
-                    if self._rereader:
-                        self._rereader.add(number, rows)
                     yield self._identify(rows, source.name, number)
 
     def line_blocks(self, advance: Advance = no_advance) -> Iterator[bytes]:
@@ -256,7 +239,7 @@ class FileReader:
         for index in untimed:
             found.times[index] = now
         records.timestamps = found.times
-        return FileBatch(rows.raw, records, found, untimed, rows.cells, old)
+        return FileBatch(rows.raw, records, found, untimed, rows.cells, old, rows.block)
 
     def _identities(
         self, identity: Identity, rows: Rows, records: Records, labels: list[str], *, exact: bool = True
@@ -268,7 +251,7 @@ class FileReader:
             return identity.identify_parsed(
                 table.documents(exact=exact), records, table.fingerprints if quick else None
             )
-        found = identity.identify(records, by_bytes=self.compares_bytes_first)
+        found = identity.identify(records, by_bytes=self._by_bytes)
         if self.settings.format == "raw" and not self.settings.key:
             found.keys = [key or _EMPTY_LINE for key in found.keys]
         return found

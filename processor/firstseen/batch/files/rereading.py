@@ -4,52 +4,67 @@ Parsing all of every row would be the larger part of a run, and nearly every cop
 """
 
 from array import array
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby
-from typing import BinaryIO, NamedTuple
 
-from firstseen.batch.files.batch import Rows
+import numpy as np
+
+from firstseen.batch.engine.lookup import Outcome
+from firstseen.batch.files.batch import FileBatch, Numbers
 from firstseen.batch.files.documents import row_bounds
+from firstseen.batch.files.positions import positions_in
 from firstseen.batch.files.source import Source
+from firstseen.identity import Identity
 
 
-class _Block(NamedTuple):
-    file: int
-    first_line: int
+@dataclass(slots=True)
+class _Block:
+    source: Source
     offset: int
     size: int
+    bounds: Sequence[int] = ()
+    """Where its rows start and end. That is found out only once one of them is wanted."""
 
 
 class Rereader:
-    """It notes where each block lies. Where its rows lie is found only once one of them is wanted."""
+    """For a run whose fingerprints are those of the rows' bytes."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sequence[Source], identity: Identity) -> None:
+        self._sources, self._identity = sources, identity
         self._blocks: list[_Block] = []
-        self._bounds: dict[_Block, array[int]] = {}
+        self._first_positions = array("q")
 
-    def add(self, file: int, rows: Rows) -> None:
-        if rows.block:
-            first_line, offset, size = rows.block
-            self._blocks.append(_Block(file, first_line, len(self._sources[file].bom) + offset, size))
+    def add(self, batch: FileBatch, base: int) -> None:
+        """Note where a batch lies in its file. Its positions are `base` plus its lines."""
+        source = self._sources[batch.records.partitions[0]]
+        first_line, offset, size = batch.block or (batch.records.offsets[0], 0, 0)
+        self._blocks.append(_Block(source, len(source.bom) + offset, size))
+        self._first_positions.append(base + first_line)
 
-    def rows(self, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
-        """Return the rows at these files' numbers and lines, but for those that can no longer be read."""
-        found = {}
-        for number, wanted in groupby(sorted(set(places)), lambda place: place[0]):
-            with suppress(OSError, IndexError), open(self._sources[number].name, "rb", buffering=0) as file:
-                for place in wanted:
-                    block = self._blocks[bisect_right(self._blocks, (number, place[1] + 1)) - 1]
-                    if block.file == number:
-                        found[place] = self._row(file, block, place[1] - block.first_line)
-        return found
+    def true_conflicts(self, batch: FileBatch, outcome: Outcome) -> list[int]:
+        """Those of the conflicts that also differ from their originals by value, or whose originals cannot be read."""
+        positions, which = np.unique(
+            positions_in(map(outcome.originals.__getitem__, outcome.conflicts)), return_inverse=True
+        )
+        theirs = np.array(self._identity.fingerprints_of_values(list(self._rows_at(positions))))
+        ours = self._identity.fingerprints_of_values(list(map(batch.records.values.__getitem__, outcome.conflicts)))
+        conflicts: list[int] = np.array(outcome.conflicts)[theirs[which] != ours].tolist()
+        return conflicts
 
-    def _row(self, file: BinaryIO, block: _Block, index: int) -> bytes:
-        if block not in self._bounds:
-            file.seek(block.offset)
-            self._bounds[block] = array("I", row_bounds(file.read(block.size)))
-        start, end = self._bounds[block][index], self._bounds[block][index + 1]
-        file.seek(block.offset + start)
-        return file.read(end - start).strip()
+    def _rows_at(self, positions: Numbers) -> Iterator[bytes]:
+        """Yield the rows at these rising positions. One that cannot be read again is empty."""
+        firsts = np.array(self._first_positions)
+        numbers = np.searchsorted(firsts, positions, "right") - 1
+        wanted = zip(map(self._blocks.__getitem__, numbers.tolist()), (positions - firsts[numbers]).tolist())
+        for source, group in groupby(wanted, lambda pair: pair[0].source):
+            pairs, rows = list(group), []
+            with suppress(OSError, IndexError), open(source.name, "rb", buffering=0) as file:
+                for block, index in pairs:
+                    if not block.bounds:
+                        file.seek(block.offset)
+                        block.bounds = array("I", row_bounds(file.read(block.size)))
+                    file.seek(block.offset + (start := block.bounds[index]))
+                    rows.append(file.read(block.bounds[index + 1] - start).strip())
+            yield from rows + [b""] * (len(pairs) - len(rows))
