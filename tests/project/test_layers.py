@@ -12,8 +12,8 @@ ROOT = Path(firstseen.__file__).parent
 GROUPS = ("stream", "batch")
 BASE = {"errors", "logs", "times"}
 CORE = {"model", "rules", "settings", "identity"}
-STREAM = CORE | {"stream.ports", "stream.signals", "stream.journal"}
-SERVERS = {"stream.kafka", "stream.redis", "stream.stores"}
+STREAM = CORE | {"stream.entries", "stream.ports", "stream.signals", "stream.journal"}
+SERVERS = {"stream.kafka", "stream.redis", "stream.stores", "stream.modes"}
 MAY_IMPORT = {
     "model": set(),
     "rules": {"model"},
@@ -25,6 +25,7 @@ MAY_IMPORT = {
     "stream.kafka": STREAM - {"identity"},
     "stream.redis": STREAM - {"identity"},
     "stream.stores": STREAM | {"stream.redis"},
+    "stream.modes": STREAM | {"stream.redis", "stream.stores", "stream.worker"},
     "stream.running": STREAM | SERVERS | {"stream.setup", "stream.worker"},
     "stream.admin": STREAM | SERVERS | {"migrations", "stream.setup", "stream.worker"},
     "batch.engine": CORE | {"stream.redis"},

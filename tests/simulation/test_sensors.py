@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from firstseen.stream.journal import replay
-from firstseen.stream.worker import hold, journal
+from firstseen.stream.modes import first, sliding
+from firstseen.stream.worker import hold
 from tests.simulation import races
 from tests.simulation.features import PLAIN, shape_of
 from tests.simulation.races import LIFETIME_S, ONE, OTHER, WINDOW_MS
@@ -210,7 +211,7 @@ def widen(cut):
 
 
 def prolong(cut):
-    cut.replace(journal, "copy_entries", lambda *_: ())
+    cut.replace(sliding, "copy_entries", lambda *_: ())
 
 
 def anchor(cut):
@@ -222,7 +223,7 @@ def anchor_after_a_skip(cut):
 
 
 def borrow(cut):
-    cut.replace(journal, "borrowed", lambda *_: {})
+    cut.replace(first, "borrowed", lambda *_: {})
 
 
 @pytest.mark.parametrize(

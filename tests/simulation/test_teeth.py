@@ -8,11 +8,12 @@ is also run with it, and must then find nothing.
 import pytest
 
 from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.modes import first
 from firstseen.stream.redis import adoption
 from firstseen.stream.redis.epoch_keys import Shard
 from firstseen.stream.stores import exact
 from firstseen.stream.stores.store import RedisStore
-from firstseen.stream.worker import batch, epochs, journal, resume, schedule, tail
+from firstseen.stream.worker import batch, epochs, resume, schedule, tail
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.receipts import Receipts
@@ -54,7 +55,7 @@ def level(cut):
 
 
 def borrow(cut):
-    cut.replace(journal, "borrowed", lambda *_: {})
+    cut.replace(first, "borrowed", lambda *_: {})
 
 
 def confirm(cut):

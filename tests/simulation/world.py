@@ -11,6 +11,7 @@ from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
 from firstseen.stream.journal.ledger import InternalTopics
+from firstseen.stream.modes import mode_of
 from firstseen.stream.setup.creation import Setup
 from firstseen.stream.stores.choice import namespace_of, open_store
 from firstseen.stream.worker.loop import Worker
@@ -191,8 +192,8 @@ class World:
             group, reader = FakeGroup(self.broker, process), FakeReader(self.broker, process)
             writer = FakeWriter(self.broker, process, slot.name)
             Worker(
-                settings, identity, cluster=cluster, group=group, reader=reader, writer=writer, store=store,
-                clock=process, stopping=lambda: slot.stopping, stats=Stats(),
+                settings, identity, mode_of(settings, identity), cluster=cluster, group=group, reader=reader,
+                writer=writer, store=store, clock=process, stopping=lambda: slot.stopping, stats=Stats(),
             ).run()  # fmt: skip
             writer.close()
             group.close()

@@ -14,6 +14,7 @@ from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.group import KafkaGroup
 from firstseen.stream.kafka.reader import KafkaReader
 from firstseen.stream.kafka.writer import KafkaWriter
+from firstseen.stream.modes import mode_of
 from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.running.start import Prepared
 from firstseen.stream.stores.choice import open_store
@@ -43,6 +44,7 @@ def open_worker(
         yield Worker(
             settings,
             identity,
+            mode_of(settings, identity),
             cluster=stack.enter_context(closing(KafkaCluster(clients))),
             group=stack.enter_context(closing(KafkaGroup(clients, own_id if settings.instance_id else None))),
             reader=stack.enter_context(closing(KafkaReader(clients))),

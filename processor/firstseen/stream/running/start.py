@@ -16,6 +16,7 @@ from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.layout import conflicts_shortfall
+from firstseen.stream.modes import mode_of
 from firstseen.stream.ports import Status
 from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.setup.change import agreement_of
@@ -74,14 +75,11 @@ def _ends(cluster: KafkaCluster, catalog: Catalog) -> dict[int, int]:
 
 def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: Status) -> None:
     inputs = a_few(settings.input) or f"the topics that match {settings.input_regex} ({len(catalog.inputs)} now)"
-    verb = {"drop": "Dropping", "tag": "Tagging"}.get(settings.on_duplicate, "Writing tokens for")
-    rule = "Keeping a record whose value has changed" if settings.mode.compares_readings else f"{verb} duplicates"
+    rule = mode_of(settings, identity).describe()
     log.info(
         "Pipeline %s: %s -> %s. %s. Key: %s. Window: %s.",
         settings.pipeline, inputs, settings.output, rule, identity.key_names, format_duration(settings.window),
     )  # fmt: skip
-    if settings.sliding:
-        log.info("A key is published again only after %s with no copy of it.", format_duration(settings.window))
     if settings.hold:
         log.info("Every record waits %s, for --keep %s to choose.", format_duration(settings.hold), settings.keep)
     log.info("Readers of %s need isolation.level=read_committed, or they may see aborted copies.", settings.output)

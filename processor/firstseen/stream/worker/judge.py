@@ -4,6 +4,7 @@ Rule *no-side-effects*: judging changes nothing that outlives it in the worker. 
 its `Judged`, and counts only once a transaction has added that. So a transaction can end after any batch.
 """
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -34,33 +35,44 @@ class Judged(NamedTuple):
     """The lookbacks as they stand after the batch."""
 
 
-def judged(settings: Settings, store: Judging, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Judged]:
-    """Yield each of one transaction's batches with its verdicts, in order."""
-    judge = _Judge(settings, store, assignment)
-    sent: deque[Callable[[], Judged]] = deque()
-    for batch in batches:
-        # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
-        answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
-        sent.append(judge.send(batch))
-        if answered:
-            yield answered
-    while sent:
-        yield sent.popleft()()
-
-
-class _Judge:
-    """Holds what each batch of a transaction must know of those before it. It starts from the committed marks."""
+class Judge(ABC):
+    """Judges one transaction's batches. It starts from the committed marks, and is dropped with the transaction."""
 
     def __init__(self, settings: Settings, store: Judging, assignment: Assignment) -> None:
         self._settings, self._store, self._assignment = settings, store, assignment
         self._lookbacks = {source: mark.lookback for source, mark in assignment.marks.items() if mark.lookback}
+
+    def judged(self, batches: Iterable[Batch]) -> Iterator[Judged]:
+        """Yield each batch with its verdicts, in order."""
+        sent: deque[Callable[[], Judged]] = deque()
+        for batch in batches:
+            # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
+            answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
+            barriers = changelog.Barriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
+            sent.append(self._send(batch, barriers))
+            if answered:
+                yield answered
+        while sent:
+            yield sent.popleft()()
+
+    @abstractmethod
+    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+        """Start judging a batch, and return a function that waits for the result."""
+
+    def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
+        if not candidates.keys:
+            return Verdicts
+        return self._store.judge(self._assignment.epoch, candidates, self._assignment.spans(batch.positions))
+
+
+class ReadingsJudge(Judge):
+    """Each reading is compared with its entity's state, which an earlier batch of the transaction may have changed."""
+
+    def __init__(self, settings: Settings, store: Judging, assignment: Assignment) -> None:
+        super().__init__(settings, store, assignment)
         self._states: dict[bytes, bytes] = {}
 
-    def send(self, batch: Batch) -> Callable[[], Judged]:
-        barriers = changelog.Barriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
-        return (self._send_claims if self._settings.mode.claims_keys else self._send_readings)(batch, barriers)
-
-    def _send_readings(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
         candidates = replace(barriers.candidates(), known=self._states)
         entry, lookbacks = barriers.save(), dict(self._lookbacks)
         receive = self._start(batch, candidates)
@@ -72,7 +84,11 @@ class _Judge:
 
         return answer
 
-    def _send_claims(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+
+class ClaimsJudge(Judge):
+    """Each record claims its key in Redis. A barrier may then let a copy through."""
+
+    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
         store, assignment = self._store, self._assignment
         receive = (
             _best_first(store, assignment, batch, batch.best) if batch.best else self._start(batch, batch.candidates)
@@ -84,11 +100,6 @@ class _Judge:
             return Judged(batch, verdicts, claimed, barriers.save(), dict(self._lookbacks))
 
         return answer
-
-    def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
-        if not candidates.keys:
-            return Verdicts
-        return self._store.judge(self._assignment.epoch, candidates, self._assignment.spans(batch.positions))
 
 
 def _best_first(store: Judging, assignment: Assignment, batch: Batch, best: Candidates) -> Callable[[], Verdicts]:

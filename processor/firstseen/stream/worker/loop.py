@@ -19,10 +19,9 @@ from firstseen.stream.worker.hold import Hold, NoHold
 from firstseen.stream.worker.intake import Intake
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.shedder import Shedder
+from firstseen.stream.worker.mode import WorkerMode
 from firstseen.stream.worker.notices import Outage, StatusNotes, Warnings, log
-from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
-from firstseen.stream.worker.order.paced import Paced
-from firstseen.stream.worker.order.watching import Watching
+from firstseen.stream.worker.order.fetched import OrderTools
 from firstseen.stream.worker.outputs import Outputs
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.progress import FirstProgress
@@ -41,6 +40,7 @@ class Worker:
         self,
         settings: Settings,
         identity: Identity,
+        mode: WorkerMode,
         *,
         cluster: Cluster,
         group: Group,
@@ -62,19 +62,19 @@ class Worker:
         self._held = HeldTopics(settings, stats)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
-        self._shedder = shedder = Shedder(pipeline, store, member, clock)
+        self._shedder = shedder = Shedder(pipeline, mode.shed_index, store, member, clock)
         self._standby: Standby | None = Standby(pipeline, identity, store, member, clock, stats)
         self._epochs = Epochs(pipeline, self._standby.agreement, store, shedder, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats, self._warnings)
         contents = Contents(identity, cluster, member, clock)
         batcher = Batcher(settings, identity, contents, self._warnings)
         tools = OrderTools(pipeline, identity, reader, self._probes, self._goal, clock)
-        self._order = (Watching if settings.mode.compares_readings else Paced if settings.sliding else AsFetched)(tools)
+        self._order = mode.order(tools)
         hold = Hold(tools) if settings.hold else NoHold()
         self._intake = Intake(tools, self._order, batcher, hold, member)
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
-        publisher = Publisher(settings, writer, clock, self._warnings, contents, conflict_warnings)
-        self._transactor = Transactor(pipeline, store, writer, publisher, member, clock)
+        publisher = Publisher(settings, mode, writer, clock, self._warnings, contents, conflict_warnings)
+        self._transactor = Transactor(pipeline, mode, store, writer, publisher, member, clock)
         self._in_doubt: Transaction | None = None  # it failed, and may have taken effect all the same
         self._status_notes = StatusNotes(pipeline.ledger, clock)
         self._failures = 0

@@ -19,6 +19,7 @@ from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.conflicts import ConflictWarnings
 from firstseen.stream.worker.contents import Contents
 from firstseen.stream.worker.held_topics import require_few_conflicts
+from firstseen.stream.worker.mode import WorkerMode
 from firstseen.stream.worker.notices import Warnings
 from firstseen.stream.worker.outputs import Outputs
 
@@ -27,13 +28,14 @@ class Publisher:
     def __init__(
         self,
         settings: Settings,
+        mode: WorkerMode,
         writer: Writer,
         clock: Clock,
         warnings: Warnings,
         contents: Contents,
         conflict_warnings: ConflictWarnings,
     ) -> None:
-        self._contents, self._conflict_warnings = contents, conflict_warnings
+        self._mode, self._contents, self._conflict_warnings = mode, contents, conflict_warnings
         self._settings, self._writer, self._clock, self._warnings = settings, writer, clock, warnings
 
     def publish(self, assignment: Assignment, batch: Batch, verdicts: Verdicts) -> Counts:
@@ -44,8 +46,7 @@ class Publisher:
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
             dropped = {batch.judged[index]: row for index, row in dropped.items()}
-        compares = settings.mode.claims_keys and not settings.copies_differ
-        conflicts = self._conflicts(assignment, batch, dropped) if compares else set()
+        conflicts = self._conflicts(assignment, batch, dropped) if self._mode.finds_conflicts else set()
 
         chosen = [True] * len(records)
         for index in batch.dead_letters:

@@ -70,13 +70,12 @@ class Probes:
 class Trims:
     """One worker trims the journal: the owner of the first source, whose transaction is fenced like any other."""
 
-    def __init__(self, pipeline: Pipeline, clock: Clock) -> None:
+    def __init__(self, pipeline: Pipeline, clock: Clock, *, snapshots: bool) -> None:
         self._pipeline, self._clock = pipeline, clock
         settings = pipeline.settings
         self._interval_s = min(max(settings.window / 10_000, probe_interval_s(settings)), _LONGEST_TRIM_INTERVAL_S)
         self._next = float("inf" if settings.window == FOREVER else "-inf")
-        endless_states = settings.window == FOREVER and settings.mode.compares_readings
-        self._snapshots = Snapshots(pipeline, clock) if endless_states else None
+        self._snapshots = Snapshots(pipeline, clock) if snapshots else None
 
     def take(self, assignment: Assignment) -> Trim | None:
         """The cut to make with the open transaction, if one is due."""

@@ -17,9 +17,9 @@ from firstseen.stream.ports import Clock, Judging, Writer, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
-from firstseen.stream.worker.journal import entries_for
-from firstseen.stream.worker.judge import Judged, judged
+from firstseen.stream.worker.judge import Judged
 from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.mode import WorkerMode
 from firstseen.stream.worker.pipeline import Pipeline
 from firstseen.stream.worker.publish import Publisher
 from firstseen.stream.worker.receipts import Receipts
@@ -87,11 +87,21 @@ class Transaction:
 
 class Transactor:
     def __init__(
-        self, pipeline: Pipeline, store: Judging, writer: Writer, publisher: Publisher, member: Member, clock: Clock
+        self,
+        pipeline: Pipeline,
+        mode: WorkerMode,
+        store: Judging,
+        writer: Writer,
+        publisher: Publisher,
+        member: Member,
+        clock: Clock,
     ) -> None:
-        self._pipeline, self._store, self._writer = pipeline, store, writer
+        self._pipeline, self._mode, self._store, self._writer = pipeline, mode, store, writer
         self._publisher, self._member, self._clock = publisher, member, clock
-        self._trims, self._journal_end = Trims(pipeline, clock), JournalEnd(pipeline.ledger, clock)
+        self._trims, self._journal_end = (
+            Trims(pipeline, clock, snapshots=mode.takes_snapshots),
+            JournalEnd(pipeline.ledger, clock),
+        )
         self._receipts = Receipts(pipeline.ledger, store)
 
     def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
@@ -135,7 +145,7 @@ class Transactor:
         """A full Redis ends the transaction. To abort it would show its records twice to `read_uncommitted`."""
         assignment = transaction.assignment
         try:
-            yield from judged(self._pipeline.settings, self._store, assignment, batches)
+            yield from self._mode.judge(self._pipeline.settings, self._store, assignment).judged(batches)
         except StoreFull:
             transaction.refused = True
             if self._store.status().epoch != assignment.epoch:  # which also writes off the calls that are unanswered
@@ -158,7 +168,7 @@ class Transactor:
 
     def _journal(self, transaction: Transaction, each: Judged) -> None:
         decided = self._pipeline.horizon.offsets(transaction.positions)
-        for entry in entries_for(transaction.assignment.epoch, each.batch.candidates, each.claimed, decided):
+        for entry in self._mode.journal(transaction.assignment.epoch, each.batch.candidates, each.claimed, decided):
             self._pipeline.ledger.write_entry(self._writer, entry)
         if each.barriers:
             self._pipeline.ledger.write_entry(self._writer, each.barriers)

@@ -191,9 +191,3 @@ class ChangesIndex(ShedIndex):
                 yield self._database
         except sqlite3.OperationalError as error:
             raise Unavailable(NO_DISK.format(cause=error)) from None
-
-
-def index_for(pipeline: Pipeline) -> ShedIndex:
-    if pipeline.settings.mode.compares_readings:
-        return ChangesIndex(pipeline)
-    return SlidingIndex(pipeline) if pipeline.settings.sliding else FirstIndex(pipeline)

@@ -10,18 +10,18 @@ from firstseen.stream.journal.ledger import Waiting
 from firstseen.stream.journal.replay import Replay
 from firstseen.stream.journal.shedding import follows, last_shed
 from firstseen.stream.worker.memory.claim_index import ClaimIndex
-from firstseen.stream.worker.memory.indexes import MOST_UNINDEXED, index_for
+from firstseen.stream.worker.memory.indexes import MOST_UNINDEXED, ShedIndex
 from firstseen.stream.worker.pipeline import Pipeline
 
 
 class ShedClaims:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipeline: Pipeline, new_index: type[ShedIndex]) -> None:
+        self._pipeline, self._new_index = pipeline, new_index
         self._marks_read_in = -1  # an epoch
         self._start_over()
 
     def _start_over(self) -> None:
-        self.index = index_for(self._pipeline)
+        self.index = self._new_index(self._pipeline)
         self.read_to = 0
         """The journal offset up to which the entries have been read. A restore loads only those that follow."""
         self._shed = 0  # the epoch before which all entries have been read

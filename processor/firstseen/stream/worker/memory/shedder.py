@@ -12,6 +12,7 @@ from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.member import Member
+from firstseen.stream.worker.memory.indexes import ShedIndex
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import enough_for_a_window
 from firstseen.stream.worker.notices import log
@@ -21,9 +22,9 @@ _ADVICE_INTERVAL_S = 60
 
 
 class Shedder:
-    def __init__(self, pipeline: Pipeline, store: Store, member: Member, clock: Clock) -> None:
+    def __init__(self, pipeline: Pipeline, index: type[ShedIndex], store: Store, member: Member, clock: Clock) -> None:
         self._pipeline, self._store, self._member, self._clock = pipeline, store, member, clock
-        self.shed_claims = ShedClaims(pipeline)
+        self.shed_claims = ShedClaims(pipeline, index)
         self._last_shed = 0
         self._others_share = 0.0
         """The least share of the limit that was in use since the last shed. That much is not this pipeline's."""

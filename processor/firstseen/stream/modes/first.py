@@ -1,0 +1,68 @@
+"""Mode `first`: keep the first record of each key, and drop the others within a window of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import compress
+
+from firstseen.model.claims import Candidates, Verdicts, source_and_offset
+from firstseen.model.stores import BLOOM, COMPACT, EXACT
+from firstseen.settings import Settings
+from firstseen.stream.entries import Claims, Entry
+from firstseen.stream.modes.base import Mode
+from firstseen.stream.redis.session import Session
+from firstseen.stream.stores.base import KeyStore
+from firstseen.stream.stores.bloom import BloomStore
+from firstseen.stream.stores.compact import CompactStore
+from firstseen.stream.stores.exact import ExactStore
+from firstseen.stream.worker.judge import ClaimsJudge
+from firstseen.stream.worker.memory.indexes import FirstIndex, ShedIndex
+from firstseen.stream.worker.order.fetched import AsFetched
+
+_STORES: dict[str, Callable[[Session, Settings], KeyStore]] = {
+    EXACT.name: ExactStore,
+    COMPACT.name: CompactStore,
+    BLOOM.name: BloomStore,
+}
+
+
+class First(Mode):
+    order: type[AsFetched] = AsFetched
+    judge = ClaimsJudge
+    shed_index: type[ShedIndex] = FirstIndex
+    writes_after_commit = False
+
+    @property
+    def finds_conflicts(self) -> bool:
+        return not self._settings.copies_differ
+
+    def key_store(self, session: Session) -> KeyStore:
+        return _STORES[self._settings.store](session, self._settings)
+
+    def journal(
+        self, epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]
+    ) -> Iterator[Entry]:
+        kept = [True] * len(candidates.keys)
+        for index in verdicts.originals:
+            kept[index] = False
+        if keys := list(compress(candidates.keys, kept)):
+            yield Claims(epoch=epoch, at=verdicts.at, keys=keys, rows=list(compress(candidates.rows, kept)))
+        if claims := borrowed(candidates, verdicts, decided):
+            yield Claims(epoch=epoch, at=verdicts.at, keys=[*claims.values()], rows=[*claims], borrowed=True)
+
+    def describe(self) -> str:
+        verb = {"drop": "Dropping", "tag": "Tagging"}.get(self._settings.on_duplicate, "Writing tokens for")
+        return f"{verb} duplicates"
+
+
+def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> dict[bytes, bytes]:
+    """Rule *borrow*: the claims that records were dropped against and whose owners may not have committed, with keys.
+
+    Were Redis lost before such an owner commits, another record could take the key from it, and that record need not
+    be within a window of the ones dropped here.
+    """
+    keys = {}
+    for index, row in verdicts.originals.items():
+        if row:
+            source, offset = source_and_offset(row)
+            if offset >= decided.get(source, 0):
+                keys[row] = candidates.keys[index]
+    return keys

@@ -1,0 +1,39 @@
+"""--sliding: like mode `first`, but every copy prolongs the claim, so a key comes out again only after a silence."""
+
+from collections.abc import Iterator, Mapping
+
+from firstseen.model.claims import Candidates, Verdicts, source_and_offset
+from firstseen.model.copies import original_of
+from firstseen.stream.entries import Copies, Entry
+from firstseen.stream.modes.first import First
+from firstseen.stream.redis.session import Session
+from firstseen.stream.stores.base import KeyStore
+from firstseen.stream.stores.sliding import SlidingStore
+from firstseen.stream.worker.memory.indexes import SlidingIndex
+from firstseen.stream.worker.order.paced import Paced
+
+
+class Sliding(First):
+    order = Paced
+    shed_index = SlidingIndex
+    why_unlisted = "the pipeline has --sliding"
+
+    def key_store(self, session: Session) -> KeyStore:
+        return SlidingStore(session, self._settings)
+
+    def journal(
+        self, epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]
+    ) -> Iterator[Entry]:
+        yield from super().journal(epoch, candidates, verdicts, decided)
+        yield from copy_entries(epoch, verdicts, decided)
+
+    def describe(self) -> str:
+        return f"{super().describe()} until their key has been silent for a window"
+
+
+def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:
+    """Rule *prolong*: without these, a restore would take a key that has never stopped firing for a silent one."""
+    keys, copies = map(list, verdicts.copies)
+    places = map(source_and_offset, map(original_of, copies))
+    entry = Copies(epoch=epoch, at=verdicts.at, keys=keys, rows=copies)
+    return entry.split_borrowed([offset >= decided.get(source, 0) for source, offset in places])
