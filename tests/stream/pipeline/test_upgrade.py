@@ -195,6 +195,7 @@ def test_in_a_rolling_upgrade_the_new_instances_stand_by(pipeline, release):
         each.wait_for("Standing by")
     pipeline.send(*changes(range(80, sent)))
     assert pipeline.run(*flags, env=release).returncode == 0  # the standbys have written nothing that it cannot read
+    assert "Finish the upgrade first" in firstseen("recover", "--yes", *pipeline.args()).stderr
     assert old.stop().returncode == 0
     new[0].wait_until(lambda: any("Restored" in each.output for each in new))
     assert sum("Taking over" in each.output for each in new) == 1

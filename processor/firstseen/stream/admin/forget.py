@@ -9,7 +9,7 @@ import msgspec
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.model.stores import STORES
 from firstseen.stream.admin.keys import find
-from firstseen.stream.admin.pipeline import StoredPipeline
+from firstseen.stream.admin.pipeline import StoredPipeline, require_no_older_workers
 from firstseen.stream.entries import Forget
 from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.journal.shedding import FORGET_SHED, has_shed_claims
@@ -52,6 +52,7 @@ def forget(pipeline: StoredPipeline, typed: Sequence[Sequence[str]]) -> Forgetti
 
 def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
     """Forget logical keys, and return whether that takes a restore."""
+    require_no_older_workers(pipeline)
     done = failures = 0
     while done < len(keys):
         status, newest = _outside_restore(pipeline)

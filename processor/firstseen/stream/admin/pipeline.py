@@ -13,6 +13,7 @@ from firstseen.identity import Identity
 from firstseen.identity.identity import settings_of
 from firstseen.migrations.key_versions import identity_at, version_of
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
+from firstseen.model.stored import VERSION
 from firstseen.settings import FOREVER, Settings, format_duration
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
@@ -136,6 +137,15 @@ def require_stopped(settings: Settings, cluster: Cluster) -> None:
         raise FirstseenError(
             f"Pipeline {settings.pipeline} has {members} running worker(s). Stop them first. "
             "One that was killed counts for 10 s more."
+        )
+
+
+def require_no_older_workers(pipeline: StoredPipeline) -> None:
+    """For a command that writes to the internal topics."""
+    if pipeline.epoch.shared_settings.get("format_version") != VERSION and pipeline.cluster.members():
+        raise FirstseenError(
+            f"Workers of an earlier release run {pipeline.settings.pipeline}, and would stop at what this command "
+            "writes. Finish the upgrade first, or use that release's command."
         )
 
 

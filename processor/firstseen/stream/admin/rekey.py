@@ -10,8 +10,9 @@ from firstseen.identity import Identity
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
 from firstseen.stream.ports import now_ms
-from firstseen.stream.setup.change import Change, obstacle_to_keys
+from firstseen.stream.setup.change import Change
 from firstseen.stream.setup.creation import require_inputs
+from firstseen.stream.setup.obstacles import obstacle_to_keys
 from firstseen.stream.setup.rebuild import RebuiltWindow
 from firstseen.stream.setup.takeover import taking_over
 

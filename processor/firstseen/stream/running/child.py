@@ -1,4 +1,4 @@
-"""What runs in a worker's own process. It tells its supervisor everything, logs too, through one pipe."""
+"""The entry point of a worker process. It sends its counts, log lines and errors to the supervisor through a pipe."""
 
 import gc
 import logging
@@ -82,7 +82,7 @@ class _Channel:
 
 
 def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection, small_fetches_s: float) -> None:
-    """Run one worker. Exits with 0 when it has finished, and sends the error first when it needs a person."""
+    """Run one worker until it is stopped or has caught up. An error that waiting cannot cure goes to the supervisor."""
     stats = Stats()
     channel = _Channel(pipe, stats)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -93,7 +93,7 @@ def work(settings: Settings, prepared: Prepared, own_id: str, pipe: Connection, 
     log.setLevel(logging.DEBUG if settings.verbose else logging.INFO)
     try:
         identity = Identity(settings)
-        # Batches make many objects and no cycles. Collecting by the clock, not by their count, saves time.
+        # Batches make many objects but no reference cycles, so it is cheaper to collect garbage every few seconds.
         gc.freeze()
         gc.disable()
         clients, warned = Clients(settings, small_fetches_s, MemoryGuard().start), False

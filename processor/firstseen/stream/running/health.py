@@ -1,4 +1,4 @@
-"""Whether an instance should be killed, and whether it is doing its work. The two are separate questions."""
+"""The liveness and readiness checks. Each returns the reasons why it fails, and an empty list if it passes."""
 
 import time
 from collections.abc import Sequence
@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from firstseen.stream.running.supervisor import Slot
 
 HUNG_AFTER_S = 120
-"""A worker reports between any two calls to a server, waiting or not. This is longer than their timeouts in a row."""
+"""A worker reports to its supervisor between calls to servers. This allows for several such calls that time out."""
 
 
 def silence_s(slot: Slot) -> float:
-    """How long a worker's process has said nothing. A slot with no process has nobody to speak."""
+    """Return the seconds since a worker process last reported, or 0 if the slot has no process at present."""
     return time.monotonic() - slot.heard_at if slot.process else 0
 
 
 def why_not_alive(slots: Sequence[Slot]) -> list[str]:
-    """Only a hung worker counts. A restart would cure no outage, and would begin a restore or a warm-up again."""
+    """Only a hung worker fails this. Restarting would not cure an outage, and would begin a restore all over again."""
     return [
         f"{_name(slot)} has been silent for {silence:.0f} s."
         for slot in slots

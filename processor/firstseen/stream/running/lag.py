@@ -30,7 +30,7 @@ class LagWatcher:
         self._thread.start()
 
     def lag(self) -> dict[Partition, int]:
-        """The undecided offsets of every input partition. Empty when unknown: an old reading would look healthy."""
+        """Return each input partition's lag in offsets. Without a recent reading it is empty, and so never stale."""
         taken, lag = self._reading
         return lag if time.monotonic() - taken < _FRESH_S else {}
 

@@ -46,7 +46,7 @@ class View:
 
 
 Samples = Mapping[tuple[object, ...], float]
-"""Values by their labels, less the pipeline's."""
+"""A metric's values, by the values of its labels other than `pipeline`."""
 
 
 class Metric(NamedTuple):
@@ -54,7 +54,7 @@ class Metric(NamedTuple):
     labels: tuple[str, ...]
     description: str
     read: Callable[[View], Samples | float | None]
-    """None is unknown, and gives no sample."""
+    """Returns None if the value is unknown, and the metric is then left out."""
 
     @property
     def kind(self) -> Literal["counter", "histogram", "gauge"]:
@@ -62,7 +62,7 @@ class Metric(NamedTuple):
 
 
 def _each(known: Sequence[str] | Mapping[str, str], counts: Counter[str]) -> Samples:
-    """Zeros too: Prometheus sees no increase in a series that begins at 1."""
+    """Include the counts that are zero, since Prometheus sees no increase in a series that begins at 1."""
     return {(name,): counts[name] for name in (*known, *counts)}
 
 
@@ -194,7 +194,7 @@ METRICS = (
 
 
 def families(views: Sequence[View]) -> Iterator[Family]:
-    """The answer to a scrape."""
+    """Yield every metric, for a scrape by Prometheus."""
     for metric in METRICS:
         family = Family(metric.name.removesuffix("_total"), metric.description, metric.kind)
         name = f"{metric.name}_bucket" if metric.kind == "histogram" else metric.name

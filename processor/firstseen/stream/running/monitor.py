@@ -26,7 +26,7 @@ _CHECKS = {"/healthz": why_not_alive, "/readyz": why_not_ready}
 
 
 class Monitor:
-    """Answers for an instance's pipelines, from before they are prepared."""
+    """Serves the metrics and health of an instance's pipelines. It starts first, so probes pass during a slow start."""
 
     def __init__(self, pipelines: Sequence[Settings]) -> None:
         self.slots: Sequence[Slot] = ()
@@ -77,7 +77,7 @@ class Monitor:
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    """Not `http.server`'s, which looks its own name up in DNS and can take seconds to start."""
+    """This replaces `http.server.HTTPServer`, which looks its own name up in DNS and can take seconds to start."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
@@ -88,7 +88,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.monitor, self.port = monitor, self.socket.getsockname()[1]
 
     def handle_error(self, *_: object) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that hangs up is no news
+        if not isinstance(sys.exception(), OSError):  # a client that hangs up is not worth a log line
             log.exception("A request to --metrics failed.")
 
 

@@ -1,4 +1,4 @@
-"""Keeping standard error all JSON, whatever a library, a warning or a dying worker writes to it."""
+"""Under --log-format json, turning what libraries and crashing workers write to standard error into JSON lines too."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Pipelines of one instance that feed each other."""
+"""Ordering the pipelines of one instance, where the output of one is the input of another."""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def in_stages(pipelines: Sequence[Settings]) -> list[Settings]:
 
 
 def awaited(stages: Sequence[Settings]) -> dict[str, set[str]]:
-    """For each pipeline that stops at its inputs' ends, the earlier ones that must first get to theirs."""
+    """With --until-caught-up: for each pipeline, the names of those that feed it and so must catch up first."""
     ending = [settings for settings in stages if settings.until_caught_up]
     feeders = {
         reader.pipeline: {writer.pipeline for writer in ending[:index] if feeds(writer, reader)}

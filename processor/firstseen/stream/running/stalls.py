@@ -23,7 +23,7 @@ _REMINDER_S = 300
 
 @contextmanager
 def watching_stalls(pipelines: Sequence[Settings]) -> Iterator[None]:
-    """Watch from outside the workers, each of which sees only that a partition is quiet."""
+    """Watch in a thread for each pipeline. A worker cannot tell a stalled partition from one that is merely idle."""
     closed = threading.Event()
     threads = [threading.Thread(target=_watch, args=(settings, closed), daemon=True) for settings in pipelines]
     for thread in threads:

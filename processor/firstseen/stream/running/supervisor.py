@@ -33,17 +33,17 @@ _NAMED_MAX = 5
 
 @dataclass
 class Slot:
-    """One worker's place. A replacement takes over its id, and with it ends the dead worker's open transaction."""
+    """One worker, across restarts. Each process reuses its transactional id, which aborts what the last left open."""
 
     settings: Settings
     prepared: Prepared
     number: int
     id: str
     stats: Stats = field(default_factory=Stats)
-    """The present process's."""
+    """The counts of the process that is running now."""
 
     earlier: Stats = field(default_factory=Stats)
-    """The sum of those that it replaced."""
+    """The summed counts of the slot's earlier processes."""
 
     heard_at: float = field(default_factory=time.monotonic)
     restarts: int = 0
@@ -81,7 +81,7 @@ class Supervisor:
             for number in range(1, settings.workers + 1)
         ]
         self.error: FirstseenError | None = None
-        """What made a worker, and so all of them, stop."""
+        """The error that stopped a worker. All the others are then stopped too."""
         self.interrupted = False
         self._several = len(pipelines) > 1
         self._awaited = awaited([settings for settings, _ in pipelines])
@@ -208,7 +208,7 @@ class Supervisor:
         slot.start_at = time.monotonic() + min(0.1 * (2 ** min(slot.crashes - 1, 10) - 1), _LONGEST_PAUSE_S)
 
     def _log(self, slot: Slot, logged: LogLine) -> None:
-        """Several workers that meet the same trouble give one line."""
+        """Log a worker's line, unless another worker has just logged the same."""
         pipeline, now = slot.settings.pipeline, time.monotonic()
         if logged.once:
             if (pipeline, logged.once) in self._said:

@@ -1,1 +1,1 @@
-"""Creating a pipeline, and building its window from records that are published already."""
+"""Creating a pipeline or putting other settings in force, and building a window from records that were published."""

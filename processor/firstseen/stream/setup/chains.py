@@ -1,4 +1,8 @@
-"""Rebuilding a sliding window from records: which of those that were not published still prolong a claim."""
+"""Rebuilding a sliding window.
+
+Under --sliding, a dropped copy keeps its key's window open. A chain is a run of one key's records in which each is less
+than a window from the next. The copies in a chain that holds a published record must be journalled again with it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +17,7 @@ _KEYS_IN_AN_ENTRY = 10_000
 
 @dataclass(slots=True)
 class _Bucket:
-    """The rows of a key's earliest and latest record in one window-long stretch of time, and of a published one."""
+    """One key's records within one window's length of time. Only the earliest, the latest and a published one count."""
 
     earliest: bytes
     latest: bytes
@@ -21,7 +25,7 @@ class _Bucket:
 
 
 class Chains:
-    """Give it the records in any order. Whoever writes the entries sets their epoch and time."""
+    """Collects records in any order. The caller sets the epoch and the time of the entries that it yields."""
 
     def __init__(self, window_ms: int, checksums: Mapping[str, int]) -> None:
         self._window_ms, self._checksums = window_ms, checksums
@@ -38,7 +42,7 @@ class Chains:
             bucket.published = row if is_published else bucket.published
 
     def entries(self) -> Iterator[Entry]:
-        """Only the copies that a chain joins to a published record. The others' next record must come out."""
+        """Yield the copies in each chain that has a published record. Of any other chain, readers have seen nothing."""
         copies: list[tuple[bytes, bytes]] = []
         for key, names in groupby(sorted(self._buckets), lambda name: name[0]):
             for chain in self._split([self._buckets[name] for name in names]):

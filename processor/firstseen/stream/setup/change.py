@@ -14,8 +14,9 @@ from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Cluster
 from firstseen.stream.setup.history import PipelineHistory
+from firstseen.stream.setup.obstacles import obstacle_in_sample, obstacle_to_keys
 from firstseen.stream.setup.rebuild import RebuiltWindow
-from firstseen.stream.setup.sampling import newest_records, objection_to_key
+from firstseen.stream.setup.sampling import newest_records
 
 _RECORDS_TO_FIND_A_KEY = 20_000
 
@@ -64,7 +65,7 @@ class Change:
         return (
             obstacle_to_keys(settings, cluster, self.catalog)
             or keyless
-            or objection_to_key(settings, identity, cluster, self.catalog.sources)
+            or obstacle_in_sample(settings, identity, cluster, self.catalog)
         )
 
     def _objection_to_keyless(self) -> str:
@@ -104,17 +105,3 @@ class Change:
             if first and min(first.timestamps) < history.horizon() - settings.grace // 2:
                 times.append(min(first.timestamps))
         return min(times)
-
-
-def obstacle_to_keys(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
-    """Why these key settings do not suit the input, or nothing."""
-    by_kafka_key = set(settings.key) - {"record:topic"} == {"record:key"} and not settings.preset
-    if by_kafka_key and settings.mode.claims_keys and not settings.expects_conflicts:
-        for name, limits in cluster.limits(catalog.inputs).items():
-            if limits.compacted:
-                return (
-                    f"{name} is compacted, so its records update their Kafka keys, and --key record:key would hold "
-                    "back every update within a window. Add --mode changes to drop only unchanged values. If the "
-                    "Kafka key does name one event, add --on-conflict set-aside."
-                )
-    return ""

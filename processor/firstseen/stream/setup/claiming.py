@@ -24,19 +24,19 @@ class _Reading(NamedTuple):
 
 
 class Claimer:
-    """Give it each partition's records in order. Whoever writes the entries sets their epoch and time."""
+    """Turns each partition's records, given in order, into journal entries. The caller sets their epoch and time."""
 
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
         self._changes, self._catalog = settings.mode.compares_readings, catalog
         self._barriers = PastBarriers(settings, cluster, catalog, now_ms)
         self._latest: dict[bytes, _Reading] = {}  # by entity
         self.lookbacks = self._barriers.lookbacks
-        """A worker looks for a partition's barriers only if its mark tells of them, so these must reach the marks."""
+        """The caller must add these to the marks, since workers look up barriers only for a mark that mentions some."""
 
     def entries(
         self, records: Records, found: Identities, published: Sequence[bool], sources: Sequence[int] = ()
     ) -> Iterator[Entry]:
-        """For records of unknown place, `sources` are those that they may have come from."""
+        """If the records were read from the output, `sources` are the input partitions that they may have come from."""
         found = self._barriers.key_tombstones(records, found)
         rows = pack_rows(records, found, self._catalog.checksums, of_bytes=False)
         if barriers := self._barriers.entry(records, found, rows, published, sources):

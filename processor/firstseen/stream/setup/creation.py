@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import re
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -10,30 +9,26 @@ from dataclasses import dataclass
 
 import msgspec
 
-from firstseen.errors import FirstseenError, SettingsError, Unavailable
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import START_OVER, Creation, Mark
 from firstseen.stream.journal.horizon import believed
-from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger, mark_source
+from firstseen.stream.journal.ledger import Ledger, mark_source
 from firstseen.stream.journal.lookback import with_lookbacks
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Clock, Cluster, Partition, Status, Store, Topic, now_ms
-from firstseen.stream.setup.change import Change, agreement_of, obstacle_to_keys
+from firstseen.stream.setup.change import Change, agreement_of
 from firstseen.stream.setup.claiming import Claimer
-from firstseen.stream.setup.sampling import objection_to_key
+from firstseen.stream.setup.obstacles import obstacle_to_creating
 from firstseen.stream.setup.starting import (
-    obstacle_to_starting,
     output_ends,
-    start_group,
     start_offsets,
     warm_up_offsets,
 )
 
 log = logging.getLogger("firstseen")
-
-_TOPICS_TO_TRY = 10
 
 
 @dataclass
@@ -53,7 +48,7 @@ class Setup:
         catalog = Catalog.fetch(self.settings, self.cluster)
         require_inputs(self.settings, self.cluster, catalog)
         obstacle = "" if self._exists() else obstacle_to_creating(self.settings, self.identity, self.cluster, catalog)
-        if self._exists():  # if another machine has just created it, that obstacle was its work
+        if self._exists():  # another instance may have just created it, and so caused that obstacle
             obstacle = self._obstacle_to_joining()
         if obstacle:
             raise SettingsError(obstacle)
@@ -116,60 +111,6 @@ class Setup:
         log.info("Warmed up on %s records from the window before the start.", f"{read:,}")
 
 
-def obstacle_to_creating(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
-    """Why a new pipeline may not start with these settings, or nothing."""
-    name = settings.pipeline
-    if start_group(settings) != name and (cluster.members() or cluster.group_offsets()):
-        return (
-            f"The consumer group {name} is in use by something else, and the pipeline would take it over. "
-            f"Choose another --name or, to go on from where that group stands, add --start group:{name}."
-        )
-    return (
-        obstacle_to_keys(settings, cluster, catalog)
-        or _obstacle_in_other_pipelines(settings, identity, cluster, catalog)
-        or obstacle_to_starting(settings, cluster, catalog)
-        or _objection_to_key(settings, identity, cluster, catalog)
-    )
-
-
-def _objection_to_key(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
-    """An event bus starts if the key suits any of a few topics. Its workers hold the topics that it does not suit."""
-    objection = objection_to_key(settings, identity, cluster, catalog.sources)
-    if objection and settings.input_regex:
-        starts, ends = cluster.starts(catalog.sources), cluster.ends(catalog.sources)
-        for topic in sorted({at[0] for at in ends if ends[at] > starts[at]})[:_TOPICS_TO_TRY]:
-            if not objection_to_key(settings, identity, cluster, [at for at in ends if at[0] == topic]):
-                return ""
-    return objection
-
-
-def _obstacle_in_other_pipelines(settings: Settings, identity: Identity, cluster: Cluster, catalog: Catalog) -> str:
-    """A pipeline with no name is named after its output, so editing the output would start it again from nothing."""
-    if settings.name or (settings.start is not None and not settings.start_is_saved):
-        return ""
-    for topic in cluster.topic_names():
-        name = topic.removeprefix(PREFIX).rpartition(".")[0]
-        if topic != InternalTopics.of(name).epochs:
-            continue
-        try:
-            ledger = Ledger(cluster, name)
-            epochs = ledger.epochs(0, ledger.newest_epoch())
-        except Unavailable:
-            raise
-        except FirstseenError:  # another team's pipeline, which this user may not read
-            continue
-        for epoch in epochs[-1:]:
-            same_key = all(epoch.key_settings.get(part) == identity.key_settings[part] for part in ("key", "preset"))
-            pattern, inputs = epoch.shared_settings.get("input_regex"), epoch.shared_settings["input"]
-            if same_key and any(each in inputs or (pattern and re.fullmatch(pattern, each)) for each in catalog.inputs):
-                return (
-                    f"Pipeline {name} already deduplicates this input by this key, and {settings.pipeline} would be a "
-                    f"new one that publishes all its history again. To change that pipeline's output, add --name "
-                    f"{name}. To run a second one, give it a --name of its own."
-                )
-    return ""
-
-
 def require_inputs(settings: Settings, cluster: Cluster, catalog: Catalog) -> None:
     for name in settings.input:
         if name not in catalog.inputs:
@@ -187,7 +128,7 @@ def check_intact(ledger: Ledger, internal: Mapping[str, Topic]) -> None:
 
 
 def check_internal(ledger: Ledger, cluster: Cluster, catalog: Catalog) -> None:
-    """Refuse internal topics that were made, or changed, so that they would not keep the truth."""
+    """Refuse internal topics whose settings would let Kafka delete or reorder the pipeline's state."""
     for name, limits in cluster.limits(ledger.names).items():
         if catalog.internal[name].partitions != 1:
             raise FirstseenError(f"{name} must have exactly one partition. `firstseen plan` shows how to create it.")

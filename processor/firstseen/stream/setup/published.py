@@ -62,7 +62,7 @@ class Output:
                     yield partition, replace(records, topics=feeders, partitions=[UNKNOWN_PARTITION] * len(records))
 
     def digests(self, records: Records) -> list[int]:
-        """These are equal for a record of one input and its copy in the output."""
+        """Return a hash of each record, which is the same for an input record and its copy in the output."""
         output = "" if self._has_moved else self._pipeline.settings.output_for(records.topics[0])
         timestamps = repeat(0) if self._restamps else (at or 1 for at in records.timestamps)
         whole = zip(repeat(output), records.keys, records.values, (own or None for own in records.headers), timestamps)
@@ -152,7 +152,7 @@ class PublishedWindow:
 
 
 def _take(held: Counter[int], digests: list[int]) -> list[bool]:
-    """Say which records are held, and count them off. Of identical records, the earliest are the published ones."""
+    """Say which of the digests `held` has, and remove them. Of identical records, the earliest count as published."""
     found = []
     for digest in digests:
         found.append(held[digest] > 0)

@@ -20,9 +20,9 @@ _REMEMBERED_BYTES_MAX = 32 * 2**20
 
 
 def newest_records(cluster: Cluster, partitions: Collection[Partition], count: int) -> Iterator[Records]:
-    """About this many records from the ends of some of the partitions."""
+    """Yield about `count` of the newest records, shared among up to ten of the partitions."""
     starts, ends = cluster.starts(partitions), cluster.ends(partitions)
-    # By number first, so that the sample reaches as many topics as it can.
+    # Sort by partition number before topic, so that the sample reaches as many topics as it can.
     chosen = sorted((each for each in partitions if starts[each] < ends[each]), key=lambda each: each[::-1])
     chosen = chosen[:_PARTITIONS]
     for each in chosen:
@@ -30,7 +30,7 @@ def newest_records(cluster: Cluster, partitions: Collection[Partition], count: i
 
 
 def read_briefly(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:
-    """As much of a range as arrives within a few seconds."""
+    """Yield as much of a range of offsets as arrives within a few seconds."""
     deadline = time.monotonic() + _PATIENCE_S
     for records in cluster.read(partition, start, end):
         if records:
@@ -98,7 +98,7 @@ class ConflictSample:
 
 
 def objection_to_key(settings: Settings, identity: Identity, cluster: Cluster, inputs: Collection[Partition]) -> str:
-    """Why a new pipeline should not start with this key, or nothing."""
+    """Say why the newest records show this key to be wrong. An empty string means that they do not."""
     if not settings.can_conflict or settings.expects_conflicts:
         return ""
     sample = ConflictSample(settings, identity)

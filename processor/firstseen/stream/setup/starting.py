@@ -21,7 +21,7 @@ def start_group(settings: Settings) -> str:
 
 
 def obstacle_to_starting(settings: Settings, cluster: Cluster, catalog: Catalog) -> str:
-    """Why a new pipeline may not begin where its settings say, or nothing."""
+    """Say why a new pipeline may not begin where its settings say. An empty string means that it may."""
     if (group := start_group(settings)) and (obstacle := _obstacle_in_group(group, cluster, catalog)):
         return obstacle
     if settings.start is not None and not settings.start_is_saved:
@@ -124,7 +124,7 @@ def output_ends(cluster: Cluster, topics: Collection[Topic]) -> dict[str, list[i
 def warm_up_offsets(
     settings: Settings, cluster: Cluster, starts: dict[Partition, int], now_ms: int
 ) -> dict[Partition, int]:
-    """The first offsets of the window before the start."""
+    """Return, for each partition, the offset at which the window before the start begins."""
     start_ms = settings.start if isinstance(settings.start, int) else now_ms
     if start_group(settings):
         # A group's partitions stand at different times, and a copy may come through another one than its original.
@@ -135,5 +135,5 @@ def warm_up_offsets(
 
 
 def latest_timestamp(cluster: Cluster, ends: dict[Partition, int], now_ms: int) -> int:
-    """The latest timestamp just in front of these offsets, or the present if that is earlier or there is none."""
+    """Return the latest timestamp among the last records before these offsets, but no time later than now."""
     return min(max(last_timestamps(cluster, ends), default=now_ms), now_ms)

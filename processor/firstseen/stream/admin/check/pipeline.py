@@ -11,7 +11,8 @@ from firstseen.stream.journal.shedding import present_shortage
 from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.link import Link
 from firstseen.stream.setup.change import Change
-from firstseen.stream.setup.creation import check_intact, obstacle_to_creating
+from firstseen.stream.setup.creation import check_intact
+from firstseen.stream.setup.obstacles import obstacle_to_creating
 from firstseen.stream.stores.choice import namespace_of, open_store
 
 

@@ -8,8 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
 from firstseen.errors import FirstseenError, SettingsError
-from firstseen.model.stored import VERSION
-from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
+from firstseen.stream.admin.pipeline import StoredPipeline, require_no_older_workers
 from firstseen.stream.admin.recover.aside import Outcome, Spool, read_set_aside, set_aside_topics
 from firstseen.stream.admin.recover.judging import judge
 from firstseen.stream.admin.recover.publishing import Publishing
@@ -45,8 +44,8 @@ def recover(
     """This works as a worker would, in an epoch of its own. So it may be killed at any time and run again."""
     if reason := pipeline.cannot_identify:
         raise SettingsError(f"`recover` cannot judge this pipeline's records, because {reason}.")
-    if really and pipeline.epoch.shared_settings.get("format_version") != VERSION:
-        require_stopped(pipeline.settings, pipeline.cluster)  # the workers of an earlier release cannot pause
+    if really:
+        require_no_older_workers(pipeline)
     if pipeline.awaits_upgrade:
         raise FirstseenError("Release 0.1.0 last ran this pipeline. Start it with this release first, or rekey it.")
     topics = set_aside_topics(pipeline)
