@@ -463,8 +463,11 @@ def test_a_copy_in_one_format_matches_its_original_in_another(registry):
 
 def test_a_busy_worker_finds_the_same_keys_and_the_same_damage(registry, client, protos):
     at = {"type": "long", "logicalType": "timestamp-millis"}
-    schema = record({"name": "x", "type": ["null", "double"]}, {"name": "at", "type": at}, ID)
-    bodies = [avro_body(schema, {"x": x, "at": 7000, "id": key}) for x, key in ((1.0, "a"), (None, "b"), (0.5, "c"))]
+    schema = record({"name": "x", "type": ["null", "double"]}, {"name": "at", "type": at}, ID, ID | {"name": "text"})
+    bodies = [
+        avro_body(schema, {"x": x, "at": 7000, "id": key, "text": "é"})
+        for x, key in ((1.0, "a"), (None, "b"), (0.5, "c"))
+    ]
     # Together, the two damaged bodies would make two whole ones.
     damaged = [bodies[0] + bodies[1][:1], bodies[1][1:]]
     avro = [framed(registry.register("in-value", schema), body) for body in (*bodies, *damaged)]
@@ -480,6 +483,9 @@ def test_a_busy_worker_finds_the_same_keys_and_the_same_damage(registry, client,
             whole, busy = rule.identify(records), rule.identify(records, by_bytes=True)
             assert (busy.keys, busy.times, busy.oddities) == (whole.keys, whole.times, whole.oddities)
         assert [key is None for key in busy.keys] == [False] * 3 + [True] * 2
+    not_utf8 = batch([avro[0], avro[1][:-1] + b"x"])
+    rule = reading(registry, "avro")
+    assert rule.identify(not_utf8).keys == rule.identify(not_utf8, by_bytes=True).keys == [b"a", None]
 
 
 def test_types_that_differ_only_in_an_id_in_a_header_are_a_conflict(registry):

@@ -44,8 +44,10 @@ def to_records(messages: Iterable[Any], settings: Settings | None = None) -> Rec
     if issubclass(kind := kinds.pop(), Mapping):
         if settings and "json" not in settings.formats:
             raise SettingsError("Dicts are judged as JSON. Leave `format` out, or give messages that hold bytes.")
-        nothing: list[Any] = [None, None, now_ms, "", 0, -1]
-        return Records(_as_json(given), *([each] * len(given) for each in nothing))
+        size = len(given)
+        return Records(
+            _as_json(given), [None] * size, [None] * size, [now_ms] * size, [""] * size, [0] * size, [-1] * size
+        )
     try:
         records = _from_confluent(given) if callable(given[0].value) else _from_fields(given)
     except AttributeError:

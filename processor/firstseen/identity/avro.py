@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cache
 from io import BytesIO
 from itertools import chain
+from operator import itemgetter
 from secrets import token_hex
 from typing import Any
 
@@ -42,16 +43,24 @@ class Reader:
             raise ValueError("it has an array of nulls, of which a few bytes could claim billions")
         self.main_type: str | None = schema["name"] if _is(schema, "record") else None
         self._is_normal = _is_shallow(schema, named)
-        self._batch_schemas: dict[Members, Any] = {}
+        self._batch_schemas: dict[Members, tuple[Any, list[str]]] = {}
 
     def read_all(self, bodies: list[bytes], members: Members = None) -> list[Any]:
         """Decode every body, or raise. Given `members`, the other top-level fields are checked but are not normal."""
         if members not in self._batch_schemas:
             self._batch_schemas[members] = self._batch_schema(members)
-        documents = _decode_together(bodies, self._batch_schemas[members])
+        schema, unread_texts = self._batch_schemas[members]
+        documents = _decode_together(bodies, schema)
+        for name in unread_texts:  # They were read as bytes, since checking their UTF-8 all at once is quicker.
+            b"\n".join(map(itemgetter(name), documents)).decode()
         if not self._is_normal:
             documents = list(map(normalise, documents))
-        if self._name_types and self.main_type and self.main_type != self._unnamed:
+        if (
+            self._name_types
+            and self.main_type
+            and self.main_type != self._unnamed
+            and (not members or TYPE_NAME in members)
+        ):
             for document in documents:
                 document[TYPE_NAME] = self.main_type
         if members:
@@ -64,19 +73,21 @@ class Reader:
             for each in documents
         ]
 
-    def _batch_schema(self, members: Members) -> Any:
-        root = self._root
+    def _batch_schema(self, members: Members) -> tuple[Any, list[str]]:
+        """Return the schema for `_decode_together`, and the string fields that it reads as bytes."""
+        root, texts = self._root, []
         if members and self.main_type and self._is_normal:
             fields = [
                 each if each["name"] in members else each | {"type": _bare(each["type"])} for each in root["fields"]
             ]
-            root = root | {"fields": fields}
+            texts = [each["name"] for each in fields if each["type"] == "string" and each["name"] not in members]
+            root = root | {"fields": [each | {"type": "bytes"} if each["name"] in texts else each for each in fields]}
         bodies = {"name": "bodies", "type": {"type": "map", "values": root}}
         schema, named = _parsed({"type": "record", "name": "firstseen_batch", "fields": [bodies]}, self._imported)
         if self._name_types:
             root = [] if self.main_type else schema["fields"][0]["type"]["values"]
             _name_records(schema, named, root, self._unnamed)
-        return schema
+        return schema, texts
 
 
 def _decode_together(bodies: list[bytes], schema: Any) -> list[Any]:

@@ -30,7 +30,7 @@ def unwrap(document: Any) -> Any:
     return document["payload"] if type(document) is dict and document.keys() == {"schema", "payload"} else document
 
 
-def change_version_1(event: Any, kafka_key: bytes | None) -> Any:
+def change_at_position(event: Any, kafka_key: bytes | None) -> Any:
     """A position alone does not identify a change: a snapshot or a bulk insert has one for all its rows."""
     source = event.get("source") if type(event) is dict else None
     if type(source) is not dict or list(map(source.get, _LOG_POSITIONS)).count(None) == len(_LOG_POSITIONS):
@@ -48,7 +48,7 @@ class ChangeKeys:
         self._kafka_keys = kafka_keys
 
     def of_envelope(self, event: Any, kafka_key: bytes | None) -> Any:
-        change = change_version_1(event, kafka_key)
+        change = change_at_position(event, kafka_key)
         if change is None or not self._is_singled_out(event["source"], event.get("op"), kafka_key):
             return None
         # After a failover a change has the same GTID, but another file and position.

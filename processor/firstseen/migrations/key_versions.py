@@ -50,7 +50,9 @@ class Version2(Rules):
         def change(event: Any, kafka_key: bytes | None) -> Any:
             """A MySQL change with no Kafka key was known by its file and position, even if it had a GTID."""
             today = keys.of_envelope(event, kafka_key)
-            return debezium.change_version_1(event, None) if today and kafka_key is None and self.kafka_keys else today
+            return (
+                debezium.change_at_position(event, None) if today and kafka_key is None and self.kafka_keys else today
+            )
 
         return replace(preset, key=(event_part(preset.key[0].name, change),)) if name == "debezium" else preset
 
@@ -77,7 +79,7 @@ class Version1(Version2):
         if name == "cloudevents":
             key = tuple(parse_part(field, "--preset", table=False) for field in ("source", "id"))
             return replace(preset, key=key, keys_null_values=False)
-        return replace(preset, key=(event_part(preset.key[0].name, debezium.change_version_1),), remove_volatile=None)
+        return replace(preset, key=(event_part(preset.key[0].name, debezium.change_at_position),), remove_volatile=None)
 
     def parse_all(self, parser: Parser, records: Records, oddities: Counter[str]) -> list[Any]:
         documents = super().parse_all(parser, records, oddities)

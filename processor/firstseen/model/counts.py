@@ -63,10 +63,11 @@ class Counts:
         return topics
 
     def add(self, other: "Counts") -> None:
-        self.by_partition.update(other.by_partition)
         self.last_keyless |= other.last_keyless
-        self.verdicts.update(other.verdicts)
-        self.oddities.update(other.oddities)
+        for name in ("by_partition", "verdicts", "oddities"):  # Counter.update is slow for a consumer's tiny batches.
+            own = getattr(self, name)
+            for key, count in getattr(other, name).items():
+                own[key] += count
 
 
 @dataclass
