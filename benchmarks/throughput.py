@@ -13,7 +13,7 @@ from testbed.registry import MockRegistry
 _RATE_TARGETS = {"flink-heap": 1.2, "flink-rocksdb": 2, "streams-rocksdb": 2}
 MAIN_CONTENDERS = ("firstseen", *_RATE_TARGETS)
 _OF_LOOPBACK_TARGET = 0.85
-_WORKLOAD_TARGETS = {"recurring-keys": 0.6, "compact": 0.85, "avro": 0.7}
+_WORKLOAD_TARGETS = {"recurring-keys": 0.6, "compact": 0.85, "avro": 0.7, "protobuf": 0.7}
 _OTHER_WORKLOADS_TARGET = 0.4
 INPUTS = {
     "orders": lambda bench, count: bench.fill(inputs.orders(count)),
