@@ -37,7 +37,7 @@ def evaluate(text, keys, arguments, execute):
     _executing[:] = [execute]
     try:
         return _from_lua(_compiled(text)(_LUA.table_from(keys), _LUA.table_from(arguments)))
-    except lua51.LuaError as error:
+    except (lua51.LuaError, TypeError) as error:  # the second is what `struct` here makes of a wrong argument
         raise ResponseError(f"the script failed: {error}") from None
 
 

@@ -262,6 +262,16 @@ def half_a_script(world, traffic, scheduler):
     traffic.send(ONE, "k", record.time)
 
 
+def evicted_table(world, traffic, scheduler):
+    """Redis evicts the key that describes the table of `compact`, so that a script fails on the pages that are left."""
+    server, record = world.redis.primaries[1], traffic.send(ONE, "k", scheduler.now_ms)
+    assert catch_up(world)
+    scheduler.run(0.1)
+    server.data = {name: held for name, held in server.data.items() if b"claims" not in held[0]}
+    server.evicted += 1
+    traffic.send(ONE, "k", record.time)
+
+
 def late_load(world, traffic, scheduler):
     """What a stalled restore had sent reaches Redis after the next restore has finished. A copy follows."""
     redis, record = world.redis, traffic.send(ONE, "k", scheduler.now_ms)
@@ -286,6 +296,7 @@ SHAPES = {
 }
 
 RACES = {
+    "evicted_table": evicted_table,
     "late_load": late_load,
     "hidden_failover": hidden_failover,
     "half_a_script": half_a_script,

@@ -195,10 +195,11 @@ class Session:
         def replies() -> list[Any]:
             answers, infos = receive()
             self._infos |= infos
-            # INFO ran after the scripts, so nothing was evicted before them either.
+            # INFO ran after the scripts, so nothing was evicted before them either. This comes before a look at their
+            # errors, since a script may fail on what an eviction has left of a table.
             if any(info.evicted != evicted[node] for node, info in infos.items()):
                 raise Redo("Redis has evicted keys")
-            for refusal in (answer for answer in answers if isinstance(answer, bytes)):
+            for refusal in (answer for answer in self.link.checked(answers) if isinstance(answer, bytes)):
                 raise Void(epoch, "behind") if refusal == b"behind" else Redo(f"Redis said {refusal.decode()!r}")
             return answers
 
@@ -232,7 +233,8 @@ class Session:
         prefixes = self.every_prefix()
         nodes, script = list(map(self.link.node_for, prefixes)), scripts.text_of(_STATUS)
         commands = [(node, ("EVAL", script, 1, prefix + b"e")) for node, prefix in zip(nodes, prefixes)]
-        replies, self._infos = self._exchange(commands)()
+        replies, infos = self._exchange(commands)()
+        replies, self._infos = self.link.checked(replies), infos
         self._evicted = {node: info.evicted for node, info in self._infos.items()}
         # A proxy in front of several shards speaks for them all in INFO, and may move keys between them unseen.
         identified = not self.link.proxied and all(info.run_id for info in self._infos.values())
@@ -260,13 +262,13 @@ class Session:
     def _exchange(
         self, commands: Sequence[tuple[Node, Command]], silent: Sequence[Node] = ()
     ) -> Callable[[], tuple[list[Any], dict[Node, Info]]]:
-        """Send commands, and then INFO to each of their nodes but the silent ones, which refuse it."""
+        """Send commands, and then INFO to each of their nodes but the silent ones. Errors are among the replies."""
         nodes = [node for node in dict.fromkeys(node for node, _ in commands) if node not in silent]
         receive = self.link.send([*commands, *((node, INFO) for node in nodes)])
 
         def replies() -> tuple[list[Any], dict[Node, Info]]:
             answers = receive()
             infos = dict(zip(nodes, map(Info.of, answers[len(commands) :])))
-            return self.link.checked(answers[: len(commands)]), infos
+            return answers[: len(commands)], infos
 
         return replies
