@@ -32,13 +32,14 @@ def violations(sent, outputs, promise):
     for record in sent:
         if record.change:
             by_table[record.log].append(record)
-        elif record.key:
+        elif record.key and (promise.compacted or not record.excluded):  # in a table, any record replaces its row
             by_key[record.key].append(record)
-        always_passes = record.key is None or (record.is_tombstone and not record.change)
-        if always_passes and record not in kept and not record.withdrawn:
-            yield "lost", f"{record} has no key or no value, and did not pass"
+        if record.is_unjudged and record not in kept and not record.withdrawn:
+            yield "lost", f"{record} is not to be judged, and did not pass"
         if record.leads and record not in kept:
             yield "overtaken", f"{record} was the one to keep of its key, and did not come out"
+    if promise.stand_ins is not None:
+        yield from _stand_ins(sent, kept, promise)
     for records in by_table.values():
         yield from _changelog(records, kept, promise)
     for records in by_key.values():
@@ -51,20 +52,30 @@ def violations(sent, outputs, promise):
             yield from _chains(records, sent, kept, promise)
 
 
+def _stand_ins(sent, kept, promise):
+    """With tags or tokens, every record shows once: as itself, as a duplicate or as a conflict."""
+    shown = Counter(promise.stand_ins) + Counter(record.serial for record in kept)
+    for record in sent:
+        if shown[record.serial] > 1:
+            yield "repeated", f"{record} shows {shown[record.serial]} times"
+        elif not (shown[record.serial] or record.withdrawn or record.serial in (promise.set_aside or ())):
+            yield "lost", f"{record} has no tag or token"
+
+
 def _repeats(records, kept, promise):
     """No two published records of a key are less than a window apart."""
     again = excuses.behind_a_barrier(records, kept, promise)
-    keepers = [record for record in records if record in kept and record not in again and not record.is_tombstone]
+    keepers = [record for record in records if record in kept and record not in again and not record.is_unjudged]
     for a, b in combinations(keepers, 2):
         is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
         if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
             yield "repeated", f"{a} and {b} both came out"
 
 
-def _losses(with_tombstones, kept, promise):
+def _losses(with_barriers, kept, promise):
     """A dropped record has a published one within a window, with its content and since its Kafka key's tombstone."""
-    records = [record for record in with_tombstones if not record.is_tombstone]
-    tombstones = [record for record in with_tombstones if record.is_tombstone and record.message.key and record in kept]
+    records = [record for record in with_barriers if not record.is_unjudged]
+    barriers = [record for record in with_barriers if record.is_unjudged and record.message.key and record in kept]
     keepers = [record for record in records if record in kept]
     for record in (record for record in records if record not in kept and not record.withdrawn):
         # A chain's older links were made under the window of their time.
@@ -74,7 +85,7 @@ def _losses(with_tombstones, kept, promise):
             if forget.done and record.arrived > forget.done:
                 originals = [other for other in originals if other not in forget.decided]
         alike = [other for other in originals if other.message.value == record.message.value]
-        deleted = _last_tombstone(record, tombstones, promise)
+        deleted = _last_barrier(record, barriers, promise)
         since = [other for other in originals if deleted and other.log is record.log and other.offset > deleted.offset]
         if not _leads_to(record, originals, links, window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
@@ -96,9 +107,9 @@ def _leads_to(record, originals, links, window):
     return any(earliest - window < original.time < latest + window for original in originals)
 
 
-def _last_tombstone(record, tombstones, promise):
+def _last_barrier(record, barriers, promise):
     """The latest one that Kafka put in front of the record, unless it is older than a window."""
-    before = [other for other in tombstones if other.log is record.log and other.offset < record.offset]
+    before = [other for other in barriers if other.log is record.log and other.offset < record.offset]
     return before[-1] if before and record.arrived - before[-1].arrived < promise.narrowest() else None
 
 
@@ -106,7 +117,7 @@ def _chains(records, sent, kept, promise):
     """--sliding: of a chain of copies, each under a window from the next, only one is published."""
     if any(record.withdrawn for record in sent) or excuses.behind_a_barrier(records, kept, promise):
         return
-    records = [record for record in records if not record.is_tombstone]
+    records = [record for record in records if not record.is_unjudged]
     first = records[0] if records and records[0] in kept else None
     for a, b in pairwise(records):
         is_linked = abs(a.time - b.time) < promise.narrowest(a.arrived) and not (
@@ -120,8 +131,8 @@ def _chains(records, sent, kept, promise):
 
 
 def _same(one, other, promise):
-    if not (promise.tolerant and one and other):
-        return one == other is not None
+    if not promise.tolerant:
+        return one == other
     one, other = json.loads(one), json.loads(other)
     return abs(one["volts"] - other["volts"]) <= 0.01 and abs(one["temp"] - other["temp"]) <= 0.5
 
@@ -133,7 +144,8 @@ def _changes(records, sent, kept, promise):
     """
     last, latest_time = None, 0
     for record in records:
-        same = last is not None and _same(last.message.value, record.message.value, promise)
+        same = last is not None and not (last.is_unjudged or record.is_unjudged)
+        same = same and _same(last.message.value, record.message.value, promise)
         if record in kept:
             is_news = not same or not latest_time <= last.time <= record.time < last.time + promise.narrowest(
                 last.arrived

@@ -83,6 +83,7 @@ class Connector(Traffic):
                 "source": self._source(),
                 "ts_ms": self._timestamp(),
             }
+            event["kind"] = "other" if row == "b" else "usual"
             kafka_key = None if row is None or shape.kafka_keys == "null" else json.dumps({"id": row}).encode()
             change = Change(
                 f"{self._position}.{number}", row, after and after["state"], self._timestamp(), shares_position
@@ -102,4 +103,5 @@ class Connector(Traffic):
         return source | {"connector": "mysql", "gtid": gtid, "file": "binlog.000001", "pos": self._position, "row": 0}
 
     def _emit(self, partition, change, message):
-        self._append(partition, change.name + " tombstone" * (message.value is None), message).change = change
+        record = self._append(partition, change.name + " tombstone" * (message.value is None), message)
+        record.change, record.excluded = change, self._world.shape.has("only") and change.row == "b"

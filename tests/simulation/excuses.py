@@ -41,13 +41,13 @@ def _events_behind_barriers(out, promise):
     again, barriers = set(), {}
     for record in (record for record in out if record.message.key is not None):
         barrier = barriers.get(record.log)
-        if not record.is_tombstone and barrier is not None:
-            near = [a for a in out if a is not record and not a.is_tombstone]
+        if not record.is_unjudged and barrier is not None:
+            near = [a for a in out if a is not record and not a.is_unjudged]
             near = [a for a in near if promise.sliding or abs(a.time - record.time) < promise.widest()]
             if any(a.log is not record.log or a.offset < barrier or promise.bloom for a in near):
                 again.add(record)
         old = promise.compacted and max(record.behind, record.arrived + SKEW_MS) - record.time >= promise.narrowest()
-        if record.is_tombstone or record in again or (old and record.behind > record.time):
+        if record.is_unjudged or record in again or (old and record.behind > record.time):
             barriers[record.log] = record.offset
     return again
 
@@ -59,8 +59,14 @@ def _changes_behind_barriers(out, promise):
         change, row = record.change, record.message.key
         is_old = record.arrived + SKEW_MS - change.made >= promise.narrowest()
         is_nameless = change.shares_position or (row is None and change.row is not None)
-        always_passes = record.is_tombstone and promise.mode == "changes"
-        if is_old or is_nameless or always_passes or row in barriers or None in barriers or (row is None and barriers):
+        if (
+            is_old
+            or is_nameless
+            or record.is_unjudged
+            or row in barriers
+            or None in barriers
+            or (row is None and barriers)
+        ):
             again.add(record)
             barriers.add(row)
     return again

@@ -30,6 +30,12 @@ ASPECTS = {
         "postgres": {"connector": "postgres", "settings": _PRESET},
         "mysql": {"connector": "mysql", "settings": _PRESET},
     },
+    "selection": {"all-records": {}, "only": {"settings": {"only": "kind != 'other'"}}},
+    "duplicates": {
+        "dropped": {},
+        "tagged": {"settings": {"on_duplicate": "tag"}},
+        "tokens": {"settings": {"on_duplicate": "token"}},
+    },
     "window": {
         "1s": {"window_ms": 1000},
         "3s": {"window_ms": 3000},
@@ -77,7 +83,7 @@ ASPECT_OF = {name: aspect for aspect, features in ASPECTS.items() for name in fe
 
 PLAIN = (
     "exact", "first", "events", "roaming-keys", "uncompacted", "live", "one-server", "direct", "run-id", "noeviction",
-    "roomy",
+    "roomy", "all-records", "dropped",
 )  # fmt: skip
 """Surroundings with nothing special, for a test that is about one rule."""
 
@@ -85,6 +91,8 @@ _WEIGHTS = {
     "exact": 2,
     "first": 2,
     "events": 4,
+    "all-records": 3,
+    "dropped": 4,
     "uncompacted": 3,
     "live": 2,
     "one-server": 2,

@@ -1,6 +1,7 @@
 """Having the checker judge what a run has published, and holding the product's own `verify` to the same result."""
 
 import re
+from itertools import filterfalse
 
 from firstseen.stream.admin.verify import verify
 from tests.simulation.checker import violations
@@ -16,6 +17,9 @@ def check(world, traffic):
     """The kind and the particulars of each breach of the promise."""
     note_dead_letters(world, traffic)
     shape, conflicts = world.shape, world.broker.topics.get(CONFLICTS)
+    outputs = messages_in(world.broker.topics[OUTPUT])
+    stand_ins = [_serial(message) for messages in outputs for message in messages if _is_stand_in(message)]
+    set_aside = _serials(conflicts) if conflicts and not (shape.has("hold") or shape.has("sliding")) else None
     promise = Promise(
         shape.mode,
         world.windows,
@@ -26,11 +30,16 @@ def check(world, traffic):
             any(re.search(event, line) for line in world.scheduler.trace)
             for event in ("Rebuilt the window", "FAULT (compact_input|delete_records|recreate_input)")
         ),
-        set_aside=_serials(conflicts) if conflicts and not (shape.has("hold") or shape.has("sliding")) else None,
+        set_aside=set_aside,
+        stand_ins=stand_ins if shape.has("on_duplicate") else None,
         sliding=shape.has("sliding"),
         tolerant=shape.has("tolerance"),
     )
-    return list(violations(traffic.sent, messages_in(world.broker.topics[OUTPUT]), promise))
+    return list(violations(traffic.sent, [list(filterfalse(_is_stand_in, each)) for each in outputs], promise))
+
+
+def _is_stand_in(message):
+    return any(name in ("firstseen-duplicate", "firstseen-token") for name, _ in message.headers)
 
 
 def disagreements(world, traffic, breaches):

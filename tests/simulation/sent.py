@@ -34,6 +34,9 @@ class Sent:
     arrived: int
     change: Change | None = None
 
+    excluded: bool = False
+    """--only leaves it out."""
+
     withdrawn: bool = False
     """It was skipped, deleted or compacted away before it was decided, or is a dead letter."""
 
@@ -51,8 +54,9 @@ class Sent:
         return self.message.timestamp
 
     @property
-    def is_tombstone(self):
-        return self.message.value is None
+    def is_unjudged(self):
+        """Whether it is published whatever came before it. So is a tombstone, unless it is part of a change."""
+        return self.key is None or self.excluded or (self.message.value is None and not self.change)
 
     def __repr__(self):
         content = f"{self.change.row}:{self.change.state}" if self.change else self.message.value
@@ -82,6 +86,9 @@ class Promise:
     """The serials in the conflicts topic, where a dropped record's content must be there or in the output."""
 
     rebuilt_after_deletions: bool = False
+    stand_ins: Sequence[int] | None = None
+    """The serials of the tagged records or the tokens in the output, where duplicates are published as such."""
+
     sliding: bool = False
     tolerant: bool = False
     """Whether values are readings, which are the same within 0.01 `volts` and 0.5 `temp`."""

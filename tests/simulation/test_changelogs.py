@@ -243,6 +243,15 @@ def test_in_mode_changes_a_value_comes_again_after_its_kafka_key_was_deleted(flu
         assert ids(feed.output()) == [1, None, 1]
 
 
+@pytest.mark.parametrize("key", ["id", "record:key"])
+def test_in_mode_changes_a_value_comes_again_after_an_unjudged_record_took_its_row(key):
+    with started(Scheduler(0), (("key", key), ("only", "id == `1`")), mode="changes", compacted=True) as (world, _):
+        feed = Feed(world)
+        for number in (1, 2, 1, 1):
+            feed.send(Message(b'{"id":%d}' % number, b"a", None, world.scheduler.now_ms))
+        assert ids(feed.output()) == [1, 2, 1]
+
+
 def test_in_mode_changes_the_reading_after_a_late_one_is_published():
     with started(Scheduler(0), (("key", "id"), ("time", "at"), ("compare", "v")), mode="changes") as (world, _):
         feed, now = Feed(world), world.scheduler.now_ms

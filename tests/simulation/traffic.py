@@ -135,6 +135,8 @@ class Traffic:
             timestamp -= rng.randrange(self._spread_ms)
         if rng.random() < 0.03:
             self.send(partition, None, timestamp, value)
+        elif shape.has("only") and rng.random() < 0.1:
+            self.send(partition, key, timestamp, b'{"kind":"other"}').excluded = True
         elif rng.random() < 0.004:
             self.hold_up(partition, rng.random())
         else:

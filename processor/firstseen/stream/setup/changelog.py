@@ -5,7 +5,7 @@ copy through. Whatever the cause, a change that came out again has undone the la
 """
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import repeat
 
 import msgspec
@@ -29,6 +29,24 @@ def changelogs_among(settings: Settings, catalog: Catalog, limits: Mapping[str, 
         for name in catalog.inputs
         if settings.preset == "debezium" or compacted & {name, settings.output_for(name)}
     }
+
+
+def barriers_among_readings(
+    settings: Settings, changelogs: Container[str], records: Records, keys: Sequence[bytes | None]
+) -> list[int]:
+    """Mode `changes`: the records that, once published, make the next reading of their Kafka key news.
+
+    A tombstone does, and on a changelog so does any record that passes unjudged, since it takes its row's place.
+    """
+    if None not in records.values and (not changelogs or all(keys)):
+        return []
+    clears_its_entity = settings.key == ("record:key",)  # under that key, a tombstone needs no barrier
+    columns = zip(keys, records.keys, records.values, records.topics)
+    return [
+        index
+        for index, (key, kafka_key, value, topic) in enumerate(columns)
+        if kafka_key is not None and (not clears_its_entity if value is None else not key and topic in changelogs)
+    ]
 
 
 class PastBarriers:
@@ -58,9 +76,8 @@ class PastBarriers:
         if self._settings.mode.claims_keys:
             barriers = self._among_claims(records, found, rows, published)
         else:
-            tombstones = (index for index, value in enumerate(records.values) if value is None and published[index])
-            barriers = [(records.keys[i], barrier_of(rows[i], None)) for i in tombstones if records.keys[i] is not None]
-            barriers *= self._settings.key != ("record:key",)  # under that key, a tombstone clears its own entity
+            indexes = barriers_among_readings(self._settings, self._changelogs, records, found.keys)
+            barriers = [(records.keys[at], barrier_of(rows[at], None)) for at in indexes if published[at]]
         if barriers and records.partitions[0] == UNKNOWN_PARTITION:  # they lay before all that is left of the input
             firsts = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in sources]
             barriers = [(kafka_key, first) for kafka_key, _ in barriers for first in firsts]

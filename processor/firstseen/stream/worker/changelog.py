@@ -14,6 +14,7 @@ from firstseen.settings import Settings
 from firstseen.stream import entries
 from firstseen.stream.entries import Entry
 from firstseen.stream.ports import Judging
+from firstseen.stream.setup.changelog import barriers_among_readings
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 
@@ -60,16 +61,18 @@ class Barriers:
         return replace(verdicts, originals={number: met for number, met in final if met is not None})
 
     def candidates(self) -> Candidates:
-        """Mode `changes`: give each candidate its last tombstone, since a reading that is kept for one is the state."""
+        """Mode `changes`: give each candidate its last barrier, since a reading that is kept for one is the state."""
         batch, live = self._batch, self._sources_with_barriers()
-        if self._settings.key == ("record:key",) or not (batch.tombstones or live):
-            return batch.candidates  # under that key, a tombstone clears its own entity
+        found = barriers_among_readings(self._settings, self._assignment.changelogs, batch.records, batch.keys)
+        new = set(found).difference(batch.dead_letters)
+        if not (new or live):
+            return batch.candidates
         latest = self._fetch(index for index in batch.judged if self._source(index) in live)
-        offsets, tombstones = [], set(batch.tombstones)
+        offsets = []
         for index, kafka_key in enumerate(batch.records.keys):
             source = self._source(index)
             offsets.append(offset_of(barrier) if (barrier := latest[source].get(kafka_key)) else -1)
-            if index in tombstones and kafka_key is not None:
+            if index in new:
                 latest[source][kafka_key] = barrier = barrier_of(batch.rows[index], None)
                 self._new.append((barrier_name(source, kafka_key), barrier))
         return replace(batch.candidates, barriers=[offsets[index] for index in batch.judged])
