@@ -119,12 +119,16 @@ def test_keep_reads_dates_and_numbers_as_their_column_spells_them(pipe, form, va
         ["1.200", "9,5"],
         ["$9", "$10"],
         ["20240301", "2024-02-01"],
-        ["", "-"],
     ],
 )
 def test_keep_drops_no_row_by_a_value_that_it_cannot_read(pipe, form, values):
     with pytest.raises(FirstseenError, match="--keep"):
         best_of(pipe, form, values)
+
+
+def test_keep_by_a_field_that_no_record_has_is_refused(pipe):
+    with pytest.raises(FirstseenError, match="No row has a value at spent"):
+        pipe('{"id":1,"spend":1}\n{"id":1,"spend":2}\n', key="id", keep="max:spent")
 
 
 def test_a_table_with_no_header(pipe):

@@ -25,7 +25,7 @@ PARQUET_MARK = b"PAR1\x15"
 UTF8 = "utf-8"
 
 _BUFFER_BYTES = 2**18
-_ROWS_IN_BLOCK, _GROWTH_MAX = 8192, 4
+_ROWS_IN_BLOCK, _GROWTH_MAX = 4096, 2
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _NOT_TEXT = {
