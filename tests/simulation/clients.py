@@ -56,6 +56,9 @@ class FakeCluster(_Client):
         super().__init__(broker, process)
         self._settings = settings
 
+    def close(self):
+        """It holds nothing."""
+
     def topic_names(self):
         self._request("topic names")
         return sorted(self._broker.topics)

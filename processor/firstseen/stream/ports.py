@@ -99,6 +99,9 @@ class Cluster(Protocol):
 
     def group_offsets(self, group: str | None = None) -> dict[Partition, int]: ...
 
+    def close(self) -> None:
+        """Free the clients that are idle. A later call makes new ones."""
+
 
 class Membership(NamedTuple):
     version: int

@@ -1,4 +1,4 @@
-"""A worker, put together on real servers."""
+"""Connecting a worker to real Kafka and Redis clients. The simulation gives it fake ones instead."""
 
 import time
 import uuid

@@ -30,7 +30,7 @@ log = logging.getLogger("firstseen")
 class Prepared:
     namespace: bytes
     goal: dict[int, int] | None
-    """With --until-caught-up, the end to reach for each source."""
+    """With --until-caught-up, the offset to reach in each input partition, by its number as a source."""
 
 
 def prepare(settings: Settings, identity: Identity, vet: Callable[[], None] = lambda: None) -> Prepared:
@@ -64,7 +64,7 @@ def prepare(settings: Settings, identity: Identity, vet: Callable[[], None] = la
 
 
 def present_ends(settings: Settings) -> dict[int, int]:
-    """The goal of a pipeline that would start now."""
+    """Return the present end offsets of the inputs, which is where --until-caught-up would stop."""
     with closing(KafkaCluster(Clients(settings))) as cluster:
         return _ends(cluster, Catalog.fetch(settings, cluster))
 

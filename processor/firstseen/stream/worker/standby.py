@@ -66,7 +66,9 @@ class Standby:
             with suppress(Unavailable):
                 self._withdraw()
             raise
-        self._withdraw()
+        if self._announced:
+            self._withdraw()
+            self._pipeline.cluster.close()  # asking for the group's members took a child process
         ledger.write_options(options_of(self._pipeline.settings), ledger.generation().attempts[0], status.now)
         return newest
 

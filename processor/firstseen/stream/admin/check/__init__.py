@@ -15,7 +15,7 @@ from firstseen.stream.journal.catalog import side_topics
 
 __all__ = ["Finding", "check", "require_workable"]
 
-_NEEDED_TO_WORK = ("Input", "Kafka permissions", "Transactions", "Topic settings", "Redis permissions")
+_NEEDED_TO_WORK = ("Input", "Kafka permissions", "Transactions", "Redis permissions")
 
 
 def check(settings: Settings, identity: Identity, earlier: Sequence[Settings] = ()) -> Iterator[Finding]:
