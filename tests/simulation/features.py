@@ -64,7 +64,11 @@ ASPECTS = {
     "workers": {"1-worker": {"workers": 1}, "2-workers": {"workers": 2}, "3-workers": {"workers": 3}},
     "Redis": {"one-server": {}, "cluster": {"clustered": True}, "sharding-proxy": {"hides_shards": True}},
     "connections": {"direct": {}, "proxied": {"proxied": True}},
-    "INFO": {"run-id": {}, "run-id-zero": {"identity": "zero"}, "info-denied": {"identity": "denied"}},
+    "INFO": {
+        "run-id": {},
+        "run-id-zero": {"identity": "zero"},
+        "info-denied": {"identity": "denied", "settings": {"redis_never_evicts": True}},
+    },
     "eviction": {"noeviction": {}, "evicting": {"evicts": True}},
     "memory": {
         "roomy": {},

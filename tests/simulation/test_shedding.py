@@ -89,6 +89,17 @@ def test_a_wait_ends_once_other_data_is_back_where_the_pipeline_worked():
         assert not breaches(conclude(world, traffic))
 
 
+def test_workers_wait_while_redis_hides_its_evictions():
+    with staged() as (world, traffic, scheduler):
+        world.redis.primaries[1].identity = "denied"
+        traffic.send(ONE, "k", scheduler.now_ms)
+        scheduler.run(5)
+        assert published(world) == 0
+        assert any("--redis-never-evicts" in line for line in scheduler.trace)
+        world.redis.primaries[1].identity = "shown"
+        assert not breaches(conclude(world, traffic))
+
+
 def copy_after_a_shed(store, then=None):
     with staged(store=store, window_ms=30_000) as (world, traffic, scheduler):
         original = traffic.send(ONE, "k", scheduler.now_ms)
@@ -178,7 +189,11 @@ def test_rule_forget_shed(monkeypatch):
 
 def aborted_when_redis_fills(seed):
     """Redis becomes full in the middle of a transaction, as a server does that gives no figures."""
-    with staged(seed, workers=1, identity="denied") as (world, traffic, scheduler):
+    with staged(seed, workers=1, identity="denied", settings=(("redis_never_evicts", True),)) as (
+        world,
+        traffic,
+        scheduler,
+    ):
         server, writes = world.redis.primaries[1], []
 
         def watch(_, call):

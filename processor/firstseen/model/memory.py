@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from firstseen.errors import Unavailable
+
 SHED_AT = 0.8
 """The share of the limit at which Redis is emptied of claims. The rest is for batches in flight and Redis's buffers."""
 
@@ -19,6 +21,18 @@ class Memory(NamedTuple):
     used: int = 0
     maxmemory: int = 0
     ram: int = 0
+    hides_evictions: bool = False
+    """Whether it neither counts the keys that it evicts nor says that it evicts none."""
+
+
+def require_visible_evictions(servers: Iterable[Memory], never_evicts: bool) -> None:
+    """A server that starts to hide them under running workers makes those wait, which is why this is `Unavailable`."""
+    if not never_evicts and any(server.hides_evictions for server in servers):
+        raise Unavailable(
+            "Redis does not show in INFO whether it evicts keys, and an evicted key would let a duplicate through "
+            "unnoticed. Grant +info. Or, if maxmemory-policy is noeviction on every server, say so with "
+            "--redis-never-evicts. That is never true of ElastiCache Serverless."
+        )
 
 
 class Usage(NamedTuple):

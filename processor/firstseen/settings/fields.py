@@ -180,6 +180,11 @@ class SettingFields(BaseModel):
         "How much memory each Redis primary may use in all, such as `4gb`. Workers keep below this and `maxmemory`, "
         "or with neither, below 75% of the server's RAM.",
     )  # fmt: skip
+    redis_never_evicts: bool = _setting(
+        False, STORE, "",
+        "Use a Redis that does not show its evictions, as where `INFO` is denied. Give it only if `maxmemory-policy` "
+        "is `noeviction`, since an evicted key lets a duplicate through.",
+    )  # fmt: skip
     expected_keys: int | None = _setting(
         None, STORE, "N", "For `bloom`: how many distinct keys one window holds.", ge=1, le=10**12
     )

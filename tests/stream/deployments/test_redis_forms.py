@@ -156,16 +156,21 @@ def test_a_unix_socket():
         assert server.call("GET", "key") == "value"
 
 
-def test_without_info_a_reconnect_costs_no_restore(pipeline, redis, traffic):
+def test_without_info_it_takes_a_flag_and_a_reconnect_costs_no_restore(pipeline, redis, traffic):
     least_user(redis, pipeline, without=["+info"])
-    run = pipeline.start("--key", "id", "--workers", 2)
+    refused = pipeline.start("--key", "id").wait()
+    assert refused.returncode == 1
+    assert having("failed", findings(*pipeline.args("--key", "id")))["Eviction"] in refused.stderr
+    assert "--redis-never-evicts" in refused.stderr
+    assert not having("failed", findings(*pipeline.args("--key", "id", "--redis-never-evicts")))
+
+    run = pipeline.start("--key", "id", "--workers", 2, "--redis-never-evicts")
     shared_by(pipeline, 2)
     traffic.flows(run)
     settled = epochs(pipeline)
     assert redis.client().client_kill_filter(user="worker") >= 2
     traffic.verify(run)
     assert epochs(pipeline) == settled
-    assert "grant +info" in run.output
 
 
 def test_another_redis_is_taken_over_and_another_name_for_the_same_one_joins(pipeline, redis, traffic):

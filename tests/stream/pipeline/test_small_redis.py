@@ -119,7 +119,7 @@ def test_a_full_redis_that_hides_its_memory_costs_no_aborted_copies(pipeline, re
     pipeline.send(*history(60_000, 50))
     limit_to(redis, 4_000_000)
     redis.call("ACL", "SETUSER", "default", "-info")
-    assert "Shedding" in (said := pipeline.run("--key", "id", "--window", "1h").stderr)
+    assert "Shedding" in (said := pipeline.run("--key", "id", "--window", "1h", "--redis-never-evicts").stderr)
     assert_each_once(pipeline, range(60_000))
     assert written(pipeline) == 60_000, said
 

@@ -121,7 +121,7 @@ def make_plan(settings: Settings, inputs: Sequence[TopicSpec], principal: str | 
         redis_user=options.get("username", DEFAULT_USER),
         redis_rules=[f"~{settings.pipeline}:*", *_granting(commands)],
         operator_redis_rules=_granting(set(_OPERATOR_COMMANDS) - commands),
-        notes=_notes(settings, inputs),
+        notes=[*_notes(settings, inputs), _eviction_note(settings)],
     )
 
 
@@ -189,6 +189,13 @@ def _operator_acls(settings: Settings, acls: list[Acl]) -> list[Acl]:
 
 def _granting(commands: Iterable[str]) -> list[str]:
     return [f"+{command}" for command in sorted(commands)]
+
+
+def _eviction_note(settings: Settings) -> str:
+    advice = "Set maxmemory-policy to noeviction on every Redis server."
+    if settings.redis_never_evicts:
+        return f"{advice} With --redis-never-evicts, workers take that on trust wherever INFO does not show evictions."
+    return f"{advice} Without +info, workers cannot see evictions, and start only with --redis-never-evicts."
 
 
 def _notes(settings: Settings, inputs: Sequence[TopicSpec]) -> list[str]:

@@ -48,7 +48,8 @@ class Info:
         """Buffers for replicas and the append-only file do not count against `maxmemory`."""
         names = (b"used_memory", b"mem_not_counted_for_evict", b"maxmemory", b"total_system_memory")
         used, uncounted, maxmemory, ram = (int(self.fields.get(name, 0)) for name in names)
-        return Memory() if self.on_disk else Memory(used - uncounted, maxmemory, ram)
+        hides_evictions = b"evicted_keys" not in self.fields and self.policy != "noeviction"
+        return Memory() if self.on_disk else Memory(used - uncounted, maxmemory, ram, hides_evictions)
 
     @property
     def may_evict(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from firstseen.identity import Identity
 from firstseen.logs import a_few
+from firstseen.model.memory import require_visible_evictions
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
 from firstseen.stream.journal.agreement import redis_change
@@ -41,6 +42,7 @@ def prepare(settings: Settings, identity: Identity, vet: Callable[[], None] = la
     """
     with closing(open_store(settings, identity, f"{settings.pipeline}:".encode())) as store:
         store.status()  # before anything is created in Kafka
+        require_visible_evictions(store.memory(), settings.redis_never_evicts)
     with closing(KafkaCluster(Clients(settings, UNGUARDED_SMALL_FETCHES_S))) as cluster:
         cluster.connect()
         catalog, status = Setup(
@@ -93,12 +95,7 @@ def _announce(settings: Settings, identity: Identity, catalog: Catalog, status: 
             "record that has a kept record's key but other content.",
             f"{round(1 / settings.error_rate):,}",
         )
-    if status.policy is None:
-        log.warning(
-            "Redis does not answer INFO in full, so evicted keys could go unnoticed and let duplicates through. "
-            "Make sure that its maxmemory-policy is noeviction, or grant +info."
-        )
-    elif status.policy != "noeviction":
+    if status.policy not in (None, "noeviction"):
         log.warning(
             "Redis may evict keys (maxmemory-policy is %s), and each eviction pauses the pipeline for a restore. "
             "Set it to noeviction.",

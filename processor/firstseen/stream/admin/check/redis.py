@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from firstseen.identity import Identity
-from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, mebibytes
+from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, mebibytes, require_visible_evictions
 from firstseen.settings import Settings
 from firstseen.stream.admin.check.findings import Outcome, Result
 from firstseen.stream.admin.check.pipeline import found_shortage
@@ -72,11 +72,15 @@ class RedisChecks:
         assert self.status
         if self._disks:
             return "ok", "Kvrocks keeps its keys on disk, and evicts none."
-        if self.status.policy is None:
+        memory = self._store.memory()
+        require_visible_evictions(memory, self._settings.redis_never_evicts)
+        if self.status.policy is None and any(server.hides_evictions for server in memory):
             return "warning", (
-                "Redis does not answer INFO in full, so evicted keys would go unnoticed, and a failover "
-                "costs a full restore. Grant +info, or make sure that maxmemory-policy is noeviction."
+                "Redis does not show its evictions, so the promise rests on --redis-never-evicts. A failover also "
+                "costs a full restore. Grant +info if you can."
             )
+        if self.status.policy is None:
+            return "warning", "Redis counts its evictions, but does not tell its policy. Make sure it is noeviction."
         if self.status.policy != "noeviction":
             return "failed", (
                 f"maxmemory-policy is {self.status.policy}, so Redis may evict keys, and each eviction pauses the "

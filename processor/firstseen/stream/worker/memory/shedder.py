@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from firstseen.errors import SettingsError, Unavailable
-from firstseen.model.memory import SHED_AT, WAIT_AT, Usage
+from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, require_visible_evictions
 from firstseen.stream.journal.formats import Entry, Shortage
 from firstseen.stream.journal.ledger import Waiting
 from firstseen.stream.journal.shedding import describe_shortage, last_shed
@@ -52,7 +52,8 @@ class Shedder:
         self._refused_in = epoch
 
     def must_shed(self, status: Status, newest: int, ready: bool) -> bool:
-        """Raises `Unavailable` where Redis has no room and shedding would make none."""
+        """Raises `Unavailable` where Redis has no room and shedding would make none, or could evict keys unseen."""
+        require_visible_evictions(self._store.memory(), self._pipeline.settings.redis_never_evicts)
         usage = self.usage()
         if self._pipeline.settings.redis_memory and not usage.used:
             raise SettingsError(
