@@ -16,8 +16,8 @@ from firstseen.model.claims import Candidates, Claim
 from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
 from firstseen.stream.entries import Claims, Entry, States
+from firstseen.stream.modes.store import open_store
 from firstseen.stream.redis import shards
-from firstseen.stream.stores.choice import open_store
 from firstseen.stream.stores.store import RedisStore
 from testbed.cluster import Cluster
 from testbed.redis import Redis

@@ -12,8 +12,8 @@ from firstseen.model.counts import Stats
 from firstseen.settings import Settings
 from firstseen.stream.journal.ledger import InternalTopics
 from firstseen.stream.modes import mode_of
+from firstseen.stream.modes.store import namespace_of, open_store
 from firstseen.stream.setup.creation import Setup
-from firstseen.stream.stores.choice import namespace_of, open_store
 from firstseen.stream.worker.loop import Worker
 from tests.simulation.broker import Broker
 from tests.simulation.clients import FakeCluster, FakeReader, FakeWriter

@@ -9,7 +9,7 @@ from firstseen.model.stores import STORES
 from firstseen.profile.history import Column, History
 from firstseen.profile.inputs import Input
 from firstseen.settings import FOREVER
-from firstseen.stream.stores.choice import bytes_needed
+from firstseen.stream.modes.store import bytes_needed
 
 RESTORE_CLAIMS_PER_S = 228_000  # measured: see docs/performance.md
 _BURST_MS = 60_000  # a whole input that came within this time says nothing of a rate

@@ -9,9 +9,9 @@ from firstseen.model.claims import Candidates, Claim, source_of
 from firstseen.settings import Settings
 from firstseen.stream.entries import Claims
 from firstseen.stream.journal.formats import Receipt
+from firstseen.stream.modes.store import open_store
 from firstseen.stream.ports import Checkpoint, Progress, Span
 from firstseen.stream.signals import Redo, StoreFull, Void
-from firstseen.stream.stores.choice import open_store
 
 TAG, WINDOW, HOUR = 0xFFFFFFF0, 60_000, 3_600_000
 SOURCE = source_of(TAG, 3)

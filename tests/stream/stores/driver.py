@@ -8,7 +8,7 @@ from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim
 from firstseen.settings import Settings
 from firstseen.stream.entries import Claims, Forget
-from firstseen.stream.stores.choice import open_store
+from firstseen.stream.modes.store import open_store
 
 KINDS = ["exact", "compact", "bloom"]
 PRECISE = ["exact", "compact"]

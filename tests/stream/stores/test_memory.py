@@ -5,8 +5,8 @@ import pytest
 from benchmarks import memory
 from firstseen.identity import Identity
 from firstseen.settings import Settings
+from firstseen.stream.modes.store import bytes_needed
 from firstseen.stream.stores.bloom_layout import layers_for
-from firstseen.stream.stores.choice import bytes_needed
 from tests.stream.stores.driver import W, claims, many, record
 
 

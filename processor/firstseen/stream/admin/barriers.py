@@ -12,7 +12,7 @@ from firstseen.rules.lookback import Delete
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.entries import Entry
-from firstseen.stream.journal.journal import key_histories
+from firstseen.stream.journal.histories import key_histories
 from firstseen.stream.journal.originals import read_originals
 from firstseen.stream.journal.reading import read_remaining
 

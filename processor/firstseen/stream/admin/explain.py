@@ -11,8 +11,8 @@ from firstseen.rules.changes import is_overtaken
 from firstseen.stream.admin.barriers import LATE_READING, Barriers, undoing_barriers
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
 from firstseen.stream.admin.search import Search, Sighting
+from firstseen.stream.journal.histories import Event, latest_time, standing
 from firstseen.stream.journal.horizon import needed_since
-from firstseen.stream.journal.journal import Event, key_histories, latest_time, standing
 
 State = Literal["live", "expired", "forgotten", "replaced", "republished"]
 Outcome = Literal["kept", "forgotten", "cleared", "expired", "never_kept", "not_published", "too_old"]
@@ -65,12 +65,12 @@ def explain_key(
     marks, sources = dict(pipeline.ledger.read_marks()), pipeline.catalog.sources
     since = needed_since(pipeline.settings, pipeline.horizon())
     barriers = Barriers(pipeline.settings, lambda _, barrier: any(has_key(barrier, key) for key in keys))
-    history = key_histories(pipeline.ledger, lambda entry: list(keys.intersection(entry.keys)), 0, barriers.add)
+    history = pipeline.histories(lambda entry: list(keys.intersection(entry.keys)), 0, barriers.add)
     kept: list[Keeping] = []
     alive: dict[int, tuple[bytes, Claim]] = {}
     for key, events in history.items():
-        live = set(map(id, standing(events, pipeline.settings.mode.compares_readings)))
-        for event, copies in _keepings(events, pipeline.settings.sliding):
+        live = set(map(id, standing(events)))
+        for event, copies in _keepings(events):
             last = (event, *copies)[-1]
             state: State = "live" if last.made[1] >= since else "expired"
             if id(last) not in live:
@@ -113,14 +113,14 @@ def explain_key(
     return KeyStory(outcome, complete_since, unprocessed, kept, pipeline.identity.key_names, records)
 
 
-def _keepings(events: list[Event], sliding: bool) -> list[tuple[Event, list[Event]]]:
+def _keepings(events: list[Event]) -> list[tuple[Event, list[Event]]]:
     """Each kept record, with the copies that have prolonged its claim. Those name it once its own entry is trimmed."""
     found: list[tuple[Event, list[Event]]] = []
     copies: dict[bytes, list[Event]] = {}
     for event in events:
-        if event.kind in ("kept", "warm-up") or (sliding and event.kind == "copy" and event.row not in copies):
+        if event.kind in ("kept", "warm-up") or (event.kind == "copy" and event.row not in copies):
             found.append((event, copies.setdefault(event.row, [])))
-        elif sliding and event.kind == "copy":
+        elif event.kind == "copy":
             copies[event.row].append(event)
     return found
 

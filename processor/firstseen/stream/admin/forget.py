@@ -61,8 +61,7 @@ def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:
         some = list(keys[done : done + _KEYS_AT_ONCE])
         # Rule *forget-shed*: a worker would put a shed claim back, and it reads the journal only after a shed.
         shed = has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon()))
-        # In mode `changes` a worker writes states after their commit, and so could put back one that was deleted.
-        in_place = pipeline.settings.mode.claims_keys and status.epoch == newest and status.ready and not shed
+        in_place = not pipeline.mode.writes_after_commit and status.epoch == newest and status.ready and not shed
         # A server that hides its identity could lose the deletion, and no worker would know.
         if in_place and status.identified and _delete(pipeline, newest, status.now, some):
             done += len(some)

@@ -10,8 +10,8 @@ from firstseen.model.claims import Claim
 from firstseen.model.stores import STORES
 from firstseen.stream.admin.patterns import Patterns
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
+from firstseen.stream.journal.histories import latest_time, standing
 from firstseen.stream.journal.horizon import needed_since
-from firstseen.stream.journal.journal import key_histories, latest_time, standing
 from firstseen.stream.journal.shedding import has_shed_claims
 from firstseen.stream.stores.inspection import Inspection
 
@@ -22,7 +22,7 @@ class Found:
     """A claim of each live key."""
 
     latest: dict[bytes, int] = field(default_factory=dict)
-    """Under --sliding, the time of each one's latest copy."""
+    """From the journal, the time of each one's record or, under --sliding, of its latest copy."""
 
     from_journal: str = ""
     """Why the journal was read in place of Redis. Empty if it was not."""
@@ -89,11 +89,10 @@ def find(
         found.rows, found.from_journal = {}, "Redis lost its state while it was being read"
 
     since = needed_since(pipeline.settings, pipeline.horizon())
-    for key, events in key_histories(pipeline.ledger, lambda entry: select(entry.keys), since).items():
-        if live := standing(events, pipeline.settings.mode.compares_readings):
+    for key, events in pipeline.histories(lambda entry: select(entry.keys), since).items():
+        if live := standing(events):
             found.rows[key] = max(live, key=lambda event: event.claim.time).row
-            if pipeline.settings.sliding:
-                found.latest[key] = latest_time(events, found.rows[key])
+            found.latest[key] = latest_time(events, found.rows[key])
     return found
 
 
@@ -101,8 +100,8 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
     """The newest epoch, and why its keys cannot be read from Redis, if so."""
     if not STORES[pipeline.settings.store].lists_keys:
         return -1, f"--store {pipeline.settings.store} holds no readable keys"
-    if pipeline.settings.sliding:
-        return -1, "the pipeline has --sliding"
+    if pipeline.mode.why_unlisted:
+        return -1, pipeline.mode.why_unlisted
     status, newest = pipeline.store.status(), pipeline.ledger.newest_epoch()
     if not status.identified:
         return newest, "Redis hides its identity, so it may have lost writes"
@@ -110,7 +109,7 @@ def _readable_epoch(pipeline: StoredPipeline) -> tuple[int, str]:
         return newest, "Redis is yet to be restored"
     if has_shed_claims(pipeline.ledger, newest, needed_since(pipeline.settings, pipeline.horizon())):
         return newest, "keys were shed from Redis to keep it below its memory limit"
-    if pipeline.settings.mode.compares_readings and any(
+    if pipeline.mode.writes_after_commit and any(
         source in status.progress and status.progress[source].offset < mark.offset
         for source, mark in pipeline.ledger.marks.items()
     ):

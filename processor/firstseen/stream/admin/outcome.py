@@ -29,7 +29,7 @@ from firstseen.stream.admin.pipeline import Kept, StoredPipeline
 from firstseen.stream.admin.search import Search
 from firstseen.stream.entries import WarmUp
 from firstseen.stream.journal.formats import SKIPS_REMEMBERED, Entry, Mark
-from firstseen.stream.journal.journal import Event, key_histories, latest_time
+from firstseen.stream.journal.histories import Event, latest_time
 from firstseen.stream.journal.ledger import mark_source
 from firstseen.stream.journal.originals import read_originals
 from firstseen.stream.journal.reading import read_ranges
@@ -128,9 +128,7 @@ class _Inquiry:
         events = []
         if key is not None:
             explanation.key = describe_key(key)
-            events = key_histories(pipeline.ledger, lambda entry: self._select(entry, key), 0, self._barriers.add).get(
-                key, []
-            )
+            events = pipeline.histories(lambda entry: self._select(entry, key), 0, self._barriers.add).get(key, [])
         self._events = events
         if kept := [
             event for event in events if event.kind in ("kept", "copy") and event.row.startswith(self._position)
@@ -184,8 +182,9 @@ class _Inquiry:
     def _answer(self, outcome: Outcome, detail: str = "", events: list[Event] | None = None) -> Explanation:
         explanation, events = self._explanation, events or []
         explanation.outcome, explanation.detail = outcome, detail
-        copies = self._events if self._pipeline.settings.sliding else []
-        explanation.kept = [self._pipeline.describe(event.claim, latest_time(copies, event.row)) for event in events]
+        explanation.kept = [
+            self._pipeline.describe(event.claim, latest_time(self._events, event.row)) for event in events
+        ]
         if events and all(event.forgotten_at for event in events):
             explanation.forgotten_at = events[-1].forgotten_at
         if events and self._key:
@@ -230,7 +229,7 @@ class _Inquiry:
             keys.update(key for key, row in zip(entry.keys, entry.rows) if row.startswith(self._position))
             return list(keys.intersection(entry.keys))
 
-        for key, events in key_histories(self._pipeline.ledger, select).items():
+        for key, events in self._pipeline.histories(select).items():
             if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
                 self._explanation.key, self._explanation.time = describe_key(key), own[-1].claim.time
                 return self._answer("kept", events=own[-1:])

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,17 +15,20 @@ from firstseen.migrations.key_versions import identity_at, version_of
 from firstseen.model.claims import UNKNOWN_PARTITION, Claim
 from firstseen.model.stored import VERSION
 from firstseen.settings import FOREVER, Settings, format_duration
+from firstseen.stream.entries import Entry
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Epoch
+from firstseen.stream.journal.histories import Event, key_histories
 from firstseen.stream.journal.ledger import PREFIX, InternalTopics, Ledger
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
+from firstseen.stream.modes import Mode, mode_of
+from firstseen.stream.modes.store import namespace_of, open_store
 from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.address import parse_address
 from firstseen.stream.setup.creation import check_intact
 from firstseen.stream.setup.history import PipelineHistory
-from firstseen.stream.stores.choice import namespace_of, open_store
 from firstseen.stream.stores.store import RedisStore
 
 _KEY_FUNCTION = "the key function"  # as an epoch names it among the key's parts
@@ -50,6 +53,10 @@ class StoredPipeline(PipelineHistory):
     cluster: KafkaCluster
     identity: Identity
     epoch: Epoch
+
+    @cached_property
+    def mode(self) -> Mode:
+        return mode_of(self.settings, self.identity)
 
     @cached_property
     def store(self) -> RedisStore:
@@ -88,6 +95,15 @@ class StoredPipeline(PipelineHistory):
             or self.settings.mode.compares_readings
             or any(it.compacted for it in limits)
         )
+
+    def histories(
+        self,
+        select: Callable[[Entry], Iterable[bytes]],
+        since_ms: int = 0,
+        on_barriers: Callable[[Entry], None] = lambda entry: None,
+    ) -> dict[bytes, list[Event]]:
+        """The `key_histories` of the entries that count in this pipeline's mode."""
+        return key_histories(self.ledger, select, since_ms, on_barriers, self.mode.ignored_entries)
 
     def describe(self, claim: Claim, latest: int | None = None) -> Kept:
         """Needs the marks to have been read, since they name the topics that are gone.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from firstseen.model.claims import source_and_offset
 from firstseen.stream.entries import Forget
-from firstseen.stream.journal.journal import forgotten_keys, key_histories
+from firstseen.stream.journal.histories import forgotten_keys, key_histories
 from firstseen.stream.journal.ledger import Ledger
 
 

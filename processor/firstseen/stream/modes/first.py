@@ -6,7 +6,7 @@ from itertools import compress
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset
 from firstseen.model.stores import BLOOM, COMPACT, EXACT
 from firstseen.settings import Settings
-from firstseen.stream.entries import Claims, Entry
+from firstseen.stream.entries import Claims, Copies, Entry
 from firstseen.stream.modes.base import Mode
 from firstseen.stream.redis.session import Session
 from firstseen.stream.stores.base import KeyStore
@@ -28,6 +28,7 @@ class First(Mode):
     order: type[AsFetched] = AsFetched
     judge = ClaimsJudge
     shed_index: type[ShedIndex] = FirstIndex
+    ignored_entries: tuple[type[Entry], ...] = (Copies,)
     writes_after_commit = False
 
     @property

@@ -16,6 +16,7 @@ from firstseen.stream.worker.order.paced import Paced
 class Sliding(First):
     order = Paced
     shed_index = SlidingIndex
+    ignored_entries = ()
     why_unlisted = "the pipeline has --sliding"
 
     def key_store(self, session: Session) -> KeyStore:

@@ -15,9 +15,9 @@ from firstseen.stream.kafka.group import KafkaGroup
 from firstseen.stream.kafka.reader import KafkaReader
 from firstseen.stream.kafka.writer import KafkaWriter
 from firstseen.stream.modes import mode_of
+from firstseen.stream.modes.store import open_store
 from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.running.start import Prepared
-from firstseen.stream.stores.choice import open_store
 from firstseen.stream.worker.loop import Worker
 
 

@@ -18,11 +18,11 @@ from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.kafka.layout import conflicts_shortfall
 from firstseen.stream.modes import mode_of
+from firstseen.stream.modes.store import namespace_of, open_store
 from firstseen.stream.ports import Status
 from firstseen.stream.running.memory_guard import UNGUARDED_SMALL_FETCHES_S
 from firstseen.stream.setup.change import agreement_of
 from firstseen.stream.setup.creation import Setup
-from firstseen.stream.stores.choice import namespace_of, open_store
 
 log = logging.getLogger("firstseen")
 

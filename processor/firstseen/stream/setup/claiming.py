@@ -27,7 +27,7 @@ class Claimer:
     """Turns each partition's records, given in order, into journal entries. The caller sets their epoch and time."""
 
     def __init__(self, settings: Settings, cluster: Cluster, catalog: Catalog, now_ms: int) -> None:
-        self._changes, self._catalog = settings.mode.compares_readings, catalog
+        self._catalog = catalog
         self._barriers = PastBarriers(settings, cluster, catalog, now_ms)
         self._latest: dict[bytes, _Reading] = {}  # by entity
         self.lookbacks = self._barriers.lookbacks
@@ -42,7 +42,7 @@ class Claimer:
         if barriers := self._barriers.entry(records, found, rows, published, sources):
             yield barriers
         claims = [(index, key) for index, key in enumerate(found.keys) if key and published[index]]
-        if self._changes:  # an entity's state is what its readers saw last
+        if found.readings:  # an entity's state is what its readers saw last
             if states := {
                 key: self._state(key, rows[i], records.timestamps[i], found.readings[i]) for i, key in claims
             }:

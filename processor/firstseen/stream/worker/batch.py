@@ -95,7 +95,7 @@ class Batcher:
             cut = before(fetched, orphan.kept_count)
             return self.make(assignment, replace(cut, positions=cut.positions | orphan.position(catalog)), starts)
         positions = {catalog.sources[partition]: offset for partition, offset in fetched.positions.items()}
-        if found.changes and self._settings.mode.claims_keys:
+        if found.changes and not found.readings:
             sources = map(catalog.sources.__getitem__, zip(records.topics, records.partitions))
             found = key_tombstones(records, found, sources, assignment.deletes)
 
@@ -117,8 +117,7 @@ class Batcher:
         if not all(records.values):
             nulls = [at for at, value in enumerate(records.values) if value is None and at not in dead_letters]
             # A null value that claims a key is an event with no data, and is counted as kept or as a duplicate.
-            claims_keys = self._settings.mode.claims_keys
-            tombstones = [at for at in nulls if not (claims_keys and found.keys[at])]
+            tombstones = [at for at in nulls if found.readings or not found.keys[at]]
             counts.verdicts["tombstone"] = len(tombstones)
         if records.timestamps and min(records.timestamps) <= 0:
             counts.oddities += Counter(

@@ -8,12 +8,12 @@ from firstseen.stream.journal.agreement import redis_change
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.shedding import present_shortage
+from firstseen.stream.modes.store import namespace_of, open_store
 from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.link import Link
 from firstseen.stream.setup.change import Change
 from firstseen.stream.setup.creation import check_intact
 from firstseen.stream.setup.obstacles import obstacle_to_creating
-from firstseen.stream.stores.choice import namespace_of, open_store
 
 
 def found_shortage(settings: Settings, cluster: Cluster, memory: list[Memory], now_ms: int) -> Result | None:

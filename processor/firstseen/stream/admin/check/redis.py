@@ -8,12 +8,12 @@ from firstseen.settings import Settings
 from firstseen.stream.admin.check.findings import Outcome, Result
 from firstseen.stream.admin.check.pipeline import found_shortage
 from firstseen.stream.admin.check.sample import Sample
+from firstseen.stream.modes.store import open_store
 from firstseen.stream.ports import Cluster, Status
 from firstseen.stream.redis.disks import Disk, disks_of
 from firstseen.stream.redis.link import Link
 from firstseen.stream.redis.scripts import Script, script_commands, text_of
 from firstseen.stream.signals import StoreFull
-from firstseen.stream.stores.choice import open_store
 from firstseen.stream.stores.store import RedisStore
 
 _PERMITTED = text_of(Script("permitted", "no-writes"))

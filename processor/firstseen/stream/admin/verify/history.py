@@ -13,7 +13,7 @@ from firstseen.stream.admin.eras import Era, Place, eras_of
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import MARKS, Epoch, Mark, decode
-from firstseen.stream.journal.journal import forgotten_keys
+from firstseen.stream.journal.histories import forgotten_keys
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.outputs import UsedOutput, used_outputs
 from firstseen.stream.journal.reading import read_remaining

@@ -27,6 +27,9 @@ class Event:
     copy_time: int | None = None
     """Under --sliding: the time of a dropped copy. The row is then its original's, and may be `borrowed`."""
 
+    replaces_earlier: bool = False
+    """Whether it is an entity's state, of which only the last counts."""
+
     @property
     def claim(self) -> Claim:
         return Claim.of(self.row)
@@ -42,6 +45,7 @@ def key_histories(
     select: Callable[[Entry], Iterable[bytes]],
     since_ms: int = 0,
     on_barriers: Callable[[Entry], None] = lambda entry: None,
+    ignored: tuple[type[Entry], ...] = (),
 ) -> dict[bytes, list[Event]]:
     """Return, in the journal's order, the events of the keys that `select` picks from each entry."""
     while True:
@@ -51,7 +55,7 @@ def key_histories(
             for entry, forgotten_at in Forgets().sift(ledger.entries(since_ms)):
                 if isinstance(entry, Barriers):
                     on_barriers(entry)
-                elif chosen := set(select(entry)):
+                elif not isinstance(entry, ignored) and (chosen := set(select(entry))):
                     _add_events(histories, entry, chosen, forgotten_at)
             return histories
         except Unavailable:
@@ -63,10 +67,9 @@ def forgotten_keys(ledger: Ledger) -> Iterable[bytes]:
     return key_histories(ledger, lambda entry: entry.keys if isinstance(entry, Forget) else ())
 
 
-def standing(events: list[Event], changes: bool) -> list[Event]:
+def standing(events: list[Event]) -> list[Event]:
     """The events that records of this key are still judged against."""
-    if changes:
-        events = [event for event in events if event.kind != "forget"][-1:]
+    events = [event for event in events if event.replaces_earlier][-1:] or events
     return [event for event in events if event.kind in ("kept", "warm-up", "copy") and event.forgotten_at is None]
 
 
@@ -96,4 +99,4 @@ def _add_events(histories: dict[bytes, list[Event]], entry: Entry, chosen: set[b
             kind: Literal["borrowed", "kept", "cleared"] = (
                 "borrowed" if entry.borrowed else "kept" if row else "cleared"
             )
-            events.append(Event(kind, made, row, void_at if row else None))
+            events.append(Event(kind, made, row, void_at if row else None, replaces_earlier=entry.replaces_earlier))
