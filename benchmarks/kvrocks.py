@@ -42,7 +42,7 @@ def fill(store: RedisStore, first: int, count: int) -> None:
     link, prefix, stamp = store.link, store.session.prefixes[0] + HEAD, store.session.stamp(1, 0)
 
     def start(batch: Candidates) -> Callable[[], Any]:
-        pairs = chain.from_iterable((prefix + key, stamp + row) for key, row in zip(batch.keys, batch.rows))
+        pairs = chain.from_iterable((prefix + key, stamp + row) for key, row in zip(batch.keys, batch.claims))
         receive = link.send([(link.nodes[0], ("MSET", *pairs))])
         return lambda: link.checked(receive())
 

@@ -34,7 +34,7 @@ UUID_BYTES = 36
 def candidates(first: int, count: int, at_ms: int = START_MS) -> Candidates:
     numbers = range(first, first + count)
     keys = [b"%08x-6d0c-4c57-9f6e-%012x" % (n * 2654435761 % 2**32, n) for n in numbers]
-    rows = [Claim(7, n % 6, n // 6, at_ms, n % 2**32).row for n in numbers]
+    rows = [Claim(7, n % 6, n // 6, at_ms, n % 2**32).packed for n in numbers]
     return Candidates(keys, rows, [at_ms] * count)
 
 
@@ -80,11 +80,11 @@ def fill(store: RedisStore, first: int, count: int, at_ms: int = START_MS, state
     """Load claims as a restore does, which is the quickest way to where settled batches end up too."""
 
     def entry(batch: Candidates) -> Entry:
-        rows = batch.rows
+        rows = batch.claims
         if states:
             batch.timestamps, batch.readings = batch.times, [bytes(17)] * len(rows)  # the size of a digest
             rows = list(judge_changes(batch, {}, HOUR_MS, bytes.__eq__).states.values())
-        return (States if states else Claims)(epoch=1, at=0, keys=batch.keys, rows=rows)
+        return (States if states else Claims)(epoch=1, at=0, keys=batch.keys, values=rows)
 
     store.load(1, map(entry, batches(first, count, at_ms)))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import pytest
 
-from firstseen.model.claims import pack_rows, source_of
+from firstseen.model.claims import pack_claims, source_of
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import Lookback, Run
 from firstseen.rules.runs import CHANGES_REMEMBERED
@@ -87,7 +87,7 @@ def published(records, size=1000, remembered=CHANGES_REMEMBERED, window_ms=60_00
         source = source_of(1, some.partitions[0])
         lookback = msgspec.msgpack.decode(stored.get(source, b"\x80"), type=Lookback)
         found = key_tombstones(some, PRESET.identify(some), repeat(source), {source: lookback.delete})
-        rows, originals = pack_rows(some, found, {"in": 1}), {}
+        rows, originals = pack_claims(some, found, {"in": 1}), {}
         for index, (key, time) in enumerate(zip(found.keys, found.times)):
             if start + index in dead_letters:
                 continue

@@ -82,7 +82,7 @@ def running(scheduler, shape, backlog_windows=None):
         few_shards(),
         mock.patch.object(forget, "time", CLOCK),
         _logging_to(scheduler),
-        mock.patch.object(snapshots, "LEAST_ROWS", 10),
+        mock.patch.object(snapshots, "LEAST_KEYS", 10),
     ):
         world = World(scheduler, shape)
         try:

@@ -22,7 +22,7 @@ def test_it_finds_just_the_standing_claims_within_a_window(window, monkeypatch):
 
     for step in range(60):
         keys, times = draw(rng.randint(1, 12))
-        rows = [Claim(1, 0, 100 * step + n, time, 0).row for n, time in enumerate(times)]
+        rows = [Claim(1, 0, 100 * step + n, time, 0).packed for n, time in enumerate(times)]
         index.add(keys, rows, step)
         held += zip(keys, times, rows)
         if step % 7 == 0:
@@ -38,13 +38,13 @@ def test_it_finds_just_the_standing_claims_within_a_window(window, monkeypatch):
 
 
 def test_keys_that_share_a_row_are_all_found():
-    index, row = ClaimIndex(10), Claim(1, UNKNOWN_PARTITION, 0, 5, 0).row
+    index, row = ClaimIndex(10), Claim(1, UNKNOWN_PARTITION, 0, 5, 0).packed
     index.add([b"a", b"b"], [row, row], 0)
     assert index.near([b"a", b"b"], [5, 5]) == {(row, b"a"), (row, b"b")}
 
 
 def test_claims_expire_only_with_the_newest_beside_them():
-    index, rows = ClaimIndex(10), [Claim(1, 0, offset, 5, 0).row for offset in range(2)]
+    index, rows = ClaimIndex(10), [Claim(1, 0, offset, 5, 0).packed for offset in range(2)]
     index.add([b"old"], rows[:1], made_at=1)
     index.add([b"new"], rows[1:], made_at=2)
     index.expire(made_before=2)
@@ -56,7 +56,7 @@ def test_claims_expire_only_with_the_newest_beside_them():
 def test_a_folder_that_cannot_be_written_means_wait_and_loses_no_claim(monkeypatch, tmp_path):
     monkeypatch.setattr(claim_index, "RUN_CLAIMS", 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    index, rows = ClaimIndex(10), [Claim(1, 0, offset, 5, 0).row for offset in range(2)]
+    index, rows = ClaimIndex(10), [Claim(1, 0, offset, 5, 0).packed for offset in range(2)]
     index.add([b"a"], rows[:1], 0)
     with pytest.raises(Unavailable, match="set TMPDIR"):
         index.add([b"b"], rows[1:], 0)

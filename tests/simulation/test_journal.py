@@ -52,5 +52,5 @@ def test_a_state_is_never_restored_without_those_that_followed_it():
     with running(scheduler, Shape(workers=1, mode="changes")) as (world, _):
         ledger = Ledger(FakeCluster(world.broker, Process(scheduler, "test"), None), "sim")
         for at in (999, 1001, 998):
-            ledger.append_entry(States(epoch=1, at=at, keys=[b"k"], rows=[b""]))
+            ledger.append_entry(States(epoch=1, at=at, keys=[b"k"], values=[b""]))
         assert [entry.at for entry in ledger.entries(1000)] == [1001, 998]

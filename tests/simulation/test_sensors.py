@@ -215,11 +215,11 @@ def prolong(cut):
 
 
 def anchor(cut):
-    cut.replace(replay, "unsure_copies", lambda entry, _: [False] * len(entry.rows))
+    cut.replace(replay, "unsure_copies", lambda entry, _: [False] * len(entry.values))
 
 
 def anchor_after_a_skip(cut):
-    cut.replace(replay, "unsure_copies", lambda entry, _: [entry.borrowed] * len(entry.rows))
+    cut.replace(replay, "unsure_copies", lambda entry, _: [entry.borrowed] * len(entry.values))
 
 
 def borrow(cut):

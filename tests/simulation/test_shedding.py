@@ -339,8 +339,8 @@ def index_of(kind):
 
 def test_rule_newer_state():
     """A later state may have expired in Redis by the time that this one is a window behind the marks."""
-    index, state = index_of(ChangesIndex), state_of(Claim(1, 0, 0, 5000, 0).row, 5000, b"on")
-    index.add(States(epoch=0, at=5000, keys=[b"k"], rows=[state]))
+    index, state = index_of(ChangesIndex), state_of(Claim(1, 0, 0, 5000, 0).packed, 5000, b"on")
+    index.add(States(epoch=0, at=5000, keys=[b"k"], values=[state]))
     index.finish_reading(0)
     for caught_up, expected in ((5999, {b"k": state}), (6000, {})):
         index.look_up(candidates := Candidates([], [], []), caught_up)
@@ -348,10 +348,10 @@ def test_rule_newer_state():
 
 
 def test_a_borrowed_copy_is_shed_only_with_its_original():
-    index, (kept, undecided, copy) = index_of(SlidingIndex), (Claim(1, 0, n, 900 * n, 0).row for n in range(3))
-    index.add(Claims(epoch=0, at=1, keys=[b"a"], rows=[kept]))
-    copies = Copies(epoch=0, at=1, keys=[b"a", b"b"], rows=[copy + kept, copy + undecided], borrowed=True)
-    parts = [(part.rows, part.borrowed) for part in index.anchor(copies)]
+    index, (kept, undecided, copy) = index_of(SlidingIndex), (Claim(1, 0, n, 900 * n, 0).packed for n in range(3))
+    index.add(Claims(epoch=0, at=1, keys=[b"a"], values=[kept]))
+    copies = Copies(epoch=0, at=1, keys=[b"a", b"b"], values=[copy + kept, copy + undecided], borrowed=True)
+    parts = [(part.values, part.borrowed) for part in index.anchor(copies)]
     assert parts == [([copy + kept], False), ([copy + undecided], True)]
 
 
@@ -363,7 +363,7 @@ def test_the_journal_of_states_grows_with_the_entities():
 
         def count():
             settings, _, cluster, _ = world.prepare(process)
-            rows.extend(row for entry in Ledger(cluster, settings.pipeline).entries(0, idle) for row in entry.rows)
+            rows.extend(row for entry in Ledger(cluster, settings.pipeline).entries(0, idle) for row in entry.values)
 
         process = Process(scheduler, "count")
         process.start(count)

@@ -20,7 +20,7 @@ from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity, KeyFunction
 from firstseen.identity.differences import differing_fields, ways_on
 from firstseen.migrations.saved_state import check_note, earlier_claims_end, may_differ, recognise_old_copies
-from firstseen.model.claims import OFFSET_BITS, OFFSET_MASK, PARTITION_BITS, ROW
+from firstseen.model.claims import CLAIM, OFFSET_BITS, OFFSET_MASK, PARTITION_BITS
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
 from firstseen.settings import Settings
@@ -158,9 +158,13 @@ def _claims(records: Records, found: Identities) -> list[bytes]:
     if min(offsets) >= 0 and max(offsets) <= OFFSET_MASK and min(partitions) >= 0 and max(partitions) < _PARTITIONS:
         checksums = {topic: zlib.crc32(topic.encode()) for topic in records.topic_names}
         places = map(or_, map(lshift, partitions, repeat(OFFSET_BITS)), offsets)
-        return list(map(ROW.pack, map(checksums.__getitem__, records.topics), places, found.times, found.fingerprints))
+        return list(
+            map(CLAIM.pack, map(checksums.__getitem__, records.topics), places, found.times, found.fingerprints)
+        )
     if count > 1 and max(offsets) >= 0:
         each = (Identities([], [at], [fingerprint]) for at, fingerprint in zip(found.times, found.fingerprints))
         return [_claims(records.take([index]), own)[0] for index, own in enumerate(each)]
     checksum, first = unpack("<IQ", os.urandom(12))
-    return list(map(ROW.pack, repeat(checksum), range(first // 2, first // 2 + count), found.times, found.fingerprints))
+    return list(
+        map(CLAIM.pack, repeat(checksum), range(first // 2, first // 2 + count), found.times, found.fingerprints)
+    )

@@ -16,7 +16,7 @@ from firstseen.cli.printing import format_time, print_json, safe, say, table
 from firstseen.errors import SettingsError
 from firstseen.identity import Identity, describe_key, settings_of
 from firstseen.identity.keys import DIGEST
-from firstseen.model.claims import rows_in, time_of
+from firstseen.model.claims import claims_in, time_of
 from firstseen.settings import Settings
 from firstseen.stream.admin.patterns import Patterns
 
@@ -62,7 +62,7 @@ def show_keys(saved: Saved, pattern: str, limit: int, as_json: bool) -> None:
                 break
         keys = sorted(found)[: limit or None]
         times = {
-            key: time_of(value) if settings.mode.compares_readings else max(map(time_of, rows_in(value)))
+            key: time_of(value) if settings.mode.compares_readings else max(map(time_of, claims_in(value)))
             for key, value in zip(keys, storage.get(keys))
             if value
         }

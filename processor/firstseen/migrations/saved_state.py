@@ -12,7 +12,7 @@ from firstseen.batch.engine.state import State, buckets_of, steps_for
 from firstseen.batch.engine.storage import Storage, refuse_other_settings
 from firstseen.identity import Identity
 from firstseen.migrations.key_versions import Version2, identity_at, version_of
-from firstseen.model.claims import fingerprint_of, rows_in, time_of
+from firstseen.model.claims import claims_in, fingerprint_of, time_of
 from firstseen.model.records import Identities
 from firstseen.rules.changes import READING_AT
 from firstseen.settings import Settings
@@ -85,7 +85,7 @@ def recognise_old_copies(
         return any(
             abs(time_of(claim) - old.times[index]) < settings.window
             and (content_is_in_key or 0 != fingerprint_of(claim) == old.fingerprints[index])
-            for claim in rows_in(value)
+            for claim in claims_in(value)
         )
 
     for index, key, bucket in zip(indexes, keys, buckets):

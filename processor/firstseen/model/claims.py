@@ -1,4 +1,4 @@
-"""A claim says which record was kept for a key. Redis and the journal both hold it as a row of 24 bytes.
+"""A claim says which record was kept for a key. Redis and the journal both hold it packed into 24 bytes.
 
 Only this module knows those bytes. Python reads them through its functions, and Lua through `LUA_LAYOUT`.
 """
@@ -14,32 +14,32 @@ from firstseen.model.fingerprints import marked
 from firstseen.model.records import Identities, Records
 
 # Topic checksum; partition in the top 16 bits and offset in the lower 48; time; fingerprint. This is a stored format.
-ROW = struct.Struct("<IQqI")
-ROWS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
+CLAIM = struct.Struct("<IQqI")
+CLAIMS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fingerprint", "<u4")])  # many at once
 _TIME = struct.Struct("<12xq").unpack_from
 _POSITION = struct.Struct("<IQ").unpack_from
-ROW_BYTES = ROW.size
+CLAIM_BYTES = CLAIM.size
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
 UNKNOWN_PARTITION = (1 << PARTITION_BITS) - 1
 """Stands in the claim of a record that was found only in the output. The offset is then its offset there."""
 
-POSITION_BYTES = 12  # a row's first bytes, which name the record
+POSITION_BYTES = 12  # a claim's first bytes, which name the record
 
-# In Redis, a stamp in front of the row says which restore the claim belongs to.
+# In Redis, a stamp in front of the claim says which restore the claim belongs to.
 _STAMP = struct.Struct("<I")
 STAMP_BYTES = _STAMP.size
-STAMPED_BYTES = STAMP_BYTES + ROW_BYTES
+STAMPED_BYTES = STAMP_BYTES + CLAIM_BYTES
 
-# A row's stem is what it shares with many others: the topic checksum, high offset with partition, and high time.
+# A claim's stem is what it shares with many others: the topic checksum, high offset with partition, and high time.
 _STEM = [*range(4), *range(8, 12), *range(18, 20)]
 _OTHER = [*range(4, 8), *range(12, 18), *range(20, 24)]  # low offset, low time, fingerprint
 STEM_LAST = _OTHER + _STEM
-"""The order in which the `compact` store takes a row's bytes."""
+"""The order in which the `compact` store takes a claim's bytes."""
 
 LUA_LAYOUT: dict[str, int | str] = {
-    "ROW_BYTES": ROW_BYTES,
+    "CLAIM_BYTES": CLAIM_BYTES,
     "POSITION_BYTES": POSITION_BYTES,
     "STAMP_BYTES": STAMP_BYTES,
     "STAMPED_BYTES": STAMPED_BYTES,
@@ -50,7 +50,7 @@ LUA_LAYOUT: dict[str, int | str] = {
     "STEM_BYTES": len(_STEM),
     "OTHER_PARTS": "c4c6c4",
     "OTHER_BYTES": len(_OTHER),
-    "SHORT_ROW_BYTES": len(_OTHER) + 3,  # with the number of a stem
+    "SHORT_CLAIM_BYTES": len(_OTHER) + 3,  # with the number of a stem
 }
 """Sizes, and formats for Lua's `struct`, under the names by which the scripts use them."""
 
@@ -65,19 +65,19 @@ def split_source(source: int) -> tuple[int, int]:
     return divmod(source, 1 << PARTITION_BITS)
 
 
-def pack_rows(
+def pack_claims(
     records: Records, identities: Identities, checksums: Mapping[str, int], *, of_bytes: bool | None = None
 ) -> list[bytes]:
-    """The row that each record would claim its key with. A pipeline's rows say which kind their fingerprints are."""
-    rows = np.empty(len(records), ROWS)
+    """The claim that each record would make. A pipeline's claims say which kind their fingerprints are."""
+    claims = np.empty(len(records), CLAIMS)
     if len(checksums) == 1:
-        (rows["checksum"],) = checksums.values()
+        (claims["checksum"],) = checksums.values()
     else:
-        rows["checksum"] = _column(list(map(checksums.__getitem__, records.topics)))
-    rows["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
-    rows["time"], fingerprints = _column(identities.times), _column(identities.fingerprints)
-    rows["fingerprint"] = fingerprints if of_bytes is None else marked(fingerprints, of_bytes=of_bytes)
-    packed: list[bytes] = rows.view(f"V{ROW.size}").tolist()
+        claims["checksum"] = _column(list(map(checksums.__getitem__, records.topics)))
+    claims["place"] = _column(records.partitions) << OFFSET_BITS | _column(records.offsets)
+    claims["time"], fingerprints = _column(identities.times), _column(identities.fingerprints)
+    claims["fingerprint"] = fingerprints if of_bytes is None else marked(fingerprints, of_bytes=of_bytes)
+    packed: list[bytes] = claims.view(f"V{CLAIM.size}").tolist()
     return packed
 
 
@@ -88,7 +88,7 @@ def _column(numbers: list[int]) -> "np.ndarray[Any, Any]":
 
 
 class Claim(NamedTuple):
-    """A row, unpacked."""
+    """A claim, unpacked."""
 
     topic_checksum: int
     partition: int
@@ -97,13 +97,13 @@ class Claim(NamedTuple):
     fingerprint: int
 
     @classmethod
-    def of(cls, row: bytes) -> "Claim":
-        checksum, place, time, fingerprint = ROW.unpack_from(row)
+    def of(cls, claim: bytes) -> "Claim":
+        checksum, place, time, fingerprint = CLAIM.unpack_from(claim)
         return cls(checksum, place >> OFFSET_BITS, place & OFFSET_MASK, time, fingerprint)
 
     @property
-    def row(self) -> bytes:
-        return ROW.pack(self.topic_checksum, self.partition << OFFSET_BITS | self.offset, self.time, self.fingerprint)
+    def packed(self) -> bytes:
+        return CLAIM.pack(self.topic_checksum, self.partition << OFFSET_BITS | self.offset, self.time, self.fingerprint)
 
     @property
     def source(self) -> int:
@@ -111,7 +111,7 @@ class Claim(NamedTuple):
 
     @property
     def position(self) -> bytes:
-        return position_of(self.row)
+        return position_of(self.packed)
 
 
 @dataclass(slots=True)
@@ -119,7 +119,7 @@ class Candidates:
     """The records of a batch that have a key, as a store sees them."""
 
     keys: list[bytes]
-    rows: list[bytes]
+    claims: list[bytes]
     times: list[int]
     timestamps: list[int] = field(default_factory=list)  # mode `changes` only: Kafka's times
     readings: list[bytes | None] = field(default_factory=list)  # mode `changes` only
@@ -146,7 +146,7 @@ class Deferred(NamedTuple):
     """Claims or states that may be written to Redis only once their batch is committed."""
 
     keys: Sequence[bytes]
-    rows: Sequence[bytes]
+    claims: Sequence[bytes]
 
 
 @dataclass(slots=True)
@@ -154,7 +154,7 @@ class Verdicts:
     """A store's answer. A candidate that is not in `originals` is kept."""
 
     originals: dict[int, bytes] = field(default_factory=dict)
-    """For each dropped candidate's index, the row it was dropped against. Empty where the store knows no originals."""
+    """By a dropped candidate's index, the claim it was dropped against. Empty where the store knows no originals."""
 
     states: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
@@ -175,56 +175,56 @@ class Verdicts:
     """Redis's clock, in milliseconds, when judging began."""
 
 
-def rows_in(claims: bytes) -> list[bytes]:
-    """Split rows that lie end to end."""
-    if len(claims) == ROW_BYTES:
+def claims_in(claims: bytes) -> list[bytes]:
+    """Split claims that lie end to end."""
+    if len(claims) == CLAIM_BYTES:
         return [claims]
-    return [claims[at : at + ROW_BYTES] for at in range(0, len(claims), ROW_BYTES)]
+    return [claims[at : at + CLAIM_BYTES] for at in range(0, len(claims), CLAIM_BYTES)]
 
 
-def without_position(row: bytes) -> bytes:
-    """The same claim, by a record whose place no longer means anything. Whatever follows the row stays."""
-    return bytes(POSITION_BYTES) + row[POSITION_BYTES:]
+def without_position(claim: bytes) -> bytes:
+    """The same claim, by a record whose place no longer means anything. Whatever follows the claim stays."""
+    return bytes(POSITION_BYTES) + claim[POSITION_BYTES:]
 
 
-# These read one field faster than `Claim.of` does. Like it, they ignore whatever follows the row.
+# These read one field faster than `Claim.of` does. Like it, they ignore whatever follows the claim.
 
 
-def position_of(row: bytes) -> bytes:
+def position_of(claim: bytes) -> bytes:
     """The bytes that name the claim's record. They are equal only for the same topic, partition and offset."""
-    return row[:POSITION_BYTES]
+    return claim[:POSITION_BYTES]
 
 
-def source_and_offset(row: bytes) -> tuple[int, int]:
-    checksum, place = _POSITION(row)
+def source_and_offset(claim: bytes) -> tuple[int, int]:
+    checksum, place = _POSITION(claim)
     return checksum << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
 
 
-def same_source(row: bytes, other: bytes) -> bool:
-    return row[:4] == other[:4] and row[10:12] == other[10:12]
+def same_source(claim: bytes, other: bytes) -> bool:
+    return claim[:4] == other[:4] and claim[10:12] == other[10:12]
 
 
-def time_of(row: bytes) -> int:
-    time: int = _TIME(row)[0]
+def time_of(claim: bytes) -> int:
+    time: int = _TIME(claim)[0]
     return time
 
 
-def times_of(rows: Iterable[bytes]) -> list[int]:
-    return [time for (time,) in map(_TIME, rows)]
+def times_of(claims: Iterable[bytes]) -> list[int]:
+    return [time for (time,) in map(_TIME, claims)]
 
 
-def fingerprint_of(row: bytes) -> int:
-    return int.from_bytes(row[20:24], "little")
+def fingerprint_of(claim: bytes) -> int:
+    return int.from_bytes(claim[20:24], "little")
 
 
-def same_fingerprint(row: bytes, other: bytes) -> bool:
-    return row[20:24] == other[20:24]
+def same_fingerprint(claim: bytes, other: bytes) -> bool:
+    return claim[20:24] == other[20:24]
 
 
 def stamp_of(epoch: int) -> bytes:
     return _STAMP.pack(epoch & 0xFFFFFFFF)
 
 
-def stamped(stamp: bytes, rows: Sequence[bytes]) -> bytes:
-    """Join one or more rows, each behind the stamp."""
-    return stamp + stamp.join(rows)
+def stamped(stamp: bytes, claims: Sequence[bytes]) -> bytes:
+    """Join one or more claims, each behind the stamp."""
+    return stamp + stamp.join(claims)

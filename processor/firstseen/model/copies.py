@@ -1,4 +1,5 @@
-"""Under --sliding, a dropped copy prolongs its original's claim. The journal holds its row and then the original's.
+"""Under --sliding, a dropped copy prolongs its original's claim. The journal holds a copy as two claims: the one
+that it would have made, and then its original's.
 
 Of the copies in one window-long bucket of time, only the earliest and the latest matter: whatever is within a window of
 another one is within a window of one of these.
@@ -6,13 +7,13 @@ another one is within a window of one of these.
 
 from collections.abc import Iterable
 
-from firstseen.model.claims import ROW_BYTES, time_of
+from firstseen.model.claims import CLAIM_BYTES, time_of
 
-COPY_BYTES = 2 * ROW_BYTES  # this is a stored format
+COPY_BYTES = 2 * CLAIM_BYTES  # this is a stored format
 
 
 def original_of(copy: bytes) -> bytes:
-    return copy[ROW_BYTES:]
+    return copy[CLAIM_BYTES:]
 
 
 class Outermost:
@@ -23,19 +24,19 @@ class Outermost:
         self._ends: dict[tuple[bytes, bytes, int], tuple[int, bytes, int, bytes]] = {}
 
     def add(self, copies: Iterable[tuple[bytes, bytes, int, bytes]]) -> None:
-        """Each comes as its key, its row, its time and its original's row."""
+        """Each comes as its key, the claim that it would have made, its time and its original's claim."""
         ends, window = self._ends, self._window_ms
-        for key, row, time, original in copies:
+        for key, claim, time, original in copies:
             name = key, original, time // window
             if (held := ends.get(name)) is None:
-                ends[name] = time, row, time, row
+                ends[name] = time, claim, time, claim
             elif time >= held[2]:
-                ends[name] = held[0], held[1], time, row
+                ends[name] = held[0], held[1], time, claim
             elif time < held[0]:
-                ends[name] = time, row, held[2], held[3]
+                ends[name] = time, claim, held[2], held[3]
 
     def add_stored(self, keys: Iterable[bytes], copies: Iterable[bytes]) -> None:
-        self.add((key, copy[:ROW_BYTES], time_of(copy), original_of(copy)) for key, copy in zip(keys, copies))
+        self.add((key, copy[:CLAIM_BYTES], time_of(copy), original_of(copy)) for key, copy in zip(keys, copies))
 
     def remove(self, keys: set[bytes]) -> None:
         self._ends = {name: held for name, held in self._ends.items() if name[0] not in keys}

@@ -67,7 +67,7 @@ class History:
             times = rows["time"].tolist()
             sources = [0] * len(rows) if self._files else rows["source"].tolist()  # Files follow one another in order.
             packed = [
-                Claim(source, 0, index, time, 0).row for source, index, time in zip(sources, indexes.tolist(), times)
+                Claim(source, 0, index, time, 0).packed for source, index, time in zip(sources, indexes.tolist(), times)
             ]
             records = Records([b""] * len(rows), [None] * len(rows), timestamps=rows["timestamp"].tolist())
             found = Identities(rows["key"].tolist(), times, [0] * len(rows), rows["reading"].tolist())

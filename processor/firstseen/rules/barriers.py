@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from hashlib import blake2b
 
-from firstseen.model.claims import ROW_BYTES, same_source, source_and_offset
+from firstseen.model.claims import CLAIM_BYTES, same_source, source_and_offset
 
 # A barrier is the claim that its record would make, then a digest of that record's key. This is a stored format.
 _DIGEST_BYTES = 16
-BARRIER_BYTES = ROW_BYTES + _DIGEST_BYTES
+BARRIER_BYTES = CLAIM_BYTES + _DIGEST_BYTES
 
 
 def barrier_name(source: int, kafka_key: bytes | None) -> bytes:
@@ -45,7 +45,7 @@ def latest_below(stored: bytes, starts: Mapping[int, int]) -> bytes | None:
 
 
 def has_key(barrier: bytes, key: bytes) -> bool:
-    return barrier[ROW_BYTES:] == _digest(key)
+    return barrier[CLAIM_BYTES:] == _digest(key)
 
 
 def _digest(key: bytes | None) -> bytes:

@@ -16,7 +16,7 @@ and these rules overrule the claims:
 from collections.abc import Container, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from firstseen.model.claims import ROW_BYTES, UNKNOWN_PARTITION, Claim, same_source, source_and_offset, time_of
+from firstseen.model.claims import CLAIM_BYTES, UNKNOWN_PARTITION, Claim, same_source, source_and_offset, time_of
 from firstseen.model.records import Change, Identities, Records
 from firstseen.rules.barriers import barrier_name, barrier_of, follows, has_key, offset_of, tombstone_key
 from firstseen.rules.lookback import Delete, Lookback
@@ -200,7 +200,7 @@ class Changelog:
         # A barrier holds no claim, so the next copy of the same change finds its original here.
         if own := [each for each in barriers if self._is_copy_of(index, each)]:
             barriers.remove(latest := max(own, key=offset_of))
-            original = latest[:ROW_BYTES]
+            original = latest[:CLAIM_BYTES]
         offsets = [offset_of(each) for each in barriers]
         if kafka_key is None and batch.changes:
             offsets.append(self._last_barrier)

@@ -6,7 +6,7 @@ from itertools import count
 from typing import TypeVar
 
 from firstseen.model.claims import (
-    ROW_BYTES,
+    CLAIM_BYTES,
     UNKNOWN_PARTITION,
     Candidates,
     Claim,
@@ -16,9 +16,9 @@ from firstseen.model.claims import (
     time_of,
 )
 
-# A state is the kept record's row, its Kafka timestamp, then its reading. This is a stored format.
+# A state is the kept record's claim, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")
-READING_AT = ROW_BYTES + _TIMESTAMP.size
+READING_AT = CLAIM_BYTES + _TIMESTAMP.size
 _LIKE_NO_READING = b"\0"
 
 ELSEWHERE = b""
@@ -39,16 +39,16 @@ def judge_changes(
     """
     verdicts, may_drop = Verdicts(), candidates.may_drop
     columns = zip(
-        count(), candidates.keys, candidates.rows, candidates.times, candidates.timestamps, candidates.readings
+        count(), candidates.keys, candidates.claims, candidates.times, candidates.timestamps, candidates.readings
     )
-    for index, key, row, time, timestamp, reading in _in_order(columns, candidates.order):
+    for index, key, claim, time, timestamp, reading in _in_order(columns, candidates.order):
         if reading is None:
             states[key] = verdicts.states[key] = b""
             continue
         if state := states.get(key):
-            kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, ROW_BYTES)
-            if not same_source(state, row):
-                if Claim.of(state[:ROW_BYTES]).partition != UNKNOWN_PARTITION:  # as in a state that was rebuilt
+            kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, CLAIM_BYTES)
+            if not same_source(state, claim):
+                if Claim.of(state[:CLAIM_BYTES]).partition != UNKNOWN_PARTITION:  # as in a state that was rebuilt
                     verdicts.moved.append(index)
                 # Rule *late-move*: a reading that may be older than the state must not become the state, or a later
                 # one could be dropped against it although another came in between.
@@ -65,10 +65,10 @@ def judge_changes(
                 deleted = candidates.barriers and source_and_offset(state)[1] < candidates.barriers[index]
                 kept = _LIKE_NO_READING if deleted else state[READING_AT:]
                 if may_drop and time - kept_time < window_ms and (kept == reading or unchanged(kept, reading)):
-                    verdicts.originals[index] = state[:ROW_BYTES]
+                    verdicts.originals[index] = state[:CLAIM_BYTES]
                     continue
         if reading:
-            states[key] = verdicts.states[key] = state_of(row, timestamp, reading)
+            states[key] = verdicts.states[key] = state_of(claim, timestamp, reading)
     return verdicts
 
 
@@ -86,6 +86,6 @@ def is_overtaken(state: bytes) -> bool:
     return state[READING_AT:] == _LIKE_NO_READING
 
 
-def state_of(row: bytes, timestamp: int, reading: bytes | None) -> bytes:
+def state_of(claim: bytes, timestamp: int, reading: bytes | None) -> bytes:
     """An entity's state after a kept record. A tombstone, which has no reading, leaves none."""
-    return b"" if reading is None else row + _TIMESTAMP.pack(timestamp) + reading
+    return b"" if reading is None else claim + _TIMESTAMP.pack(timestamp) + reading

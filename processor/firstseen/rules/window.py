@@ -33,12 +33,12 @@ def near_in_time(ordered: Sequence[_Timed], time: int, window_ms: int) -> Sequen
     return ordered[bisect_left(ordered, 0, key=side) : bisect_left(ordered, 1, key=side)]
 
 
-def is_own(row: bytes, claim: bytes) -> bool:
+def is_own(packed: bytes, claim: bytes) -> bool:
     """Rule *owner*: whether the claim was made by this very record, which is therefore being delivered again."""
-    return row[:POSITION_BYTES] == claim[:POSITION_BYTES]
+    return packed[:POSITION_BYTES] == claim[:POSITION_BYTES]
 
 
-def original_among(claims: Iterable[bytes], row: bytes, time: int, window_ms: int) -> bytes | None:
+def original_among(claims: Iterable[bytes], packed: bytes, time: int, window_ms: int) -> bytes | None:
     """Return the claim, among those of its key, that a record is dropped against. None means that it is kept.
 
     A record that finds its own claim is kept whatever else it finds, since its first delivery may never have been
@@ -46,7 +46,7 @@ def original_among(claims: Iterable[bytes], row: bytes, time: int, window_ms: in
     """
     original = None
     for claim in claims:
-        if is_own(row, claim):
+        if is_own(packed, claim):
             return None
         if original is None and within_window(time_of(claim), time, window_ms):
             original = claim

@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol, Self, TypeVar
 
 import msgspec
 
-from firstseen.model.claims import ROW_BYTES
+from firstseen.model.claims import CLAIM_BYTES
 from firstseen.model.copies import COPY_BYTES, original_of
 from firstseen.model.stored import Stored, encode
 from firstseen.rules.barriers import BARRIER_BYTES
@@ -33,12 +33,12 @@ class Index(Protocol[_Result]):
 class Entry(Stored, kw_only=True, tag_field="kind"):
     """What all kinds of entry share."""
 
-    row_bytes: ClassVar[int] = ROW_BYTES
+    value_bytes: ClassVar[int] = CLAIM_BYTES
     replaces_earlier: ClassVar[bool] = False
     """Whether the earlier entries of its keys no longer count after it."""
 
     keys: list[bytes]
-    rows: list[bytes] = []  # noqa: RUF012
+    values: list[bytes] = msgspec.field(default_factory=list, name="rows")
     """What it says of each key."""
 
     epoch: int
@@ -58,7 +58,7 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
         raise NotImplementedError
 
     def is_well_formed(self) -> bool:
-        return len(self.rows) == len(self.keys) and set(map(len, self.rows)) <= {self.row_bytes}
+        return len(self.values) == len(self.keys) and set(map(len, self.values)) <= {self.value_bytes}
 
     @property
     def follows_its_epoch(self) -> bool:
@@ -67,7 +67,7 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
 
     @property
     def commits_with_its_records(self) -> bool:
-        """Whether a Redis that has a mark is sure to have the rows of the records below that mark too."""
+        """Whether a Redis that has a mark is sure to have its values for the records below that mark too."""
         return False
 
     @property
@@ -77,7 +77,7 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
 
     def published(self) -> Iterable[bytes]:
         """The claims of the records that it shows to have been published."""
-        return () if self.borrowed else filter(None, self.rows)
+        return () if self.borrowed else filter(None, self.values)
 
     def as_warm_up(self) -> "Entry":
         """The same for records that the pipeline took as published when it started."""
@@ -85,11 +85,14 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
 
     def only(self, indexes: Sequence[int]) -> Self:
         """Return the entry with just these of its keys."""
-        keys, rows = [self.keys[index] for index in indexes], self.rows and [self.rows[index] for index in indexes]
-        return msgspec.structs.replace(self, keys=keys, rows=rows)
+        keys, values = (
+            [self.keys[index] for index in indexes],
+            self.values and [self.values[index] for index in indexes],
+        )
+        return msgspec.structs.replace(self, keys=keys, values=values)
 
     def split_borrowed(self, borrowed: Sequence[bool]) -> Iterator[Self]:
-        """Part the entry by which of its rows are borrowed."""
+        """Part the entry by which of its keys are borrowed."""
         for flag in sorted(set(borrowed)):
             part = self.only([index for index, own in enumerate(borrowed) if own == flag])
             part.borrowed = flag
@@ -111,8 +114,8 @@ class Claims(Entry, tag="claims", kw_only=True):
     @classmethod
     def borrowing(cls, claims: Iterable[tuple[bytes, bytes]]) -> "Claims":
         """Each comes with its key behind it. A store adds borrowed claims beside all that their keys have."""
-        rows, keys = map(list, zip(*sorted(claims)))
-        return cls(epoch=0, at=0, keys=keys, rows=rows, borrowed=True)
+        values, keys = map(list, zip(*sorted(claims)))
+        return cls(epoch=0, at=0, keys=keys, values=values, borrowed=True)
 
     def apply_to(self, index: Index[_Result]) -> _Result:
         return index.add_claims(self)
@@ -136,7 +139,7 @@ class WarmUp(Claims, tag="warm-up", kw_only=True):
 class Copies(Entry, tag="copies", kw_only=True):
     """Under --sliding, dropped copies that prolong claims. They are borrowed if their originals may be uncommitted."""
 
-    row_bytes = COPY_BYTES
+    value_bytes = COPY_BYTES
 
     def apply_to(self, index: Index[_Result]) -> _Result:
         return index.add_copies(self)
@@ -158,20 +161,22 @@ class States(Entry, tag="states", kw_only=True):
         return index.add_states(self)
 
     def is_well_formed(self) -> bool:
-        return len(self.rows) == len(self.keys) and not any(0 < size <= READING_AT for size in set(map(len, self.rows)))
+        return len(self.values) == len(self.keys) and not any(
+            0 < size <= READING_AT for size in set(map(len, self.values))
+        )
 
 
 class Barriers(Entry, tag="barriers", kw_only=True):
     """New barriers. Its keys are the names of their Kafka keys: see `firstseen.rules.barriers`."""
 
-    row_bytes = BARRIER_BYTES
+    value_bytes = BARRIER_BYTES
 
     def apply_to(self, index: Index[_Result]) -> _Result:
         return index.add_barriers(self)
 
 
 class Forget(Entry, tag="forget", kw_only=True):
-    """Keys that `firstseen forget` has deleted. It has no rows, and is written outside any transaction."""
+    """Keys that `firstseen forget` has deleted. It has no values, and is written outside any transaction."""
 
     replaces_earlier = True
 
@@ -179,7 +184,7 @@ class Forget(Entry, tag="forget", kw_only=True):
         return index.delete(self.keys)
 
     def is_well_formed(self) -> bool:
-        return not self.rows
+        return not self.values
 
     @property
     def follows_its_epoch(self) -> bool:

@@ -213,7 +213,7 @@ class Status:
 
     progress: dict[int, Progress] = field(default_factory=dict)  # by source
     judged: dict[int, int] = field(default_factory=dict)  # by source: the offset after the last one judged
-    owed: dict[int, set[int]] = field(default_factory=dict)
+    borrowed: dict[int, set[int]] = field(default_factory=dict)
     """By source, the offsets of the records that were undecided when a restore loaded their borrowed claims."""
 
     evicted: int = 0
@@ -223,7 +223,7 @@ class Status:
     """The eviction policy, or None where the server does not tell."""
 
 
-class Span(NamedTuple):
+class OffsetRange(NamedTuple):
     """The offsets of one source that a call is about."""
 
     source: int
@@ -276,7 +276,7 @@ class Judging(Protocol):
 
     def status(self) -> Status: ...
 
-    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
+    def judge(self, epoch: int, candidates: Candidates, ranges: Sequence[OffsetRange]) -> Callable[[], Verdicts]:
         """Start judging, and return a function that waits for the verdicts.
 
         Several batches may be started. Call their functions in that order, and before any other use of the store.
@@ -286,16 +286,16 @@ class Judging(Protocol):
     def confirm(self, epoch: int) -> Callable[[], object]:
         """Ask whether Redis still holds the epoch. The function returned waits, and raises `Redo` if it does not."""
 
-    def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
-        """For each name that has any, its last barrier below the start of its source's span."""
+    def latest_barriers(self, epoch: int, names: Sequence[bytes], ranges: Sequence[OffsetRange]) -> dict[bytes, bytes]:
+        """For each name that has any, its last barrier below the start of its source's range."""
 
-    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], spans: Sequence[Span], /) -> int:
+    def add_barriers(self, epoch: int, barriers: Mapping[bytes, bytes], ranges: Sequence[OffsetRange], /) -> int:
         """Keep these barriers, by name, for as long as a claim. Returns Redis's time."""
 
     def settle(
         self,
         epoch: int,
-        spans: Sequence[Span],
+        ranges: Sequence[OffsetRange],
         progress: Mapping[int, Progress],
         lease: int,
         journal_end: int,

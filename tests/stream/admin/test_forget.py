@@ -86,7 +86,7 @@ def test_races_with_a_restore_and_a_batch_in_flight(pipeline, operator, redis, m
     # A batch that was judged in the very millisecond of the forget journals its claim only now.
     with open_pipeline(Settings(name=pipeline.name, brokers=pipeline.brokers)) as existing:
         claims, *_, forget = existing.ledger.entries(0)
-        late = Claims(epoch=forget.epoch, at=forget.at, keys=[b"b"], rows=[claims.rows[1]])
+        late = Claims(epoch=forget.epoch, at=forget.at, keys=[b"b"], values=[claims.values[1]])
         existing.ledger.append_entry(late)
     assert operator.json("explain", "b")["outcome"] == "forgotten"
     redis.call("FLUSHALL")

@@ -10,7 +10,7 @@ from firstseen.settings import Settings
 from firstseen.stream.entries import Claims
 from firstseen.stream.journal.formats import Receipt
 from firstseen.stream.modes.store import open_store
-from firstseen.stream.ports import Checkpoint, Progress, Span
+from firstseen.stream.ports import Checkpoint, OffsetRange, Progress
 from firstseen.stream.signals import Redo, StoreFull, Void
 
 TAG, WINDOW, HOUR = 0xFFFFFFF0, 60_000, 3_600_000
@@ -19,7 +19,7 @@ TIME = 30_000_000 * WINDOW
 
 
 def row(offset, after_ms=0):
-    return Claim(TAG, 3, offset, TIME + after_ms, 0).row
+    return Claim(TAG, 3, offset, TIME + after_ms, 0).packed
 
 
 def restored(redis, epoch=1, entries=(), lease_ms=HOUR, **options):
@@ -37,7 +37,7 @@ def judged(store, *rows, epoch=1, start=0, readings=()):
     claims = list(map(Claim.of, rows))
     times = [claim.time for claim in claims]
     candidates = Candidates([b"k"] * len(rows), list(rows), times, times, list(readings))
-    return store.judge(epoch, candidates, [Span(SOURCE, start, claims[-1].offset + 1)])()
+    return store.judge(epoch, candidates, [OffsetRange(SOURCE, start, claims[-1].offset + 1)])()
 
 
 @pytest.mark.parametrize("kind", ["exact", "compact"])
@@ -49,12 +49,12 @@ def test_claims_redelivery_the_floor_and_a_new_epoch(any_redis, kind):
     assert judged(store, *rows).originals == expected
     assert store.status().judged == {SOURCE: 5}
 
-    store.settle(1, [Span(SOURCE, 0, 5)], {SOURCE: Progress(5, TIME)}, 0)
+    store.settle(1, [OffsetRange(SOURCE, 0, 5)], {SOURCE: Progress(5, TIME)}, 0)
     assert store.status().progress == {SOURCE: Progress(5, TIME)}
     with pytest.raises(Redo, match="below"):
         judged(store, rows[4], start=4)
 
-    entry = Claims(epoch=1, at=TIME, keys=[b"k"], rows=[rows[3]])
+    entry = Claims(epoch=1, at=TIME, keys=[b"k"], values=[rows[3]])
     successor = restored(any_redis, 2, [entry], store=kind)
     assert judged(successor, row(5, 59_000), row(6, 120_000), epoch=2).originals == {1: rows[3]}
     with pytest.raises(Redo, match="lost"):
@@ -68,7 +68,7 @@ def test_bloom_keeps_origins_only_until_the_commit(any_redis):
     for _ in range(2):
         verdicts = judged(store, row(0), row(1, 1))
         assert verdicts.originals == {1: row(0)}
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
+    store.settle(1, [OffsetRange(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
     assert judged(store, row(2, WINDOW), row(3, 2 * WINDOW), start=2).originals == {0: b""}
 
 
@@ -77,7 +77,7 @@ def test_states_count_only_once_they_are_settled(any_redis):
     for _ in range(2):
         verdicts = judged(store, row(0), row(1), readings=[b"a", b"a"])
         assert verdicts.originals == {1: row(0)}
-    store.settle(1, [Span(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
+    store.settle(1, [OffsetRange(SOURCE, 0, 2)], {SOURCE: Progress(2, TIME)}, 0, 0, [verdicts.deferred])
     assert judged(store, row(2), row(3), row(4), start=2, readings=[b"a", None, b"a"]).originals == {0: row(0)}
     with pytest.raises(Void, match="behind"):
         judged(store, row(5), start=5, readings=[b"a"])

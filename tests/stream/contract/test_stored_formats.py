@@ -23,13 +23,13 @@ from firstseen.stream.redis import shards
 AT = 1_800_000_000_000
 ROW = bytes.fromhex("039c20482a0000000000030000505c18a301000007000000")
 STATE = ROW + bytes.fromhex("0500000000000000") + b"x"
-MARK = Mark(topic="in", topic_id="topic-id", partition=3, offset=43, caught_up=AT, voids=2)
+MARK = Mark(topic="in", topic_id="topic-id", partition=3, offset=43, caught_up=AT, void_epoch=2)
 CREATION = Creation(starts=[MARK], horizon=AT, journal_id="j", marks_id="m", attempt="a1")
 RECORDS = {
-    "claims": Claims(epoch=2, at=AT, keys=[b"k"], rows=[ROW], borrowed=True),
-    "states": States(epoch=2, at=AT, keys=[b"k", b"gone"], rows=[STATE, b""]),
+    "claims": Claims(epoch=2, at=AT, keys=[b"k"], values=[ROW], borrowed=True),
+    "states": States(epoch=2, at=AT, keys=[b"k", b"gone"], values=[STATE, b""]),
     "forget": Forget(epoch=2, at=AT, keys=[b"k"]),
-    "warm-up": WarmUp(epoch=0, at=AT, keys=[b"k"], rows=[ROW], attempt="a1"),
+    "warm-up": WarmUp(epoch=0, at=AT, keys=[b"k"], values=[ROW], attempt="a1"),
     "mark": MARK,
     "trim": Trim(offset=9),
     "epoch": Epoch(
@@ -92,7 +92,7 @@ def test_what_version_2_added_is_read_and_written(decoder, fields):
 
 
 def test_rows_states_and_key_names():
-    assert Claim(topic_checksum("topic-id"), 3, 42, AT, 7).row == ROW
+    assert Claim(topic_checksum("topic-id"), 3, 42, AT, 7).packed == ROW
     assert judge_changes(Candidates([b"k"], [ROW], [AT], [5], [b"x"]), {}, 1, None).states == {b"k": STATE}
     prefixes = shards.prefixes(shards.namespace("p", "topic-id"), clustered=True)
     assert (len(prefixes), prefixes[0], prefixes[-1]) == (48, b"p:29a1b7:{cr}", b"p:29a1b7:{kB}")
@@ -101,7 +101,7 @@ def test_rows_states_and_key_names():
 
 def test_a_large_entry_is_split_in_order():
     keys = [b"%0200d" % number for number in range(6000)]
-    parts = list(Claims(epoch=1, at=AT, keys=keys, rows=[ROW] * len(keys)).encode_split())
+    parts = list(Claims(epoch=1, at=AT, keys=keys, values=[ROW] * len(keys)).encode_split())
     assert max(map(len, parts)) < 1_000_000
     assert [key for part in parts for key in decode("claims", part).keys] == keys
 
@@ -136,7 +136,7 @@ def check_read_or_refused(name, value):
         record = decode(name, value)
         assert isinstance(record, Stored)
         if isinstance(record, Entry) and not isinstance(record, Forget):
-            assert len([row and Claim.of(row) for row in record.rows]) == len(record.keys)
+            assert len([row and Claim.of(row) for row in record.values]) == len(record.keys)
 
 
 @pytest.mark.parametrize("name", RECORDS)

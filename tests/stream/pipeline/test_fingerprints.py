@@ -26,7 +26,7 @@ def claimed_by_bytes(pipeline):
         msgspec.msgpack.decode(record.value, type=Entry)
         for record in pipeline.read(f"firstseen.{pipeline.name}.journal")
     ]
-    return [Claim.of(row).offset for entry in entries for row in entry.rows if Claim.of(row).fingerprint & 1]
+    return [Claim.of(row).offset for entry in entries for row in entry.values if Claim.of(row).fingerprint & 1]
 
 
 def set_aside(pipeline):

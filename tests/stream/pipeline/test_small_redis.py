@@ -7,7 +7,7 @@ import time
 import msgspec
 import pytest
 
-from firstseen.stream.worker.snapshots import LEAST_ROWS
+from firstseen.stream.worker.snapshots import LEAST_KEYS
 from testbed.command import firstseen
 from testbed.topics import Record
 from tests.stream.pipeline.streams import assert_each_once, ids_in, wait_caught_up
@@ -137,7 +137,7 @@ def test_the_journal_of_mode_changes_keeps_only_each_entitys_last_state(pipeline
         entries = (msgspec.msgpack.decode(entry.value) for entry in pipeline.read(journal))
         return sum(len(entry["keys"]) for entry in entries)
 
-    command.wait_until(lambda: journalled() <= 2000 + LEAST_ROWS, timeout=40, what="a snapshot")
+    command.wait_until(lambda: journalled() <= 2000 + LEAST_KEYS, timeout=40, what="a snapshot")
     redis.call("FLUSHALL")
     pipeline.send(*readings(29), {"id": "new"})
     wait_caught_up(pipeline, command)

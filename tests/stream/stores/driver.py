@@ -25,7 +25,7 @@ class Sent(NamedTuple):
 
 def record(key, time=0, partition=0, offset=None, tag=TAG, fingerprint=0):
     offset = next(_offsets) if offset is None else offset
-    return Sent(str(key).encode(), Claim(tag, partition, offset, time, fingerprint).row, time)
+    return Sent(str(key).encode(), Claim(tag, partition, offset, time, fingerprint).packed, time)
 
 
 def many(keys, time=0):
@@ -38,7 +38,7 @@ def candidates(records):
 
 def claims(records, borrowed=False):
     batch = candidates(records)
-    return Claims(epoch=0, at=0, keys=batch.keys, rows=batch.rows, borrowed=borrowed)
+    return Claims(epoch=0, at=0, keys=batch.keys, values=batch.claims, borrowed=borrowed)
 
 
 def forgetting(*keys):
@@ -74,9 +74,9 @@ class Driver:
         for prefix in self.store.session.prefixes:
             client.hset(prefix + b"e", "until", 1)
 
-    def judge(self, *records, spans=()):
+    def judge(self, *records, ranges=()):
         """Each duplicate's index and original. What was judged before, and not settled, stays uncommitted."""
-        verdicts = self.store.judge(self.epoch, candidates(records), spans)()
+        verdicts = self.store.judge(self.epoch, candidates(records), ranges)()
         self._deferred = [verdicts.deferred] if verdicts.deferred else []
         return verdicts.originals
 

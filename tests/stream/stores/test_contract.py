@@ -3,7 +3,7 @@
 import pytest
 
 from firstseen.model.claims import source_of
-from firstseen.stream.ports import Progress, Span
+from firstseen.stream.ports import OffsetRange, Progress
 from firstseen.stream.signals import Redo, StoreFull
 from testbed.redis import Redis, Valkey
 from testbed.waiting import wait_until
@@ -47,15 +47,17 @@ def test_offsets_below_the_mark_are_refused(drive, kind, server):
     store = drive(kind, server)
     store.settle(progress={SOURCE: Progress(10, 1)})
     with pytest.raises(Redo, match="below"):
-        store.judge(record("a"), spans=[Span(SOURCE, 9, 12)])
-    assert store.judge(record("a"), spans=[Span(SOURCE, 10, 12)]) == {}
+        store.judge(record("a"), ranges=[OffsetRange(SOURCE, 9, 12)])
+    assert store.judge(record("a"), ranges=[OffsetRange(SOURCE, 10, 12)]) == {}
     assert store.store.status().judged == {SOURCE: 12}
 
 
 def test_batches_that_are_sent_together_are_judged_in_order(drive, kind, server):
     store = drive(kind, server)
     batches = [many("ab"), many("bc"), many("ca")]
-    sent = [store.store.judge(store.epoch, candidates(b), [Span(SOURCE, 0, n + 1)]) for n, b in enumerate(batches)]
+    sent = [
+        store.store.judge(store.epoch, candidates(b), [OffsetRange(SOURCE, 0, n + 1)]) for n, b in enumerate(batches)
+    ]
     assert [sorted(verdicts().originals) for verdicts in sent] == [[], [0], [0, 1]]
 
 
@@ -63,10 +65,10 @@ def test_a_batch_does_not_overtake_one_that_redis_refused(drive, kind):
     with Redis() as server:
         store, original, copy = drive(kind, server), record("a"), record("a")
         server.call("CONFIG", "SET", "maxmemory", 1)
-        refused = store.store.judge(store.epoch, candidates([original]), [Span(SOURCE, 0, 1)])
+        refused = store.store.judge(store.epoch, candidates([original]), [OffsetRange(SOURCE, 0, 1)])
         wait_until(lambda: "errorstat_OOM" in server.call("INFO", "errorstats"), what="the refusal")
         server.call("CONFIG", "SET", "maxmemory", 0)
-        behind = store.store.judge(store.epoch, candidates([copy]), [Span(SOURCE, 0, 2)])
+        behind = store.store.judge(store.epoch, candidates([copy]), [OffsetRange(SOURCE, 0, 2)])
         with pytest.raises(StoreFull):
             refused()
         with pytest.raises(Redo, match="overtaking"):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis.connection import Connection
 
-from firstseen.model.claims import Claim, pack_rows
+from firstseen.model.claims import Claim, pack_claims
 from firstseen.model.records import Identities, Records
 from firstseen.stream.redis.address import parse_address
 from firstseen.stream.redis.packing import Names
@@ -18,8 +18,8 @@ def test_rows(places, tags):
     partitions, offsets, times, fingerprints = map(list, zip(*places))
     topics = [index % len(tags) for index in range(len(places))]
     records = Records([b""] * len(places), topics=topics, partitions=partitions, offsets=offsets)
-    packed = pack_rows(records, Identities([], times, fingerprints), dict(enumerate(tags)))
-    assert packed == [Claim(tags[topic], *place).row for topic, place in zip(topics, places)]
+    packed = pack_claims(records, Identities([], times, fingerprints), dict(enumerate(tags)))
+    assert packed == [Claim(tags[topic], *place).packed for topic, place in zip(topics, places)]
 
 
 @given(st.sampled_from(["GET", "CLIENT SETINFO"]), st.lists(st.binary() | st.text() | st.integers(), max_size=5))

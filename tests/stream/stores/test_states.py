@@ -6,7 +6,7 @@ import pytest
 
 from firstseen.model.claims import Candidates, source_of
 from firstseen.stream.entries import States
-from firstseen.stream.ports import Progress, Span
+from firstseen.stream.ports import OffsetRange, Progress
 from firstseen.stream.signals import Redo, Void
 from tests.stream.stores.driver import TAG, W, forgetting, record
 
@@ -28,13 +28,13 @@ class Partition:
         sent = [record(key, time, offset=start + number) for number, (key, time, _) in enumerate(readings)]
         times, values = [each.time for each in sent], [value for _, _, value in readings]
         batch = Candidates([each.key for each in sent], [each.row for each in sent], times, times, values)
-        self.span = Span(SOURCE, start, start + len(sent))
+        self.span = OffsetRange(SOURCE, start, start + len(sent))
         self.verdicts = self.store.judge(self.driver.epoch, batch, [self.span])()
         return [index not in self.verdicts.originals for index in range(len(sent))]
 
     def commit(self, settle=True):
         states, self.mark = self.verdicts.states, self.span.end
-        self.journal.append(States(epoch=0, at=0, keys=list(states), rows=list(states.values())))
+        self.journal.append(States(epoch=0, at=0, keys=list(states), values=list(states.values())))
         if settle:
             self.store.settle(
                 self.driver.epoch, [self.span], {SOURCE: Progress(self.mark, 0)}, 0, 0, [self.verdicts.deferred]

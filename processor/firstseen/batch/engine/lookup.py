@@ -9,8 +9,8 @@ from firstseen.batch.engine.state import Slot, State, buckets_of, steps_for
 from firstseen.model.claims import (
     Candidates,
     Claim,
+    claims_in,
     fingerprint_of,
-    rows_in,
     time_of,
 )
 from firstseen.model.counts import Counts
@@ -122,7 +122,7 @@ class Lookup:
                 outcome.originals[index] = original
                 if sliding:
                     slot = key, buckets[index]
-                    copy = Claim.of(original)._replace(time=self.identities.times[index]).row
+                    copy = Claim.of(original)._replace(time=self.identities.times[index]).packed
                     to_save[slot] = outermost((to_save.get(slot) or self._held.get(slot, b"")) + copy)
             else:
                 to_save[key, buckets[index]] = rows[index]
@@ -134,7 +134,7 @@ class Lookup:
         for step in self._steps:
             slot = key, self._buckets[index] + step
             if found := newer.get(slot) or held.get(slot):
-                claims += rows_in(found)
+                claims += claims_in(found)
         return original_among(claims, b"" if self._drops_redelivered else row, at, self._settings.window)
 
 
@@ -146,5 +146,5 @@ def conflicts_among(originals: dict[int, bytes], identities: Identities) -> list
 
 def outermost(claims: bytes) -> bytes:
     """The earliest and the latest of one bucket's claims. What is within a window of any is so of one of these."""
-    rows = rows_in(claims)
+    rows = claims_in(claims)
     return min(rows, key=time_of) + max(rows, key=time_of)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from firstseen.batch.engine.digests import DigestTable, Numbers, digests_of
 from firstseen.batch.engine.state import Slot
-from firstseen.model.claims import ROW_BYTES
+from firstseen.model.claims import CLAIM_BYTES
 from firstseen.settings import Settings
 
 Matrix = NDArray[np.uint8]
@@ -35,7 +35,7 @@ class PackedState:
 
     @classmethod
     def for_claims(cls, settings: Settings) -> "PackedState":
-        return cls(2 * ROW_BYTES if settings.sliding else ROW_BYTES)
+        return cls(2 * CLAIM_BYTES if settings.sliding else CLAIM_BYTES)
 
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
         found: dict[Slot, bytes] = {}

@@ -18,7 +18,7 @@ from firstseen.batch.engine.packed import PackedState, as_matrix
 from firstseen.batch.engine.state import Slot, buckets_of, has_buckets
 from firstseen.batch.engine.storage import Storage
 from firstseen.identity.keys import SEPARATOR
-from firstseen.model.claims import rows_in, times_of, without_position
+from firstseen.model.claims import claims_in, times_of, without_position
 from firstseen.settings import FOREVER, Settings
 
 SPELLING = SEPARATOR
@@ -138,7 +138,7 @@ class SavedState:
                 continue
             added: dict[bytes, list[bytes]] = defaultdict(list)
             for (key, _), value in values.items():
-                added[key] += map(without_position, rows_in(value))
+                added[key] += map(without_position, claims_in(value))
             # By the clock, only a key's latest claims can be met again.
             stored = self._storage.get(list(added)) if self._settings.time else [None] * len(added)
             yield {key: self._thinned((old or b"") + b"".join(rows)) for (key, rows), old in zip(added.items(), stored)}
@@ -149,7 +149,7 @@ class SavedState:
     def _by_bucket(self, value: bytes) -> dict[int, bytes]:
         if not has_buckets(self._settings):
             return {0: value}
-        rows, buckets = rows_in(value), defaultdict[int, bytes](bytes)
+        rows, buckets = claims_in(value), defaultdict[int, bytes](bytes)
         for bucket, row in zip(buckets_of(times_of(rows), self._settings), rows):
             buckets[bucket] += row
         return buckets

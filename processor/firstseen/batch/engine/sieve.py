@@ -14,7 +14,7 @@ from firstseen.batch.engine.digests import Numbers, digests_of
 from firstseen.batch.engine.lookup import Outcome
 from firstseen.batch.engine.packed import Matrix, PackedState, as_bytes, as_matrix, in_buckets
 from firstseen.batch.engine.state import has_buckets
-from firstseen.model.claims import ROW_BYTES, ROWS
+from firstseen.model.claims import CLAIM_BYTES, CLAIMS
 from firstseen.rules.changes import READING_AT
 from firstseen.rules.window import within_window
 from firstseen.settings import Settings
@@ -84,14 +84,14 @@ class Sieve:
         numbers[kept] = 0
         # A bucket is a window wide, so any claim in a row's own bucket is within the window. A sliding one would move.
         copies = np.flatnonzero(numbers * (not settings.sliding))
-        return kept, copies, state.beginnings(numbers[copies], ROW_BYTES)[0]
+        return kept, copies, state.beginnings(numbers[copies], CLAIM_BYTES)[0]
 
     def _changes(self, batch: _Batch, readings: Sequence[Any], outcome: Outcome) -> tuple[Numbers, Numbers, Matrix]:
         times = _fields(batch.claims)["time"]
         states = np.hstack([batch.claims, times.astype("<i8")[:, None].view(np.uint8), as_matrix(readings)])
         numbers, kept = self._claim(batch, batch.leaders, batch.digests, np.zeros_like(times), states, outcome)
         held, lengths = self._state.beginnings(numbers[batch.firsts], states.shape[1])
-        since = _fields(held[:, :ROW_BYTES])["time"]
+        since = _fields(held[:, :CLAIM_BYTES])["time"]
         same = (lengths == states.shape[1]) & (held[:, READING_AT:] == states[:, READING_AT:]).all(axis=1)
         same &= (since <= times) & within_window(since, times, self._settings.window)
         # Any other row changes its key's state, and with it the verdicts on that key's other rows.
@@ -99,7 +99,7 @@ class Sieve:
         unsettled[batch.firsts[~same]] = True
         is_copy = ~unsettled[batch.firsts]
         is_copy[kept] = False
-        return kept, np.flatnonzero(is_copy), held[is_copy, :ROW_BYTES]
+        return kept, np.flatnonzero(is_copy), held[is_copy, :CLAIM_BYTES]
 
     def _claim(
         self, batch: _Batch, rows: Numbers, slots: Numbers, buckets: Numbers, values: Matrix, outcome: Outcome
@@ -115,4 +115,4 @@ class Sieve:
 
 
 def _fields(claims: Matrix) -> Any:
-    return np.ascontiguousarray(claims).view(ROWS)[:, 0]
+    return np.ascontiguousarray(claims).view(CLAIMS)[:, 0]

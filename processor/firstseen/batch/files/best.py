@@ -16,7 +16,7 @@ from firstseen.batch.engine.state import Slot, has_buckets
 from firstseen.batch.files.batch import FileBatch
 from firstseen.batch.files.grid import Grid
 from firstseen.batch.files.positions import Positions, position_in
-from firstseen.model.claims import ROW_BYTES
+from firstseen.model.claims import CLAIM_BYTES
 from firstseen.model.records import Rank
 from firstseen.settings import Settings
 
@@ -50,7 +50,7 @@ def with_best(
             keys = batch.identities.keys
             chosen = best.find(list(filter(None, keys)), list(compress(groups, keys)), (0,))
             rivals = enumerate(zip(map(chosen.get, zip(keys, groups)), positions.claims(batch)))
-            yield batch, {at: held[:ROW_BYTES] for at, (held, row) in rivals if held and not held.startswith(row)}
+            yield batch, {at: held[:CLAIM_BYTES] for at, (held, row) in rivals if held and not held.startswith(row)}
 
 
 def _groups(batch: FileBatch, rows: list[bytes], firsts: PackedState, settings: Settings) -> list[int]:
@@ -73,7 +73,7 @@ def _choose(batch: FileBatch, rows: list[bytes], groups: list[int], best: Packed
     better: dict[Slot, bytes] = {}
     for slot, row, rank in zip(slots, compress(rows, keys), map(_two_floats, compress(batch.identities.ranks, keys))):
         rival = better.get(slot) or held.get(slot)
-        if not rival or beats(rank, _RANK.unpack_from(rival, ROW_BYTES)):
+        if not rival or beats(rank, _RANK.unpack_from(rival, CLAIM_BYTES)):
             better[slot] = row + _RANK.pack(*rank)
     best.save(better)
 

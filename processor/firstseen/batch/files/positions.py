@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from firstseen.batch.files.batch import FileBatch, Numbers
-from firstseen.model.claims import ROWS, pack_rows, source_and_offset
+from firstseen.model.claims import CLAIMS, pack_claims, source_and_offset
 
 
 class Positions:
@@ -31,7 +31,7 @@ class Positions:
         if records.partitions[0]:
             offsets = list(map(self.base(batch).__add__, records.offsets))
             records = replace(records, partitions=[0] * len(records), offsets=offsets)
-        return pack_rows(records, batch.identities, {records.topics[0]: 0})
+        return pack_claims(records, batch.identities, {records.topics[0]: 0})
 
     def file_and_line(self, position: int) -> tuple[int, int]:
         number = bisect_left(self._bases, position) - 1
@@ -45,7 +45,7 @@ class Positions:
 
 
 def positions_in(claims: Iterable[bytes]) -> Numbers:
-    positions: Numbers = np.frombuffer(b"".join(claims), ROWS)["place"]
+    positions: Numbers = np.frombuffer(b"".join(claims), CLAIMS)["place"]
     return positions
 
 

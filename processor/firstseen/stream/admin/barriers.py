@@ -30,7 +30,7 @@ class Barriers:
 
     def add(self, entry: Entry) -> None:
         self.any_exist = True
-        for name, barrier in zip(entry.keys, entry.rows):
+        for name, barrier in zip(entry.keys, entry.values):
             if self._wanted(name, barrier):
                 self.by_name[name].add(barrier)
 
@@ -66,7 +66,7 @@ def undoing_barriers(pipeline: StoredPipeline, kept: Iterable[tuple[bytes, Claim
     if names:
         key_histories(pipeline.ledger, lambda _: (), 0, barriers.add)
     return {
-        claim: barriers.undoing(pipeline, claim, key, kafka_keys.get(source_and_offset(claim.row)))
+        claim: barriers.undoing(pipeline, claim, key, kafka_keys.get(source_and_offset(claim.packed)))
         for claim, key in keys.items()
     }
 

@@ -75,9 +75,9 @@ def explain_key(
             state: State = "live" if last.made[1] >= since else "expired"
             if id(last) not in live:
                 state = "replaced" if last.forgotten_at is None else "forgotten"
-            record = pipeline.describe(event.claim, latest_time([event, *copies], event.row))
+            record = pipeline.describe(event.claim, latest_time([event, *copies], event.value))
             keeping = Keeping(describe_key(key), record, state, last.forgotten_at, event.kind == "warm-up")
-            if is_overtaken(event.row):  # the same record's state, written again
+            if is_overtaken(event.value):  # the same record's state, written again
                 kept = kept[:-1] if kept and kept[-1].record == record else kept
                 keeping = replace(keeping, undone_by=LATE_READING)
             elif state == "live":
@@ -118,15 +118,15 @@ def _keepings(events: list[Event]) -> list[tuple[Event, list[Event]]]:
     found: list[tuple[Event, list[Event]]] = []
     copies: dict[bytes, list[Event]] = {}
     for event in events:
-        if event.kind in ("kept", "warm-up") or (event.kind == "copy" and event.row not in copies):
-            found.append((event, copies.setdefault(event.row, [])))
+        if event.kind in ("kept", "warm-up") or (event.kind == "copy" and event.value not in copies):
+            found.append((event, copies.setdefault(event.value, [])))
         elif event.kind == "copy":
-            copies[event.row].append(event)
+            copies[event.value].append(event)
     return found
 
 
 def _republished(pipeline: StoredPipeline, key: bytes, events: list[Event], barriers: Barriers) -> list[Keeping]:
-    claimed = {event.claim.position for event in events if event.row}
+    claimed = {event.claim.position for event in events if event.value}
     claims = sorted(Claim.of(each) for row in barriers.by_name.values() for each in row if has_key(each, key))
     return [
         Keeping(describe_key(key), replace(pipeline.describe(claim), until=claim.time), "republished", None, False)

@@ -46,8 +46,8 @@ def forget(pipeline: StoredPipeline, typed: Sequence[Sequence[str]]) -> Forgetti
     keys = {key for keys in keys_of_each for key in keys}
     found = find(pipeline, keys)
     # The journal does not know of a claim in flight, so only Redis can say that there is nothing to do.
-    restores = bool(found.rows or found.from_journal) and forget_keys(pipeline, sorted(keys))
-    return Forgetting([any(key in found.rows for key in keys) for keys in keys_of_each], restores)
+    restores = bool(found.claims or found.from_journal) and forget_keys(pipeline, sorted(keys))
+    return Forgetting([any(key in found.claims for key in keys) for keys in keys_of_each], restores)
 
 
 def forget_keys(pipeline: StoredPipeline, keys: Sequence[bytes]) -> bool:

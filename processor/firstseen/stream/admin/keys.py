@@ -18,7 +18,7 @@ from firstseen.stream.stores.inspection import Inspection
 
 @dataclass
 class Found:
-    rows: dict[bytes, bytes] = field(default_factory=dict)
+    claims: dict[bytes, bytes] = field(default_factory=dict)
     """A claim of each live key."""
 
     latest: dict[bytes, int] = field(default_factory=dict)
@@ -52,9 +52,11 @@ def patterns_for(pipeline: StoredPipeline, globs: Sequence[str], regexes: Sequen
 def list_keys(pipeline: StoredPipeline, glob: str, limit: int | None) -> Listing:
     """Return matching keys with their latest kept records. Past the limit, which ones is a matter of chance."""
     found = find(pipeline, patterns_for(pipeline, [glob]), enough=limit and limit + 1, latest=True)
-    keys = sorted(found.rows)[:limit]
-    listed = [(describe_key(key), pipeline.describe(Claim.of(found.rows[key]), found.latest.get(key))) for key in keys]
-    return Listing(listed, len(found.rows) > len(keys), found.from_journal, found.digests)
+    keys = sorted(found.claims)[:limit]
+    listed = [
+        (describe_key(key), pipeline.describe(Claim.of(found.claims[key]), found.latest.get(key))) for key in keys
+    ]
+    return Listing(listed, len(found.claims) > len(keys), found.from_journal, found.digests)
 
 
 def find(
@@ -75,24 +77,24 @@ def find(
         inspection, unread = Inspection(pipeline.store, epoch), []
         for page in inspection.scan(select) if isinstance(wanted, Patterns) else [list(wanted)]:
             unread += page
-            if enough and len(found.rows) + len(unread) >= enough:
-                found.rows |= inspection.claims(unread)
+            if enough and len(found.claims) + len(unread) >= enough:
+                found.claims |= inspection.claims(unread)
                 unread = []
-                if len(found.rows) >= enough:
+                if len(found.claims) >= enough:
                     break
-        found.rows |= inspection.claims(unread)
+        found.claims |= inspection.claims(unread)
         for key, claim in inspection.later_claims() if latest else ():
-            if key in found.rows and claim.time > Claim.of(found.rows[key]).time:
-                found.rows[key] = claim.row
+            if key in found.claims and claim.time > Claim.of(found.claims[key]).time:
+                found.claims[key] = claim.packed
         if _readable_epoch(pipeline) == (epoch, ""):
             return found
-        found.rows, found.from_journal = {}, "Redis lost its state while it was being read"
+        found.claims, found.from_journal = {}, "Redis lost its state while it was being read"
 
     since = needed_since(pipeline.settings, pipeline.horizon())
     for key, events in pipeline.histories(lambda entry: select(entry.keys), since).items():
         if live := standing(events):
-            found.rows[key] = max(live, key=lambda event: event.claim.time).row
-            found.latest[key] = latest_time(events, found.rows[key])
+            found.claims[key] = max(live, key=lambda event: event.claim.time).value
+            found.latest[key] = latest_time(events, found.claims[key])
     return found
 
 

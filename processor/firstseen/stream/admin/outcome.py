@@ -14,7 +14,7 @@ from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity import Identity, describe_key
 from firstseen.identity.comparison import fingerprints_of_bytes
 from firstseen.model import headers
-from firstseen.model.claims import Candidates, Claim, pack_rows, source_and_offset, split_source
+from firstseen.model.claims import Candidates, Claim, pack_claims, source_and_offset, split_source
 from firstseen.model.fingerprints import matches, may_be_of_bytes
 from firstseen.model.records import Records
 from firstseen.model.stores import STORES
@@ -131,7 +131,7 @@ class _Inquiry:
             events = pipeline.histories(lambda entry: self._select(entry, key), 0, self._barriers.add).get(key, [])
         self._events = events
         if kept := [
-            event for event in events if event.kind in ("kept", "copy") and event.row.startswith(self._position)
+            event for event in events if event.kind in ("kept", "copy") and event.value.startswith(self._position)
         ]:
             return self._answer("kept", events=kept[-1:])
         if (*self._partition, self._offset, record.timestamps[0]) in recovered:
@@ -183,19 +183,19 @@ class _Inquiry:
         explanation, events = self._explanation, events or []
         explanation.outcome, explanation.detail = outcome, detail
         explanation.kept = [
-            self._pipeline.describe(event.claim, latest_time(self._events, event.row)) for event in events
+            self._pipeline.describe(event.claim, latest_time(self._events, event.value)) for event in events
         ]
         if events and all(event.forgotten_at for event in events):
             explanation.forgotten_at = events[-1].forgotten_at
         if events and self._key:
             last = events[-1]
             explanation.undone_by = self._barriers.undoing(self._pipeline, last.claim, self._key, self._kafka_key)
-            if any(each.row.startswith(last.claim.position) and is_overtaken(each.row) for each in self._events):
+            if any(each.value.startswith(last.claim.position) and is_overtaken(each.value) for each in self._events):
                 explanation.undone_by = LATE_READING
         return explanation
 
     def _has_original(self, events: list[Event]) -> bool:
-        return any(event.row and not self._is_later(event) for event in events)
+        return any(event.value and not self._is_later(event) for event in events)
 
     def _came_again(self, key: bytes) -> bool:
         own = self._barriers.last(self._source, self._kafka_key, self._offset + 1)
@@ -204,7 +204,7 @@ class _Inquiry:
     def _republished(self, events: list[Event]) -> Explanation:
         originals = [event for event in events if event.kind in ("kept", "warm-up") and not self._is_later(event)]
         barrier = self._barriers.last(self._source, self._kafka_key, self._offset)
-        if barrier and all(follows(offset_of(barrier), event.row, self._position) for event in originals[-1:]):
+        if barrier and all(follows(offset_of(barrier), event.value, self._position) for event in originals[-1:]):
             place = self._pipeline.describe(Claim.of(barrier)).place
             why = f"A tombstone or a repeated record at {place} had undone the earlier one."
         else:
@@ -217,7 +217,7 @@ class _Inquiry:
 
     def _select(self, entry: Entry, key: bytes) -> list[bytes]:
         if self._first_journalled is None and not (isinstance(entry, WarmUp) or entry.borrowed or entry.snapshot):
-            claims = map(Claim.of, filter(None, entry.rows))
+            claims = map(Claim.of, filter(None, entry.values))
             self._first_journalled = next((claim.offset for claim in claims if claim.source == self._source), None)
         return [key] if key in entry.keys else []
 
@@ -226,11 +226,11 @@ class _Inquiry:
         keys: set[bytes] = set()
 
         def select(entry: Entry) -> list[bytes]:
-            keys.update(key for key, row in zip(entry.keys, entry.rows) if row.startswith(self._position))
+            keys.update(key for key, row in zip(entry.keys, entry.values) if row.startswith(self._position))
             return list(keys.intersection(entry.keys))
 
         for key, events in self._pipeline.histories(select).items():
-            if own := [event for event in events if event.kind == "kept" and event.row.startswith(self._position)]:
+            if own := [event for event in events if event.kind == "kept" and event.value.startswith(self._position)]:
                 self._explanation.key, self._explanation.time = describe_key(key), own[-1].claim.time
                 return self._answer("kept", events=own[-1:])
         if reason := self._dead_letter():
@@ -249,7 +249,7 @@ class _Inquiry:
         window, held = max(each["window"] for each in shared), any(each.get("hold") for each in shared)
         near: dict[bytes, Event] = {}
         for event in events:
-            if event.row and within_window(event.time, time, window) and (held or not self._is_later(event)):
+            if event.value and within_window(event.time, time, window) and (held or not self._is_later(event)):
                 place = event.claim.position  # a record that was read twice may have had both kinds of fingerprint
                 near[place] = event if event.kind != "borrowed" else near.get(place, event)
         # A claim that was forgotten before the partition's next one was made cannot have been met after that.
@@ -259,7 +259,7 @@ class _Inquiry:
         if not originals:
             return self._not_kept(mark)
         settings, why = self._pipeline.settings, ""
-        reach = max(latest_time(events, event.row) for event in originals) + settings.window
+        reach = max(latest_time(events, event.value) for event in originals) + settings.window
         barrier = self._barriers.last(self._source, self._kafka_key, self._offset)
         again = (
             barrier
@@ -269,7 +269,7 @@ class _Inquiry:
             )
         )
         if barrier and again:
-            originals = [Event("kept", (0, 0), Claim.of(barrier).row)]
+            originals = [Event("kept", (0, 0), Claim.of(barrier).packed)]
         if STORES[settings.store].knows_originals and not settings.copies_differ:
             self._explanation.conflict = self._differs(record, [event.claim for event in originals])
             if self._explanation.conflict and self._is_conflict():
@@ -302,7 +302,7 @@ class _Inquiry:
     def _among_states(self, key: bytes, events: list[Event], mark: Mark) -> Explanation:
         """The journal has only an entity's last state of each batch, so the record's batch is judged again."""
         pipeline = self._pipeline
-        own = [i for i, event in enumerate(events) if event.row and event.claim.source == self._source]
+        own = [i for i, event in enumerate(events) if event.value and event.claim.source == self._source]
         before = max((index for index in own if not self._is_later(events[index])), default=-1)
         after = min((index for index in own if index > before), default=len(events))
         base, between = events[before] if before >= 0 else None, events[before + 1 : after]
@@ -310,7 +310,7 @@ class _Inquiry:
             return self._answer("too_old")
 
         first, cleared = self._offset, [event.kind == "cleared" for event in between]
-        overtaken = base and is_overtaken(base.row)  # it has lost its reading, and does not say to which record
+        overtaken = base and is_overtaken(base.value)  # it has lost its reading, and does not say to which record
         if overtaken or after < len(events) or any(cleared):  # the record's own batch may have changed the state
             whole = base.claim.offset + 1 if base else self._pipeline_start
             first, base = (whole - 1, None) if overtaken else (max(whole, self._offset - _BATCH_OFFSETS), base)
@@ -320,10 +320,10 @@ class _Inquiry:
         elif base is None:
             return self._not_kept(mark)
 
-        states, original = {key: base.row if base else b""}, None
+        states, original = {key: base.value if base else b""}, None
         for records in filter(None, self._read(first)):
             found = pipeline.identity.identify(records)
-            rows = pack_rows(records, found, pipeline.catalog.checksums)
+            rows = pack_claims(records, found, pipeline.catalog.checksums)
             for i in (index for index, other in enumerate(found.keys) if other == key):
                 one = Candidates([key], [rows[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
                 if barrier := self._barriers.last(self._source, records.keys[i], records.offsets[i]):
@@ -331,7 +331,7 @@ class _Inquiry:
                 verdicts = judge_changes(one, states, pipeline.settings.window, pipeline.identity.unchanged)
                 original = verdicts.originals.get(0)
         if original:
-            met = base if base and base.row.startswith(original) else Event("kept", (0, 0), original)
+            met = base if base and base.value.startswith(original) else Event("kept", (0, 0), original)
             return self._answer("duplicate", self._skips(mark), [met])
         if not states[key].startswith(self._position):
             return self._answer("late", self._caveats(mark))

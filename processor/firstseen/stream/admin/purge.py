@@ -35,9 +35,9 @@ def purge(pipeline: StoredPipeline, globs: Sequence[str], regexes: Sequence[str]
     """Find the pipeline's keys that match any pattern and, if `really`, forget them."""
     require_deletion(pipeline)
     found = find(pipeline, patterns_for(pipeline, globs, regexes))
-    restores = really and forget_keys(pipeline, list(found.rows))
-    sample = list(map(describe_key, heapq.nsmallest(_SAMPLE, found.rows)))
-    return Purge(len(found.rows), sample, really, 0, restores, found.from_journal, found.digests)
+    restores = really and forget_keys(pipeline, list(found.claims))
+    sample = list(map(describe_key, heapq.nsmallest(_SAMPLE, found.claims)))
+    return Purge(len(found.claims), sample, really, 0, restores, found.from_journal, found.digests)
 
 
 def purge_raw(url: str, globs: Sequence[str], regexes: Sequence[str], *, really: bool) -> Purge:

@@ -32,10 +32,10 @@ def compacted(read: Callable[[], Iterable[Entry]], epoch: int) -> Iterator[Entry
         if isinstance(entry, Forget):  # it may void a state that was in flight, and `verify` needs it
             yield entry
             continue
-        live = [last and bool(row) for last, row in zip(chosen, entry.rows)]
-        joined = unfinished.setdefault(type(entry), type(entry)(epoch=epoch, at=0, keys=[], rows=[]))
+        live = [last and bool(value) for last, value in zip(chosen, entry.values)]
+        joined = unfinished.setdefault(type(entry), type(entry)(epoch=epoch, at=0, keys=[], values=[]))
         joined.keys += compress(entry.keys, live)
-        joined.rows += compress(entry.rows, live)
+        joined.values += compress(entry.values, live)
         joined.at = made
         yield unfinished.pop(type(entry)) if len(joined.keys) >= _KEYS_IN_AN_ENTRY else None
     yield from (joined for joined in unfinished.values() if joined.keys)

@@ -31,7 +31,7 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     caught_up: int
     """Every record that reached the partition before this time, by Redis's clock, is below `offset`."""
 
-    voids: int = -1
+    void_epoch: int = msgspec.field(default=-1, name="voids")
     """The epoch in which records were last skipped, or could not be published. Their claims must not outlive it."""
 
     skipped: list[tuple[int, int]] = []  # noqa: RUF012
@@ -111,7 +111,7 @@ class Trim(Stored, tag="trim", tag_field="kind", kw_only=True):
     snapshot_at: int = 0
     """When the last entry that it stands for was made."""
 
-    snapshot_rows: int = 0
+    snapshot_keys: int = msgspec.field(default=0, name="snapshot_rows")
 
     standing_by: StandingBy | msgspec.UnsetType = msgspec.UNSET
     """This rides on a trim at offset 0, which every release reads as nothing, so an upgrade can write it."""
@@ -236,7 +236,7 @@ def decode(decoder: msgspec.msgpack.Decoder[_Record], value: bytes | None, topic
             )
         record = decoder.decode(value or b"")
         if isinstance(record, Entry) and not record.is_well_formed():
-            raise ValueError("its rows have the wrong number or size")
+            raise ValueError("its values have the wrong number or size")
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise FirstseenError(
             f"The record at {topic}:0:{offset} is damaged, or firstseen did not write it ({str(error)[:200]}). "

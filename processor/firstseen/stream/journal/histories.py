@@ -20,19 +20,19 @@ class Event:
     made: tuple[int, int]
     """The epoch, and Redis's time."""
 
-    row: bytes = b""
-    """A claim's row or an entity's state. A tombstone, which is `cleared`, and a `forget` have none."""
+    value: bytes = b""
+    """A claim or an entity's state. A tombstone, which is `cleared`, and a `forget` have none."""
 
     forgotten_at: int | None = None
     copy_time: int | None = None
-    """Under --sliding: the time of a dropped copy. The row is then its original's, and may be `borrowed`."""
+    """Under --sliding: the time of a dropped copy. The value is then its original's claim, and may be `borrowed`."""
 
     replaces_earlier: bool = False
     """Whether it is an entity's state, of which only the last counts."""
 
     @property
     def claim(self) -> Claim:
-        return Claim.of(self.row)
+        return Claim.of(self.value)
 
     @property
     def time(self) -> int:
@@ -73,30 +73,30 @@ def standing(events: list[Event]) -> list[Event]:
     return [event for event in events if event.kind in ("kept", "warm-up", "copy") and event.forgotten_at is None]
 
 
-def latest_time(events: list[Event], row: bytes) -> int:
+def latest_time(events: list[Event], value: bytes) -> int:
     """The time of this claim's record or, under --sliding, of its latest copy."""
-    return max((event.time for event in events if event.row == row), default=time_of(row))
+    return max((event.time for event in events if event.value == value), default=time_of(value))
 
 
 def _add_events(histories: dict[bytes, list[Event]], entry: Entry, chosen: set[bytes], void_at: int | None) -> None:
     made = (entry.epoch, entry.at)
-    for key, row in zip(entry.keys, entry.rows or [b""] * len(entry.keys)):
+    for key, value in zip(entry.keys, entry.values or [b""] * len(entry.keys)):
         if key not in chosen:
             continue
         events = histories.setdefault(key, [])
         if isinstance(entry, Forget):
             for event in events:
-                if event.row and event.forgotten_at is None:
+                if event.value and event.forgotten_at is None:
                     event.forgotten_at = entry.at
             events.append(Event("forget", made))
         elif isinstance(entry, Copies):
             events.append(
-                Event("borrowed" if entry.borrowed else "copy", made, original_of(row), void_at, time_of(row))
+                Event("borrowed" if entry.borrowed else "copy", made, original_of(value), void_at, time_of(value))
             )
         elif isinstance(entry, WarmUp):
-            events.append(Event("warm-up", made, row, void_at))
+            events.append(Event("warm-up", made, value, void_at))
         else:
             kind: Literal["borrowed", "kept", "cleared"] = (
-                "borrowed" if entry.borrowed else "kept" if row else "cleared"
+                "borrowed" if entry.borrowed else "kept" if value else "cleared"
             )
-            events.append(Event(kind, made, row, void_at if row else None, replaces_earlier=entry.replaces_earlier))
+            events.append(Event(kind, made, value, void_at if value else None, replaces_earlier=entry.replaces_earlier))

@@ -29,7 +29,7 @@ def kept_offsets(ledger: Ledger, since_ms: int) -> KeptOffsets:
         for events in key_histories(ledger, lambda entry: keys.intersection(entry.keys), since_ms).values():
             for event in events:
                 if event.forgotten_at is not None and event.kind != "borrowed":
-                    source, offset = source_and_offset(event.row)
+                    source, offset = source_and_offset(event.value)
                     found.kept[source].discard(offset)
                     found.forgotten[source].add(offset)
     return found

@@ -20,7 +20,7 @@ from firstseen.stream.journal.ledger import Ledger
 class Replayed(NamedTuple):
     entry: Entry
     forgotten_at: int | None = None
-    """Set for rows that never count: they were made before a `forget`, and journalled after it."""
+    """Set for keys that never count: they were made before a `forget`, and journalled after it."""
 
 
 class Forgets:
@@ -31,7 +31,7 @@ class Forgets:
         """The epoch and time of each key's latest `forget`."""
 
     def sift(self, entries: Iterable[Entry]) -> Iterator[Replayed]:
-        """Yield the entries, with the rows that never count set apart."""
+        """Yield the entries, with the keys that never count set apart."""
         latest = self.latest
         for entry in entries:
             made = (entry.epoch, entry.at)
@@ -48,7 +48,7 @@ class Forgets:
                 yield from (Replayed(entry.only(indexes), at) for at, indexes in parts.items())
 
     def standing(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        """Yield the entries less the rows that never count."""
+        """Yield the entries less the keys that never count."""
         return (entry for entry, forgotten_at in self.sift(entries) if forgotten_at is None)
 
 
@@ -70,9 +70,9 @@ class Replay:
                 if self._sliding:  # or else they are from a time when the pipeline had that setting
                     yield from self.hold_borrowed(entry.split_borrowed(unsure_copies(entry, self._ledger.marks)))
             elif entry.borrowed:
-                for key, row in zip(entry.keys, entry.rows):
-                    if self._is_undecided(row):
-                        self._claims.setdefault(key, set()).add(row)
+                for key, claim in zip(entry.keys, entry.values):
+                    if self._is_undecided(claim):
+                        self._claims.setdefault(key, set()).add(claim)
             else:
                 yield entry
 
@@ -81,9 +81,9 @@ class Replay:
 
         Once a record is decided, its own entry speaks for it.
         """
-        left = ((key, set(filter(self._is_undecided, rows))) for key, rows in self._claims.items())
-        self._claims = {key: rows for key, rows in left if rows}
-        return [(row, key) for key, rows in self._claims.items() for row in rows]
+        left = ((key, set(filter(self._is_undecided, claims))) for key, claims in self._claims.items())
+        self._claims = {key: claims for key, claims in left if claims}
+        return [(claim, key) for key, claims in self._claims.items() for claim in claims]
 
     def borrowed_copies(self) -> Iterator[Copies]:
         """Rule *anchor*: a copy whose original may never be published counts only if that original's claim is loaded.
@@ -93,7 +93,7 @@ class Replay:
         for number, outermost in self._copies.items():
             keys, copies = outermost.stored()
             if keys:
-                yield Copies(epoch=0, at=(number + 1) * self._window_ms - 1, keys=keys, rows=copies, borrowed=True)
+                yield Copies(epoch=0, at=(number + 1) * self._window_ms - 1, keys=keys, values=copies, borrowed=True)
 
     def borrowed(self) -> Iterator[Entry]:
         """Rule *keep-borrowed*: all that was held back. No shed covers it, so every restore must be given it."""
@@ -112,7 +112,7 @@ class Replay:
         for entry in copies:
             if entry.borrowed:
                 held = self._copies.setdefault(entry.at // self._window_ms, Outermost(self._window_ms))
-                held.add_stored(entry.keys, entry.rows)
+                held.add_stored(entry.keys, entry.values)
             else:
                 yield entry
 
@@ -122,15 +122,15 @@ class Replay:
         for outermost in self._copies.values():
             outermost.remove(keys)
 
-    def _is_undecided(self, row: bytes) -> bool:
-        source, offset = source_and_offset(row)
+    def _is_undecided(self, claim: bytes) -> bool:
+        source, offset = source_and_offset(claim)
         mark = self._ledger.marks.get(source)
         return mark is None or offset >= mark.offset
 
 
 def unsure_copies(entry: Copies, marks: Mapping[int, Mark]) -> list[bool]:
     """An original that counted as decided may have been skipped, if its partition has passed over records since."""
-    skipping = set() if entry.borrowed else {source for source, mark in marks.items() if mark.voids >= entry.epoch}
+    skipping = set() if entry.borrowed else {source for source, mark in marks.items() if mark.void_epoch >= entry.epoch}
     if not skipping:
-        return [entry.borrowed] * len(entry.rows)
-    return [source_and_offset(original_of(copy))[0] in skipping for copy in entry.rows]
+        return [entry.borrowed] * len(entry.values)
+    return [source_and_offset(original_of(copy))[0] in skipping for copy in entry.values]

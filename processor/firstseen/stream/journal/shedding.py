@@ -43,7 +43,7 @@ def has_shed_claims(ledger: Ledger, epoch: int, since_ms: int) -> bool:
     """Whether, in this epoch, Redis may lack claims that were made since then."""
     if not (shed := last_shed(ledger, epoch)):
         return False
-    first = next((entry for entry in ledger.entries(since_ms) if entry.rows), None)
+    first = next((entry for entry in ledger.entries(since_ms) if entry.values), None)
     return first is not None and not follows(first, shed)
 
 

@@ -31,7 +31,7 @@ class Changes(Mode):
         self, epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]
     ) -> Iterator[Entry]:
         if states := verdicts.states:
-            yield States(epoch=epoch, at=verdicts.at, keys=list(states), rows=list(states.values()))
+            yield States(epoch=epoch, at=verdicts.at, keys=list(states), values=list(states.values()))
 
     def describe(self) -> str:
         return "Keeping a record whose value has changed"

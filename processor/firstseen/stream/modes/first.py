@@ -45,9 +45,9 @@ class First(Mode):
         for index in verdicts.originals:
             kept[index] = False
         if keys := list(compress(candidates.keys, kept)):
-            yield Claims(epoch=epoch, at=verdicts.at, keys=keys, rows=list(compress(candidates.rows, kept)))
+            yield Claims(epoch=epoch, at=verdicts.at, keys=keys, values=list(compress(candidates.claims, kept)))
         if claims := borrowed(candidates, verdicts, decided):
-            yield Claims(epoch=epoch, at=verdicts.at, keys=[*claims.values()], rows=[*claims], borrowed=True)
+            yield Claims(epoch=epoch, at=verdicts.at, keys=[*claims.values()], values=[*claims], borrowed=True)
 
     def describe(self) -> str:
         verb = {"drop": "Dropping", "tag": "Tagging"}.get(self._settings.on_duplicate, "Writing tokens for")
@@ -61,9 +61,9 @@ def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, i
     be within a window of the ones dropped here.
     """
     keys = {}
-    for index, row in verdicts.originals.items():
-        if row:
-            source, offset = source_and_offset(row)
+    for index, claim in verdicts.originals.items():
+        if claim:
+            source, offset = source_and_offset(claim)
             if offset >= decided.get(source, 0):
-                keys[row] = candidates.keys[index]
+                keys[claim] = candidates.keys[index]
     return keys

@@ -36,5 +36,5 @@ def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> 
     """Rule *prolong*: without these, a restore would take a key that has never stopped firing for a silent one."""
     keys, copies = map(list, verdicts.copies)
     places = map(source_and_offset, map(original_of, copies))
-    entry = Copies(epoch=epoch, at=verdicts.at, keys=keys, rows=copies)
+    entry = Copies(epoch=epoch, at=verdicts.at, keys=keys, values=copies)
     return entry.split_borrowed([offset >= decided.get(source, 0) for source, offset in places])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from firstseen.model.claims import rows_in, source_and_offset
+from firstseen.model.claims import claims_in, source_and_offset
 from firstseen.stream.ports import Checkpoint, Progress, Status
 from firstseen.stream.redis.address import Node
 from firstseen.stream.redis.servers import Info
@@ -117,5 +117,5 @@ def read_epoch(shards: Sequence[Shard], status: Status) -> None:
     status.progress = {source: Progress(offset, caught_up[source]) for source, offset in highest(b"o").items()}
     status.judged = highest(b"j")
     borrowed = b"".join(shard.fields.get(b"borrowed", b"") for shard in shards)
-    for source, offset in map(source_and_offset, rows_in(borrowed)):
-        status.owed.setdefault(source, set()).add(offset)
+    for source, offset in map(source_and_offset, claims_in(borrowed)):
+        status.borrowed.setdefault(source, set()).add(offset)

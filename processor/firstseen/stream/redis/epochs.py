@@ -12,7 +12,7 @@ from firstseen.stream.redis import scripts, shards
 from firstseen.stream.redis.adoption import adoptable
 from firstseen.stream.redis.epoch_keys import RESTORING, Shard, serves_every_primary
 from firstseen.stream.redis.scripts import Script
-from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pack_spans
+from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pack_ranges
 from firstseen.stream.signals import Redo
 
 ALIVE = Script("alive", "allow-oom")
@@ -85,7 +85,7 @@ def clear(session: Session, epoch: int, script: Script, waiting: Callable[[], No
 
 def settling(session: Session, progress: Mapping[int, Progress], lease: int, journal_end: int) -> list[Call]:
     """For each shard, the call that copies these marks, extends the epoch's lease, and leaves the epoch ready."""
-    packed = pack_spans((source, *mark) for source, mark in progress.items())
+    packed = pack_ranges((source, *mark) for source, mark in progress.items())
     return [
         Call(shard, _SETTLE, (), (packed, lease, journal_end, int(session.may_evict(shard))))
         for shard in range(len(session.shards))

@@ -47,8 +47,8 @@ class Call(NamedTuple):
     """What goes in front of each of the keys."""
 
 
-def pack_spans(spans: Iterable[Sequence[int]]) -> bytes:
-    return b" ".join(b"%d %d %d" % tuple(span) for span in spans)
+def pack_ranges(ranges: Iterable[Sequence[int]]) -> bytes:
+    return b" ".join(b"%d %d %d" % tuple(each) for each in ranges)
 
 
 def pick(column: Sequence[_Item], indexes: Sequence[int]) -> Sequence[_Item]:
@@ -72,7 +72,7 @@ class Session:
         self._evicted: dict[Node, int] = {}  # as of the last `status`
         self._connection = -1  # the link's generation when `status` was last called
         self._numbers: CallNumbers | None = None
-        self._unanswered: deque[tuple[set[int], bytes]] = deque()  # the shards and spans of each batch being judged
+        self._unanswered: deque[tuple[set[int], bytes]] = deque()  # the shards and ranges of each batch being judged
         self._unchecked: Replies | None = None
 
     @property
@@ -172,14 +172,14 @@ class Session:
         yield
         return receive()
 
-    def start_judging(self, epoch: int, calls: Sequence[Call], spans: bytes) -> Replies:
-        """Like `start`, for scripts whose next arguments are the batch's spans and those of the batches ahead."""
+    def start_judging(self, epoch: int, calls: Sequence[Call], ranges: bytes) -> Replies:
+        """Like `start`, for scripts whose next arguments are the batch's ranges and those of the batches ahead."""
         ordered = []
         for call in calls:
             ahead = b" ".join(earlier for used, earlier in self._unanswered if call.shard in used)
-            ordered.append(call._replace(arguments=(spans, ahead, *call.arguments)))
+            ordered.append(call._replace(arguments=(ranges, ahead, *call.arguments)))
         receive = self.start(epoch, READY, ordered)
-        self._unanswered.append(({call.shard for call in calls}, spans))
+        self._unanswered.append(({call.shard for call in calls}, ranges))
 
         def replies() -> list[Any]:
             self._unanswered.popleft()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from firstseen.model.claims import pack_rows, time_of
+from firstseen.model.claims import pack_claims, time_of
 from firstseen.model.records import Identities, Records
 from firstseen.stream.entries import Copies, Entry
 
@@ -32,14 +32,14 @@ class Chains:
         self._buckets: dict[tuple[bytes, int], _Bucket] = {}
 
     def add(self, records: Records, found: Identities, published: Sequence[bool]) -> None:
-        rows = pack_rows(records, found, self._checksums)
-        for key, time, row, is_published in zip(found.keys, found.times, rows, published):
+        claims = pack_claims(records, found, self._checksums)
+        for key, time, claim, is_published in zip(found.keys, found.times, claims, published):
             if key is None:
                 continue
-            bucket = self._buckets.setdefault((key, time // self._window_ms), _Bucket(row, row))
-            bucket.earliest = min(bucket.earliest, row, key=time_of)
-            bucket.latest = max(bucket.latest, row, key=time_of)
-            bucket.published = row if is_published else bucket.published
+            bucket = self._buckets.setdefault((key, time // self._window_ms), _Bucket(claim, claim))
+            bucket.earliest = min(bucket.earliest, claim, key=time_of)
+            bucket.latest = max(bucket.latest, claim, key=time_of)
+            bucket.published = claim if is_published else bucket.published
 
     def entries(self) -> Iterator[Entry]:
         """Yield the copies in each chain that has a published record. Of any other chain, readers have seen nothing."""
@@ -49,10 +49,12 @@ class Chains:
                 original = next((bucket.published for bucket in chain if bucket.published), b"")
                 for bucket in chain if original else ():
                     original = bucket.published or original
-                    copies += ((key, row + original) for row in sorted({bucket.earliest, bucket.latest} - {original}))
+                    copies += (
+                        (key, claim + original) for claim in sorted({bucket.earliest, bucket.latest} - {original})
+                    )
         for first in range(0, len(copies), _KEYS_IN_AN_ENTRY):
-            keys, rows = map(list, zip(*copies[first : first + _KEYS_IN_AN_ENTRY]))
-            yield Copies(epoch=0, at=0, keys=keys, rows=rows)
+            keys, claims = map(list, zip(*copies[first : first + _KEYS_IN_AN_ENTRY]))
+            yield Copies(epoch=0, at=0, keys=keys, values=claims)
 
     def _split(self, buckets: list[_Bucket]) -> list[list[_Bucket]]:
         chains: list[list[_Bucket]] = []

@@ -79,7 +79,7 @@ class PastBarriers:
             indexes = barriers_among_readings(self._settings, self._changelogs, records, found.keys)
             barriers = [(records.keys[at], barrier_of(rows[at], None)) for at in indexes if published[at]]
         if barriers and records.partitions[0] == UNKNOWN_PARTITION:  # they lay before all that is left of the input
-            firsts = [barrier_of(Claim(*split_source(source), 0, 0, 0).row, None) for source in sources]
+            firsts = [barrier_of(Claim(*split_source(source), 0, 0, 0).packed, None) for source in sources]
             barriers = [(kafka_key, first) for kafka_key, _ in barriers for first in firsts]
         if not barriers:
             return None
@@ -88,7 +88,7 @@ class PastBarriers:
             last = max(offset, lookback.barrier)
             self.lookbacks[source] = msgspec.structs.replace(lookback, barrier=last, barrier_at=self._now_ms)
         names = [barrier_name(source_and_offset(barrier)[0], kafka_key) for kafka_key, barrier in barriers]
-        return Barriers(epoch=0, at=0, keys=names, rows=[barrier for _, barrier in barriers])
+        return Barriers(epoch=0, at=0, keys=names, values=[barrier for _, barrier in barriers])
 
     def take_superseded(self) -> list[tuple[bytes, bytes]]:
         """Claims for the changes that were never published, though a later one of their table row was.
@@ -120,7 +120,7 @@ class PastBarriers:
                     self._deleted.add(kafka_key)
             elif is_table and is_input and key and kafka_key is not None and hash(key) not in self._published:
                 unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
-                self._unpublished.setdefault((source, kafka_key), {})[key] = unplaced.row
+                self._unpublished.setdefault((source, kafka_key), {})[key] = unplaced.packed
         withheld = {index for index in indexes if not published[index]}
         batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished)
         policy = Policy(self._settings.window, self._settings.sliding, is_table)

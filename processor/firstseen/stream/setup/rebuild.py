@@ -52,12 +52,12 @@ def _joined(entries: Iterator[Entry]) -> Iterator[Entry]:
     joined: Entry | None = None
     keys: set[bytes] = set()
     for entry in entries:
-        is_alike = joined and replace(joined, keys=[], rows=[]) == replace(entry, keys=[], rows=[])
+        is_alike = joined and replace(joined, keys=[], values=[]) == replace(entry, keys=[], values=[])
         if joined and is_alike and len(keys) < _JOINED_KEYS and keys.isdisjoint(entry.keys):
             joined.keys += entry.keys
-            joined.rows += entry.rows
+            joined.values += entry.values
         else:
             yield from filter(None, [joined])
-            joined, keys = replace(entry, keys=list(entry.keys), rows=list(entry.rows)), set()
+            joined, keys = replace(entry, keys=list(entry.keys), values=list(entry.values)), set()
         keys.update(entry.keys)
     yield from filter(None, [joined])

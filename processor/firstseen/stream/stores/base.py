@@ -15,10 +15,10 @@ class KeyStore(ABC):
         self._session, self._window_ms = session, settings.window
 
     @abstractmethod
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         """Start judging a batch, and return a function that waits for the verdicts."""
 
-    def after_commit(self, epoch: int, settling: list[Call], spans: bytes, deferred: Sequence[Deferred]) -> list[Call]:
+    def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """Return the calls to send after a commit. `settling` has one for each shard, which copies the marks."""
         return settling
 

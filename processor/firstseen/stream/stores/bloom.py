@@ -55,32 +55,34 @@ class BloomStore(KeyStore):
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
         self._loaded: dict[int, set[int]] = {}  # the generations that the last restore has loaded, under its epoch
 
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         generations, reach = self._generations(candidates.times), 0 if self._window_ms == FOREVER else 1
-        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.rows, reach=reach))
-        receive = self._session.start_judging(epoch, [call for call, _ in parts], spans)
+        parts = list(self._calls(_JUDGE, candidates.keys, generations, candidates.claims, reach=reach))
+        receive = self._session.start_judging(epoch, [call for call, _ in parts], ranges)
 
         def verdicts() -> Verdicts:
             judged = verdicts_of([indexes for _, indexes in parts], receive())
             kept = [True] * len(candidates.keys)
             for index in judged.originals:
                 kept[index] = False
-            judged.deferred = Deferred(list(compress(candidates.keys, kept)), list(compress(candidates.rows, kept)))
+            judged.deferred = Deferred(list(compress(candidates.keys, kept)), list(compress(candidates.claims, kept)))
             return judged
 
         return verdicts
 
-    def after_commit(self, epoch: int, settling: list[Call], spans: bytes, deferred: Sequence[Deferred]) -> list[Call]:
+    def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """If these never run, the exact claims stay and go on suppressing their copies."""
         keys = list(chain.from_iterable(batch.keys for batch in deferred))
-        rows = list(chain.from_iterable(batch.rows for batch in deferred))
-        return settling + [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(rows)), rows)]
+        claims = list(chain.from_iterable(batch.claims for batch in deferred))
+        return settling + [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(claims)), claims)]
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
-        generations = self._generations(times_of(entry.rows))
+        generations = self._generations(times_of(entry.values))
         if state == RESTORING:
             self._loaded = {epoch: self._loaded.get(epoch, set()).union(generations)}
-        calls = [call for call, _ in self._calls(_WRITE, entry.keys, generations, entry.rows, borrowed=entry.borrowed)]
+        calls = [
+            call for call, _ in self._calls(_WRITE, entry.keys, generations, entry.values, borrowed=entry.borrowed)
+        ]
         yield from self._session.overlapped(epoch, state, stale_heads(self._session, state, entry.keys) + calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
@@ -104,7 +106,7 @@ class BloomStore(KeyStore):
         script: Script,
         keys: Sequence[bytes],
         generations: Sequence[int],
-        rows: Sequence[bytes] | None = None,
+        claims: Sequence[bytes] | None = None,
         *,
         borrowed: bool = False,
         reach: int = 0,
@@ -122,7 +124,7 @@ class BloomStore(KeyStore):
                 layout,
                 digests_of(self._session.namespace, pick(keys, indexes)),
                 struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own)),
-                b"".join(pick(rows, indexes)) if rows else b"",
+                b"".join(pick(claims, indexes)) if claims else b"",
                 int(borrowed),
             )
             names = [prefix + kind + suffix for suffix in suffixes for kind in GENERATION]

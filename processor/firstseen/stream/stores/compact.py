@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from firstseen.model.claims import ROW_BYTES, STEM_LAST, Candidates, Deferred, Verdicts
+from firstseen.model.claims import CLAIM_BYTES, STEM_LAST, Candidates, Deferred, Verdicts
 from firstseen.stream.journal.formats import Entry
 from firstseen.stream.redis import shards
 from firstseen.stream.redis.scripts import DIGEST_BYTES, Script
@@ -35,12 +35,12 @@ class CompactStore(KeyStore):
 
     _swept_at = 0
 
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
-        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.rows)
-        receive = self._session.start_judging(epoch, calls, spans)
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
+        calls, groups = self._claiming(_JUDGE, candidates.keys, candidates.claims)
+        receive = self._session.start_judging(epoch, calls, ranges)
         return lambda: verdicts_of(groups, receive())
 
-    def after_commit(self, epoch: int, settling: list[Call], spans: bytes, deferred: Sequence[Deferred]) -> list[Call]:
+    def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """Judging sweeps out expired claims too. This is for shards that get no records."""
         now = self._session.shards[0].now  # it moves only with each `status`, every few seconds
         if not self._session.ttl_ms or now == self._swept_at:
@@ -49,7 +49,7 @@ class CompactStore(KeyStore):
         return settling + [Call(shard, _DELETE, self._table, [b""], prefix) for shard, prefix in prefixes]
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
-        calls, _ = self._claiming(_LOAD, entry.keys, entry.rows, int(entry.borrowed))
+        calls, _ = self._claiming(_LOAD, entry.keys, entry.values, int(entry.borrowed))
         yield from self._session.overlapped(epoch, state, stale_heads(self._session, state, entry.keys) + calls)
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
@@ -64,7 +64,7 @@ class CompactStore(KeyStore):
         return claims * _BYTES_PER_CLAIM
 
     def _claiming(
-        self, script: Script, keys: Sequence[bytes], rows: Sequence[bytes], *more: int
+        self, script: Script, keys: Sequence[bytes], claims: Sequence[bytes], *more: int
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls, and the indexes of each one's keys."""
         calls, groups, table = [], [], self._table
@@ -72,7 +72,7 @@ class CompactStore(KeyStore):
             digests = _matrix(digests_of(self._session.namespace, pick(keys, indexes)), DIGEST_BYTES)
             # A digest's first byte chooses its hash. A key's records stay in order, and no other order matters.
             order = np.argsort(digests[:, 0] % (len(table) - 1), kind="stable")
-            ordered = _matrix(b"".join(pick(rows, indexes)), ROW_BYTES)[order]
+            ordered = _matrix(b"".join(pick(claims, indexes)), CLAIM_BYTES)[order]
             records = np.hstack((digests[order], ordered[:, STEM_LAST]))
             calls.append(
                 Call(shard, script, table, (records.tobytes(), ordered.tobytes(), self._window_ms, *more), prefix)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from itertools import count
 
-from firstseen.model.claims import ROW_BYTES, Candidates, Verdicts, stamped, time_of, times_of
+from firstseen.model.claims import CLAIM_BYTES, Candidates, Verdicts, stamped, time_of, times_of
 from firstseen.rules.window import is_own, within_window
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.formats import Entry
@@ -45,21 +45,21 @@ class ExactStore(KeyStore):
         self._keys_recur = False
         self._begun: deque[Callable[[], Verdicts]] = deque()  # batches that may need a second call
 
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         while len(self._begun) > self._session.batches_in_flight:
             self._begun.popleft()
         if not self._keys_recur:
-            self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, spans)))
+            self._begun.append(verdicts := cache(self._heads_first(epoch, candidates, ranges)))
             return verdicts
         while self._begun:  # or this batch's records would take buckets ahead of theirs
             self._begun.popleft()()
-        return self._in_one_call(epoch, candidates, spans)
+        return self._in_one_call(epoch, candidates, ranges)
 
-    def _in_one_call(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+    def _in_one_call(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         # Rule *in-order* cannot see that Redis refused a part of a batch. Numbered calls can, and others need no parts.
         most = MOST_KEYS if self._session.identified else MOST_KEYS // 4
-        calls, groups = self._with_buckets(epoch, candidates.keys, candidates.rows, _CLAIM_LATER, most)
-        receive = self._session.start_judging(epoch, calls, spans)
+        calls, groups = self._with_buckets(epoch, candidates.keys, candidates.claims, _CLAIM_LATER, most)
+        receive = self._session.start_judging(epoch, calls, ranges)
 
         def verdicts() -> Verdicts:
             replies = receive()
@@ -68,38 +68,38 @@ class ExactStore(KeyStore):
 
         return verdicts
 
-    def _heads_first(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
-        keys, rows, times, window = candidates.keys, candidates.rows, candidates.times, self._window_ms
-        calls, groups = self._claiming(epoch, keys, rows)
-        receive = self._session.start_judging(epoch, calls, spans)
+    def _heads_first(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
+        keys, claims, times, window = candidates.keys, candidates.claims, candidates.times, self._window_ms
+        calls, groups = self._claiming(epoch, keys, claims)
+        receive = self._session.start_judging(epoch, calls, ranges)
 
         def verdicts() -> Verdicts:
             taken = verdicts_of(groups, receive())
             originals, later = {}, []
             for index, head in taken.originals.items():
-                if is_own(rows[index], head):
+                if is_own(claims[index], head):
                     continue
-                if len(head) == ROW_BYTES and within_window(time_of(head), times[index], window):
+                if len(head) == CLAIM_BYTES and within_window(time_of(head), times[index], window):
                     originals[index] = head
                 else:  # far from the head, or the head is flagged as having buckets
                     later.append(index)
             self._keys_recur = len(later) > _MANY * len(keys)
             if later:
-                found = self._claim_later(epoch, pick(keys, later), pick(rows, later), spans)
-                originals.update((later[index], row) for index, row in found)
+                found = self._claim_later(epoch, pick(keys, later), pick(claims, later), ranges)
+                originals.update((later[index], claim) for index, claim in found)
             return Verdicts(originals, at=taken.at)
 
         return verdicts
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
-        heads, groups = self._claiming(epoch, entry.keys, entry.rows, b"", b"")  # with no spans
+        heads, groups = self._claiming(epoch, entry.keys, entry.values, b"", b"")  # with no ranges
         replies = yield from self._session.overlapped(epoch, state, heads)
         taken = verdicts_of(groups, replies).originals
-        later = [index for index, head in taken.items() if head[:ROW_BYTES] != entry.rows[index]]
-        keys, rows, calls = pick(entry.keys, later), pick(entry.rows, later), []
+        later = [index for index, head in taken.items() if head[:CLAIM_BYTES] != entry.values[index]]
+        keys, claims, calls = pick(entry.keys, later), pick(entry.values, later), []
         for shard, prefix, indexes in self._session.pieces(keys, MOST_KEYS // 2):
-            names = _names(prefix, self._places(pick(keys, indexes), pick(rows, indexes)), (0,))
-            arguments = (stamped(self._session.stamp(epoch, shard), pick(rows, indexes)), int(entry.borrowed))
+            names = _names(prefix, self._places(pick(keys, indexes), pick(claims, indexes)), (0,))
+            arguments = (stamped(self._session.stamp(epoch, shard), pick(claims, indexes)), int(entry.borrowed))
             calls.append(Call(shard, _LOAD_LATER, names, arguments))
         if calls:
             yield from self._session.overlapped(epoch, state, calls)
@@ -112,41 +112,47 @@ class ExactStore(KeyStore):
         return claims * (_BYTES_PER_CLAIM + len(self._session.namespace)) + key_bytes
 
     def _claiming(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], *spans: bytes
+        self, epoch: int, keys: Sequence[bytes], packed_claims: Sequence[bytes], *ranges: bytes
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that claim these keys' heads, and the indexes of each one's keys."""
         calls, groups = [], []
         for shard, prefix, indexes in self._session.pieces(keys):
-            claims = stamped(self._session.stamp(epoch, shard), pick(rows, indexes))
-            calls.append(Call(shard, _CLAIM, pick(keys, indexes), (*spans, claims), prefix + HEAD))
+            claims = stamped(self._session.stamp(epoch, shard), pick(packed_claims, indexes))
+            calls.append(Call(shard, _CLAIM, pick(keys, indexes), (*ranges, claims), prefix + HEAD))
             groups.append(indexes)
         return calls, groups
 
     def _claim_later(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], spans: bytes
+        self, epoch: int, keys: Sequence[bytes], claims: Sequence[bytes], ranges: bytes
     ) -> list[tuple[int, bytes]]:
-        calls, groups = self._with_buckets(epoch, keys, rows, _CLAIM_LATER, MOST_KEYS // 4, spans, b"")
+        calls, groups = self._with_buckets(epoch, keys, claims, _CLAIM_LATER, MOST_KEYS // 4, ranges, b"")
         return list(verdicts_of(groups, self._session.start(epoch, READY, calls)()).originals.items())
 
     def _with_buckets(
-        self, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], script: Script, most: int, *spans: bytes
+        self,
+        epoch: int,
+        keys: Sequence[bytes],
+        packed_claims: Sequence[bytes],
+        script: Script,
+        most: int,
+        *ranges: bytes,
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that judge these records by heads and buckets, and the indexes of each one's records."""
-        calls, groups, places = [], [], self._places(keys, rows)
+        calls, groups, places = [], [], self._places(keys, packed_claims)
         for shard, prefix, indexes in self._session.pieces(keys, most):
             own = pick(places, indexes)
             numbers = dict(zip(dict.fromkeys(own), count()))
             group_numbers = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
-            claims = stamped(self._session.stamp(epoch, shard), pick(rows, indexes))
+            claims = stamped(self._session.stamp(epoch, shard), pick(packed_claims, indexes))
             names = _names(prefix, numbers, (0, -1, 1))
-            calls.append(Call(shard, script, names, [*spans, claims, self._window_ms, group_numbers]))
+            calls.append(Call(shard, script, names, [*ranges, claims, self._window_ms, group_numbers]))
             groups.append(indexes)
         return calls, groups
 
-    def _places(self, keys: Sequence[bytes], rows: Sequence[bytes]) -> list[tuple[bytes, int]]:
-        """Each key, with the number of its row's bucket."""
+    def _places(self, keys: Sequence[bytes], claims: Sequence[bytes]) -> list[tuple[bytes, int]]:
+        """Each key, with the number of its claim's bucket."""
         window = self._window_ms
-        return [(key, 0 if window == FOREVER else time // window) for key, time in zip(keys, times_of(rows))]
+        return [(key, 0 if window == FOREVER else time // window) for key, time in zip(keys, times_of(claims))]
 
 
 def _names(prefix: bytes, places: Collection[tuple[bytes, int]], shifts: Sequence[int]) -> list[bytes]:

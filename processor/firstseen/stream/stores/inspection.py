@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from firstseen.model.claims import ROW_BYTES, STAMP_BYTES, STAMPED_BYTES, Claim
+from firstseen.model.claims import CLAIM_BYTES, STAMP_BYTES, STAMPED_BYTES, Claim
 from firstseen.stream.redis.scanning import pages, scan
 from firstseen.stream.redis.session import pick
 from firstseen.stream.stores.exact import BUCKET, HEAD
@@ -23,7 +23,7 @@ class Inspection:
         return self._scan(self._kind, select)
 
     def claims(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """The row of each live key's head or state."""
+        """The claim in each live key's head or state."""
         found = {}
         for key, value in self._read(keys, [self._kind + key for key in keys]):
             found[key] = value[STAMP_BYTES:STAMPED_BYTES]
@@ -40,7 +40,7 @@ class Inspection:
             keys = [name.partition(b":")[2] for name in names]
             for key, value in self._read(keys, [BUCKET + name for name in names]):
                 if value.startswith(heads[key]):
-                    yield from ((key, Claim.of(value[at:])) for at in range(STAMPED_BYTES, len(value), ROW_BYTES))
+                    yield from ((key, Claim.of(value[at:])) for at in range(STAMPED_BYTES, len(value), CLAIM_BYTES))
 
     def _scan(self, kind: bytes, select: Callable[[list[bytes]], list[bytes]]) -> Iterator[list[bytes]]:
         session = self._session

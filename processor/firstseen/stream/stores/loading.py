@@ -21,7 +21,7 @@ _NOTE_BORROWED = Script("note_borrowed")
 
 
 def load(session: Session, store: KeyStore, epoch: int, entries: Iterable[Entry]) -> int:
-    """Apply these entries to an epoch that is being restored, and count their rows."""
+    """Apply these entries to an epoch that is being restored, and count their keys."""
     under_way: deque[Iterator[None]] = deque()
     index, loaded = _RestoredRedis(session, store, epoch), 0
 
@@ -35,7 +35,7 @@ def load(session: Session, store: KeyStore, epoch: int, entries: Iterable[Entry]
             advance(under_way.popleft())
 
     for entry in _joined(entries):
-        loaded += len(entry.rows)
+        loaded += len(entry.values)
         if entry.depends_on_earlier:
             wait(0)
         advance(entry.apply_to(index))
@@ -64,7 +64,7 @@ class _RestoredRedis:
     def add_claims(self, entry: Entry) -> Iterator[None]:
         if entry.borrowed:
             pieces = self._session.pieces(entry.keys)
-            notes = [Call(shard, _NOTE_BORROWED, (), [b"".join(pick(entry.rows, some))]) for shard, _, some in pieces]
+            notes = [Call(shard, _NOTE_BORROWED, (), [b"".join(pick(entry.values, some))]) for shard, _, some in pieces]
             self._session.start(self._epoch, RESTORING, notes)()
         return self._load(entry)
 
@@ -74,7 +74,7 @@ class _RestoredRedis:
     add_copies = add_states = _load
 
     def add_barriers(self, entry: Entry) -> Iterator[None]:
-        latest = dict(sorted(zip(entry.keys, entry.rows), key=lambda pair: offset_of(pair[1])))
+        latest = dict(sorted(zip(entry.keys, entry.values), key=lambda pair: offset_of(pair[1])))
         return self._session.overlapped(self._epoch, RESTORING, barriers.adding(self._session, self._epoch, latest, {}))
 
     def delete(self, keys: Sequence[bytes]) -> Iterator[None]:
@@ -91,9 +91,9 @@ def _joined(entries: Iterable[Entry]) -> Iterator[Entry]:
             pending.clear()
             yield entry
             continue
-        joined = pending.setdefault(type(entry), msgspec.structs.replace(entry, keys=[], rows=[]))
+        joined = pending.setdefault(type(entry), msgspec.structs.replace(entry, keys=[], values=[]))
         joined.keys += entry.keys
-        joined.rows += entry.rows
+        joined.values += entry.values
         if len(joined.keys) >= LEAST_KEYS:
             yield pending.pop(type(entry))
     yield from pending.values()

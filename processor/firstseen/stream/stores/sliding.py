@@ -21,14 +21,14 @@ _LOAD = Script("sliding_load")
 class SlidingStore(KeyStore):
     """One hash for each key, laid out as `lua/modules/periods.lua` says, so that one call judges a batch."""
 
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
-        keys, rows, times = candidates.keys, candidates.rows, candidates.times
-        calls, groups = self._calls(_JUDGE, epoch, keys, rows)
-        receive = self._session.start_judging(epoch, calls, spans)
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
+        keys, claims, times = candidates.keys, candidates.claims, candidates.times
+        calls, groups = self._calls(_JUDGE, epoch, keys, claims)
+        receive = self._session.start_judging(epoch, calls, ranges)
 
         def verdicts() -> Verdicts:
             found, outermost = verdicts_of(groups, receive()), Outermost(self._window_ms)
-            outermost.add((keys[index], rows[index], times[index], row) for index, row in found.originals.items())
+            outermost.add((keys[index], claims[index], times[index], claim) for index, claim in found.originals.items())
             found.copies = outermost.stored()
             return found
 
@@ -37,7 +37,7 @@ class SlidingStore(KeyStore):
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
         """A claim is loaded as a copy of itself."""
         are_copies = isinstance(entry, Copies)
-        copies = entry.rows if are_copies else [row + row for row in entry.rows]
+        copies = entry.values if are_copies else [claim + claim for claim in entry.values]
         # In a ready epoch, Redis has claims that are not committed yet, and their records must find them.
         keeps_all, needs_original = entry.borrowed or state == READY, entry.borrowed and are_copies
         calls, _ = self._calls(_LOAD, epoch, entry.keys, copies, int(keeps_all), int(needs_original))
@@ -50,7 +50,7 @@ class SlidingStore(KeyStore):
         return claims * (_BYTES_PER_KEY + len(self._session.namespace)) + key_bytes
 
     def _calls(
-        self, script: Script, epoch: int, keys: Sequence[bytes], rows: Sequence[bytes], *more: int
+        self, script: Script, epoch: int, keys: Sequence[bytes], claims: Sequence[bytes], *more: int
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls, and the indexes of each one's keys."""
         calls, groups = [], []
@@ -58,7 +58,7 @@ class SlidingStore(KeyStore):
             arguments: tuple[bytes | int, ...] = (
                 self._session.stamp(epoch, shard),
                 self._window_ms,
-                b"".join(pick(rows, indexes)),
+                b"".join(pick(claims, indexes)),
                 *more,
             )
             calls.append(Call(shard, script, pick(keys, indexes), arguments, prefix + _KIND))

@@ -29,16 +29,16 @@ class StateStore(KeyStore):
         super().__init__(session, settings)
         self._unchanged = unchanged
 
-    def judge(self, epoch: int, candidates: Candidates, spans: bytes) -> Callable[[], Verdicts]:
+    def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         entities, known = dict.fromkeys(candidates.keys), candidates.known
         unread = [key for key in entities if key not in known]
         calls = []
         asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self._session.pieces(unread):
             keys = pick(unread, indexes)
-            calls.append(Call(shard, _READ, keys, (spans,), prefix + STATE))
+            calls.append(Call(shard, _READ, keys, (ranges,), prefix + STATE))
             asked.append((keys, self._session.stamp(epoch, shard)))
-        receive = self._session.start(epoch, READY, calls or [Call(0, _READ, (), (spans,))])
+        receive = self._session.start(epoch, READY, calls or [Call(0, _READ, (), (ranges,))])
 
         def verdicts() -> Verdicts:
             replies = receive()
@@ -61,22 +61,22 @@ class StateStore(KeyStore):
 
         return verdicts
 
-    def after_commit(self, epoch: int, settling: list[Call], spans: bytes, deferred: Sequence[Deferred]) -> list[Call]:
+    def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """A shard's marks move only with its last states, so a write that fails leaves them behind, and that shows."""
-        changed = {key: state for batch in deferred for key, state in zip(batch.keys, batch.rows)}
-        writes = self._writing(epoch, list(changed), list(changed.values()), spans)
+        changed = {key: state for batch in deferred for key, state in zip(batch.keys, batch.claims)}
+        writes = self._writing(epoch, list(changed), list(changed.values()), ranges)
         last = {call.shard: call for call in writes}
         if earlier := [call for call in writes if call is not last[call.shard]]:
             self._session.start(epoch, READY, earlier)()
         return [
             write._replace(arguments=(*write.arguments, *call.arguments))
             if (write := last.get(call.shard))
-            else call._replace(arguments=(*call.arguments, spans))
+            else call._replace(arguments=(*call.arguments, ranges))
             for call in settling
         ]
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:
-        yield from self._session.overlapped(epoch, state, self._writing(epoch, entry.keys, entry.rows))
+        yield from self._session.overlapped(epoch, state, self._writing(epoch, entry.keys, entry.values))
 
     def delete(self, epoch: int, state: bytes, keys: Sequence[bytes]) -> None:
         self._session.start(epoch, state, self._writing(epoch, keys, [b""] * len(keys)))()
@@ -84,10 +84,10 @@ class StateStore(KeyStore):
     def bytes_needed(self, claims: int, key_bytes: int) -> int:
         return claims * (_BYTES_PER_STATE + len(self._session.namespace)) + key_bytes
 
-    def _writing(self, epoch: int, keys: Sequence[bytes], states: Sequence[bytes], spans: bytes = b"") -> list[Call]:
+    def _writing(self, epoch: int, keys: Sequence[bytes], states: Sequence[bytes], ranges: bytes = b"") -> list[Call]:
         calls = []
         for shard, prefix, indexes in self._session.pieces(keys):
             packed = b"".join([_SIZE(len(state)) + state for state in pick(states, indexes)])
-            arguments = (spans, self._session.stamp(epoch, shard), packed)
+            arguments = (ranges, self._session.stamp(epoch, shard), packed)
             calls.append(Call(shard, _WRITE, pick(keys, indexes), arguments, prefix + STATE))
         return calls

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.model.memory import Memory
 from firstseen.stream.journal.formats import Entry, Receipt
-from firstseen.stream.ports import Begun, Progress, Span, Status
+from firstseen.stream.ports import Begun, OffsetRange, Progress, Status
 from firstseen.stream.redis import epochs
 from firstseen.stream.redis.epoch_keys import READY, RESTORING
-from firstseen.stream.redis.session import Call, Session, pack_spans
+from firstseen.stream.redis.session import Call, Session, pack_ranges
 from firstseen.stream.stores import barriers, loading
 from firstseen.stream.stores.base import KeyStore
 
@@ -23,14 +23,14 @@ class RedisStore:
     def status(self) -> Status:
         return self.session.status()
 
-    def judge(self, epoch: int, candidates: Candidates, spans: Sequence[Span]) -> Callable[[], Verdicts]:
-        return self.keys.judge(epoch, candidates, pack_spans(spans))
+    def judge(self, epoch: int, candidates: Candidates, ranges: Sequence[OffsetRange]) -> Callable[[], Verdicts]:
+        return self.keys.judge(epoch, candidates, pack_ranges(ranges))
 
-    def latest_barriers(self, epoch: int, names: Sequence[bytes], spans: Sequence[Span]) -> dict[bytes, bytes]:
-        return barriers.latest(self.session, epoch, names, {span.source: span.start for span in spans})
+    def latest_barriers(self, epoch: int, names: Sequence[bytes], ranges: Sequence[OffsetRange]) -> dict[bytes, bytes]:
+        return barriers.latest(self.session, epoch, names, {each.source: each.start for each in ranges})
 
-    def add_barriers(self, epoch: int, new: Mapping[bytes, bytes], spans: Sequence[Span], /) -> int:
-        calls = barriers.adding(self.session, epoch, new, {span.source: span.start for span in spans})
+    def add_barriers(self, epoch: int, new: Mapping[bytes, bytes], ranges: Sequence[OffsetRange], /) -> int:
+        calls = barriers.adding(self.session, epoch, new, {each.source: each.start for each in ranges})
         return min(int(now) for (now,) in self.session.start(epoch, READY, calls)())
 
     def confirm(self, epoch: int) -> Callable[[], object]:
@@ -46,14 +46,14 @@ class RedisStore:
     def settle(
         self,
         epoch: int,
-        spans: Sequence[Span],
+        ranges: Sequence[OffsetRange],
         progress: Mapping[int, Progress],
         lease: int,
         journal_end: int = 0,
         deferred: Sequence[Deferred] = (),
     ) -> None:
         settling = epochs.settling(self.session, progress, lease, journal_end)
-        self.session.start_and_leave(epoch, self.keys.after_commit(epoch, settling, pack_spans(spans), deferred))
+        self.session.start_and_leave(epoch, self.keys.after_commit(epoch, settling, pack_ranges(ranges), deferred))
 
     def check_writable(self) -> None:
         self.session.check_writable()

@@ -7,7 +7,7 @@ from firstseen.model.claims import Claim
 from firstseen.rules.lookback import Delete
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import Mark
-from firstseen.stream.ports import Partition, Span
+from firstseen.stream.ports import OffsetRange, Partition
 from firstseen.stream.signals import Redo
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.outputs import Outputs
@@ -27,7 +27,7 @@ class Assignment:
     claimed_to: Mapping[int, int]
     """By source, the offset below which records may have held claims in Redis when the assignment began."""
 
-    owed: Mapping[int, set[int]]
+    borrowed: Mapping[int, set[int]]
     """By source, the offsets whose claims a restore loaded while they were undecided."""
 
     shed: ShedClaims
@@ -47,8 +47,8 @@ class Assignment:
     holds_topics: bool = False
     """Whether it leaves out the partitions of a held topic too."""
 
-    def spans(self, ends: Mapping[int, int]) -> list[Span]:
-        return [Span(source, self.marks[source].offset, end) for source, end in ends.items()]
+    def ranges(self, ends: Mapping[int, int]) -> list[OffsetRange]:
+        return [OffsetRange(source, self.marks[source].offset, end) for source, end in ends.items()]
 
     def arrived_after(self, source: int) -> int:
         """A time before the source's unread records reached Kafka, or 0 for those that may predate the pipeline."""

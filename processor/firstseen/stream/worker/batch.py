@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
-from firstseen.model.claims import Candidates, pack_rows
+from firstseen.model.claims import Candidates, pack_claims
 from firstseen.model.counts import Counts
 from firstseen.model.records import Change, Identities, Rank, Records
 from firstseen.rules.changelog import key_tombstones
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.ports import Fetched, Partition, Span
+from firstseen.stream.ports import Fetched, OffsetRange, Partition
 from firstseen.stream.signals import TopicError
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.contents import Contents
@@ -31,10 +31,10 @@ class Batch:
     judged: Sequence[int]
     """The index of each candidate's record. Any further candidates are other workers' records."""
 
-    spans: list[Span]
+    ranges: list[OffsetRange]
     """For each source that moved, from where to where."""
 
-    rows: list[bytes]
+    claims: list[bytes]
     keys: list[bytes | None]
     times: Sequence[int]
     changes: Sequence[Change | None]
@@ -100,8 +100,8 @@ class Batcher:
             found = key_tombstones(records, found, sources, assignment.deletes)
 
         dead_letters = refused | self._dead_for_no_key(records, keyless)
-        rows = pack_rows(records, found, catalog.checksums, of_bytes=by_bytes)
-        judged, candidates = _candidates(records, found, rows, dead_letters)
+        claims = pack_claims(records, found, catalog.checksums, of_bytes=by_bytes)
+        judged, candidates = _candidates(records, found, claims, dead_letters)
         counts = Counts(oddities=fetched.oddities + found.oddities)
         counts.verdicts += Counter(dead_letter=len(dead_letters))
         for verdict, indexes in (("keyless", keyless), ("excluded", found.excluded)):
@@ -126,8 +126,8 @@ class Batcher:
             records = replace(records, timestamps=[timestamp or 1 for timestamp in records.timestamps])
         return Batch(
             records, positions, candidates, judged,
-            spans=[Span(source, starts[source], end) for source, end in positions.items()],
-            rows=rows, keys=found.keys, times=found.times, changes=found.changes, ranks=found.ranks,
+            ranges=[OffsetRange(source, starts[source], end) for source, end in positions.items()],
+            claims=claims, keys=found.keys, times=found.times, changes=found.changes, ranks=found.ranks,
             tombstones=tombstones, dead_letters=dead_letters, counts=counts, orphaned=orphan.source if orphan else None,
             alone=bool(records) and self._contents.reads_slowly,
         )  # fmt: skip
@@ -179,11 +179,11 @@ def _orphans(
     records, sources = fetched.records, assignment.catalog.sources
     for index in refused:
         source, offset = sources[records.topics[index], records.partitions[index]], records.offsets[index]
-        if offset < assignment.claimed_to.get(source, 0) or offset in assignment.owed.get(source, ()):
+        if offset < assignment.claimed_to.get(source, 0) or offset in assignment.borrowed.get(source, ()):
             yield _Orphan(index + 1, source, offset)
-    for partition, end in fetched.positions.items() if assignment.owed else ():
+    for partition, end in fetched.positions.items() if assignment.borrowed else ():
         source = sources[partition]
-        if due := {offset for offset in assignment.owed.get(source, ()) if starts[source] <= offset < end}:
+        if due := {offset for offset in assignment.borrowed.get(source, ()) if starts[source] <= offset < end}:
             places = enumerate(zip(records.topics, records.partitions, records.offsets))
             indexes = {at: index for index, (topic, number, at) in places if (topic, number) == partition}
             if gone := due - indexes.keys():
@@ -199,15 +199,15 @@ def before(fetched: Fetched, index: int) -> Fetched:
 
 
 def _candidates(
-    records: Records, found: Identities, rows: list[bytes], dead_letters: dict[int, str]
+    records: Records, found: Identities, claims: list[bytes], dead_letters: dict[int, str]
 ) -> tuple[Sequence[int], Candidates]:
     timestamps = records.timestamps if found.readings else []
     if all(found.keys) and not dead_letters:
-        return range(len(rows)), Candidates(found.keys, rows, found.times, timestamps, found.readings)  # type: ignore[arg-type]
+        return range(len(claims)), Candidates(found.keys, claims, found.times, timestamps, found.readings)  # type: ignore[arg-type]
     chosen = [key is not None and index not in dead_letters for index, key in enumerate(found.keys)]
-    return list(compress(range(len(rows)), chosen)), Candidates(
+    return list(compress(range(len(claims)), chosen)), Candidates(
         list(filter(None, compress(found.keys, chosen))),
-        list(compress(rows, chosen)),
+        list(compress(claims, chosen)),
         list(compress(found.times, chosen)),
         list(compress(timestamps, chosen)),
         list(compress(found.readings, chosen)),

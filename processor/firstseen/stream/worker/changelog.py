@@ -39,10 +39,10 @@ class Barriers:
         earlier = self._fetch(
             index
             for index, original in originals.items()
-            if follows(self._lookback(self._source(index)).barrier, original, batch.rows[index])
+            if follows(self._lookback(self._source(index)).barrier, original, batch.claims[index])
         )
         claimed = Claimed(
-            batch.records, batch.keys, batch.rows, batch.changes, verdicts.at, originals, batch.dead_letters
+            batch.records, batch.keys, batch.claims, batch.changes, verdicts.at, originals, batch.dead_letters
         )
         overruled: dict[int, bytes | None] = {}
         every_record = range(len(batch.records)) if assignment.changelogs else sorted({*batch.tombstones, *originals})
@@ -73,7 +73,7 @@ class Barriers:
             source = self._source(index)
             offsets.append(offset_of(barrier) if (barrier := latest[source].get(kafka_key)) else -1)
             if index in new:
-                latest[source][kafka_key] = barrier = barrier_of(batch.rows[index], None)
+                latest[source][kafka_key] = barrier = barrier_of(batch.claims[index], None)
                 self._new.append((barrier_name(source, kafka_key), barrier))
         return replace(batch.candidates, barriers=[offsets[index] for index in batch.judged])
 
@@ -82,11 +82,11 @@ class Barriers:
         if not self._new:
             return None
         assignment = self._assignment
-        at = self._store.add_barriers(assignment.epoch, dict(self._new), assignment.spans(self._batch.positions))
+        at = self._store.add_barriers(assignment.epoch, dict(self._new), assignment.ranges(self._batch.positions))
         for source, offset in dict(source_and_offset(barrier) for _, barrier in self._new).items():
             self._lookbacks[source] = msgspec.structs.replace(self._lookback(source), barrier=offset, barrier_at=at)
         names, barriers = map(list, zip(*self._new))
-        return entries.Barriers(epoch=assignment.epoch, at=at, keys=names, rows=barriers)
+        return entries.Barriers(epoch=assignment.epoch, at=at, keys=names, values=barriers)
 
     def _fetch(self, indexes: Iterable[int]) -> defaultdict[int, dict[bytes | None, bytes]]:
         """By source, the last barriers of these records' Kafka keys from before the batch."""
@@ -97,7 +97,7 @@ class Barriers:
         names = {barrier_name(*each): each for each in wanted if batch.changes or each[1] is not None}
         found: defaultdict[int, dict[bytes | None, bytes]] = defaultdict(dict)
         if asked := sorted(names):
-            in_redis = self._store.latest_barriers(self._assignment.epoch, asked, batch.spans)
+            in_redis = self._store.latest_barriers(self._assignment.epoch, asked, batch.ranges)
             for name, barrier in self._assignment.shed.latest_barriers(asked, in_redis).items():
                 source, kafka_key = names[name]
                 found[source][kafka_key] = barrier
@@ -113,7 +113,7 @@ class Barriers:
         return {source for source in self._batch.positions if self._lookback(source).barrier >= 0}
 
     def _source(self, index: int) -> int:
-        return source_and_offset(self._batch.rows[index])[0]
+        return source_and_offset(self._batch.claims[index])[0]
 
     def _lookback(self, source: int) -> Lookback:
         return self._lookbacks.get(source, NO_LOOKBACK)

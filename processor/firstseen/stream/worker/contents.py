@@ -42,11 +42,13 @@ class Contents:
         return not any(assignment.outputs.limits[topic].compacted for topic, _ in fetched.positions)
 
     def conflicts(
-        self, assignment: Assignment, records: Records, rows: list[bytes], dropped: Mapping[int, bytes]
+        self, assignment: Assignment, records: Records, claims: list[bytes], dropped: Mapping[int, bytes]
     ) -> set[int]:
         """Those of the dropped records whose content is not their original's. Ask before the batch is written."""
         unmatched = {}
-        if others := [index for index, row in dropped.items() if row and not same_fingerprint(row, rows[index])]:
+        if others := [
+            index for index, packed in dropped.items() if packed and not same_fingerprint(packed, claims[index])
+        ]:
             taken = records.take(others)
             kinds = zip(others, self._identity.identify(taken).fingerprints, fingerprints_of_bytes(taken.values))
             unmatched = {

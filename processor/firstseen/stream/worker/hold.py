@@ -42,8 +42,8 @@ class _Contest:
     stream_time: int
     time: int
     rank: Rank
-    row: bytes
-    """The rank and row are those of the best copy so far."""
+    claim: bytes
+    """The rank and claim are those of the best copy so far."""
 
     contested: dict[int, tuple[bytes, "_Contest"]]
     """Where to enter this contest if its order of claiming comes to matter: `contested` of its first copy's batch."""
@@ -183,9 +183,9 @@ class Hold(NoHold):
             stream_times,
             batch.times,
             batch.ranks,
-            batch.rows,
+            batch.claims,
         )
-        for number, key, name, timestamp, stream_time, time, rank, row in zip(*columns):
+        for number, key, name, timestamp, stream_time, time, rank, claim in zip(*columns):
             if key is None:
                 continue
             if contest := contests.get(name):
@@ -195,11 +195,11 @@ class Hold(NoHold):
                     and not (self._tombstones and self._is_deleted_between(contest.number, number, held))
                 ):
                     if beats(rank, contest.rank):
-                        contest.rank, contest.row = rank, row
+                        contest.rank, contest.claim = rank, claim
                         contest.contested[contest.number] = key, contest
                     continue
                 contest.contested[contest.number] = key, contest  # or the next contest's best would overtake it
-            contests[name] = contest = _Contest(number, timestamp, stream_time, time, rank, row, contested)
+            contests[name] = contest = _Contest(number, timestamp, stream_time, time, rank, claim, contested)
             opened.append((name, contest))
 
     def _is_deleted_between(self, first: int, number: int, held: _Held) -> bool:
@@ -220,17 +220,17 @@ class Hold(NoHold):
                 del self._tombstones[name]
         if held.contested:
             best = [held.contested[number] for number in sorted(held.contested)]
-            rows = [contest.row for _, contest in best]
-            batch.best = Candidates([key for key, _ in best], rows, times_of(rows))
-            batch.claims_to = self._reach(batch, rows)
+            claims = [contest.claim for _, contest in best]
+            batch.best = Candidates([key for key, _ in best], claims, times_of(claims))
+            batch.claims_to = self._reach(batch, claims)
             held.contested.clear()  # they refer to each other, and a worker seldom collects garbage
         return batch
 
     @staticmethod
-    def _reach(batch: Batch, rows: list[bytes]) -> dict[int, int]:
+    def _reach(batch: Batch, claims: list[bytes]) -> dict[int, int]:
         """Rule *claim-ahead*: Redis must know how far a partition has claims, in case those records vanish unread."""
         ends = dict(batch.positions)
-        for source, offset in map(source_and_offset, rows):
+        for source, offset in map(source_and_offset, claims):
             if offset >= ends[source]:
                 ends[source] = offset + 1
         return ends

@@ -62,7 +62,7 @@ class Judge(ABC):
     def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
         if not candidates.keys:
             return Verdicts
-        return self._store.judge(self._assignment.epoch, candidates, self._assignment.spans(batch.positions))
+        return self._store.judge(self._assignment.epoch, candidates, self._assignment.ranges(batch.positions))
 
 
 class ReadingsJudge(Judge):
@@ -105,12 +105,12 @@ class ClaimsJudge(Judge):
 def _best_first(store: Judging, assignment: Assignment, batch: Batch, best: Candidates) -> Callable[[], Verdicts]:
     """Have these claim first. Each is judged again in its own place, where it meets its claim and is kept."""
     own, count = batch.candidates, len(best.keys)
-    both = Candidates(best.keys + own.keys, best.rows + own.rows, best.times + own.times)
-    receive = store.judge(assignment.epoch, both, assignment.spans(batch.claims_to or batch.positions))
+    both = Candidates(best.keys + own.keys, best.claims + own.claims, best.times + own.times)
+    receive = store.judge(assignment.epoch, both, assignment.ranges(batch.claims_to or batch.positions))
 
     def verdicts() -> Verdicts:
         answer = receive()
-        answer.originals = {index - count: row for index, row in answer.originals.items() if index >= count}
+        answer.originals = {index - count: claim for index, claim in answer.originals.items() if index >= count}
         return answer
 
     return verdicts

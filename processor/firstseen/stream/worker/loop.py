@@ -191,7 +191,7 @@ class Worker:
                 self._stats.note_abort()
         if transaction.error:
             raise transaction.error
-        if any(mark.voids == assignment.epoch for mark in transaction.marks.values()):
+        if any(mark.void_epoch == assignment.epoch for mark in transaction.marks.values()):
             raise Redo("Redis may hold claims of records that were passed over")
 
     def _count(self, committed: Transaction) -> None:

@@ -45,7 +45,7 @@ class Publisher:
         settings, records = self._settings, batch.records
         dropped = verdicts.originals
         if len(batch.judged) < len(records):
-            dropped = {batch.judged[index]: row for index, row in dropped.items()}
+            dropped = {batch.judged[index]: claim for index, claim in dropped.items()}
         conflicts = self._conflicts(assignment, batch, dropped) if self._mode.finds_conflicts else set()
 
         chosen = [True] * len(records)
@@ -107,7 +107,7 @@ class Publisher:
         return late
 
     def _conflicts(self, assignment: Assignment, batch: Batch, dropped: Mapping[int, bytes]) -> set[int]:
-        conflicts = self._contents.conflicts(assignment, batch.records, batch.rows, dropped)
+        conflicts = self._contents.conflicts(assignment, batch.records, batch.claims, dropped)
         if conflicts:
             self._conflict_warnings.note(assignment, batch.records, min(conflicts), Claim.of(dropped[min(conflicts)]))
             require_few_conflicts(self._settings, assignment, batch.records, conflicts)
@@ -124,12 +124,12 @@ class Publisher:
         return _extended(records, {at: self._explain(assignment, records, at, dropped[at], conflicts) for at in which})
 
     def _explain(
-        self, assignment: Assignment, records: Records, index: int, row: bytes, conflicts: set[int]
+        self, assignment: Assignment, records: Records, index: int, claim: bytes, conflicts: set[int]
     ) -> Headers:
         added: Headers = [(headers.DUPLICATE, b"conflict" if index in conflicts else b"true")]
         added += headers.place(records.topics[index], records.partitions[index], records.offsets[index])
-        if row:
-            original = Claim.of(row)
+        if claim:
+            original = Claim.of(claim)
             added += headers.original_place(assignment.topic_of(original)[0], original.partition, original.offset)
         return added
 
@@ -138,11 +138,11 @@ class Publisher:
     ) -> Records:
         """The batch with each duplicate tagged, or turned into a token."""
         records = replace(records, values=list(records.values), headers=list(records.headers))
-        for index, row in dropped.items():
+        for index, claim in dropped.items():
             if self._settings.on_duplicate == "tag":
-                added = self._explain(assignment, records, index, row, conflicts)
+                added = self._explain(assignment, records, index, claim, conflicts)
             else:
-                original = Claim.of(row)
+                original = Claim.of(claim)
                 token = tokens.Token(*assignment.topic_of(original), original.partition, original.offset)
                 records.values[index] = msgspec.json.encode(token)
                 added = [(tokens.HEADER, tokens.VERSION)]

@@ -92,9 +92,9 @@ def _still_readable(
     cluster: Cluster, borrowed: list[tuple[bytes, bytes]], catalog: Catalog, waiting: Waiting
 ) -> list[tuple[bytes, bytes]]:
     """Those of these claims, each with its key, whose records the input still has."""
-    borrowed = [(row, key) for row, key in borrowed if Claim.of(row).source in catalog.partitions]
-    gone = _compacted_away(cluster, [Claim.of(row) for row, _ in borrowed], catalog, waiting)
-    return [(row, key) for row, key in borrowed if Claim.of(row) not in gone]
+    borrowed = [(claim, key) for claim, key in borrowed if Claim.of(claim).source in catalog.partitions]
+    gone = _compacted_away(cluster, [Claim.of(claim) for claim, _ in borrowed], catalog, waiting)
+    return [(claim, key) for claim, key in borrowed if Claim.of(claim) not in gone]
 
 
 def _compacted_away(cluster: Cluster, owners: list[Claim], catalog: Catalog, waiting: Waiting) -> set[Claim]:

@@ -47,7 +47,7 @@ def resume(
     online = sorted(partition for partition in membership.partitions - offline if partition[0] not in held)
     owned = {source: marks.get(source) for source in map(catalog.sources.__getitem__, online)}
     for stored in filter(None, owned.values()):
-        epochs.void(stored.voids, "skipped" if stored.offset in dict(stored.skipped).values() else "orphaned")
+        epochs.void(stored.void_epoch, "skipped" if stored.offset in dict(stored.skipped).values() else "orphaned")
 
     epoch, status = epochs.trusted(catalog.partitions)
     pipeline.require_unchanged(catalog)
@@ -80,7 +80,7 @@ def resume(
     topics |= {catalog.checksums[name]: (name, topic.id) for name, topic in catalog.inputs.items()}
     settings = pipeline.settings
     assignment = Assignment(
-        epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, owed=status.owed,
+        epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, borrowed=status.borrowed,
         shed=shed, deletes={source: mark.lookback.delete for source, mark in current.items() if mark.lookback},
         changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline, holds_topics=bool(held),
@@ -95,9 +95,9 @@ def _has_orphans(
 
     def has_undecided_claims(source: int) -> bool:
         decided = marks[source].offset
-        return status.judged.get(source, 0) > decided or any(at >= decided for at in status.owed.get(source, ()))
+        return status.judged.get(source, 0) > decided or any(at >= decided for at in status.borrowed.get(source, ()))
 
-    for source in {*status.judged, *status.progress, *status.owed} - catalog.partitions.keys():
+    for source in {*status.judged, *status.progress, *status.borrowed} - catalog.partitions.keys():
         # A worker that has yet to notice may still claim for a deleted topic, which would harm a new one of that name.
         if source not in marks or marks[source].topic in catalog.inputs or has_undecided_claims(source):
             return True
@@ -119,7 +119,7 @@ def _skipping(mark: Mark, offset: int, start: int, epoch: int) -> Mark:
         offset - mark.offset, mark.topic, mark.partition, mark.offset, offset, cause,
     )  # fmt: skip
     ranges = [*mark.skipped, (mark.offset, offset)][-SKIPS_REMEMBERED:]
-    return msgspec.structs.replace(mark, offset=offset, voids=epoch, skipped=ranges)
+    return msgspec.structs.replace(mark, offset=offset, void_epoch=epoch, skipped=ranges)
 
 
 def _warn_of_rewind(mark: Mark, committed: int | None) -> None:

@@ -19,9 +19,9 @@ from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 
-LEAST_ROWS = 20_000
-_MOST_NEW_ROWS = 5_000_000  # beyond twice the last snapshot; a longer history is taken in several goes
-_ROWS_FOR_AN_ENTRY = 5  # what reading one costs, besides its own rows
+LEAST_KEYS = 20_000
+_MOST_NEW_KEYS = 5_000_000  # beyond twice the last snapshot; a longer history is taken in several goes
+_KEYS_FOR_AN_ENTRY = 5  # what reading one costs, besides its own keys
 _STEP_S = (0.01, 0.5)
 _REFUSED_S = 3600
 
@@ -79,24 +79,24 @@ class Snapshots:
         for entry in compacted(below_the_cut, epoch):
             if entry:
                 ledger.append_entry(msgspec.structs.replace(entry, snapshot=name, attempt=""))
-                count += len(entry.rows)
+                count += len(entry.values)
             yield
-        return Trim(offset=cut, snapshot=name, snapshot_end=ledger.journal_end(), snapshot_at=made, snapshot_rows=count)
+        return Trim(offset=cut, snapshot=name, snapshot_end=ledger.journal_end(), snapshot_at=made, snapshot_keys=count)
 
     def _await_history(self, interval_s: float) -> Generator[None, None, int]:
-        """Return a cut once as many rows lie below it as the last snapshot has, so that each is written about twice."""
+        """Return a cut once as many keys lie below it as the last snapshot has, so that each is written about twice."""
         pipeline, last = self._pipeline, self._pipeline.ledger.last_trim
-        counted_to, rows = last.offset, 0  # from there on, the last snapshot is left out
+        counted_to, keys = last.offset, 0  # from there on, the last snapshot is left out
         while True:
             # Old enough that reading does not wait for an open transaction, this worker's least of all.
             end = pipeline.ledger.journal_offset(pipeline.horizon.latest - pipeline.settings.grace)
             for offset, entry in pipeline.ledger.placed_entries(0, idle, counted_to, end):
-                rows += len(entry.keys) + _ROWS_FOR_AN_ENTRY
-                if rows > 2 * last.snapshot_rows + _MOST_NEW_ROWS:
+                keys += len(entry.keys) + _KEYS_FOR_AN_ENTRY
+                if keys > 2 * last.snapshot_keys + _MOST_NEW_KEYS:
                     return offset + 1
                 yield
             counted_to = max(counted_to, end)
-            if rows >= max(last.snapshot_rows, LEAST_ROWS):
+            if keys >= max(last.snapshot_keys, LEAST_KEYS):
                 return counted_to
             self._rests_until = self._clock.monotonic() + interval_s
             yield

@@ -42,7 +42,7 @@ def missed(
     held = {source: min(checkpoint.offsets.get(source, 0) for checkpoint in checkpoints) for source in sources}
     for entry in entries:
         if entry.commits_with_its_records:
-            owners = enumerate(zip(entry.keys, map(source_and_offset, entry.rows)))
+            owners = enumerate(zip(entry.keys, map(source_and_offset, entry.values)))
             entry = entry.only(
                 [i for i, (key, (source, at)) in owners if at >= held.get(source, 0) or key in forgotten]
             )

@@ -66,9 +66,11 @@ class Transaction:
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
             caught_up = horizon.caught_up(source, offset)
-            voids = self.assignment.epoch if source == self._orphaned else mark.voids
+            void_epoch = self.assignment.epoch if source == self._orphaned else mark.void_epoch
             lookback = expired(self._lookbacks.get(source, mark.lookback), caught_up - claim_life_ms)
-            moved = msgspec.structs.replace(mark, offset=offset, caught_up=caught_up, voids=voids, lookback=lookback)
+            moved = msgspec.structs.replace(
+                mark, offset=offset, caught_up=caught_up, void_epoch=void_epoch, lookback=lookback
+            )
             if moved != mark or (self.has_moves and not self.marks):  # then states may have changed by themselves
                 moved.merged_to = max(mark.merged_to, self._merged_to)
                 moved.totals = dict(Counter(mark.totals) + self.counts.totals_of(mark.topic, mark.partition))
@@ -176,9 +178,12 @@ class Transactor:
     def _settle(self, transaction: Transaction, journal_end: int) -> None:
         """Copy committed marks to Redis, with what the verdicts deferred, and extend the epoch's lease."""
         assignment, marks = transaction.assignment, transaction.marks
-        spans, progress = assignment.spans({source: mark.offset for source, mark in marks.items()}), progress_of(marks)
+        ranges, progress = (
+            assignment.ranges({source: mark.offset for source, mark in marks.items()}),
+            progress_of(marks),
+        )
         assignment.advance(marks)
         self._pipeline.horizon.learn(progress)
         self._pipeline.horizon.prune(assignment.marks)
         lease = self._pipeline.lease(assignment.catalog.partitions)
-        self._store.settle(assignment.epoch, spans, progress, lease, journal_end, transaction.deferred)
+        self._store.settle(assignment.epoch, ranges, progress, lease, journal_end, transaction.deferred)

@@ -111,7 +111,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
     if len(slid) > 1:
         history.notes.append("--sliding has changed, so losses are judged with it and repeats without.")
     for mark in ledger.read_marks().values():
-        history.always_slid &= mark.voids < 0
+        history.always_slid &= mark.void_epoch < 0
         place, topic = (mark.topic_id, mark.partition), (mark.topic, mark.topic_id)
         history.decided[place], history.skipped[place] = mark.offset, mark.skipped
         history.last_read_ms[topic] = max(mark.caught_up, history.last_read_ms.get(topic, 0))

@@ -1,13 +1,13 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate: '' if a filter knew it.
 -- KEYS[2..] are the generations' hashes, and `numbers` gives each record's generation among them.
-local epoch_key, header, spans, spans_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local epoch_key, header, ranges, ranges_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local layers, digests, numbers, rows = ARGV[4], ARGV[5], ARGV[6], ARGV[7]
 local layout, shard, filters, window = require('layout'), require('shard'), require('filters'), require('window')
 
-local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, ranges_ahead)
 if refusal then return refusal end
 
-local sub, ROW, POSITION, reach = string.sub, layout.ROW_BYTES, layout.POSITION_BYTES, window.reach()
+local sub, ROW, POSITION, reach = string.sub, layout.CLAIM_BYTES, layout.POSITION_BYTES, window.reach()
 local record, generation, search, locate = filters.record, filters.generation, filters.search, filters.locate
 local read_claims, write_claims = filters.read_claims, filters.write_claims
 

@@ -7,7 +7,7 @@ local layout, shard, filters = require('layout'), require('shard'), require('fil
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 
-local sub, ROW, record, generation = string.sub, layout.ROW_BYTES, filters.record, filters.generation
+local sub, ROW, record, generation = string.sub, layout.CLAIM_BYTES, filters.record, filters.generation
 local locate, set_bit = filters.locate, filters.set_bit
 local read_claims, write_claims = filters.read_claims, filters.write_claims
 

@@ -1,9 +1,9 @@
 -- Claim each key's head. For a new key this is one command. KEYS[2..] are the heads, and each has a stamped row.
 -- Returns the time, and the index and row of each head that was taken.
-local epoch_key, header, spans, spans_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local epoch_key, header, ranges, ranges_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local layout, shard, heads = require('layout'), require('shard'), require('heads')
 
-local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, ranges_ahead)
 if refusal then return refusal end
 
 local call, sub, keys, STAMP, STAMPED = redis.call, string.sub, KEYS, layout.STAMP_BYTES, layout.STAMPED_BYTES

@@ -1,15 +1,15 @@
 -- Judge records against their keys' heads and buckets. KEYS[2..] come in groups of four: a head, a bucket, and the
 -- buckets before and after it. `group_numbers` gives each record's group, in 2 bytes.
 -- Returns the time, the index and original of each duplicate, and how many records needed more than a first claim.
-local epoch_key, header, spans, spans_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local epoch_key, header, ranges, ranges_ahead, claims = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local window_ms, group_numbers = tonumber(ARGV[5]), ARGV[6]
 local layout, shard, heads, window = require('layout'), require('shard'), require('heads'), require('window')
 
-local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, ranges_ahead)
 if refusal then return refusal end
 
 local sub, byte, parse, POSITION_AND_TIME = string.sub, string.byte, struct.unpack, layout.POSITION_AND_TIME
-local ROW, STAMP, STAMPED, MOST_READ = layout.ROW_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES, 1000
+local ROW, STAMP, STAMPED, MOST_READ = layout.CLAIM_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES, 1000
 local SUMMARY, SUMMED_UP = heads.SUMMARY, heads.SUMMED_UP_BYTES
 local is_own, is_current, flag, put = window.is_own, heads.is_current, heads.flag, shard.put
 local keys, stamp, needed_ms, expiry = KEYS, sub(claims, 1, STAMP), shard.expiry_ms, heads.expiry()

@@ -1,14 +1,14 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate.
-local epoch_key, header, spans, spans_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local epoch_key, header, ranges, ranges_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local records, rows, window_ms = ARGV[4], ARGV[5], tonumber(ARGV[6])
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local pages, entries = require('pages'), require('entries')
 
-local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, ranges_ahead)
 if refusal then return refusal end
 
 local abs, parse, is_own, reach = math.abs, struct.unpack, window.is_own, window.reach()
-local read, locate, row_at, ROW = pages.read, pages.locate, entries.row_at, layout.ROW_BYTES
+local read, locate, row_at, ROW = pages.read, pages.locate, entries.row_at, layout.CLAIM_BYTES
 local POSITION_AND_TIME = layout.POSITION_AND_TIME
 
 local function original_of(n, digest, home, head_at)

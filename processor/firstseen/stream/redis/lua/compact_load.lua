@@ -2,7 +2,7 @@
 local epoch_key, header = KEYS[1], ARGV[1]
 local records, rows, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
 local shard, window, pages, entries = require('shard'), require('window'), require('pages'), require('entries')
-local ROW = require('layout').ROW_BYTES
+local ROW = require('layout').CLAIM_BYTES
 
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end

@@ -5,7 +5,7 @@ local layout, shard, heads, window = require('layout'), require('shard'), requir
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 
-local sub, ROW, STAMP, STAMPED = string.sub, layout.ROW_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES
+local sub, ROW, STAMP, STAMPED = string.sub, layout.CLAIM_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES
 
 local function load(head_key, bucket_key, claim)
   local stored_head, bucket = unpack(redis.call('MGET', head_key, bucket_key))

@@ -1,16 +1,16 @@
 -- Under --sliding, judge records in order. KEYS[2..] are their keys' hashes, and each has a row.
 -- Returns the time, and the index and original of each duplicate.
-local epoch_key, header, spans, spans_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local epoch_key, header, ranges, ranges_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local stamp, rows = ARGV[4], ARGV[6]
 local layout, shard, window, periods = require('layout'), require('shard'), require('window'), require('periods')
 
-local refusal = shard.open(epoch_key, header) or shard.accept_batch(spans, spans_ahead)
+local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, ranges_ahead)
 if refusal then return refusal end
 
 local window_ms, sub, parse, is_own = periods.open(stamp, ARGV[5]), string.sub, struct.unpack, window.is_own
 local read, write, widen = periods.read, periods.write, periods.widen
 local PERIOD, PERIOD_BYTES, FIRST = periods.FORMAT, periods.BYTES, periods.FIRST
-local ROW, POSITION, POSITION_AND_TIME = layout.ROW_BYTES, layout.POSITION_BYTES, layout.POSITION_AND_TIME
+local ROW, POSITION, POSITION_AND_TIME = layout.CLAIM_BYTES, layout.POSITION_BYTES, layout.POSITION_AND_TIME
 local keys, last_bucket, indexes, originals, count = KEYS, 2 + 2 * window.reach(), {}, {}, 0
 
 for n = 0, #keys - 2 do

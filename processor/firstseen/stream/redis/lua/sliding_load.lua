@@ -7,7 +7,7 @@ local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 periods.open(stamp, ARGV[3])
 
-local sub, ROW, BYTES, MOST_PERIODS = string.sub, layout.ROW_BYTES, periods.BYTES, 8
+local sub, ROW, BYTES, MOST_PERIODS = string.sub, layout.CLAIM_BYTES, periods.BYTES, 8
 
 -- After a warm-up, or once the window is widened, a bucket may be due many originals. Whatever is near one of them is
 -- near the earliest or the latest.

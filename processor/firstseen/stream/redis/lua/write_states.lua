@@ -1,10 +1,10 @@
 -- Write the entities in KEYS[2..] after their commit, unless another batch of these partitions has come between.
 -- The states are packed one after another, each behind its length. An empty one is a tombstone.
 -- ARGV[5..8], if given, are the arguments of `marks.copy`. The marks then move if and only if the states are written.
-local epoch_key, header, spans, stamp, states = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local epoch_key, header, ranges, stamp, states = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local shard = require('shard')
 
-local refusal = shard.open(epoch_key, header) or shard.check_floor(spans) or shard.check_level(spans)
+local refusal = shard.open(epoch_key, header) or shard.check_floor(ranges) or shard.check_level(ranges)
 if refusal then return refusal end
 
 -- Rule *keep-tombstones*: after a shed, a missing entity is looked up in the journal, which has its older state.

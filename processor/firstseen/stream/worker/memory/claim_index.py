@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from firstseen.errors import Unavailable
-from firstseen.model.claims import ROW_BYTES, times_of
+from firstseen.model.claims import CLAIM_BYTES, times_of
 from firstseen.rules.window import within_window
 from firstseen.settings import FOREVER
 
@@ -43,8 +43,8 @@ class _Run:
 class ClaimIndex:
     """A key is known by 126 bits of Python's own hash, which is quick, and good only within this process."""
 
-    def __init__(self, window_ms: int, row_bytes: int = ROW_BYTES) -> None:
-        self._claim = np.dtype([*_FIELDS, ("row", f"V{row_bytes}")])
+    def __init__(self, window_ms: int, value_bytes: int = CLAIM_BYTES) -> None:
+        self._claim = np.dtype([*_FIELDS, ("value", f"V{value_bytes}")])
         self._window_ms, self._salt = window_ms, os.urandom(8)
         self._filed: list[_Run] = []
         self._newest: _Run | None = None
@@ -56,7 +56,7 @@ class ClaimIndex:
     def __len__(self) -> int:
         return sum(len(run.places) for run in self._runs) + self._unsorted_claims
 
-    def add(self, keys: Sequence[bytes], rows: Sequence[bytes], made_at: int) -> Array:
+    def add(self, keys: Sequence[bytes], values: Sequence[bytes], made_at: int) -> Array:
         """Add claims, and return their times."""
         if self._unsorted_claims + (len(self._newest.places) if self._newest else 0) >= RUN_CLAIMS:
             self._sort()
@@ -64,8 +64,8 @@ class ClaimIndex:
             self._filed.append(_to_file(self._newest))
             self._newest = None
         claims = np.empty(len(keys), self._claim)
-        claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(rows), self._forgets
-        claims["row"] = np.frombuffer(b"".join(rows), self._claim["row"])
+        claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(values), self._forgets
+        claims["value"] = np.frombuffer(b"".join(values), self._claim["value"])
         buckets = self._buckets(claims["time"])
         self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), made_at))
         self._unsorted_claims += len(keys)
@@ -86,9 +86,9 @@ class ClaimIndex:
             self._forgotten = {}
 
     def near(self, keys: Sequence[bytes], times: Sequence[int]) -> set[tuple[bytes, bytes]]:
-        """Return the row and key of each claim that is less than a window from a record of that key.
+        """Return the value and key of each claim that is less than a window from a record of that key.
 
-        Keys may share a row, where the records' places in the input are unknown.
+        Keys may share a value, where the records' places in the input are unknown.
         """
         self._sort()
         record_times = np.fromiter(times, np.int64, len(times))
@@ -110,8 +110,8 @@ class ClaimIndex:
         standing = self._checks(keys) == claims["check"]
         if self._forgotten:
             standing &= claims["forgets"] >= np.array([self._forgotten.get(key, 0) for key in keys], np.int64)
-        rows = claims["row"].tolist()
-        return ((rows[index], keys[index]) for index in np.flatnonzero(standing).tolist())
+        values = claims["value"].tolist()
+        return ((values[index], keys[index]) for index in np.flatnonzero(standing).tolist())
 
     @property
     def _runs(self) -> list[_Run]:

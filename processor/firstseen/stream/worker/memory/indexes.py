@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from firstseen.errors import Unavailable
-from firstseen.model.claims import ROW_BYTES, Candidates, times_of
+from firstseen.model.claims import CLAIM_BYTES, Candidates, times_of
 from firstseen.model.copies import COPY_BYTES, Outermost, original_of
 from firstseen.stream.entries import Claims, Copies, Entry
 from firstseen.stream.worker.memory.claim_index import NO_DISK, ClaimIndex
@@ -58,17 +58,17 @@ class ShedIndex(ABC):
 class FirstIndex(ShedIndex):
     """Mode `first`. The claims near a batch are put back, and Redis then judges as if nothing had been shed."""
 
-    _row_bytes = ROW_BYTES
+    _value_bytes = CLAIM_BYTES
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
-        self._index = ClaimIndex(pipeline.settings.window, self._row_bytes)
+        self._index = ClaimIndex(pipeline.settings.window, self._value_bytes)
 
     def __len__(self) -> int:
         return len(self._index)
 
     def add(self, entry: Entry) -> None:
-        self.census.add(entry.keys, self._index.add(entry.keys, entry.rows, entry.at))
+        self.census.add(entry.keys, self._index.add(entry.keys, entry.values, entry.at))
 
     def forget(self, keys: Sequence[bytes]) -> None:
         self._index.forget(keys)
@@ -90,7 +90,7 @@ class FirstIndex(ShedIndex):
 class SlidingIndex(FirstIndex):
     """Under --sliding, the index holds the earliest and the latest copy in each window. A claim is its own copy."""
 
-    _row_bytes = COPY_BYTES
+    _value_bytes = COPY_BYTES
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
@@ -98,7 +98,7 @@ class SlidingIndex(FirstIndex):
         self._unindexed_rows = self._made_until = 0
 
     def add(self, entry: Entry) -> None:
-        copies = entry.rows if entry.row_bytes == COPY_BYTES else [row + row for row in entry.rows]
+        copies = entry.values if entry.value_bytes == COPY_BYTES else [claim + claim for claim in entry.values]
         self._unindexed.add_stored(entry.keys, copies)
         self._unindexed_rows, self._made_until = self._unindexed_rows + len(copies), max(self._made_until, entry.at)
         if self._unindexed_rows >= MOST_UNINDEXED:
@@ -113,7 +113,7 @@ class SlidingIndex(FirstIndex):
 
     def anchor(self, copies: Copies) -> Iterator[Copies]:
         self._flush()
-        originals = list(map(original_of, copies.rows))
+        originals = list(map(original_of, copies.values))
         held = {(original_of(copy), key) for copy, key in self._index.near(copies.keys, times_of(originals))}
         return copies.split_borrowed([claim not in held for claim in zip(originals, copies.keys)])
 
@@ -126,7 +126,7 @@ class SlidingIndex(FirstIndex):
 
     def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
         copies, keys = map(list, zip(*sorted(found)))
-        return Copies(epoch=0, at=0, keys=keys, rows=copies)
+        return Copies(epoch=0, at=0, keys=keys, values=copies)
 
 
 class ChangesIndex(ShedIndex):
@@ -147,9 +147,9 @@ class ChangesIndex(ShedIndex):
 
     def add(self, entry: Entry) -> None:
         with self._transaction() as database:
-            rows = ((key, state, entry.at) for key, state in zip(entry.keys, entry.rows))
-            database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", rows)
-        self._made_until, states = max(self._made_until, entry.at), list(filter(None, entry.rows))
+            claims = ((key, state, entry.at) for key, state in zip(entry.keys, entry.values))
+            database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", claims)
+        self._made_until, states = max(self._made_until, entry.at), list(filter(None, entry.values))
         self.census.add(entry.keys, np.array(times_of(states), np.int64), sum(map(len, states)))
 
     def forget(self, keys: Sequence[bytes]) -> None:

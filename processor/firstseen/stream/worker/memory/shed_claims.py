@@ -102,7 +102,7 @@ class ShedClaims:
     add_copies = add_states = add_claims
 
     def add_barriers(self, entry: Entry) -> None:
-        for name, barrier in zip(entry.keys, entry.rows):
+        for name, barrier in zip(entry.keys, entry.values):
             _keep_later(self._unindexed, name, barrier)
         if len(self._unindexed) >= MOST_UNINDEXED:
             self._index_barriers()

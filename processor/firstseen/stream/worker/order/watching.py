@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstseen.model.claims import Candidates, pack_rows
+from firstseen.model.claims import Candidates, pack_claims
 from firstseen.model.records import Records
 from firstseen.rules.changes import ELSEWHERE
 from firstseen.stream.ports import Fetched, Partition
@@ -36,7 +36,7 @@ class _Elsewhere(NamedTuple):
     """Other workers' records that have a key, in the order of their stream times."""
 
     keys: list[bytes]
-    rows: list[bytes]
+    claims: list[bytes]
     times: list[int]
 
 
@@ -69,13 +69,13 @@ class Watching(Merged):
             return
         own, batch.merged_to = batch.candidates, self._merged_to
         own.may_drop = not (self._has_seen_moves and (self._offline or len(self._heeded()) < len(self._queues)))
-        keys, rows, times = self._elsewhere
+        keys, claims, times = self._elsewhere
         if not keys or not len(self._times):
             return
         # Equal timestamps have no order between partitions. With those from elsewhere last, no such state stays.
         order = np.argsort([*self._own_times[list(batch.judged)], *times], kind="stable").tolist()
         batch.candidates = Candidates(
-            own.keys + keys, own.rows + rows, own.times + times, own.timestamps + times,
+            own.keys + keys, own.claims + claims, own.times + times, own.timestamps + times,
             own.readings + [ELSEWHERE] * len(keys), may_drop=own.may_drop,
             order=order,
         )  # fmt: skip
@@ -139,10 +139,10 @@ class Watching(Merged):
     def _note_elsewhere(self, records: Records, times: list[int]) -> None:
         """Those of the poll before stay if they have the time at which this one begins, and so still come last."""
         found, before = self._tools.identity.identify(records), self._elsewhere
-        rows = pack_rows(records, found, self._assignment.catalog.checksums)
+        claims = pack_claims(records, found, self._assignment.catalog.checksums)
         tied = slice(max(bisect_left(before.times, int(self._times[0])), len(before.times) - _MOST_TIED), None)
         self._elsewhere = _Elsewhere(
             before.keys[tied] + list(filter(None, found.keys)),
-            before.rows[tied] + list(compress(rows, found.keys)),
+            before.claims[tied] + list(compress(claims, found.keys)),
             before.times[tied] + list(compress(times, found.keys)),
         )

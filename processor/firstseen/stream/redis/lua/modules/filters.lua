@@ -110,7 +110,7 @@ end
 
 function filters.write_claims(pending, digest, before, after)
   if after == '' then call('HDEL', pending.key, digest) else call('HSET', pending.key, digest, after) end
-  count(pending, (#after - #before) / layout.ROW_BYTES)
+  count(pending, (#after - #before) / layout.CLAIM_BYTES)
 end
 
 -- Call this last.

@@ -7,7 +7,7 @@
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local sub, STAMP, STAMPED = string.sub, layout.STAMP_BYTES, layout.STAMPED_BYTES
 local FLAG, FLAG_BYTES, SPARE = '<I6B', 7, 1 / 16
-local SUMMED_UP_BYTES = STAMPED + FLAG_BYTES + layout.ROW_BYTES
+local SUMMED_UP_BYTES = STAMPED + FLAG_BYTES + layout.CLAIM_BYTES
 
 local heads = {SUMMARY = FLAG .. layout.POSITION_AND_TIME, SUMMED_UP_BYTES = SUMMED_UP_BYTES}
 

@@ -5,7 +5,7 @@
 local layout, shard = require('layout'), require('shard')
 local call, sub, find, format, concat = redis.call, string.sub, string.find, string.format, table.concat
 local byte, floor, min, pack, parse = string.byte, math.floor, math.min, struct.pack, struct.unpack
-local MARK_AT = layout.DIGEST_BYTES + layout.SHORT_ROW_BYTES
+local MARK_AT = layout.DIGEST_BYTES + layout.SHORT_CLAIM_BYTES
 -- Lua hashes every byte of a page that it is given or makes, so larger pages save little memory and cost much time.
 local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 10, 256, 32768
 local SWEEPS_A_TTL, MOST_SWEPT = 8, 2000

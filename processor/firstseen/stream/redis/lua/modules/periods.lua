@@ -6,7 +6,7 @@
 --             queue its old buckets go.
 local layout, shard = require('layout'), require('shard')
 local call, sub, pack, parse = redis.call, string.sub, struct.pack, struct.unpack
-local STAMP, ROW, EXPIRY_BYTES = layout.STAMP_BYTES, layout.ROW_BYTES, 8
+local STAMP, ROW, EXPIRY_BYTES = layout.STAMP_BYTES, layout.CLAIM_BYTES, 8
 local PERIOD, PERIOD_BYTES = '<c' .. ROW .. 'i8i8', ROW + 16
 local FEW_BUCKETS, MOST_REMOVED, NONE = 4, 8, {}
 

@@ -1,5 +1,5 @@
 -- One shard's epoch key, and the rules that every script within an epoch obeys. A refusal is a word for the worker.
--- Spans are "source start end" for some input partitions. The key's fields:
+-- Ranges are "source start end" for some input partitions. The key's fields:
 --   epoch, state, until      the epoch, `restoring` or `ready`, and the time before which none of its claims expires
 --   stamp                    the epoch in which the shard was last loaded whole
 --   shards                   the numbers of the shards that the epoch's keys are spread over
@@ -131,32 +131,32 @@ function shard.has_shed()
 end
 
 -- Rule *floor*: a worker whose start is below the mark has been replaced, and must not claim for decided records.
-function shard.check_floor(spans)
-  for source, start in string.gmatch(spans, '(%d+) (%d+) %d+') do
+function shard.check_floor(ranges)
+  for source, start in string.gmatch(ranges, '(%d+) (%d+) %d+') do
     if tonumber(start) < number('o' .. source, start) then return 'below' end
   end
 end
 
 -- Rule *level*, for mode `changes`: the states are only right if every committed batch has been applied.
 -- `unmarked` is the offset of a partition without a mark here. By default, such a partition is level.
-function shard.check_level(spans, unmarked)
-  for source, start in string.gmatch(spans, '(%d+) (%d+) %d+') do
+function shard.check_level(ranges, unmarked)
+  for source, start in string.gmatch(ranges, '(%d+) (%d+) %d+') do
     if tonumber(start) > number('o' .. source, unmarked or start) then return 'behind' end
   end
 end
 
 -- Rule *in-order*: if Redis refused a batch that was sent ahead of this one, a later copy must not take its key.
-function shard.check_order(spans_ahead)
-  for source, last in string.gmatch(spans_ahead, '(%d+) %d+ (%d+)') do
+function shard.check_order(ranges_ahead)
+  for source, last in string.gmatch(ranges_ahead, '(%d+) %d+ (%d+)') do
     if number('j' .. source, -1) < tonumber(last) then return 'overtaking' end
   end
 end
 
 -- Refuse a batch, or note how far it goes. A partition's next owner learns from that whether claims were left behind.
-function shard.accept_batch(spans, spans_ahead)
-  local refusal = shard.check_floor(spans) or shard.check_order(spans_ahead)
+function shard.accept_batch(ranges, ranges_ahead)
+  local refusal = shard.check_floor(ranges) or shard.check_order(ranges_ahead)
   if refusal then return refusal end
-  for source, last in string.gmatch(spans, '(%d+) %d+ (%d+)') do shard.raise('j' .. source, last) end
+  for source, last in string.gmatch(ranges, '(%d+) %d+ (%d+)') do shard.raise('j' .. source, last) end
 end
 
 -- Rule *successor*: an old primary that comes back may hold claims that another history has since decided against.
