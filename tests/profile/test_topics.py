@@ -42,6 +42,7 @@ def test_it_reads_committed_records_of_all_partitions_and_leaves_no_trace(pipeli
     producer.abort_transaction(60)
     begin()  # It stays open.
     flags = pipeline.args("--key", "id", "--window", "1m")
+    assert "its lag cannot be seen here" in " ".join(invoke(*flags).stdout.split())
 
     found = profile(*flags)
     counts = ("duplicates", "cross_partition", "keyless", "tombstones")

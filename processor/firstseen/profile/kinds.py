@@ -9,7 +9,7 @@ import numpy as np
 from firstseen.times import looks_like_time
 
 _LABELS_MAX = 50
-_WHOLE = re.compile(r"-?[0-9]{1,40}")
+_WHOLE = re.compile(r"-?[0-9]{1,40}(\.0)?")  # pandas adds the zero in a column that has a gap
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?")
 _SERIAL = re.compile(r"[0-9]+|(?<=[-_.])[a-z]$|(?<=-)[0-9a-z]*[0-9][0-9a-z]*")
 

@@ -152,7 +152,7 @@ def test_mistakes_are_named_and_create_nothing(pipeline, operator, command, topi
 
     pipeline.send({"id": "a"})
     pipeline.run("--key", "id")
-    for args in commands:
+    for args in commands[1:]:  # `status` takes any settings, since it is asked while others are rolled out
         assert "window is 1h there and 2h here" in operator(*args, "--window", "2h", status=2).stderr
     assert "key is id there and other here" in operator("forget", "a", "--key", "other", status=2).stderr
     assert "hash-keys" in operator("forget", "a", "--hash-keys", status=2).stderr

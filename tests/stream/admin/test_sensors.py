@@ -68,7 +68,7 @@ def test_a_warm_up_keeps_a_firing_alert_quiet(pipeline, operator):
     verified(operator)
 
 
-def test_the_best_copy_is_explained_and_a_stop_releases_it(pipeline, operator, topics):
+def test_the_best_copy_is_explained_and_a_late_better_one_is_counted(pipeline, operator, topics):
     def heard(frame, *strengths):
         return [Record({"id": frame, "rssi": rssi}, timestamp=BEGAN + at) for at, rssi in enumerate(strengths)]
 
@@ -78,9 +78,7 @@ def test_the_best_copy_is_explained_and_a_stop_releases_it(pipeline, operator, t
     assert [operator.fate(offset) for offset in range(3)] == [("duplicate", 1), ("kept", 1), ("duplicate", 1)]
     assert "was the better copy" in operator("explain", "--at", f"{pipeline.input}:0:0").stdout
 
-    # The warning about a record with no key shows that the worker has read this far.
-    pipeline.send(*heard("b", -90, -70), *heard("a", -60), {"rssi": 0})
-    worker.wait_for("has no usable key")
+    operator.feed(worker, *heard("b", -90, -70), *heard("a", -60), {"rssi": 0})
     assert worker.stop().returncode == 0
     assert [record.json["rssi"] for record in pipeline.read()] == [-70, -70, 0]
     assert "1 dropped copies were better" in " ".join(verified(operator)["notes"])

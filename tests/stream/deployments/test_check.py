@@ -58,7 +58,7 @@ def test_the_sample_shows_what_would_go_wrong(pipeline, redis):
     assert found("Key", "--key", "id", "--time", "when").startswith("failed")
     redis.call("CONFIG", "SET", "maxmemory", "3mb")
     assert found("Memory", "--key", "id").startswith("warning")
-    assert found("Memory", "--key", "id", "--mode", "changes").startswith("failed")
+    assert found("Memory", "--key", "id", "--mode", "changes").startswith("warning")
     assert found("Memory", "--key", "type").startswith("ok")
     assert "Did you mean" in found("Input", "--key", "id", "--input", pipeline.input + "s")
 

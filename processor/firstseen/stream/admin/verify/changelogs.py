@@ -33,12 +33,23 @@ class _Published(NamedTuple):
     recurs: bool
 
 
+def _changelog_inputs(audit: Audit) -> set[int]:
+    settings, compacted = audit.settings, {log.topic.name for log in audit.logs if log.limits.compacted}
+    return {
+        number
+        for number, log in audit.inputs.items()
+        if settings.preset == "debezium" or compacted & {log.topic.name, settings.output_for(log.topic.name)}
+    }
+
+
 def list_tombstones(audit: Audit) -> None:
     """Make a table of the input's tombstones that were barriers for certain."""
-    unkeyed = "key IS NULL" if audit.settings.mode.claims_keys else "1"
+    undoes = "body = -1 AND key IS NULL"
+    if audit.settings.mode.compares_readings:  # on a changelog, any record that passed unjudged replaces the reading
+        undoes = f"(body = -1 OR (key IS NULL AND log IN ({', '.join(map(str, _changelog_inputs(audit)))})))"
     audit.rows("CREATE TABLE tombstones (log, row, id, PRIMARY KEY (log, row, id)) WITHOUT ROWID")
     audit.rows(
-        f"""INSERT INTO tombstones SELECT log, row, id FROM inputs WHERE body = -1 AND row IS NOT NULL AND {unkeyed}
+        f"""INSERT INTO tombstones SELECT log, row, id FROM inputs WHERE row IS NOT NULL AND {undoes}
             AND (outcome = 'kept' OR scope = 'before')"""
     )
 
@@ -51,12 +62,7 @@ class Changelogs:
 
     def __init__(self, audit: Audit) -> None:
         self._audit, settings = audit, audit.settings
-        compacted = {log.topic.name for log in audit.logs if log.limits.compacted}
-        self._inputs = {
-            number
-            for number, log in audit.inputs.items()
-            if settings.preset == "debezium" or compacted & {log.topic.name, settings.output_for(log.topic.name)}
-        }
+        self._inputs = _changelog_inputs(audit)
         self._outputs = {sink for sink, sources in audit.feeders.items() if self._inputs.intersection(sources)}
         self._with_deletes = {log for (log,) in audit.rows("SELECT DISTINCT log FROM outputs WHERE body = -1")}
         self._runs = Runs(audit) if settings.preset == "debezium" else None
@@ -171,6 +177,9 @@ class Changelogs:
             if not audit.one(query, key, log, tombstone, math.inf if audit.settings.hold else source):
                 if self._has_twins(key, log, tombstone, source):
                     audit.doubt("indistinct")
+                    return True
+                if audit.settings.hold and audit.inputs[log].limits.compacted:
+                    audit.doubt("original_removed")
                     return True
                 why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
                 return self._lost(source, key, why)

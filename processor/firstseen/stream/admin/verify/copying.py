@@ -18,7 +18,7 @@ from firstseen.settings import Settings
 from firstseen.stream.admin.verify.conflicts import SetAside
 from firstseen.stream.admin.verify.digests import digests, named_place
 from firstseen.stream.admin.verify.history import History
-from firstseen.stream.admin.verify.runs import RunNumbers
+from firstseen.stream.admin.verify.run_numbers import RunNumbers
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.reading import scan
 from firstseen.stream.ports import Cluster, Limits, Partition, Topic

@@ -109,13 +109,18 @@ def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) ->
 
 
 class _Absent:
-    """The records that may have held a claim although they are not in the output."""
+    """The records that may have held a claim although they are not in the output.
+
+    A dead letter is among them, since it may have claimed before the output came to refuse it.
+    """
 
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
         audit.tables.create_function("gone_to", 1, audit.outcomes_gone_to.__getitem__)
         audit.tables.executescript("""
             CREATE TABLE absent (why, key, time, PRIMARY KEY (why, key, time)) WITHOUT ROWID;
+            INSERT OR IGNORE INTO absent SELECT 'unread', key, time FROM inputs
+                WHERE key IS NOT NULL AND outcome = 'dead-letter';
             INSERT OR IGNORE INTO absent SELECT iif(scope = 'decided', 'removed', scope), key, time FROM inputs
                 WHERE key IS NOT NULL AND outcome IS NULL AND (scope != 'decided' OR id <= gone_to(log));
         """)
