@@ -9,10 +9,11 @@ import msgspec
 import pytest
 
 from firstseen.model.claims import pack_claims, source_of
+from firstseen.model.stored import encode
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import Lookback, Run
 from firstseen.rules.runs import CHANGES_REMEMBERED
-from firstseen.stream.journal.formats import Mark, encode
+from firstseen.stream.journal.formats import Mark
 from firstseen.stream.journal.lookback import with_lookbacks
 from tests.identity.helpers import batch, identity
 

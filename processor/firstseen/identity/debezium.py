@@ -6,6 +6,7 @@ position, depends on the records between them, and is for `firstseen.rules.chang
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from firstseen.identity.oddities import Unparsable
@@ -88,7 +89,25 @@ class ChangeKeys:
         return operation in ("c", "u", "d", "t") and _is_position(source.get("commit_ts"))
 
 
-def describe(event: Any) -> Change | None:
+def describe_cloud_events(events: list[Any]) -> Sequence[Change | None]:
+    """Empty unless Debezium's converter made some of them. It builds an event's id from the log position."""
+    converted = [type(event) is dict and "iodebeziumop" in event for event in events]
+    if not any(converted):
+        return ()
+    return [_describe_converted(event) if is_converted else None for event, is_converted in zip(events, converted)]
+
+
+def _describe_converted(event: dict[str, Any]) -> Change:
+    # The tombstone after such a delete is a plain one, so a delete is described as any other change.
+    operation = event["iodebeziumop"] if event["iodebeziumop"] in ("c", "t", "r") else "u"
+    return Change(operation, 0, b"%a" % (event.get("source"),), b"" if operation == "r" else b"%a" % (event.get("id"),))
+
+
+def describe_envelopes(events: list[Any]) -> Sequence[Change | None]:
+    return list(map(_describe, events))
+
+
+def _describe(event: Any) -> Change | None:
     """The position leaves out the table and the row, so that it stays the same through a run of several."""
     if (source := _source_of(event)) is None:
         return None

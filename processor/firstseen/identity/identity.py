@@ -194,8 +194,7 @@ class Identity:
         time_values = self._deciding("--time", self.rules.time, records, documents) if self.rules.time else []
         times = self.rules.times(time_values, records, oddities) if self.rules.time else kafka_times(records.timestamps)
         ranks, unreadable = self._ranks(records, documents, times, time_values, oddities)
-        describe = self.rules.preset.describe_change if self.rules.preset else None
-        changes = list(map(describe, documents)) if describe else ()
+        changes = self.rules.preset.describe_changes(documents) if self.rules.preset else ()
         keys = keys_then_ignore(
             self.rules, self._parser, records, documents, parse_again, oddities, unreadable, unjudged
         )

@@ -2,7 +2,7 @@
 
 import base64
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,13 +24,13 @@ class Preset:
     without_key: str
     """What to say of a record that has no key."""
 
+    describe_changes: Callable[[list[Any]], Sequence[Change | None]]
+    """Reads from the documents what the rules for changelogs need to know."""
+
     ignore: tuple[Path, ...] = ()
     compare: tuple[Path, ...] = ()
     remove_volatile: Callable[[list[Any]], None] | None = None
     """Takes out of the documents, as `ignore` does, the fields that only some kinds of copy differ in."""
-
-    describe_change: Callable[[Any], Change | None] | None = None
-    """Reads from a document what the rules for changelogs need to know."""
 
     keys_null_values: bool = False
     """Whether a record with a null value and a key is an event that has no data, and not a tombstone."""
@@ -81,6 +81,7 @@ def preset_named(name: str, *, kafka_keys: bool = True) -> Preset:
             key=(source, event_part("id", changes.of_cloud_event)),
             without_key="It lacks a source or an id, or is a Debezium row that nothing tells from an identical one",
             compare=(Path(("data",)),),
+            describe_changes=debezium.describe_cloud_events,
             keys_null_values=True,
         )
     return Preset(
@@ -94,6 +95,6 @@ def preset_named(name: str, *, kafka_keys: bool = True) -> Preset:
             *(Path((field,)) for field in debezium.VOLATILE),
             *(Path(("source", field)) for field in debezium.VOLATILE_IN_SOURCE),
         ),
-        describe_change=debezium.describe,
+        describe_changes=debezium.describe_envelopes,
         remove_volatile=debezium.remove_server_positions,
     )

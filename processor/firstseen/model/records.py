@@ -118,7 +118,7 @@ class Identities:
     """What the user should be told, once for each subject, such as that no record has a --compare field."""
 
     changes: Sequence[Change | None] = ()
-    """Under --preset debezium only. None for a record that is no change, such as a heartbeat or a tombstone."""
+    """Only for Debezium's records, under a preset. None for one that is no change, such as a tombstone."""
 
     excluded: Collection[int] = ()
     """The indexes of the records that --only leaves out. They have no key, and pass."""

@@ -58,7 +58,8 @@ class Claimed:
     """The records that stay out of the output whatever these rules say, such as dead letters."""
 
     republished: Container[int] = ()
-    """The records that are known to have come out as barriers, when a window is rebuilt from what was published."""
+    dropped: Container[int] = ()
+    """When a window is rebuilt: the records that are known to have come out as barriers, and to have been copies."""
 
 
 @dataclass(slots=True)
@@ -129,6 +130,8 @@ class Changelog:
             if index in batch.withheld:
                 is_barrier = False
                 self._newest_withheld = max(self._newest_withheld, change.made_at if change else 0)
+            elif index in batch.dropped:
+                is_barrier = False
             elif original is not None:
                 is_barrier = self._overrules(index, original, made_again)
             elif not key:  # a tombstone, or a record of which nothing shows that it is new
@@ -141,7 +144,7 @@ class Changelog:
                 is_barrier = is_table and self._straddles(index, change, now)
             if is_barrier or index in batch.republished:
                 self._add_barrier(index, change)
-            self._after_copy = original is not None or (bool(key) and index in batch.withheld)
+            self._after_copy = original is not None or index in batch.dropped or (bool(key) and index in batch.withheld)
             if timestamp > self._latest:  # but one wrong clock must not make all later records old
                 self._latest = timestamp if timestamp < batch.now else max(self._latest, batch.now)
             if change and change.made_at > self._newest_change:
@@ -153,7 +156,7 @@ class Changelog:
     def lookback(self) -> Lookback:
         """All that the next batch needs to know, besides the barriers."""
         if not self.policy.is_table:
-            return Lookback(self._last_barrier, self._barrier_at)
+            return Lookback(self._last_barrier, self._barrier_at, runs=self._runs.stored())
         return Lookback(
             barrier=self._last_barrier,
             barrier_at=self._barrier_at,

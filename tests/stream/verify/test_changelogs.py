@@ -115,6 +115,17 @@ def test_changes_that_only_look_like_copies(judged, records, drops_the_last):
     assert judged(records, range(last + 1 - drops_the_last), **PRESET) == ([("lost", last)] * drops_the_last, {})
 
 
+def test_a_change_made_twice_in_the_cloudevents_of_debeziums_converter(pipeline, report):
+    event = {"source": "/debezium/mysql/shop", "id": "name:shop;file:bin.1;pos:700", "iodebeziumop": "u"}
+    changes = [Record(event | {"data": {"after": state}}, "row") for state in "BABB"]
+    pipeline.send(*changes[:2], Record(None, "other"))
+    pipeline.run("--preset", "cloudevents")
+    pipeline.send(*changes[2:])
+    pipeline.run("--preset", "cloudevents")
+    assert [record.json["data"]["after"] for record in pipeline.read() if record.value] == list("BAB")
+    assert report(key=(), preset="cloudevents").findings == []
+
+
 def test_what_release_0_2_0_lost_is_found_and_its_window_goes_on(pipeline, report):
     cases, flags = [TWICE, TWINS, TRUNCATE_FIRST, TRUNCATE_LAST], ("--preset", "debezium", "--window", "60s")
     pipeline.create(len(cases) + 1)

@@ -40,7 +40,7 @@ class ConsumerLookup(Lookup):
     ) -> None:
         """`eager_barriers` asks for every record's barriers with the claims, instead of for a few in a second call."""
         self.records = records
-        self._policy = Policy(settings.window, settings.sliding, is_table=settings.preset == "debezium")
+        self._policy = Policy(settings.window, settings.sliding, is_table=bool(found.changes))
         self._partitions, self._now = list(zip(records.topics, records.partitions)), time.time_ns() // 1_000_000
         self._may_have_barriers = self._policy.is_table or records.keys.count(None) < len(records)
         also: set[Slot] = set()

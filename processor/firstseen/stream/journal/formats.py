@@ -6,7 +6,7 @@ import msgspec
 
 from firstseen.errors import FirstseenError
 from firstseen.model.stored import VERSION, Stored
-from firstseen.rules.lookback import Lookback as Lookback
+from firstseen.rules.lookback import Lookback
 from firstseen.stream.entries import AnyEntry
 from firstseen.stream.entries import Entry as Entry
 from firstseen.stream.ports import Receipt as Receipt

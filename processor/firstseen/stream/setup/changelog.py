@@ -101,7 +101,7 @@ class PastBarriers:
     def _among_claims(
         self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool]
     ) -> list[tuple[bytes | None, bytes]]:
-        is_table = records.topics[0] in self._changelogs
+        is_table = records.topics[0] in self._changelogs or bool(found.changes)
         if not (is_table or self._deleted) and None not in records.values:
             self._published_before_any_barrier.extend(hash(key) for key, out in zip(found.keys, published) if out)
             return []
@@ -109,7 +109,7 @@ class PastBarriers:
         del self._published_before_any_barrier[:]
         source, indexes = source_and_offset(rows[0])[0], range(len(records))
         is_input = records.partitions[0] != UNKNOWN_PARTITION  # or else it is of the output, all of it published
-        republished = set()
+        republished, dropped = set(), set()
         for index, key, kafka_key in zip(indexes, found.keys, records.keys):
             if published[index]:
                 is_repeat = bool(key) and hash(key) in self._published and (is_table or kafka_key in self._deleted)
@@ -118,11 +118,13 @@ class PastBarriers:
                 self._published.add(hash(key))
                 if not is_table and not key and kafka_key is not None and records.values[index] is None:
                     self._deleted.add(kafka_key)
-            elif is_table and is_input and key and kafka_key is not None and hash(key) not in self._published:
+            elif key and hash(key) in self._published:
+                dropped.add(index)
+            elif is_table and is_input and key and kafka_key is not None:
                 unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
                 self._unpublished.setdefault((source, kafka_key), {})[key] = unplaced.packed
-        withheld = {index for index in indexes if not published[index]}
-        batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished)
+        withheld = {index for index in indexes if not published[index]} - dropped
+        batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished, dropped)
         policy = Policy(self._settings.window, self._settings.sliding, is_table)
         changelog = Changelog(policy, source, self.lookbacks.get(source, NO_LOOKBACK), {})
         step = changelog.advance(batch, indexes)

@@ -32,7 +32,8 @@ class Barriers:
     def overrule(self, verdicts: Verdicts) -> Verdicts:
         """Mode `first`: return Redis's verdicts, without the duplicates that must be published."""
         batch, assignment, settings = self._batch, self._assignment, self._settings
-        if not (assignment.changelogs or batch.tombstones or self._sources_with_barriers()):
+        has_tables = bool(assignment.changelogs or batch.changes)
+        if not (has_tables or batch.tombstones or self._sources_with_barriers()):
             return verdicts
         originals = {batch.judged[number]: original for number, original in verdicts.originals.items()}
         # Only a duplicate whose original lies before its partition's last barrier is worth a look-up.
@@ -45,11 +46,9 @@ class Barriers:
             batch.records, batch.keys, batch.claims, batch.changes, verdicts.at, originals, batch.dead_letters
         )
         overruled: dict[int, bytes | None] = {}
-        every_record = range(len(batch.records)) if assignment.changelogs else sorted({*batch.tombstones, *originals})
+        every_record = range(len(batch.records)) if has_tables else sorted({*batch.tombstones, *originals})
         for source, indexes in self._by_source(every_record).items():
-            policy = Policy(
-                settings.window, settings.sliding, batch.records.topics[indexes[0]] in assignment.changelogs
-            )
+            policy = Policy(settings.window, settings.sliding, self._is_table(indexes))
             changelog = Changelog(policy, source, self._lookback(source), earlier[source])
             step = changelog.advance(claimed, indexes, assignment.arrived_after(source))
             self._lookbacks[source] = changelog.lookback()
@@ -102,6 +101,11 @@ class Barriers:
                 source, kafka_key = names[name]
                 found[source][kafka_key] = barrier
         return found
+
+    def _is_table(self, indexes: list[int]) -> bool:
+        """Whether one partition's records are of a changelog. Among CloudEvents, only Debezium's own show that."""
+        topic, changes = self._batch.records.topics[indexes[0]], self._batch.changes
+        return topic in self._assignment.changelogs or (bool(changes) and any(changes[index] for index in indexes))
 
     def _by_source(self, indexes: Sequence[int]) -> dict[int, list[int]]:
         records, grouped = self._batch.records, defaultdict(list)

@@ -35,7 +35,8 @@ class _Published(NamedTuple):
 
 def _changelog_inputs(audit: Audit) -> set[int]:
     settings, compacted = audit.settings, {log.topic.name for log in audit.logs if log.limits.compacted}
-    return {
+    with_changes = audit.rows("SELECT DISTINCT log FROM inputs WHERE operation NOT NULL") if settings.preset else ()
+    return {log for (log,) in with_changes} | {
         number
         for number, log in audit.inputs.items()
         if settings.preset == "debezium" or compacted & {log.topic.name, settings.output_for(log.topic.name)}
@@ -65,13 +66,13 @@ class Changelogs:
         self._inputs = _changelog_inputs(audit)
         self._outputs = {sink for sink, sources in audit.feeders.items() if self._inputs.intersection(sources)}
         self._with_deletes = {log for (log,) in audit.rows("SELECT DISTINCT log FROM outputs WHERE body = -1")}
-        self._runs = Runs(audit) if settings.preset == "debezium" else None
+        self._runs = Runs(audit) if settings.preset and self._inputs else None
         audit.rows("CREATE TABLE republished (id INTEGER PRIMARY KEY)")
         if self._inputs or self._with_deletes or audit.one("SELECT 1 FROM tombstones"):
             audit.rows("CREATE INDEX input_keys ON inputs (key, log, id)")
             audit.rows("CREATE INDEX input_rows ON inputs (log, row, id)")
             self._list_republished()
-        if self._runs:
+        if settings.preset == "debezium":
             self._doubt_tombstones_of_removed_deletes()
 
     def _list_republished(self) -> None:
