@@ -36,7 +36,7 @@ def violations(sent, outputs, promise):
             by_key[record.key].append(record)
         if record.is_unjudged and record not in kept and not record.withdrawn:
             yield "lost", f"{record} is not to be judged, and did not pass"
-        if record.leads and record not in kept:
+        if record.leads and record not in kept and not record.withdrawn:
             yield "overtaken", f"{record} was the one to keep of its key, and did not come out"
     if promise.stand_ins is not None:
         yield from _stand_ins(sent, kept, promise)

@@ -198,7 +198,8 @@ class Faults:
             self._scheduler.after(seconds, setattr, memory, "others", self._world.shape.memory[1])
 
     def crowd(self, _):
-        self._redis.primaries[self._node()].crowded = True
+        if not self._world.shape.has("redis_memory"):  # the figures that it reports would be far over that for good
+            self._redis.primaries[self._node()].crowded = True
 
     def redis_outage(self, _):
         self._redis.down_until = self._scheduler.now + self._lasting(0.01, 2)

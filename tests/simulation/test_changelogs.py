@@ -229,6 +229,15 @@ def test_a_replayed_record_with_no_key_does_not_undo_the_change_after_it():
         assert ids(feed.output()) == [1, 2, 1, 2]
 
 
+def test_a_replayed_insert_that_only_leaves_out_brings_out_the_truncate_after_it():
+    with started(Scheduler(0), (*PRESET, ("only", "op == 't'"))) as (world, _):
+        feed = Feed(world)
+        feed.change(None, "c")
+        feed.change(None, "t")
+        feed.replay()
+        assert ids(feed.output()) == [1, 2, 1, 2]
+
+
 @pytest.mark.parametrize("flushed", [False, True])
 def test_in_mode_changes_a_value_comes_again_after_its_kafka_key_was_deleted(flushed):
     with started(Scheduler(0), (("key", "id"),), mode="changes") as (world, _):

@@ -68,7 +68,8 @@ class Outputs:
             return f"it has no Kafka key, and {topic} is compacted (cleanup.policy)"
         size = _size(records, index) + room
         if size > limits.max_bytes and not self._fits(records, index, size - room, limits.max_bytes - room):
-            return f"it has {size - room:,} bytes, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
+            more = f", or up to {size:,} as a tag or token" if room else ""
+            return f"it has {size - room:,} bytes{more}, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
         timestamp = records.timestamps[index]
         if timestamp != -1 and not limits.log_append_time:
             ahead = timestamp - now_ms(self._clock)

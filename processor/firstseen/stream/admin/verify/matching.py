@@ -167,7 +167,7 @@ def _match_tokens(audit: Audit) -> None:
     for sink, log, envelope, key in audit.rows(query):
         choice = "SELECT key, scope, id FROM spare WHERE envelope = ?"
         spare = audit.rows(f"{choice} AND key = ? ORDER BY scope, id LIMIT 1", envelope, key).fetchall()
-        if key is None and may_be_gone:
+        if not spare and may_be_gone:  # its original is gone, and a recreated topic may have another in that place
             spare = audit.rows(f"{choice} ORDER BY scope LIMIT 1", envelope).fetchall()
         if spare:
             audit.rows("DELETE FROM spare WHERE (envelope, key, scope, id) = (?, ?, ?, ?)", envelope, *spare[0])
