@@ -159,8 +159,8 @@ def lineage(cut):
     return ["target_fails_after_a_move"], ["cluster"]
 
 
-def no_strays(cut):
-    cut.replace(adoption, "has_strays", lambda *_: False)
+def whole_slot(cut):
+    cut.replace(adoption, "has_keys_elsewhere", lambda *_: False)
     return ["source_fails_in_a_move"], ["cluster"]
 
 
@@ -226,7 +226,7 @@ def in_order(cut):
         replay_tail,
         no_eviction,
         lineage,
-        no_strays,
+        whole_slot,
     ],
 )
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):

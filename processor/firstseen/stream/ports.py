@@ -261,8 +261,8 @@ class Checkpoint(NamedTuple):
 class Begun(NamedTuple):
     """What a new epoch found in Redis."""
 
-    needs_sweep: bool
-    """Whether claims that no longer count, and would never expire, may be left from the window `forever`."""
+    has_leftovers: bool
+    """Whether old claims are left that a restore would not replace, as in shards that are no longer used."""
 
     lost: Sequence[int]
     """The shards that start empty."""
@@ -333,8 +333,8 @@ class Restoring(Protocol):
         one has shed keys.
         """
 
-    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        """Delete any claims left by an earlier window of `forever`. False if Redis does not allow it."""
+    def empty(self, epoch: int, waiting: Callable[[], None]) -> bool:
+        """Delete all claims, in an epoch that has just begun and kept none. False if Redis does not allow it."""
 
     def load(self, epoch: int, entries: Iterable[Entry], into: Collection[int]) -> int:
         """Apply journal entries to these shards, and count the claims. Borrowed claims come after all others."""
@@ -354,9 +354,6 @@ class Shedding(Protocol):
 
     def memory(self) -> list[Memory]:
         """Each primary's figures as of its last reply. This makes no call."""
-
-    def empty(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        """Delete all claims, in an epoch that has just begun and kept none. False if Redis does not allow it."""
 
     def put_back(self, epoch: int, claims: Entry) -> None:
         """Add committed claims to a ready epoch. It may come between `judge` and its verdicts."""

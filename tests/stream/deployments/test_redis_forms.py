@@ -89,7 +89,7 @@ def test_cluster_keeps_each_kind_of_state_when_slots_move(pipeline, cluster, fla
     least_user(cluster, pipeline, *flags)
     send(before)
     pipeline.run("--key", "id", *flags)
-    cluster.move_slots(cluster.used_slots(least_keys=2)[:2])
+    cluster.move_slots(cluster.used_slots(least_keys=2))
     send(after)
     assert "slots have moved" in pipeline.run("--key", "id", *flags).stderr
     assert [record.json for record in pipeline.read()] == [{"id": n, "v": v} for v in kept for n in range(100)]

@@ -78,12 +78,6 @@ def test_a_server_that_may_evict_is_loaded_whole(pipeline):
         assert loaded(pipeline.run("--key", "id").stderr) == [50]
 
 
-def is_ready(cluster, slot):
-    node = cluster.owner(slot)
-    [epoch_key] = (key for key in node.call("CLUSTER", "GETKEYSINSLOT", slot, 10**4) if key.endswith("}e"))
-    return node.call("HGET", epoch_key, "state") == "ready"
-
-
 def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
     def run_again():
         send(pipeline, range(3000))
@@ -104,9 +98,9 @@ def test_a_cluster_loads_only_the_shards_that_it_lost(pipeline):
         cluster.move_slots(cluster.used_slots(least_keys=2)[-1:])
         assert run_again() == 3000
 
-        shards = [slot for slot in cluster.used_slots(least_keys=2) if is_ready(cluster, slot)]
+        shards = cluster.used_slots(least_keys=2)
         assert len({cluster.owner(slot) for slot in shards}) == len(shards) == 3
-        half_moved = shards[0]
+        half_moved = next(slot for slot in shards if cluster.owner(slot) is not cluster.nodes[0])  # the one in the URL
         source = cluster.owner(half_moved)
         move = cluster.begin_move(half_moved)
         assert move.carry(10)

@@ -6,7 +6,7 @@ from tests.stream.stores.driver import Driver, claims, many
 
 
 def sweep(store):
-    return store.store.sweep(store.epoch, lambda: None)
+    return store.store.empty(store.epoch, lambda: None)
 
 
 @pytest.mark.parametrize("kind", ["exact", "compact"])
@@ -18,15 +18,15 @@ def test_a_sweep_is_needed_until_one_ends_and_spares_other_pipelines(drive, kind
 
     new = Driver(server, kind, old.namespace)
     new.begin()  # and this restorer dies
-    assert new.begin().needs_sweep
-    new.store.load(new.epoch, [claims(records[:3])])
+    assert new.begin().has_leftovers
     assert sweep(new)
+    new.store.load(new.epoch, [claims(records[:3])])
     new.store.finish(new.epoch, {}, 0)
 
     assert len(new.names()) <= (3 if kind == "exact" else 6)
     assert set(new.judge(*many(range(5)))) == {0, 1, 2}
     assert len(neighbour.names()) == 5
-    assert not new.begin().needs_sweep
+    assert not new.begin().has_leftovers
     new.store.close()
 
 

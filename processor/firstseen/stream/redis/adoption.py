@@ -23,7 +23,7 @@ def adoptable(link: Link, shards: Sequence[Shard], void: int) -> list[Shard]:
         and b"shards" in shard.fields
         and shard.stamp > void
         and evicted_nothing(shard)
-        and (_same_process(shard) or (descends(shard) and not has_strays(link, shard)))
+        and (_same_process(shard) or (descends(shard) and not has_keys_elsewhere(link, shard)))
     ]
 
 
@@ -39,8 +39,8 @@ def descends(shard: Shard) -> bool:
     return not shard.has_moved or shard.parent == replication_id
 
 
-def has_strays(link: Link, shard: Shard) -> bool:
-    """Rule *no-strays*: a primary that fails while a slot is being moved leaves that slot's keys on two servers."""
+def has_keys_elsewhere(link: Link, shard: Shard) -> bool:
+    """Rule *whole-slot*: a primary that fails while a slot is being moved leaves that slot's keys on two servers."""
     if not link.clustered:
         return False
     others = [node for node in link.nodes if node != shard.node]

@@ -17,19 +17,18 @@ from firstseen.stream.signals import Redo
 
 ALIVE = Script("alive", "allow-oom")
 DELETE = Script("delete", "allow-oom")
-SWEEP = Script("sweep", "allow-oom")
 FORGETTING = Script("forgetting", "allow-oom")
 _BEGIN = Script("begin", "allow-oom")
 _SETTLE = Script("settle", "allow-oom")
-_NEEDS_SWEEP = b"w"
+_LEFTOVERS = b"w"
 
 
 def begin(session: Session, epoch: int, until: int, void: int, follows: int, shed: bool) -> Begun:
-    """See `firstseen.stream.ports.Restoring.begin`. The spare shards get the epoch too, so that they can be cleared."""
+    """See `firstseen.stream.ports.Restoring.begin`. The spare shards get the epoch too, so that they can be emptied."""
     session.require_same_connection()
     used, kept = _choose_shards(session, void)
     listed = b" ".join(b"%d" % number for number in sorted(shard.number for shard in used))
-    kinds = (b"e", _NEEDS_SWEEP, *shards.table(1), *shards.GENERATION)
+    kinds = (b"e", _LEFTOVERS, *shards.table(1), *shards.GENERATION)
     commands = []
     for shard in session.shards + session.spare_shards:
         keys = [shard.prefix + kind for kind in kinds]
@@ -37,13 +36,12 @@ def begin(session: Session, epoch: int, until: int, void: int, follows: int, she
         adoption = (shard.fields[b"server"] if shard in kept else b"", follows)
         arguments = (epoch, until if session.ttl_ms else 0, *server, *adoption, listed, int(shed))
         commands.append((shard.node, ("EVAL", scripts.text_of(_BEGIN), len(keys), *keys, *arguments)))
-    needs_sweep = any(needed for (needed,) in session.send(epoch, commands)())
+    has_leftovers = any(left for (left,) in session.send(epoch, commands)())
     if session.status().epoch != epoch:
         raise Redo("Redis has lost the epoch")
     lost = [index for index, shard in enumerate(session.shards) if shard.stamp == epoch]
     checkpoints = {index: shard.checkpoint() for index, shard in enumerate(session.shards) if index not in lost}
-    # In the window `forever`, a sweep cannot tell the claims of a kept shard from those that it is after.
-    return Begun(needs_sweep and bool(session.ttl_ms or not checkpoints), lost, checkpoints)
+    return Begun(has_leftovers, lost, checkpoints)
 
 
 def _choose_shards(session: Session, void: int) -> tuple[Sequence[Shard], Sequence[Shard]]:
@@ -63,10 +61,10 @@ def _choose_shards(session: Session, void: int) -> tuple[Sequence[Shard], Sequen
     return [own[len(own) // 2] for own in by_primary], []
 
 
-def clear(session: Session, epoch: int, script: Script, waiting: Callable[[], None]) -> bool:
-    """Run a script that deletes over all of the pipeline's keys but the epoch keys. False if Redis forbids a scan."""
+def empty(session: Session, epoch: int, waiting: Callable[[], None]) -> bool:
+    """Delete all of the pipeline's keys but the epoch keys. False if Redis forbids a scan."""
     link, prefixes = session.link, [shard.prefix for shard in session.shards + session.spare_shards]
-    reminders = [prefix + _NEEDS_SWEEP for prefix in prefixes]
+    reminders = [prefix + _LEFTOVERS for prefix in prefixes]
     spared, size = {*reminders, *(prefix + b"e" for prefix in prefixes)}, len(prefixes[0])
     for node in link.nodes:
         if isinstance(link.send([(node, ("SCAN", 0, "COUNT", 1))])()[0], NoPermissionError):
@@ -76,10 +74,10 @@ def clear(session: Session, epoch: int, script: Script, waiting: Callable[[], No
             for name in page:
                 if name not in spared:
                     found.get(name[:size], []).append(name)
-            calls = [Call(shard, script, names) for shard, names in enumerate(found.values()) if names]
+            calls = [Call(shard, DELETE, names) for shard, names in enumerate(found.values()) if names]
             session.start(epoch, RESTORING, calls)()
             waiting()
-    session.start(epoch, RESTORING, [Call(shard, script, [name]) for shard, name in enumerate(reminders)])()
+    session.start(epoch, RESTORING, [Call(shard, DELETE, [name]) for shard, name in enumerate(reminders)])()
     return True
 
 

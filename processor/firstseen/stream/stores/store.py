@@ -64,11 +64,8 @@ class RedisStore:
         void, follows = epoch if void is None else void, epoch - 1 if follows is None else follows
         return epochs.begin(self.session, epoch, until, void, follows, shed)
 
-    def sweep(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        return epochs.clear(self.session, epoch, epochs.SWEEP, waiting)
-
     def empty(self, epoch: int, waiting: Callable[[], None]) -> bool:
-        return epochs.clear(self.session, epoch, epochs.DELETE, waiting)
+        return epochs.empty(self.session, epoch, waiting)
 
     def load(self, epoch: int, entries: Iterable[Entry], into: Collection[int] | None = None) -> int:
         chosen = entries if into is None else loading.within(self.session, into, entries)

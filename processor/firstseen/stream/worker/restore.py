@@ -42,10 +42,11 @@ def restore(
             last_report = clock.monotonic()
             log.info("The restore is %d%% through the journal.", percent)
 
+    needs_emptying = not begun.kept and (begun.has_leftovers or _holds_old_keys(pipeline, epoch))
     if ledger.epochs(epoch, epoch)[0].reason == FULL:
         shedder.empty(epoch, waiting)
-    elif (begun.needs_sweep or _holds_old_keys(pipeline, epoch)) and not store.sweep(epoch, waiting):
-        log.warning("Keys from the window `forever` still take up Redis. Grant +scan, and a restore frees them.")
+    elif needs_emptying and not store.empty(epoch, waiting):
+        log.warning("Keys that no longer count still take up Redis. Grant +scan, and a full restore frees them.")
     ledger.pin_marks(now_ms(clock))
     ledger.pin_journal(epoch, now_ms(clock))
     # No transaction of an older epoch can pass its confirmation now, so these marks and the journal agree.
