@@ -80,7 +80,7 @@ def _losses(with_barriers, kept, promise):
     for record in (record for record in records if record not in kept and not record.withdrawn):
         # A chain's older links were made under the window of their time.
         window, links = (promise.widest(), records) if promise.sliding else (promise.widest(record.arrived), ())
-        originals = keepers + excuses.unread_original(record, records)
+        originals = keepers + excuses.vanished_input(record, records)
         for forget in promise.forgets:
             if forget.done and record.arrived > forget.done:
                 originals = [other for other in originals if other not in forget.decided]
@@ -115,7 +115,7 @@ def _last_barrier(record, barriers, promise):
 
 def _chains(records, sent, kept, promise):
     """--sliding: of a chain of copies, each under a window from the next, only one is published."""
-    if any(record.withdrawn for record in sent) or excuses.behind_a_barrier(records, kept, promise):
+    if excuses.skipped_input(sent) or excuses.behind_a_barrier(records, kept, promise):
         return
     records = [record for record in records if not record.is_unjudged]
     first = records[0] if records and records[0] in kept else None
@@ -123,7 +123,7 @@ def _chains(records, sent, kept, promise):
         is_linked = abs(a.time - b.time) < promise.narrowest(a.arrived) and not (
             excuses.late_copy(a, b, promise)
             or excuses.forgotten_key(a, b, promise)
-            or excuses.no_known_order(a, b, sent, promise)
+            or excuses.other_partition(a, b, sent, promise)
         )
         if is_linked and first and b in kept:
             yield "repeated", f"{b} came out with no window of silence since {first}"
@@ -153,8 +153,8 @@ def _changes(records, sent, kept, promise):
             if not (
                 is_news
                 or excuses.late_copy(last, record, promise)
-                or excuses.no_known_order(last, record, sent, promise)
-                or excuses.rebuilt_without_its_place(promise)
+                or excuses.other_partition(last, record, sent, promise)
+                or excuses.rebuilt_window(promise)
             ):
                 yield "repeated", f"{record} came out after {last}"
             last, latest_time = record, max(latest_time, record.time)
@@ -169,18 +169,18 @@ def _changes(records, sent, kept, promise):
 
 def _changelog(records, kept, promise):
     """Each of a table's changes is published once, and the output folds to the table that the input does."""
-    unread = {other.key for record in records for other in excuses.unread_original(record, records)}
+    unread = {other.key for record in records for other in excuses.vanished_input(record, records)}
     out = [record for record in records if record in kept]
     published = {record.key for record in out}
     for record in records:
         if not (record.key in published or record.key in unread or record.withdrawn):
             yield "lost", f"{record} never came out"
-    if any(record.withdrawn for record in records):
+    if excuses.skipped_input(records):
         return
     again, first = excuses.behind_a_barrier(records, kept, promise), {}
     for record in out:
         if first.setdefault(record.key, record) is not record and not (
-            record in again or excuses.rebuilt_without_its_place(promise)
+            record in again or excuses.rebuilt_window(promise)
         ):
             yield "repeated", f"{first[record.key]} and {record} both came out"
     if _table(out) != _table(records):

@@ -10,13 +10,18 @@ SKEW_MS = 300
 """How far Redis's clock may be ahead."""
 
 
-def unread_original(record, records):
+def vanished_input(record, records):
     """The records that were never published, and that this one may have been dropped for.
 
     One that vanishes before it is decided may take along the copies that were dropped against it, but not those that
     come once the pipeline has noticed.
     """
     return [] if record.in_calm else [other for other in records if other.withdrawn]
+
+
+def skipped_input(records):
+    """After a gap in the input, a chain of copies starts afresh, and a table lacks changes."""
+    return any(record.withdrawn for record in records)
 
 
 def late_copy(earlier, later, promise):
@@ -72,7 +77,7 @@ def _changes_behind_barriers(out, promise):
     return again
 
 
-def rebuilt_without_its_place(promise):
+def rebuilt_window(promise):
     """A rebuild finds a record that the input no longer holds in the output, which does not say where in the input it
     was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value."""
     return promise.rebuilt_after_deletions
@@ -83,10 +88,10 @@ def same_millisecond(record, records):
     return any(other.time == record.time and other.log is not record.log for other in records)
 
 
-def no_known_order(earlier, later, sent, promise):
+def other_partition(earlier, later, sent, promise):
     """Whether workers cannot tell that one record directly follows the other, which two modes need to know."""
     if promise.sliding:
         is_in_order = all(a.time <= b.time for a, b in pairwise(sent))
         is_close = later.time - earlier.time < promise.narrowest() - max(promise.narrowest() / 10, 1000)
-        return earlier.log is not later.log and not (is_in_order and is_close)
+        return earlier.log is not later.log and not (is_in_order and (is_close or promise.workers == 1))
     return any(record.key == later.key and record.log is not later.log for record in sent)

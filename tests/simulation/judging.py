@@ -23,6 +23,7 @@ def check(world, traffic):
     promise = Promise(
         shape.mode,
         world.windows,
+        workers=shape.workers,
         bloom=shape.store == "bloom",
         compacted=shape.compacted,
         forgets=traffic.forgets,

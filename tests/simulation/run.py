@@ -10,6 +10,7 @@ from greenlet import getcurrent
 
 from firstseen.stream.admin import forget
 from firstseen.stream.worker import snapshots
+from firstseen.stream.worker.order import watching
 from tests.simulation import faults, features
 from tests.simulation.connector import Connector
 from tests.simulation.forgetting import CLOCK
@@ -48,7 +49,9 @@ def simulate(seed, *pinned, kinds=faults.ALL):
 def after_faults(seed, pinned, kinds):
     scheduler = Scheduler(seed)
     rng, shape = scheduler.rng, draw_shape(scheduler, pinned)
-    with running(scheduler, shape) as (world, traffic):
+    # Workers in mode `changes` soon stop reading each other's partitions, unless entities move without a sign.
+    watched = watching.FIRST_RECORDS if shape.kafka_keys == "roaming" else 30
+    with mock.patch.object(watching, "FIRST_RECORDS", watched), running(scheduler, shape) as (world, traffic):
         # Each run has a few kinds of fault, often, since a race needs the same two or three to meet.
         kinds = rng.sample(kinds, min(rng.randint(2, 6), len(kinds))) + ["compact_input"] * 2 * world.shape.compacted
         injector = faults.Faults(

@@ -79,6 +79,7 @@ class Promise:
     windows: list[tuple[int, int | None]]
     """From when each window was in force. None is `forever`."""
 
+    workers: int = 1
     bloom: bool = False
     compacted: bool = False
     forgets: Sequence[Forget] = ()

@@ -59,6 +59,15 @@ def test_rule_watch(monkeypatch):
     assert prices(2, ONE, OTHER) == [0, 1, 3]
 
 
+def test_rule_late_move():
+    """By their times the readings are 11, 10 and 11, but the first arrives second."""
+    with idle_pipeline(**CHANGES, workers=1) as (world, traffic, scheduler):
+        for partition, age_ms, price in ((ONE, 2000, b"10"), (OTHER, 3000, b"11"), (OTHER, 1000, b"11")):
+            traffic.send(partition, "price", scheduler.now_ms - age_ms, price)
+            assert catch_up(world)
+        assert published(world) == [0, 1, 2]
+
+
 def test_watching_ends_without_moves_and_begins_again_with_a_null_key(monkeypatch):
     monkeypatch.setattr(watching, "FIRST_RECORDS", 5)
     with idle_pipeline(**CHANGES) as (world, traffic, scheduler):
