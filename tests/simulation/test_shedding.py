@@ -1,5 +1,6 @@
 """Shedding claims and taking snapshots of states: each rule holds, and the promise breaks without it."""
 
+import errno
 import re
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from firstseen.stream.journal.replay import Replay
 from firstseen.stream.signals import StoreFull
 from firstseen.stream.stores.store import RedisStore
 from firstseen.stream.worker import restore, tail
-from firstseen.stream.worker.memory import shed_claims
+from firstseen.stream.worker.memory import claim_index, shed_claims
 from firstseen.stream.worker.memory.indexes import ChangesIndex, FirstIndex, SlidingIndex
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import Census, enough_for_a_window
@@ -438,3 +439,27 @@ def test_the_size_for_a_window_goes_by_two_whole_periods_even_early_in_one():
     )
     enough = enough_for_a_window(pipeline, census, 1000, Usage(0, 1000), lambda claims, _: claims, now)
     assert enough == int(2 * period / SHED_AT)
+
+
+def test_a_full_temporary_folder_is_named_where_status_looks(monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def cause():
+        told = Ledger(FakeCluster(world.broker, Process(scheduler, "status"), world.settings), world.settings.pipeline)
+        told.read_marks()
+        return told.blocked[""].cause
+
+    with staged() as (world, traffic, scheduler):
+        for key in "ab":
+            traffic.send(ONE, key, scheduler.now_ms)
+            scheduler.run(0.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(claim_index, "RUN_CLAIMS", 1)
+            patch.setattr(claim_index.tempfile, "TemporaryFile", full)
+            shed(world)
+            traffic.send(ONE, "a", scheduler.now_ms)
+            scheduler.run(5)
+            assert "No space left on device" in cause()
+        scheduler.run(5)
+        assert cause() == ""

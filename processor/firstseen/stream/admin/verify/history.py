@@ -1,6 +1,6 @@
 """What a pipeline's internal topics, or else its consumer group, tell of the part that it has played."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from firstseen.identity import Identity
 from firstseen.model.stores import STORES
 from firstseen.settings import Settings, format_duration
 from firstseen.stream.admin.eras import Era, Place, eras_of
+from firstseen.stream.entries import Forget
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.formats import MARKS, Epoch, Mark, decode
-from firstseen.stream.journal.histories import forgotten_keys
+from firstseen.stream.journal.formats import ENTRIES, MARKS, Epoch, Mark, decode
 from firstseen.stream.journal.ledger import Ledger
 from firstseen.stream.journal.outputs import UsedOutput, used_outputs
 from firstseen.stream.journal.reading import read_remaining
@@ -100,7 +100,7 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
         rekeyed=ledger.generation().since is not None,
         warmed_up=creation.warmed_up,
         young=now_ms - creation.horizon < min(windows),
-        forgotten=partial(forgotten_keys, ledger),
+        forgotten=partial(_forgotten_keys, cluster, ledger),
     )
     slid = {bool(epoch.shared_settings.get("sliding")) for epoch in epochs}
     history.ever_slid = True in slid
@@ -139,6 +139,15 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
             "The unique records that it drops by design count as lost."
         )
     return history
+
+
+def _forgotten_keys(cluster: Cluster, ledger: Ledger) -> Iterator[bytes]:
+    """Those from before a rebuild too, which leaves a forgotten key out without naming it again."""
+    topic = ledger.names.journal
+    for records in read_remaining(cluster, (topic, 0), 0, ledger.journal_end()):
+        for offset, value in zip(records.offsets, records.values):
+            if isinstance(entry := decode(ENTRIES, value, topic, offset), Forget):
+                yield from entry.keys
 
 
 def _commits(cluster: Cluster, ledger: Ledger, starts: dict[Place, int]) -> dict[Place, list[Commit]]:
