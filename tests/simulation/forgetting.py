@@ -8,6 +8,7 @@ from firstseen.errors import SettingsError, Unavailable
 from firstseen.stream.admin import forget
 from firstseen.stream.journal.agreement import Agreement
 from firstseen.stream.journal.ledger import Ledger
+from firstseen.stream.modes import mode_of
 from firstseen.stream.signals import Superseded
 from tests.simulation.scheduler import Process
 from tests.simulation.sent import Forget
@@ -31,7 +32,12 @@ def start_forgetting(world, traffic, key):
         ledger = Ledger(cluster, settings.pipeline)
         try:
             pipeline = SimpleNamespace(
-                settings=settings, store=store, ledger=ledger, epoch=ledger.current(), horizon=lambda: 0
+                settings=settings,
+                mode=mode_of(settings, identity),
+                store=store,
+                ledger=ledger,
+                epoch=ledger.current(),
+                horizon=lambda: 0,
             )
             Agreement.of(settings, identity.key_settings).check(pipeline.epoch)
             forget.forget_keys(pipeline, identity.keys_for([key]))
