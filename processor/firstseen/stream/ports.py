@@ -191,7 +191,7 @@ class Progress(NamedTuple):
 
 @dataclass(slots=True)
 class Status:
-    """What Redis holds and is. Times are in milliseconds by its clock."""
+    """What Redis holds, and which server it is. Times are in milliseconds by its clock."""
 
     now: int
     server: str
@@ -224,7 +224,7 @@ class Status:
 
 
 class OffsetRange(NamedTuple):
-    """The offsets of one source that a call is about."""
+    """The offsets of one input partition that a call is about. `source` is its number, from `source_of`."""
 
     source: int
     start: int
@@ -259,7 +259,7 @@ class Checkpoint(NamedTuple):
 
 
 class Begun(NamedTuple):
-    """What a new epoch found in Redis."""
+    """What a restore found in Redis when it began its epoch."""
 
     has_leftovers: bool
     """Whether old claims are left that a restore would not replace, as in shards that are no longer used."""
@@ -350,7 +350,7 @@ class Restoring(Protocol):
 
 
 class Shedding(Protocol):
-    """Redis, as something of a fixed size."""
+    """Redis, as far as keeping it below its memory limit goes."""
 
     def memory(self) -> list[Memory]:
         """Each primary's figures as of its last reply. This makes no call."""

@@ -8,9 +8,8 @@ from firstseen.identity import Identity
 from firstseen.model.claims import Candidates, Claim, source_of
 from firstseen.settings import Settings
 from firstseen.stream.entries import Claims
-from firstseen.stream.journal.formats import Receipt
 from firstseen.stream.modes.store import open_store
-from firstseen.stream.ports import Checkpoint, OffsetRange, Progress
+from firstseen.stream.ports import Checkpoint, OffsetRange, Progress, Receipt
 from firstseen.stream.signals import Redo, StoreFull, Void
 
 TAG, WINDOW, HOUR = 0xFFFFFFF0, 60_000, 3_600_000

@@ -8,7 +8,7 @@ import pytest
 
 from firstseen import run
 from firstseen.model.claims import Claim
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.worker import contents
 from testbed.topics import Record
 from tests.stream.deployments.helpers import invoke

@@ -27,8 +27,8 @@ from firstseen.stream.admin.eras import eras_of
 from firstseen.stream.admin.explain import journal_reach
 from firstseen.stream.admin.pipeline import Kept, StoredPipeline
 from firstseen.stream.admin.search import Search
-from firstseen.stream.entries import WarmUp
-from firstseen.stream.journal.formats import SKIPS_REMEMBERED, Entry, Mark
+from firstseen.stream.entries import Entry, WarmUp
+from firstseen.stream.journal.formats import SKIPS_REMEMBERED, Mark
 from firstseen.stream.journal.histories import Event, latest_time
 from firstseen.stream.journal.ledger import mark_source
 from firstseen.stream.journal.originals import read_originals

@@ -7,9 +7,8 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.model.stored import VERSION, Stored
 from firstseen.rules.lookback import Lookback
-from firstseen.stream.entries import AnyEntry
-from firstseen.stream.entries import Entry as Entry
-from firstseen.stream.ports import Receipt as Receipt
+from firstseen.stream.entries import AnyEntry, Entry
+from firstseen.stream.ports import Receipt
 
 START_OVER = (
     "To go on from where the pipeline stands, stop it and run it under a new --name, with "

@@ -15,7 +15,8 @@ from typing import Any
 
 import msgspec
 
-from firstseen.stream.journal.formats import Entry, Epoch, Mark, Rebuilt
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.formats import Epoch, Mark, Rebuilt
 
 REBUILDING = "rebuilding"
 """The reason of a takeover's fence. These do not spoil each other, so of several takeovers the first to end wins."""

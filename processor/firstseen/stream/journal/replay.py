@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from firstseen.model.claims import source_and_offset
 from firstseen.model.copies import Outermost, original_of
-from firstseen.settings import Settings
 from firstseen.stream.entries import Claims, Copies, Entry, Forget
 from firstseen.stream.journal.formats import Mark
 from firstseen.stream.journal.ledger import Ledger
@@ -55,8 +54,8 @@ class Forgets:
 class Replay:
     """One pass over the journal, which may be continued. It goes by the marks as the ledger last read them."""
 
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._ledger, self._window_ms, self._sliding = ledger, settings.window, settings.sliding
+    def __init__(self, ledger: Ledger, window_ms: int, ignored: tuple[type[Entry], ...]) -> None:
+        self._ledger, self._window_ms, self._ignored = ledger, window_ms, ignored
         self.forgets = Forgets()
         self._claims: dict[bytes, set[bytes]] = {}  # the borrowed ones, by key
         self._copies: dict[int, Outermost] = {}  # the borrowed ones, by the window in which they were journalled
@@ -64,11 +63,12 @@ class Replay:
     def committed(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Yield the entries to apply to an index, in their order. What is borrowed is held back."""
         for entry in self.forgets.standing(entries):
+            if isinstance(entry, self._ignored):
+                continue
             if isinstance(entry, Forget):
                 self._forget(set(entry.keys))
             if isinstance(entry, Copies):
-                if self._sliding:  # or else they are from a time when the pipeline had that setting
-                    yield from self.hold_borrowed(entry.split_borrowed(unsure_copies(entry, self._ledger.marks)))
+                yield from self.hold_borrowed(entry.split_borrowed(unsure_copies(entry, self._ledger.marks)))
             elif entry.borrowed:
                 for key, claim in zip(entry.keys, entry.values):
                     if self._is_undecided(claim):

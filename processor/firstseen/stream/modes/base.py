@@ -4,7 +4,6 @@ from abc import abstractmethod
 
 from firstseen.identity import Identity
 from firstseen.settings import Settings
-from firstseen.stream.entries import Entry
 from firstseen.stream.redis.session import Session
 from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.worker.mode import WorkerMode
@@ -16,9 +15,6 @@ class Mode(WorkerMode):
 
     `forget` then cannot delete keys in place, since a worker could put one back. It starts a new epoch instead.
     """
-
-    ignored_entries: tuple[type[Entry], ...] = ()
-    """The kinds of entry that the journal may hold from a time with other settings, and that do not count now."""
 
     why_unlisted = ""
     """Why the commands cannot read the live keys from Redis, and read the journal instead. Empty if they can."""

@@ -9,12 +9,14 @@ from firstseen.stream.modes.first import First
 from firstseen.stream.redis.session import Session
 from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.sliding import SlidingStore
+from firstseen.stream.worker.judge import SlidingJudge
 from firstseen.stream.worker.memory.indexes import SlidingIndex
 from firstseen.stream.worker.order.paced import Paced
 
 
 class Sliding(First):
     order = Paced
+    judge = SlidingJudge
     shed_index = SlidingIndex
     ignored_entries = ()
     why_unlisted = "the pipeline has --sliding"

@@ -7,7 +7,7 @@ a shard that holds a number holds all that came before it.
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 
-from firstseen.stream.journal.formats import Receipt
+from firstseen.stream.ports import Receipt
 from firstseen.stream.redis.epoch_keys import Shard
 
 MOST_WORKERS = 1000

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import stamp_of
 from firstseen.model.memory import Memory
-from firstseen.stream.journal.formats import Receipt
-from firstseen.stream.ports import Status
+from firstseen.stream.ports import Receipt, Status
 from firstseen.stream.redis import scripts, shards
 from firstseen.stream.redis.address import Node
 from firstseen.stream.redis.call_numbers import CallNumbers, has_too_many_workers

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from firstseen.identity import Identity
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.setup.chains import Chains
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.history import PipelineHistory

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis.epochs import DELETE
 from firstseen.stream.redis.session import Call, Session, pick
 

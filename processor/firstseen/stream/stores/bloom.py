@@ -30,7 +30,7 @@ from itertools import chain, compress
 
 from firstseen.model.claims import Candidates, Deferred, Verdicts, times_of
 from firstseen.settings import FOREVER, Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis.epoch_keys import RESTORING
 from firstseen.stream.redis.scripts import Script
 from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pick

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from firstseen.model.claims import CLAIM_BYTES, STEM_LAST, Candidates, Deferred, Verdicts
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis import shards
 from firstseen.stream.redis.scripts import DIGEST_BYTES, Script
 from firstseen.stream.redis.session import Call, pick

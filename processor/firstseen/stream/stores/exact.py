@@ -9,7 +9,7 @@ from itertools import count
 from firstseen.model.claims import CLAIM_BYTES, Candidates, Verdicts, stamped, time_of, times_of
 from firstseen.rules.window import is_own, within_window
 from firstseen.settings import FOREVER, Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis.epoch_keys import READY, RESTORING
 from firstseen.stream.redis.scripts import Script
 from firstseen.stream.redis.session import MOST_KEYS, Call, Session, pick

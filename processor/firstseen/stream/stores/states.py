@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from firstseen.model.claims import STAMP_BYTES, Candidates, Deferred, Verdicts
 from firstseen.rules.changes import judge_changes
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.redis.epoch_keys import READY
 from firstseen.stream.redis.scripts import Script
 from firstseen.stream.redis.session import Call, Session, pick

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from firstseen.model.claims import Candidates, Deferred, Verdicts
 from firstseen.model.memory import Memory
-from firstseen.stream.journal.formats import Entry, Receipt
-from firstseen.stream.ports import Begun, OffsetRange, Progress, Status
+from firstseen.stream.entries import Entry
+from firstseen.stream.ports import Begun, OffsetRange, Progress, Receipt, Status
 from firstseen.stream.redis import epochs
 from firstseen.stream.redis.epoch_keys import READY, RESTORING
 from firstseen.stream.redis.session import Call, Session, pack_ranges

@@ -29,7 +29,7 @@ class Barriers:
         self._batch, self._lookbacks = batch, lookbacks
         self._new: list[tuple[bytes, bytes]] = []  # each under its name
 
-    def overrule(self, verdicts: Verdicts) -> Verdicts:
+    def overrule(self, verdicts: Verdicts, *, claims_slide: bool) -> Verdicts:
         """Mode `first`: return Redis's verdicts, without the duplicates that must be published."""
         batch, assignment, settings = self._batch, self._assignment, self._settings
         has_tables = bool(assignment.changelogs or batch.changes)
@@ -48,7 +48,7 @@ class Barriers:
         overruled: dict[int, bytes | None] = {}
         every_record = range(len(batch.records)) if has_tables else sorted({*batch.tombstones, *originals})
         for source, indexes in self._by_source(every_record).items():
-            policy = Policy(settings.window, settings.sliding, self._is_table(indexes))
+            policy = Policy(settings.window, claims_slide, self._is_table(indexes))
             changelog = Changelog(policy, source, self._lookback(source), earlier[source])
             step = changelog.advance(claimed, indexes, assignment.arrived_after(source))
             self._lookbacks[source] = changelog.lookback()

@@ -42,7 +42,7 @@ class ConflictWarnings:
 
 
 def where_conflicts_go(settings: Settings) -> str:
-    """The end of a sentence."""
+    """What becomes of a conflict, in words that complete a sentence such as "It is ..."."""
     if settings.on_duplicate == "tag" and not settings.conflicts_topic:
         return "published with a tag."
     if not settings.conflicts_topic:

@@ -24,7 +24,7 @@ class Intake:
         self._only: int | None = None  # a source that the hold waits for
 
     def start(self, assignment: Assignment) -> None:
-        """Stand at the marks."""
+        """Read on from the assignment's marks."""
         self._probed = float("-inf")
         self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
         self._read(assignment, None)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from firstseen.model.claims import Candidates, Verdicts
 from firstseen.rules.lookback import Lookback
 from firstseen.settings import Settings
-from firstseen.stream.journal.formats import Entry
+from firstseen.stream.entries import Entry
 from firstseen.stream.ports import Judging
 from firstseen.stream.worker import changelog
 from firstseen.stream.worker.assignment import Assignment
@@ -88,6 +88,8 @@ class ReadingsJudge(Judge):
 class ClaimsJudge(Judge):
     """Each record claims its key in Redis. A barrier may then let a copy through."""
 
+    claims_slide = False
+
     def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
         store, assignment = self._store, self._assignment
         receive = (
@@ -96,10 +98,16 @@ class ClaimsJudge(Judge):
 
         def answer() -> Judged:
             claimed = receive()
-            verdicts = barriers.overrule(claimed)
+            verdicts = barriers.overrule(claimed, claims_slide=self.claims_slide)
             return Judged(batch, verdicts, claimed, barriers.save(), dict(self._lookbacks))
 
         return answer
+
+
+class SlidingJudge(ClaimsJudge):
+    """A claim lasts for as long as copies keep coming, so a barrier bears on copies at any distance from it."""
+
+    claims_slide = True
 
 
 def _best_first(store: Judging, assignment: Assignment, batch: Batch, best: Candidates) -> Callable[[], Verdicts]:

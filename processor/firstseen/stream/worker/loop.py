@@ -62,7 +62,7 @@ class Worker:
         self._held = HeldTopics(settings, stats)
         self._member = member = Member(group, clock, stopping)
         self._pipeline = pipeline = Pipeline(settings, cluster)
-        self._shedder = shedder = Shedder(pipeline, mode.shed_index, store, member, clock)
+        self._shedder = shedder = Shedder(pipeline, mode, store, member, clock)
         self._standby: Standby | None = Standby(pipeline, identity, store, member, clock, stats)
         self._epochs = Epochs(pipeline, self._standby.agreement, store, shedder, member, clock, stats)
         self._probes = Probes(pipeline, store, clock, stats, self._warnings)

@@ -20,6 +20,9 @@ class WorkerMode(ABC):
     shed_index: type[ShedIndex]
     """How a worker holds the keys that were shed from a full Redis."""
 
+    ignored_entries: tuple[type[Entry], ...] = ()
+    """The kinds of entry that the journal may hold from a time with other settings, and that do not count now."""
+
     @property
     def finds_conflicts(self) -> bool:
         """Whether a dropped record's content is compared with its original's."""

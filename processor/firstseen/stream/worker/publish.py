@@ -89,7 +89,7 @@ class Publisher:
         """The kept records that reached Kafka after a claim with their timestamp would have expired."""
         records, life_ms = batch.records, self._settings.window + self._settings.grace
         limits = {source: assignment.arrived_after(source) - life_ms for source in batch.positions}
-        if not self._settings.mode.claims_keys or min(records.timestamps) >= max(limits.values(), default=0):
+        if batch.candidates.readings or not batch.judged or min(records.timestamps) >= max(limits.values(), default=0):
             return []
         sources = assignment.catalog.sources
         late = [

@@ -71,12 +71,12 @@ def restore(
             raise Void(epoch, "replaced")
         if len(kept) + len(begun.lost) > 1 and tail.has_undecided_barriers(kept.values(), marks):
             raise Void(epoch, "replaced")
-        replay = Replay(pipeline.settings, ledger)
+        replay = shed.new_replay()
         recent = to_load(replay, ledger.entries(since, waiting, start))
         loaded += store.load(epoch, tail.missed(recent, kept.values(), replay.forgets.latest), kept)
     if begun.lost:
         journal = chain(shed.replay.borrowed(), ledger.entries(since, waiting, shed.read_to))
-        loaded += store.load(epoch, to_load(Replay(pipeline.settings, ledger), journal), begun.lost)
+        loaded += store.load(epoch, to_load(shed.new_replay(), journal), begun.lost)
     store.finish(epoch, live, lease, journal_end)
     return loaded
 

@@ -78,7 +78,7 @@ class Trims:
         self._snapshots = Snapshots(pipeline, clock) if snapshots else None
 
     def take(self, assignment: Assignment) -> Trim | None:
-        """The cut to make with the open transaction, if one is due."""
+        """Where to trim the journal once the open transaction commits, if a trim is due."""
         ledger, sources = self._pipeline.ledger, assignment.catalog.partitions
         if self._snapshots and min(sources) in assignment.marks:
             return self._snapshots.step(assignment, probe_interval_s(self._pipeline.settings))
@@ -94,7 +94,10 @@ class Trims:
 
 
 class JournalEnd:
-    """For Redis's checkpoints. An old reading is safe, and only makes the tail that a failover loads longer."""
+    """A recent end offset of the journal, which Redis stores to say how much of the journal it holds.
+
+    An old one is safe. It only makes a restore after a failover read more.
+    """
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
@@ -107,14 +110,14 @@ class JournalEnd:
 
 
 class Goal:
-    """Where to stop: an end offset for each source. This base never ends."""
+    """Where a worker stops. With this base class it never does; `EndOffsets` is for --until-caught-up."""
 
     def within(self, catalog: Catalog, fetched: Fetched) -> Fetched:
         """Leave out what arrived after the goal was set."""
         return fetched
 
     def is_reached_at(self, positions: Mapping[int, int]) -> bool:
-        """Whether these sources are there."""
+        """Whether each of these sources has reached its goal at this offset."""
         return False
 
     def is_reached_by_all(self, catalog: Catalog, horizon: Horizon) -> bool:

@@ -11,9 +11,9 @@ from firstseen.errors import FirstseenError
 from firstseen.model.claims import Deferred
 from firstseen.model.counts import Counts
 from firstseen.rules.lookback import Lookback, expired
-from firstseen.stream.journal.formats import Mark, Receipt
+from firstseen.stream.journal.formats import Mark
 from firstseen.stream.journal.horizon import Horizon, progress_of
-from firstseen.stream.ports import Clock, Judging, Writer, now_ms
+from firstseen.stream.ports import Clock, Judging, Receipt, Writer, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch

@@ -15,8 +15,8 @@ from firstseen.stream.worker.pipeline import Pipeline
 
 
 class ShedClaims:
-    def __init__(self, pipeline: Pipeline, new_index: type[ShedIndex]) -> None:
-        self._pipeline, self._new_index = pipeline, new_index
+    def __init__(self, pipeline: Pipeline, new_index: type[ShedIndex], ignored: tuple[type[Entry], ...]) -> None:
+        self._pipeline, self._new_index, self._ignored = pipeline, new_index, ignored
         self._marks_read_in = -1  # an epoch
         self._start_over()
 
@@ -28,7 +28,10 @@ class ShedClaims:
         self._barriers = ClaimIndex(FOREVER, BARRIER_BYTES)
         self._unindexed: dict[bytes, bytes] = {}  # barriers, so that a row which is often deleted is indexed seldom
         self._made_until = 0
-        self.replay = Replay(self._pipeline.settings, self._pipeline.ledger)
+        self.replay = self.new_replay()
+
+    def new_replay(self) -> Replay:
+        return Replay(self._pipeline.ledger, self._pipeline.settings.window, self._ignored)
 
     def catch_up(self, epoch: int, since_ms: int, waiting: Waiting) -> None:
         """Read what Redis may lack in this epoch. It takes time only after a shed, and can be resumed if cut short."""

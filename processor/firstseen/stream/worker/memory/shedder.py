@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from firstseen.errors import SettingsError, Unavailable
 from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, require_visible_evictions
-from firstseen.stream.journal.formats import Entry, Shortage
+from firstseen.stream.entries import Entry
+from firstseen.stream.journal.formats import Shortage
 from firstseen.stream.journal.ledger import Waiting
 from firstseen.stream.journal.shedding import describe_shortage, last_shed
 from firstseen.stream.ports import Clock, Status, Store, now_ms
@@ -12,9 +13,9 @@ from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.member import Member
-from firstseen.stream.worker.memory.indexes import ShedIndex
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import enough_for_a_window
+from firstseen.stream.worker.mode import WorkerMode
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
 
@@ -22,9 +23,9 @@ _ADVICE_INTERVAL_S = 60
 
 
 class Shedder:
-    def __init__(self, pipeline: Pipeline, index: type[ShedIndex], store: Store, member: Member, clock: Clock) -> None:
+    def __init__(self, pipeline: Pipeline, mode: WorkerMode, store: Store, member: Member, clock: Clock) -> None:
         self._pipeline, self._store, self._member, self._clock = pipeline, store, member, clock
-        self.shed_claims = ShedClaims(pipeline, index)
+        self.shed_claims = ShedClaims(pipeline, mode.shed_index, mode.ignored_entries)
         self._last_shed = 0
         self._others_share = 0.0
         """The least share of the limit that was in use since the last shed. That much is not this pipeline's."""

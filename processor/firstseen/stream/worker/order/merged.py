@@ -6,6 +6,7 @@ So a partition with unread records is waited for, and an idle one is not.
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
@@ -128,8 +129,7 @@ class Merged(AsFetched):
     def _enqueue(self, records: Records) -> None:
         latest_believed = now_ms(self._tools.clock) + self._tools.pipeline.settings.grace
         bytes_each, first = records.size() // len(records) + _RECORD_BYTES, 0
-        for partition, run in groupby(zip(records.topics, records.partitions)):
-            count = len(list(run))
+        for partition, count in _runs_of(records):
             self._queues[partition].add(records.part(slice(first, first + count)), count * bytes_each, latest_believed)
             first += count
 
@@ -170,6 +170,15 @@ class Merged(AsFetched):
         if selected != self._selected:
             self._selected = selected
             self._tools.reader.select({at: self._queues[at].fetched_to for at in sorted(selected)})
+
+
+def _runs_of(records: Records) -> Iterator[tuple[Partition, int]]:
+    """Each unbroken run of one partition's records, with its length."""
+    first = 0
+    for topic, of_topic in groupby(records.topics):
+        end = first + len(list(of_topic))
+        yield from (((topic, number), len(list(run))) for number, run in groupby(records.partitions[first:end]))
+        first = end
 
 
 def _order_of(times: list[Times]) -> Times:

@@ -5,8 +5,8 @@ dropped as unchanged, however far behind the other partition's worker is. Waitin
 would have the workers take turns, a commit at a time.
 
 Rule *watch*: so a worker also reads the others' partitions, and merges them with its own. It publishes nothing from
-them, but a record there ends its entity's state here. That doubles the work, so it is done only for the first records
-after a start, and for as long as there are null Kafka keys or entities that move.
+them, but a record there ends its entity's state here. Every worker then reads everything, so this is done only for
+the first records after a start, and for as long as there are null Kafka keys or entities that move.
 """
 
 from bisect import bisect_left
@@ -76,8 +76,7 @@ class Watching(Merged):
         order = np.argsort([*self._own_times[list(batch.judged)], *times], kind="stable").tolist()
         batch.candidates = Candidates(
             own.keys + keys, own.claims + claims, own.times + times, own.timestamps + times,
-            own.readings + [ELSEWHERE] * len(keys), may_drop=own.may_drop,
-            order=order,
+            own.readings + [ELSEWHERE] * len(keys), may_drop=own.may_drop, order=order,
         )  # fmt: skip
         # A record from elsewhere may end the state of any of this worker's sources. So Redis must check that it has the
         # latest states of them all, which it does for the sources that a batch names.
