@@ -77,6 +77,17 @@ def test_a_wider_window_keeps_the_claims_of_records_that_kafka_has_deleted(pipel
     assert ids(pipeline) == [2]
 
 
+def test_an_upgrade_that_changes_no_key_rebuilds_nothing(pipeline, run, release_0_2):
+    insert, other = Record({"id": 1}, key="a"), Record({"id": 2}, key="b")
+    pipeline.send(insert, Record(None, key="a"), other)
+    pipeline.run("--key", "id", env=release_0_2)
+    pipeline.send(insert, insert, other)
+    log = run()
+    assert "Taking over with format-version" in log
+    assert "Rebuilt" not in log
+    assert [record.value and record.json["id"] for record in pipeline.read()] == [1, None, 2, 1]
+
+
 def test_settings_that_are_refused_create_and_change_nothing(pipeline, run):
     pipeline.send(*({"id": n, "kind": "order"} for n in range(200)))
     with pytest.raises(SettingsError, match="TYPO has committed no offset"):

@@ -32,6 +32,7 @@ def served():
     [
         ("running", HUNG_AFTER_S / 2, 200, 200),
         ("caught_up", 0, 200, 200),
+        ("standing_by", 0, 200, 200),
         ("starting", 0, 200, 503),
         ("waiting", 0, 200, 503),
         ("restoring", 0, 200, 503),
@@ -43,6 +44,12 @@ def test_only_silence_is_a_reason_to_be_killed(served, state, silence, alive, re
     port, slot = served
     slot.stats, slot.heard_at = Stats(state=state), time.monotonic() - silence
     assert (get(port, "/healthz")[0], get(port, "/readyz?verbose", "HEAD")[0]) == (alive, ready)
+
+
+def test_a_worker_that_keeps_dying_at_one_place_is_not_ready_in_between(served):
+    port, slot = served
+    slot.stats, slot.crashes, slot.stuck_at = Stats(state="running"), 2, ["a:1:7"]
+    assert get(port, "/readyz") == (503, "Worker 1 of orders keeps dying at a:1:7.\n")
 
 
 def test_a_worker_that_has_finished_is_not_hung(served):
