@@ -7,6 +7,7 @@ import pytest
 
 import firstseen
 from firstseen.errors import SettingsError
+from testbed.topics import Record
 
 
 @pytest.fixture

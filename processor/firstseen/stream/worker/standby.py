@@ -13,7 +13,7 @@ from firstseen.stream.journal.pauses import ABANDONED_AFTER_S, PauseWatch
 from firstseen.stream.ports import Clock, Restoring, Status, now_ms
 from firstseen.stream.setup.change import agreement_of
 from firstseen.stream.setup.takeover import taking_over
-from firstseen.stream.signals import Stopping
+from firstseen.stream.signals import Stopping, Superseded
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.notices import log
 from firstseen.stream.worker.pipeline import Pipeline
@@ -37,17 +37,20 @@ class Standby:
         self._id = uuid.uuid4().hex[:8]
         self._announced: list[str] = []
         self._next_heartbeat = 0.0
+        self._has_joined = False
 
     def await_turn(self) -> int:
         """Return the number of an epoch that has this worker's settings, after taking over if that is needed."""
         ledger, clock = self._ledger, self._clock
-        last_seen, unused_since, took_over = -1, 0.0, False
+        last_seen, unused_since = -1, 0.0
         try:
             while True:
                 status, newest = self._store.status(), ledger.newest_epoch()
                 epoch = ledger.epochs(newest, newest)[0]
                 if not (changes := self.agreement.changes_from(epoch) + redis_change(epoch, newest, status)):
                     break
+                if self._has_joined:  # it must leave the group again, or every standby would wait for it
+                    raise Superseded("the takeover did not take effect")
                 paused = self._pauses.is_paused(newest, self._member.keep_alive)
                 in_use = paused or self._pipeline.cluster.members()
                 if in_use or newest != last_seen:
@@ -57,10 +60,10 @@ class Standby:
                 # After a takeover, its workers need a moment to join the group.
                 patience_s = ABANDONED_AFTER_S if epoch.takeover else _EMPTY_GROUP_S
                 if clock.monotonic() - unused_since >= patience_s and self._wins_election(newest, changes):
-                    took_over = self._take_over(changes, status)
+                    self._take_over(changes, status)
                 else:
                     self._member.wait(_LOOK_INTERVAL_S)
-            if self._announced and not took_over:
+            if self._announced and not self._has_joined:
                 self._member.wait(_LET_WINNER_JOIN_S)
         except Stopping:
             with suppress(Unavailable):
@@ -108,7 +111,7 @@ class Standby:
             self._member.wait(_LOOK_INTERVAL_S)
         return False
 
-    def _take_over(self, changes: list[str], redis: Status) -> bool:
+    def _take_over(self, changes: list[str], redis: Status) -> None:
         pipeline, clock = self._pipeline, self._clock
         read, next_report = 0, clock.monotonic() + _REPORT_S
 
@@ -120,6 +123,9 @@ class Standby:
                 log.info("The rebuild has read %s records.", f"{read:,}")
 
         log.info("Taking over with %s.", "; ".join(changes))
+        # Joining comes first, so that the takeover runs during the seconds that an empty group waits for more members.
+        self._has_joined = True
+        self._member.subscribe(pipeline.catalog().inputs)
         with taking_over(
             pipeline.settings, self._identity, pipeline.cluster, clock, self._member.keep_alive
         ) as takeover:
@@ -131,6 +137,5 @@ class Standby:
                     log.warning("Kafka may have deleted some of the window's records. Copies of those will pass.")
                 if window.keyless:
                     log.warning("%s of them have no usable key, so their copies will pass.", f"{window.keyless:,}")
-            if not (done := takeover.commit(redis)):
+            if not takeover.commit(redis):
                 log.info("Another worker or command was quicker, so this takeover changed nothing.")
-        return done
