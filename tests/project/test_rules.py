@@ -11,7 +11,8 @@ def test_the_table_has_each_rule_of_the_source_once():
     sources = [path.read_text() for kind in ("py", "lua") for path in (ROOT / "processor").rglob(f"*.{kind}")]
     mentions = re.findall(r"\b[Rr]ules? ((?:\*[a-z-]+\*(?:, | and )?)+)", "\n".join(sources))
     named = set(re.findall(r"\*([a-z-]+)\*", " ".join(mentions)))
-    assert sorted(name for name, *_ in ROWS) == sorted(named)
+    assert {name for name, *_ in ROWS} == named
+    assert len(ROWS) == len(named)
 
 
 def test_each_rule_has_its_test():

@@ -4,12 +4,13 @@ import argparse
 import itertools
 import sys
 import time
+import traceback
 from collections import Counter
 
 from tests.simulation import faults
 from tests.simulation.every_call import fail_every_call, run_failing
 from tests.simulation.features import FEATURES
-from tests.simulation.run import simulate
+from tests.simulation.run import Outcome, simulate
 
 _SEEDS_PER_SWEEP = 400  # so that about a quarter of a timed run goes to failing every call
 
@@ -48,7 +49,11 @@ def runs(options):
             for failure, outcome in fail_every_call(seed, pinned):
                 yield outcome, replay + failure
         else:
-            yield simulate(seed, *pinned, kinds=kinds), replay + narrowing
+            try:
+                outcome = simulate(seed, *pinned, kinds=kinds)
+            except Exception:  # of a command, such as `verify`. A worker's are in the outcome.
+                outcome = Outcome([("error", traceback.format_exc(-4))], [f"seed {seed}"], Counter())
+            yield outcome, replay + narrowing
 
 
 def main():

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from greenlet import getcurrent
 
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import Candidates, Claim
@@ -16,7 +15,6 @@ from firstseen.rules.changes import state_of
 from firstseen.stream.admin import forget
 from firstseen.stream.entries import Claims, Copies, States
 from firstseen.stream.journal import ledger, shedding
-from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import Ledger, idle
 from firstseen.stream.journal.replay import Replay
 from firstseen.stream.signals import StoreFull
@@ -30,6 +28,7 @@ from firstseen.stream.worker.order import patience
 from firstseen.stream.worker.transaction import Transactor
 from tests.simulation.clients import FakeCluster, FakeWriter
 from tests.simulation.faults import Faults
+from tests.simulation.forgetting import start_forgetting
 from tests.simulation.races import ONE, OTHER, WINDOW_MS, hold
 from tests.simulation.run import catch_up, conclude, running, simulate
 from tests.simulation.sabotage import Saboteur
@@ -161,20 +160,7 @@ def forget_a_shed_key():
         shed(world)
         scheduler.run(1)
 
-        def command():
-            getcurrent().process = process
-            settings, _, cluster, store = world.prepare(process)
-            stored = Ledger(cluster, settings.pipeline)
-            stored.read_marks()
-            key = next(key for entry in stored.entries(0) for key in entry.keys if key.endswith(b"k"))
-            horizon = stored.horizon(Catalog.fetch(settings, cluster).partitions)
-            pipeline = SimpleNamespace(
-                settings=settings, store=store, ledger=stored, epoch=stored.current(), horizon=lambda: horizon
-            )
-            forget.forget_keys(pipeline, [key])
-
-        process = Process(scheduler, "forget")
-        process.start(command)
+        start_forgetting(world, traffic, "k")
         scheduler.run(3)
         for original in originals:
             traffic.echo(original)

@@ -179,7 +179,8 @@ class Changelogs:
                 if self._has_twins(key, log, tombstone, source):
                     audit.doubt("indistinct")
                     return True
-                if audit.settings.hold and audit.inputs[log].limits.compacted:
+                # Compaction may have removed that copy, or the delete that made the tombstone a part of a change.
+                if audit.inputs[log].limits.compacted and (audit.settings.hold or audit.settings.preset == "debezium"):
                     audit.doubt("original_removed")
                     return True
                 why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
