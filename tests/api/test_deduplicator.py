@@ -94,6 +94,14 @@ def test_what_a_break_leaves_over_is_not_claimed(where, take):
         assert passed(seen, *batch) == batch[11:-1]
 
 
+@pytest.mark.parametrize("take", [lambda fresh: islice(fresh, 0), lambda fresh: fresh[:0]])
+def test_a_block_that_takes_no_message_claims_none(take):
+    seen, rows = Deduplicator("id"), [{"id": 1}, {"id": 2}]
+    with seen.unique(rows) as fresh:
+        assert not list(take(fresh))
+    assert passed(seen, *rows) == rows
+
+
 def test_conflicts_are_counted_named_and_handed_over(where, caplog):
     made, paid = {"order": 1, "type": "made", "at": {"s": 1}}, {"order": 1, "type": "paid", "at": {"s": 2}}
     with Deduplicator("order", **where) as seen:

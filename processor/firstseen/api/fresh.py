@@ -1,6 +1,7 @@
 """The messages that `Deduplicator.unique` lets through."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from operator import length_hint
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ class Fresh(list[T]):
         super().__init__(messages)
         self._conflicts = conflicts
         self._count = len(self)
-        self._taken: list[T] = []
+        self._taken: list[list[T]] = []
         self._loops: list[tuple[list[T], Iterator[T]]] = []
         self.conflicts_were_read = False
 
@@ -29,13 +30,15 @@ class Fresh(list[T]):
 
     def taken(self) -> set[int] | None:
         """The `id` of each message that the caller took. None stands for all, as when it used the list as a whole."""
-        taken = list(self._taken)
+        if not (self._taken or self._loops):
+            return None
+        taken = list(chain.from_iterable(self._taken))
         for messages, iterator in self._loops:
             reached = len(messages) - length_hint(iterator)
             if reached == len(messages) == self._count:
                 return None
             taken += messages[:reached]
-        return set(map(id, taken)) or None
+        return set(map(id, taken))
 
     def __iter__(self) -> Iterator[T]:
         return self._loop_over(self.copy())
@@ -45,11 +48,11 @@ class Fresh(list[T]):
 
     def __getitem__(self, at: Any) -> Any:
         found = super().__getitem__(at)
-        self._taken += found if isinstance(at, slice) else [found]
+        self._taken.append(found.copy() if isinstance(at, slice) else [found])
         return found
 
     def pop(self, at: Any = -1) -> T:
-        self._taken.append(message := super().pop(at))
+        self._taken.append([message := super().pop(at)])
         return message
 
     def _loop_over(self, messages: list[T]) -> Iterator[T]:

@@ -252,7 +252,7 @@ class Identity:
                 read = [parse_time(value, settings.time_format) for value in values]
         else:
             return [], []
-        lacking = [index for index, each in enumerate(read) if each is None]
+        lacking = [index for index, each in enumerate(read) if each is None and records.values[index] is not None]
         unreadable = [index for index in lacking if not is_absent(values[index], self.rules.placeholders)]
         oddities += Counter(unreadable_rank=len(unreadable))
         if self.rules.rank:

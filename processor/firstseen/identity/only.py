@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from firstseen.identity.parts import parse_condition
+from firstseen.identity.parts import Condition
 from firstseen.identity.values import MISSING
 from firstseen.model.records import Records
 
@@ -28,12 +28,13 @@ class Picked(NamedTuple):
 
 class Only:
     def __init__(self, expression: str) -> None:
-        self._is_true = parse_condition(expression, "--only")
+        self.condition = Condition(expression, "--only")
         self._has_picked = False
         self._excluded = 0
 
     def pick(self, records: Records, documents: list[Any]) -> Picked:
-        picked = {index: self._is_true(each) for index, each in enumerate(documents) if each is not MISSING}
+        is_true = self.condition.is_true
+        picked = {index: is_true(each) for index, each in enumerate(documents) if each is not MISSING}
         excluded = {index for index, is_picked in picked.items() if not is_picked}
         unjudged = {index for index, value in enumerate(records.values) if value is not None and index not in picked}
         unjudged |= excluded

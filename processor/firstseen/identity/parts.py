@@ -11,6 +11,9 @@ from firstseen.identity.paths import Path, parse_path
 from firstseen.identity.values import MISSING, normalise
 from firstseen.model.records import Records
 
+# In these JMESPath nodes, only the first child reads the document. The others read what that gives.
+_CHAINS = ("subexpression", "index_expression", "pipe", "projection", "filter_projection", "value_projection")
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -96,10 +99,24 @@ def _single_part(text: str, flag: str, table: bool) -> Part:
     return Part(text if table else str(path), lambda _, documents: path.get_all(documents), True, path)
 
 
-def parse_condition(source: str, flag: str) -> Callable[[Any], bool]:
-    """Return a test of a document: whether this JMESPath expression is true of it, as JMESPath defines true."""
-    evaluate, _ = _compiled(source.removeprefix("jmespath:"), flag)
-    return lambda document: (found := evaluate(document)) is not False and found not in (None, "", [], {})
+class Condition:
+    """A JMESPath expression as a test of a document. `members` are the top-level members that it names."""
+
+    def __init__(self, source: str, flag: str) -> None:
+        self._evaluate, nodes = _compiled(source.removeprefix("jmespath:"), flag)
+        self.members = list(dict.fromkeys(_members_named(nodes[0])))
+
+    def is_true(self, document: Any) -> bool:
+        return (found := self._evaluate(document)) is not False and found not in (None, "", [], {})
+
+
+def _members_named(node: dict[str, Any]) -> list[str]:
+    if node["type"] == "field":
+        return [node["value"]]
+    children = [] if node["type"] in ("expref", "slice") else node["children"]
+    if node["type"] in _CHAINS:
+        children = [child for child in children if child["type"] != "current"][:1]
+    return [name for child in children for name in _members_named(child)]
 
 
 def _compiled(source: str, flag: str) -> tuple[Callable[[Any], Any], list[dict[str, Any]]]:

@@ -110,8 +110,8 @@ def test_a_tokenised_table_is_smaller_and_expands(pipe, expand):
 @pytest.mark.parametrize("options", [{}, {"sliding": True, "window": "1h"}])
 def test_a_conflict_never_becomes_a_token(pipe, expand, options):
     table = b"id,v\n1,aaa\n1,bbb\n1,aaa\n"
-    output, _ = pipe(table, format="csv", key="id", on_duplicate="token", **options)
-    assert (output.count(b"@firstseen"), expand(output)) == (1, table)
+    output, summary = pipe(table, format="csv", key="id", on_duplicate="token", **options)
+    assert (output.count(b"@firstseen"), summary.conflicts, expand(output)) == (1, 1, table)
 
 
 @pytest.mark.parametrize(

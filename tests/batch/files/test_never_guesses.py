@@ -126,6 +126,36 @@ def test_keep_drops_no_row_by_a_value_that_it_cannot_read(pipe, form, values):
         best_of(pipe, form, values)
 
 
+@pytest.mark.usefixtures("any_blocks")
+def test_a_late_row_shows_whether_a_mark_groups_digits(pipe):
+    filler = "".join(f"{number};5\n" for number in range(200))
+    for grouped, late, best in (("1.200", "3,5", "1.200"), ("1.200", "3.5", "900"), ("1,200", "3.5", "1,200")):
+        output, _ = pipe(f"id;v\na;{grouped}\na;900\n{filler}b;{late}\n", format="csv", key="id", keep="max:v")
+        assert output.decode() == f"id;v\na;{best}\n{filler}b;{late}\n"
+    with pytest.raises(FirstseenError, match="only one way"):
+        pipe("id;v\na;1.200\na;900\n", format="csv", key="id", keep="max:v")
+
+
+def test_only_names_columns_as_other_flags_do(pipe):
+    table = "ID,Type\n1,beat\n1,beat\n2,order\n2,order\n"
+    for only in ("type != 'beat'", "!contains(['beat'], @.type)", "[type][?length(@) > `4` || absent]"):
+        assert pipe(table, format="csv", key="id", only=only).output.decode() == table.removesuffix("2,order\n")
+    with pytest.raises(FirstseenError, match="no column 'kind'"):
+        pipe(table, format="csv", key="id", only="kind != 'beat'")
+
+
+def test_rows_that_only_leaves_out_need_no_value_for_keep(pipe, caplog):
+    other, orders = '{"id":1}\n', ['{"id":1,"order":true,"v":1}\n', '{"id":1,"order":true,"v":2}\n']
+    assert pipe(other, key="id", only="order", keep="max:v").output.decode() == other
+    assert pipe(other, *orders, key="id", only="order", keep="max:v").output.decode() == other + orders[1]
+    assert not caplog.messages
+
+
+def test_a_compared_column_must_exist_whatever_its_name(pipe):
+    with pytest.raises(FirstseenError, match="no column 'jmespath:v'"):
+        pipe("id,v\n1,a\n", format="csv", key="id", compare="jmespath:v")
+
+
 def test_keep_by_a_field_that_no_record_has_is_refused(pipe):
     with pytest.raises(FirstseenError, match="No row has a value at spent"):
         pipe('{"id":1,"spend":1}\n{"id":1,"spend":2}\n', key="id", keep="max:spent")

@@ -223,6 +223,30 @@ def test_a_key_inside_a_parquet_struct(pipe, ignore, conflicts):
     assert (read(output), summary.conflicts, summary.keyless) == (table.take([0, 1, 4]), conflicts, 1)
 
 
+def test_only_reads_a_parquet_struct_that_holds_the_key(pipe):
+    table = pa.table({"s": [{"a": a, "b": 1} for a in (1, 1, 2, 2)]})
+    assert read(pipe(parquet(table), key="s.a", only="s.a != `1`").output) == table.take([0, 1, 2])
+    with pytest.raises(FirstseenError, match="since it is ignored"):
+        pipe(parquet(table), key="s.a", ignore="s.b", only="s.b != `1`")
+
+
+def test_parquet_is_not_tagged_twice(pipe):
+    tagged = pipe(parquet(pa.table({"id": [1, 1]})), on_duplicate="tag").output
+    with pytest.raises(FirstseenError, match="tagged already"):
+        pipe(tagged, on_duplicate="tag")
+
+
+def test_the_sign_of_a_parquet_zero_or_nan_makes_no_conflict(pipe):
+    table = pa.table({"id": [1, 1, 2, 2], "v": [0.0, -0.0, float("nan"), -float("nan")]})
+    assert pipe(parquet(table), key="id").summary.conflicts == 0
+
+
+def test_conflicts_do_not_take_the_name_of_another_output(pipe, tmp_path):
+    deleted = str(tmp_path / "a.conflicts.csv")
+    pipe(TABLE, suffix=".csv", key="id", output=tmp_path / "a.csv", state=str(tmp_path / "state"), deleted=deleted)
+    assert (tmp_path / "a.conflicts-2.csv").read_text() == "id,v\na,2\n"
+
+
 @pytest.mark.parametrize(
     "values",
     [[0, None], [1.0, 2.0], ["", None], [True, False], [Decimal(1), Decimal(2)], [[1], [2]], [date.min, date.max]],

@@ -59,6 +59,7 @@ def test_pipe_after_release_0_2(release_0_2, tmp_path, flags, header, kept, new)
     assert firstseen(*flags, stdin=header + kept, env=release_0_2).stdout == header + kept
     result = firstseen(*flags, stdin=header + kept + new + new)
     assert result.stdout == header + new, result.stderr
+    assert "--ignore has changed" not in result.stderr
     assert json.loads(result.stderr.splitlines()[-1])["conflicts"] == 0
 
 

@@ -39,3 +39,21 @@ def test_a_cloudevent_with_a_null_value(pipeline):
     summary = json.loads(pipeline.run("--preset", "cloudevents", "--json").stdout)
     assert values_of(pipeline) == [None]
     assert [summary[name] for name in ("read", "kept", "duplicate", "tombstone")] == [2, 1, 1, 0]
+
+
+def test_a_key_of_many_kinds_of_part(pipeline):
+    def sample(partition, header, at, *, email="a@x", replica=1, value=1):
+        payload = {"email": email, "labels": {"job": "j", "replica": replica}, "at": at, "value": value}
+        return Record(payload, headers=[(header, "7")], partition=partition)
+
+    now, unset = "2026-01-01T00:00:00Z", "1970-01-01T00:00:07Z"
+    kept = [sample(0, "id", now), sample(0, "id", unset), sample(0, "id", unset, value=2), sample(1, "id", now)]
+    copies = [sample(0, "ce_id", now, email=" A@x", replica=2), sample(0, "id", unset, value=2, replica=2)]
+    pipeline.create(partitions=2)
+    pipeline.send(*kept, *copies)
+    parts = ("record:partition", "header:id || header:ce_id", "email", "labels", "at")
+    flags = [word for part in parts for word in ("--key", part)]
+    summary = json.loads(pipeline.run(*flags, "--ignore", "labels.replica", "--fold-case", "--json").stdout)
+    assert list(map(json.loads, values_of(pipeline))) == [record.value for record in kept]
+    assert [summary[name] for name in ("kept", "duplicate")] == [4, 2]
+    assert summary["oddities"] == {"placeholder_key": 3}

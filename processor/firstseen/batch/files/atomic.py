@@ -3,7 +3,7 @@
 import filecmp
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -110,10 +110,12 @@ class OutputFile:
 class CompanionFile(OutputFile):
     """A file that the user did not name, beside one that they did: `a.conflicts.csv` for `a.csv`.
 
-    It replaces no other file, since that may be the only copy of an earlier run's rows. It takes a number instead.
+    It replaces no other file, since that may be the only copy of an earlier run's rows. It takes a number instead,
+    as it does if its name is among the real paths that are `reserved` for files still to come.
     """
 
-    def __init__(self, beside: str, word: str) -> None:
+    def __init__(self, beside: str, word: str, reserved: Collection[str]) -> None:
+        self._reserved = reserved
         stem, extension = split_extension(beside)
         self._names = (f"{stem}.{word}{f'-{number}' * (number > 1)}{extension}" for number in count(1))
         super().__init__(f"{stem}.{word}{extension}", like=beside)
@@ -126,4 +128,6 @@ class CompanionFile(OutputFile):
         super().publish()
 
     def _is_free(self, name: str) -> bool:
+        if os.path.realpath(name) in self._reserved:
+            return False
         return not os.path.lexists(name) or (os.path.isfile(name) and filecmp.cmp(name, self._draft, shallow=False))

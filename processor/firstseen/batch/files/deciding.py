@@ -6,6 +6,7 @@ row is never dropped on the strength of a value that could not be read.
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 from firstseen.batch.files.dates import DateReader
@@ -26,7 +27,7 @@ _PATTERN = "a pattern such as '%d/%m/%Y %H:%M', `days` for a spreadsheet's day n
 
 
 class DecidingValues:
-    """`cells_ahead` yields all of a table's cells in a column, so that a late row can show how dates are spelled."""
+    """`cells_ahead` yields all of a table's cells in a column, so that a late row can show how values are spelled."""
 
     def __init__(self, settings: Settings, cells_ahead: Callable[[str], Iterable[str]], *, table: bool) -> None:
         self._settings, self._cells_ahead, self._table = settings, cells_ahead, table
@@ -35,6 +36,8 @@ class DecidingValues:
         self._placeholders = Placeholders(settings.placeholder if settings.keep_path else ())
         self._decimal_mark: str | None = None
         self._ranks_are_times: bool | None = None
+        self.dots_may_group = False
+        """Whether `1.200` may be 1200. Where the comma is the decimal mark, spreadsheets separate cells by `;`."""
         self.has_ranks = False
         """Whether any row so far has had a value for --keep."""
 
@@ -95,18 +98,20 @@ class DecidingValues:
             return read_rank(value), False
         text, format_is_for_it = value.strip(), self._settings.time_format and not self._settings.time
         if not format_is_for_it:
-            if NUMERIC_TEXT.fullmatch(text):
+            may_be_grouped = self.dots_may_group and "." in text and len(_decimal_marks(text)) > 1
+            if NUMERIC_TEXT.fullmatch(text) and not may_be_grouped:
                 return read_number(text) if "." not in text or self._agrees(".") else None, False
             if marks := _decimal_marks(text):
-                return self._number(text, marks, batch), False
+                return self._number(field, text, marks, batch), False
             if (time := read_rank(text)) is not None:
                 return time, True
         return read_rank(self._date(self._ranks_as_dates, field, text, batch)), True
 
-    def _number(self, text: str, marks: list[str], batch: list[Any]) -> Rank | None:
+    def _number(self, field: str, text: str, marks: list[str], batch: list[Any]) -> Rank | None:
         """Read a number that has a decimal comma, or its digits in groups. Only its column can settle `1,200`."""
         if len(marks) > 1 and not {".", ","}.isdisjoint(text):
-            shown = (_decimal_marks(each.strip()) for each in batch if type(each) is str)
+            column = chain(batch, self._cells_ahead(field))
+            shown = (_decimal_marks(each.strip()) for each in column if type(each) is str)
             marks = [self._decimal_mark] if self._decimal_mark else next((it for it in shown if len(it) == 1), [])
         if not marks or (len(marks) == 1 and not self._agrees(marks[0])):
             return None

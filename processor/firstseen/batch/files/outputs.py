@@ -45,6 +45,7 @@ class Outputs:
         self._reader, self._place_of = reader, place_of
         self._stream = None if isinstance(output, str | Path) else output
         self._paths = {**side_files, _MAIN: str(output)} if self._stream is None else dict(side_files)
+        self._reserved = list(map(os.path.realpath, reserved))
         self._check_paths(reserved)
         self._stack = ExitStack()
         self._files: dict[str, OutputFile] = {}
@@ -101,7 +102,7 @@ class Outputs:
     def set_aside(self, use: str, batch: FileBatch, indexes: Sequence[int]) -> None:
         """Write these rows to the side file for this use, if there is one."""
         if indexes and use == "conflicts" and use not in self._files and self._conflicts_go_beside:
-            self._open(use, CompanionFile(self._paths[_MAIN], use))
+            self._open(use, CompanionFile(self._paths[_MAIN], use, self._reserved))
         if indexes and use in self._files:
             with self._writing(use):
                 self._begun()[use].copy(batch, indexes)

@@ -15,6 +15,7 @@ from firstseen.batch.files.source import Advance, Source
 from firstseen.batch.files.writers import TAG, Dropping
 from firstseen.errors import FirstseenError, SettingsError
 from firstseen.identity.paths import Path, parse_path
+from firstseen.settings import Settings
 
 try:
     import pyarrow as pa
@@ -34,7 +35,7 @@ class ParquetFile:
     A name that is no column's, such as `address.town`, may be the path of a field inside one.
     """
 
-    def __init__(self, source: Source, named: Sequence[str], ignored: Sequence[str], first: Layout | None) -> None:
+    def __init__(self, source: Source, named: Sequence[str], settings: Settings, first: Layout | None) -> None:
         self._source = source
         try:
             with open(source.name, "rb") as file:
@@ -49,10 +50,13 @@ class ParquetFile:
         self.table = Table(Dialect(","), [*columns, *paths])
         # A column that the settings name keeps its fields, unless they are to be ignored.
         self._fields = {
-            path: name in ignored or plain(columns[int(path.steps[0])]) not in plain_names(named)
+            path: name in settings.ignore or plain(columns[int(path.steps[0])]) not in plain_names(named)
             for name, path in paths.items()
             if path
         }
+        for name, path in paths.items():
+            if path and name in settings.ignore and name in (settings.only or ""):
+                raise SettingsError(f"In Parquet, --only cannot read {name}, since it is ignored. Use --compare.")
         self._places = Table(Dialect(","), wanted.names).places_in(Table(Dialect(","), own.names)) or []
         kinds = [{kind for _, kind, _, _ in layout.types} for layout in (self.layout, first)]
         if [own.types[at] for at in self._places] != wanted.types or kinds[0] != kinds[1]:
@@ -107,6 +111,8 @@ class ParquetWriter(Dropping):
 
     def __init__(self, sink: Sink, layout: Layout, place_of: Callable[[int], str] | None) -> None:
         super().__init__(sink)
+        if place_of and TAG in layout.schema.names:
+            raise SettingsError(f"The input is tagged already, and Parquet cannot have two columns {TAG}. Remove it.")
         self._place_of, self._file = place_of, _Binary(sink)
         self._writer = layout.writer(self._file, TAG if place_of else None)
         self._waiting: list[Any] = []

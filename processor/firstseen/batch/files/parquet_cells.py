@@ -85,9 +85,11 @@ class ParquetCells:
 
 
 def _bits(column: Any) -> Numbers:
-    """The stored bits of each value of a column of fixed width."""
-    stored = np.frombuffer(column.buffers()[1], f"i{column.type.byte_width}", column.offset + len(column))
-    bits = stored[column.offset :].astype(np.int64)
+    """The bits of each value of a column of fixed width. Zero has no sign, and there is only one NaN."""
+    kind = "f" if pa.types.is_floating(column.type) else "i"
+    stored = np.frombuffer(column.buffers()[1], f"{kind}{column.type.byte_width}", column.offset + len(column))
+    values = stored[column.offset :].astype(f"{kind}8")
+    bits = (np.where(np.isnan(values), np.nan, values) + 0.0 if kind == "f" else values).view(np.int64)
     if column.null_count:
         valid = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
         bits[valid[column.offset : column.offset + len(column)] == 0] = _NULL_NUMBER

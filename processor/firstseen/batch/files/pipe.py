@@ -29,6 +29,7 @@ from firstseen.batch.files.rereading import Rereader
 from firstseen.batch.files.seen_lines import SeenLines
 from firstseen.batch.files.source import Advance, no_advance
 from firstseen.errors import FirstseenError, SettingsError
+from firstseen.identity import Identity
 from firstseen.migrations.saved_state import check_note, recognise_old_copies
 from firstseen.model.counts import Counts
 from firstseen.model.summary import Summary
@@ -122,11 +123,11 @@ class Pipe:
         sliding = {"sliding": True} if self._settings.sliding else {}
         note = storage.note()
         check = partial(check_note, storage, reader.identity, sliding, may_ignore_more=True)
-        reader.follow_saved_state(check(write=False))
+        reader.follow_saved_state(earlier := check(write=False))
         confirmed = saving.confirmed or saving.dry_run
         with ExitStack() as stack:
             state = stack.enter_context(closing(SavedState(storage, self._settings, reader.size)))
-            self._note_ignored(state, note)
+            self._note_ignored(state, note, earlier[-1] if earlier else reader.identity)
             self._cuts = cuts = CutCheck(state.last_run.get("ended"), confirmed=confirmed)
             if saving.deleted:
                 deleted = Deleted(reader, state, saving.deleted, confirmed=confirmed)
@@ -145,9 +146,9 @@ class Pipe:
                 state.last_run |= {} if cuts.ended is None else {"ended": cuts.ended}
                 state.commit(self._gone)
 
-    def _note_ignored(self, state: SavedState, note: bytes) -> None:
-        """Warn in the first run after --ignore has changed."""
-        ignored = self._reader.identity.key_settings["ignore"]
+    def _note_ignored(self, state: SavedState, note: bytes, identity: Identity) -> None:
+        """Warn in the first run after --ignore has changed. `identity` has the key version that the note has."""
+        ignored = identity.key_settings["ignore"]
         before = state.last_run.get("ignore", json.loads(note)["ignore"] if note else ignored)
         if changed := sorted({*ignored} ^ {*before}):
             _log.warning(
@@ -187,8 +188,9 @@ class Pipe:
             if batch.identities.changes:
                 changelog.overrule(batch.records, batch.identities, rows, outcome)
             outcome.originals |= replaced
-            if settings.keep == "last":  # Older versions of a row are no cause for a warning, but worth a count.
-                outcome.conflicts = conflicts_among(replaced, batch.identities)
+            # Copies may be expected to differ. That is no cause for a warning, but such rows are kept and counted.
+            if settings.keep == "last" or (settings.copies_differ and settings.on_duplicate == "token"):
+                outcome.conflicts = conflicts_among(outcome.originals, batch.identities)
             if self._cuts:
                 self._cuts.check(batch, outcome)
             self._write(batch, rows, outcome)
@@ -257,7 +259,7 @@ class Pipe:
         originals = outcome.originals
         replaced, left_out = originals, set(dead)
         if self._settings.on_duplicate == "token":  # A token would expand to the original's content, not to their own.
-            differing = set(conflicts_among(outcome.originals, batch.identities))
+            differing = set(outcome.conflicts)
             replaced = {index: original for index, original in originals.items() if index not in differing}
             left_out.update(differing if self._settings.on_conflict == "drop" else ())
         self._outputs.write(batch, self._positions.base(batch), replaced, left_out)

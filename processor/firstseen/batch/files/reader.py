@@ -67,20 +67,15 @@ class FileReader:
         self.skipped = 0
         """How many blank lines, empty rows, repeated headers and lines of later files' titles were left out."""
         self._given = settings
-        self._plain_names = self._saves_state = self._has_rows = False
+        self._plain_names = self._saves_state = self._has_judged_rows = False
         self._earlier: Sequence[Identity] = ()
         self._begun = self._by_bytes = False
         self._labels: list[str] = []
-        self._named = [
-            name
-            for name in (
-                *settings.key,
-                *settings.ignore,
-                *settings.compare,
-                *filter(None, [settings.time, settings.keep_path]),
-            )
-            if not name.startswith(("record:", "jmespath:"))
-        ]
+        self._parts = [*settings.key, *filter(None, [settings.time, settings.keep_path])]
+        paths = [part for part in self._parts if not part.startswith(("record:", "jmespath:"))]
+        only = self.identity.rules.only
+        self._named = [*paths, *settings.ignore, *settings.compare, *(only.condition.members if only else ())]
+        """The columns that a table must have."""
 
     @property
     def size(self) -> int | None:
@@ -90,9 +85,8 @@ class FileReader:
 
     def follow_saved_state(self, earlier: Sequence[Identity]) -> None:
         """Make digests fit for saving, which the header's letter case does not change, also as `earlier` did."""
-        parts = filter(None, (*self.settings.key, self.settings.time, self.settings.keep_path))
         # An expression spells names exactly.
-        self._plain_names = not (self.settings.only or any(part.startswith("jmespath:") for part in parts))
+        self._plain_names = not any(part.startswith("jmespath:") for part in self._parts)
         self._earlier, self._saves_state = earlier, True
         for identity in earlier:
             identity.respell = self._deciding.respell
@@ -150,7 +144,7 @@ class FileReader:
 
     def refuse_if_unranked(self) -> None:
         """Call this once every row has been read. Without it, a mistyped --keep would keep each key's first row."""
-        if self.settings.keep_path and self._has_rows and not (self.table or self._deciding.has_ranks):
+        if self.settings.keep_path and self._has_judged_rows and not (self.table or self._deciding.has_ranks):
             raise FirstseenError(f"No row has a value at {self.settings.keep_path}. Check --keep.")
 
     def _begin(self, source: Source) -> None:
@@ -177,7 +171,7 @@ class FileReader:
         if self.parquet:
             from firstseen.batch.files.parquet import ParquetFile
 
-            parquet = ParquetFile(source, self._named, self.settings.ignore, self.layout)
+            parquet = ParquetFile(source, self._named, self.settings, self.layout)
             self.layout = self.layout or parquet.layout
             self._lay_out(source, parquet.table)
             return parquet.rows(advance)
@@ -208,11 +202,11 @@ class FileReader:
             self._begin(source)
             spelled = plain_names(table.columns) if self._plain_names else table.columns
             self.table, self._labels = table, table.labels(self._named, spelled)
+            self._deciding.dots_may_group = table.separator == ";"
         return self.table
 
     def _identify(self, rows: Rows, name: str, number: int) -> FileBatch:
         count, now = len(rows.raw), time.time_ns() // 1_000_000
-        self._has_rows = True
         values: list[bytes | None] = list(rows.values or (rows.raw if rows.cells else without_endings(rows.raw)))
         timestamps = [_UNTIMED if self.settings.time else now] * count
         records = Records(
@@ -223,6 +217,7 @@ class FileReader:
         if self.settings.fold_case and self.settings.format not in _NESTED and not self.parquet:
             self._refuse_unknown_letters(rows, name)
         found, old = self._identities(self.identity, rows, records, self._labels), []
+        self._has_judged_rows |= len(found.excluded) < count
         if found.oddities["ambiguous_time"]:
             index = next(at for at, value in enumerate(found.time_values) if may_be_days(value))
             raise FirstseenError(
