@@ -14,16 +14,12 @@ def _squeeze(stage: Stage, policy: str, share: float) -> None:
     stage.redis.call("CONFIG", "SET", "maxmemory", limit, "maxmemory-policy", policy)
 
 
-def _sheds(stage: Stage) -> bool:
-    return stage.variant.mode == "first" and not (stage.variant.sliding or stage.variant.textbook)
-
-
 @fault("Redis nears `maxmemory`, under a policy that evicts", servers=REDIS_ONLY)
 def small_redis(stage: Stage) -> str:
     stage.mid_batch()
     with stage.recovering():
         _squeeze(stage, "volatile-lru", 0.81)
-        if _sheds(stage):
+        if not stage.variant.textbook:
             stage.wait(lambda: _SHEDDING in stage.log, "a shed")
     stage.load.burst(3000)
     stage.flow()
@@ -38,7 +34,7 @@ def crowded_out(stage: Stage) -> str:
     stage.mid_batch()
     with stage.noticed(_WAITING):
         _squeeze(stage, "noeviction", 1.3)
-    stage.require(_SHEDDING in stage.log or not _sheds(stage), "nothing was shed")
+    stage.require(_SHEDDING in stage.log or stage.variant.textbook, "nothing was shed")
     stage.kill_all()
     stage.redis.restart()
     with stage.recovering():
