@@ -286,7 +286,7 @@ class Faults:
             self._scheduler.after(self._lasting(0.1, 6), self._roll, before)
 
     def _roll(self, edits):
-        self._world.edits = edits
+        self._world.edits, self._world.has_rolled_out = edits, True
         self._lasting(6, 6)
         for slot in self._world.slots:
             self._scheduler.after(self._rng.uniform(0, 3), self._restart, slot)

@@ -110,6 +110,7 @@ class World:
         self.windows = [(0, shape.window_ms)]  # from when each was in force
         self.edits = ()
         """How the settings file has been edited since the start. A rollout takes that to each slot in turn."""
+        self.has_rolled_out = False
         self.closed_until = 0.0
         """No worker starts before this time."""
         self.errors = []
@@ -176,12 +177,17 @@ class World:
         identity = Identity(settings)  # each process has its own, since it remembers a connector's transactions
         cluster = FakeCluster(self.broker, process, settings)
 
+        # The traffic has so many conflicts that a change of its key would be refused.
+        consenting = settings.model_copy(update={"on_conflict": "set-aside"})
+
         def store_for(catalog):
             return open_store(settings, identity, namespace_of(settings, catalog), self.redis.link(process))
 
         while True:
             try:
-                catalog, _ = Setup(settings, identity, cluster, store_for, process).prepare()
+                catalog, _ = Setup(
+                    consenting if self.has_rolled_out else settings, identity, cluster, store_for, process
+                ).prepare()
                 return settings, identity, cluster, store_for(catalog)
             except Unavailable:
                 process.sleep(0.3)
