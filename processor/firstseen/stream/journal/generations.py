@@ -3,7 +3,8 @@
 Kafka cannot make an append depend on what came before it. So whoever changes the settings appends anyway, and every
 reader applies the same two rules:
 
-- A takeover, and the window that it rebuilt, count only if no other work has begun an epoch since its fence.
+- Rule *not-overtaken*: a takeover, and the window that it rebuilt, count only if no other work has begun an epoch
+  since its fence. That work may have published records that the rebuilt window lacks.
 - Any other epoch that names other settings was begun by a worker that had yet to learn of a change.
 
 An epoch that does not count is read as having the settings of the one before it. Nobody works in it.
