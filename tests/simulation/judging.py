@@ -54,10 +54,10 @@ def disagreements(world, traffic, breaches):
 
 
 def _cannot_know(world, traffic, finding):
-    """Whether a false finding is one of the two that `verify` owns up to, since Kafka lacks what would refute it.
+    """Whether `verify` owns up to this kind of false finding, since Kafka lacks what would refute it.
 
-    Where timestamps do not show when a copy arrived, a late one looks punctual. And a `forget` is trimmed
-    from the journal after a window.
+    Where timestamps do not show when records arrived, a late copy looks punctual, and a deleted original looks too new
+    to have been deleted. And a `forget` is trimmed from the journal after a window.
     """
     topic, partition, offset = (finding.input or finding.output).split(":")
     message, _ = world.broker.log((topic, int(partition))).slots[int(offset)]
@@ -65,6 +65,9 @@ def _cannot_know(world, traffic, finding):
     is_misdated = any(abs(record.time - record.arrived) > 100 for record in traffic.sent if record.key == key)
     if finding.kind == "repeated":
         return is_misdated or any(forget.key == key for forget in traffic.forgets)
+    logs = set(map(world.broker.log, world.partitions))
+    if is_misdated and any(it.log not in logs or it.offset < it.log.start for it in traffic.sent if it.key == key):
+        return True
     return (is_misdated or world.shape.scattered) and "within the hold" in finding.detail
 
 

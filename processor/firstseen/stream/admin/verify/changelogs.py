@@ -87,9 +87,9 @@ class Changelogs:
                     AND (p.id < o.id OR (SELECT log FROM outputs WHERE id = p.id) != o.log))
                     OR EXISTS (SELECT 1 FROM inputs b WHERE b.key = i.key AND b.scope = 'before')
             FROM outputs o LEFT JOIN inputs i ON i.id = input_id
-            WHERE form = 'kept' AND coalesce(o.row, o.operation) IS NOT NULL AND o.log IN ({logs})
+            WHERE form = 'kept' AND (o.row IS NOT NULL OR (?3 AND o.body != -1)) AND o.log IN ({logs})
             ORDER BY o.log, o.row, o.id"""
-        records = map(_Published._make, audit.rows(query, window, audit.history.now_ms))
+        records = map(_Published._make, audit.rows(query, window, audit.history.now_ms, bool(self._runs)))
         audit.rows("CREATE TABLE barriers (id PRIMARY KEY, row)")  # by input record
         audit.rows("CREATE TABLE unexplained (id, input_id)")
         for (log, _), row in groupby(records, attrgetter("log", "row")):
