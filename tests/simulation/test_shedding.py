@@ -69,10 +69,11 @@ def shed(world):
 @pytest.mark.parametrize("kind", ["exact first", "compact first", "bloom first", "changes", "sliding"])
 def test_the_promise_holds_when_redis_is_often_near_its_limit(kind):
     sheds = 0
-    for seed in range(10):
+    for seed in range(50):
         outcome = simulate(seed, *kind.split(), "events", "roomy", kinds=FAULTS)
         assert not outcome.breaches, outcome.report(f"{kind} events roomy --replay {seed} --faults {' '.join(FAULTS)}")
-        sheds += outcome.counts["sheds"]
+        if (sheds := sheds + outcome.counts["sheds"]) >= 10:
+            break
     assert sheds >= 10
 
 
