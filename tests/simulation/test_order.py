@@ -68,6 +68,20 @@ def test_rule_late_move():
         assert published(world) == [0, 1, 2]
 
 
+def test_a_worker_that_takes_over_a_partition_allows_for_what_its_own_had_meanwhile():
+    """The tombstone is decided before either reading, and leaves no state that could tell of it."""
+    with idle_pipeline(**CHANGES, kafka_keys="null") as (world, traffic, scheduler):
+        traffic.send(ONE, "earlier", scheduler.now_ms)
+        assert catch_up(world)
+        world.closed_until = scheduler.now + 30
+        [slot] = [slot for slot in world.slots if slot.process is owner_of(world, ONE)]
+        world.kill(slot, 30)
+        for partition, price in ((ONE, b"10"), (OTHER, None), (ONE, b"10"), (OTHER, b"1"), (OTHER, b"2")):
+            traffic.send(partition, "price" if price in (b"10", None) else "later", scheduler.now_ms, price)
+            scheduler.run(0.1)
+        assert published(world) == [0, 1, 2, 3, 4, 5]
+
+
 def test_watching_ends_without_moves_and_begins_again_with_a_null_key(monkeypatch):
     monkeypatch.setattr(watching, "FIRST_RECORDS", 5)
     with idle_pipeline(**CHANGES) as (world, traffic, scheduler):

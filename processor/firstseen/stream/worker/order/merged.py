@@ -127,11 +127,14 @@ class Merged(AsFetched):
         return fetched.more
 
     def _enqueue(self, records: Records) -> None:
-        latest_believed = now_ms(self._tools.clock) + self._tools.pipeline.settings.grace
+        latest_believed = self._latest_believed()
         bytes_each, first = records.size() // len(records) + _RECORD_BYTES, 0
         for partition, count in _runs_of(records):
             self._queues[partition].add(records.part(slice(first, first + count)), count * bytes_each, latest_believed)
             first += count
+
+    def _latest_believed(self) -> int:
+        return now_ms(self._tools.clock) + self._tools.pipeline.settings.grace
 
     def _batch_records(self) -> int:
         queues = self._queues.values()
@@ -156,7 +159,8 @@ class Merged(AsFetched):
         oddities, self._oddities = self._oddities, Counter()
         return Fetched(records, {at: queue.position for at, queue in self._queues.items()}, oddities=oddities)
 
-    def _pause_full_queues(self) -> None:
+    def _pause_full_queues(self, *, moved: bool = False) -> None:
+        """Tell the reader which partitions to read. `moved` says that some must be read from other offsets."""
         queues, share = self._queues.values(), MOST_BYTES // len(self._queues)
         overfull = sum(queue.bytes for queue in queues) > 2 * MOST_BYTES
         for queue in queues:
@@ -167,7 +171,7 @@ class Merged(AsFetched):
         # partition that is resumed would have to wait for it. The next ends show whether they have records again.
         in_backlog = any(queue.paused for queue in queues)
         selected = {at for at, queue in self._queues.items() if not (queue.paused or (in_backlog and queue.is_at_end))}
-        if selected != self._selected:
+        if moved or selected != self._selected:
             self._selected = selected
             self._tools.reader.select({at: self._queues[at].fetched_to for at in sorted(selected)})
 

@@ -9,9 +9,11 @@ them, but a record there ends its entity's state here. Every worker then reads e
 the first records after a start, and for as long as there are null Kafka keys or entities that move.
 """
 
+import math
+import operator
 from bisect import bisect_left
-from collections.abc import Mapping
-from itertools import compress
+from collections.abc import Collection, Mapping
+from itertools import compress, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +55,8 @@ class Watching(Merged):
         super().start(assignment)
         self._own = set(self._queues)
         self._is_watching = False
+        self._read_again: dict[Partition, int] = {}
+        """For own partitions that are being read again, the offset below which their records are already decided."""
         self._offline: set[Partition] = set(assignment.offline)
         self._merged_to = min(filter(None, (mark.merged_to for mark in assignment.marks.values())), default=0)
         """Every partition's records from before this stream time have been taken into account."""
@@ -95,8 +99,7 @@ class Watching(Merged):
         if self._records_to_watch <= 0:
             self._has_seen_moves = False
             if self._is_watching:
-                self._is_watching, self._queues = False, {at: self._queues[at] for at in sorted(self._own)}
-                self._pause_full_queues()
+                self._stop_watching()
         bound = super()._bound()
         if self._records_to_watch > 0 and not self._is_watching:
             first = self._first_time()
@@ -106,12 +109,37 @@ class Watching(Merged):
         return bound
 
     def _watch(self, since: int) -> None:
-        cluster, others = self._tools.pipeline.cluster, self._assignment.catalog.sources.keys() - self._own
-        self._is_watching, self._offline = True, cluster.offline(others) if others else set()
-        if online := others - self._offline:
-            starts = self._within_goal(cluster.offsets_at(online, max(since, 0)))
-            self._queues |= {at: PartitionQueue(starts[at]) for at in sorted(online)}
-            self._pause_full_queues()
+        """Read all partitions from this stream time on.
+
+        That goes for this worker's own too, since another worker may have taken one of them far ahead of the rest.
+        """
+        cluster, sources = self._tools.pipeline.cluster, self._assignment.catalog.sources
+        self._is_watching, self._offline = True, cluster.offline(sources.keys() - self._own)
+        for partition, start in sorted(self._offsets_at(sources.keys() - self._offline, since).items()):
+            if partition in self._own:
+                if start >= (decided := self._queues[partition].position):
+                    continue
+                self._read_again[partition] = decided
+            self._queues[partition] = PartitionQueue(start)
+        self._pause_full_queues(moved=True)
+
+    def _stop_watching(self) -> None:
+        self._queues = {at: self._queues[at] for at in sorted(self._own)}
+        self._queues |= {
+            at: PartitionQueue(end) for at, end in self._read_again.items() if self._queues[at].position < end
+        }
+        self._is_watching, self._read_again = False, {}
+        self._pause_full_queues(moved=True)
+
+    def _offsets_at(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+        """A timestamp from the far future hides where a partition gets to that time. Its mark then stands in."""
+        pipeline, sources = self._tools.pipeline, self._assignment.catalog.sources
+        offsets = pipeline.cluster.offsets_at(partitions, max(time, 0))
+        decided = pipeline.horizon.offsets({})
+        for partition, offset in pipeline.cluster.offsets_at(partitions, self._latest_believed() + 1).items():
+            if offset == offsets[partition]:
+                offsets[partition] = max(offset, decided.get(sources[partition], 0))
+        return self._within_goal(offsets)
 
     def _read_ends(self) -> None:
         if self._offline and self._tools.pipeline.cluster.offline(self._offline) != self._offline:
@@ -125,10 +153,12 @@ class Watching(Merged):
         if records and not self._offline:
             complete_to = min(map(self._complete_to, self._queues.values()))
             self._merged_to = max(self._merged_to, min(int(self._times[0]), complete_to))
-        if len(self._queues) == len(self._own):
+        if len(self._queues) == len(self._own) and not self._read_again:
             self._elsewhere = _NOTHING
             return fetched
-        is_own = np.fromiter(map(self._own.__contains__, zip(records.topics, records.partitions)), bool, len(records))
+        firsts = dict.fromkeys(self._own, 0) | self._read_again
+        first_own = map(firsts.get, zip(records.topics, records.partitions), repeat(math.inf))
+        is_own = np.fromiter(map(operator.ge, records.offsets, first_own), bool, len(records))
         if records:
             self._note_elsewhere(records.take(np.flatnonzero(~is_own).tolist()), self._times[~is_own].tolist())
         fetched.records, self._own_times = records.take(np.flatnonzero(is_own).tolist()), self._times[is_own]
