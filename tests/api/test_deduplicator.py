@@ -102,6 +102,25 @@ def test_a_block_that_takes_no_message_claims_none(take):
     assert passed(seen, *rows) == rows
 
 
+def test_headers_may_be_a_dict():
+    first, copy = (Message(b"{}", headers={"event_id": b"7"}, offset=offset) for offset in (0, 1))
+    assert passed(Deduplicator("header:event_id"), first, copy) == [first]
+
+
+@pytest.mark.parametrize(
+    ("batch", "cause"),
+    [
+        (Message(b"{}"), "list of messages, not Message"),
+        ({("topic", 0): [Message(b"{}")]}, "each partition's list"),
+        ([Message(b"{}", offset="1700000000-0")], "offset must be a whole number"),
+        ([Message(b"{}", timestamp="2026-01-01")], "timestamp, in milliseconds, must be"),
+    ],
+)
+def test_a_batch_of_the_wrong_shape_is_explained(batch, cause):
+    with pytest.raises(FirstseenError, match=cause), Deduplicator("id").unique(batch):
+        pass
+
+
 def test_conflicts_are_counted_named_and_handed_over(where, caplog):
     made, paid = {"order": 1, "type": "made", "at": {"s": 1}}, {"order": 1, "type": "paid", "at": {"s": 2}}
     with Deduplicator("order", **where) as seen:

@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeVar
 from firstseen.api.arguments import Key, split_arguments
 from firstseen.api.block import Block
 from firstseen.api.judge import Judge
-from firstseen.errors import SettingsError
+from firstseen.errors import FirstseenError, SettingsError
 from firstseen.model.summary import Summary
 from firstseen.settings import Settings
 
@@ -79,6 +79,11 @@ class Deduplicator:
         If the batch has conflicts that the block did not read from `conflicts`, and `on_conflict` was not given, the
         block ends with a FirstseenError and claims nothing.
         """
+        if isinstance(messages, dict) or not hasattr(messages, "__iter__"):
+            raise FirstseenError(
+                f"unique() takes a list of messages, not {type(messages).__name__}. Put a single message in a list. Of "
+                "what poll() or getmany() returns, give each partition's list."
+            )
         return Block(self._judge, list(messages), self._timeout_s)
 
     @property

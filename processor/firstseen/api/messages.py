@@ -25,7 +25,7 @@ class Message:
 
     value: bytes | None
     key: bytes | None = None
-    headers: Sequence[tuple[str, bytes | None]] | None = None
+    headers: Sequence[tuple[str, bytes | None]] | dict[str, bytes | None] | None = None
     timestamp: int | None = None
     """Milliseconds since 1970. None means the moment it is judged."""
 
@@ -60,17 +60,28 @@ def to_records(messages: Iterable[Any], settings: Settings | None = None) -> Rec
                 f"A message's value and key must be bytes or None, not {kind.__name__}. "
                 "Take the deserializers off the consumer, and decode the messages that pass."
             )
-    if set(map(type, records.timestamps)) != {int}:
-        records.timestamps = [now_ms if at is None else int(at) for at in records.timestamps]
-    if None in records.offsets:
-        records.offsets = [-1 if offset is None else offset for offset in records.offsets]
+    if set(map(type, chain(records.timestamps, records.partitions, records.offsets))) != {int}:
+        records.timestamps = _whole_numbers(records.timestamps, now_ms, "timestamp, in milliseconds,")
+        records.partitions = _whole_numbers(records.partitions, 0, "partition")
+        records.offsets = _whole_numbers(records.offsets, -1, "offset")
     return records
+
+
+def _whole_numbers(values: list[Any], default: int, field: str) -> list[int]:
+    try:
+        return [default if value is None else int(value) for value in values]
+    except (TypeError, ValueError, OverflowError):
+        raise FirstseenError(f"A message's {field} must be a whole number. Convert it, or leave it out.") from None
 
 
 def _from_fields(messages: list[Any]) -> Records:
     records = Records(*(list(map(field, messages)) for field in _FIELDS))
-    records.headers = [list(each) if each else None for each in records.headers]
+    records.headers = [_as_pairs(each) if each else None for each in records.headers]
     return records
+
+
+def _as_pairs(headers: Any) -> list[Any]:
+    return list(headers.items() if isinstance(headers, dict) else headers)
 
 
 def _as_json(rows: list[Mapping[Any, Any]]) -> list[bytes | None]:

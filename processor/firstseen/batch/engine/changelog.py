@@ -50,7 +50,8 @@ class ConsumerLookup(Lookup):
             also |= self._barrier_slots(range(len(records)))
         names = [name for name, _ in also]
         super().__init__(state, settings, records, found, rows, drops_redelivered=drops_redelivered, also=names)
-        if self._may_have_barriers and not eager_barriers:  # only a record that may be dropped needs its barriers
+        # Only a record that may be dropped needs its barriers.
+        if self._may_have_barriers and not eager_barriers and (self._found or len(set(found.keys)) < len(records)):
             seen = Counter([*found.keys, *(key for key, _ in self._found)])
             self._found |= _find(
                 state, self._barrier_slots(i for i, key in enumerate(found.keys) if key and seen[key] > 1)
@@ -74,9 +75,9 @@ class ConsumerLookup(Lookup):
 
     def _judge_first(self, indexes: Sequence[int], outcome: Outcome) -> None:
         super()._judge_first(indexes, outcome)
-        if not self._may_have_barriers:
-            return
         records, found, originals = self.records, self.identities, outcome.originals
+        if not (self._may_have_barriers and (self._policy.is_table or originals or None in records.values)):
+            return
         # A barrier in front of a record that is delivered again may have come out again too, so that is no original.
         met = {index: b"" if is_own(self.rows[index], claim) else claim for index, claim in originals.items()}
         batch = Claimed(records, found.keys, self.rows, found.changes, self._now, met)
