@@ -137,7 +137,7 @@ def test_conflicts_are_counted_named_and_handed_over(where, caplog):
 def test_a_conflict_that_nobody_reads_is_an_error_and_claims_nothing(where):
     batch = [{"id": 1, "v": 1}, {"id": 2}, {"id": 1, "v": 2}]
     with Deduplicator("id", **where) as seen:
-        with pytest.raises(FirstseenError, match=r"number 3 .* They differ in v\."), seen.unique(batch) as fresh:
+        with pytest.raises(FirstseenError, match=r"position 3 .* They differ in v\."), seen.unique(batch) as fresh:
             assert list(fresh) == batch[:2]
         assert seen.summary.read == 0
         with seen.unique(batch) as fresh:
@@ -365,3 +365,8 @@ def test_only_some_messages_are_judged():
     seen, rows = Deduplicator("id", only="kind == 'order'"), [{"id": 1, "kind": kind} for kind in ("order", "ping") * 2]
     assert passed(seen, *rows, {"kind": "order"}) == [*rows[:2], rows[3], {"kind": "order"}]
     assert (seen.summary.read, seen.summary.excluded, seen.summary.keyless) == (5, 2, 1)
+
+
+def test_a_failing_key_function_names_a_dict_by_its_position():
+    with pytest.raises(FirstseenError, match="record at position 2 of the batch"):
+        passed(Deduplicator(lambda record: record.payload["id"]), {"id": 1}, {})

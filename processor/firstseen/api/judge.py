@@ -89,13 +89,12 @@ class Judge:
                 oddities.clear()
 
     def unread_conflicts(self, lookup: Lookup, outcome: Outcome) -> FirstseenError:
-        records, index = lookup.records, outcome.conflicts[0]
-        place = f"at {records.place(index)}" if records.offsets[index] >= 0 else f"number {index + 1} of the batch"
+        place = lookup.records.place(outcome.conflicts[0])
         with self._counting:
             advice = self._advice(lookup, outcome)
         return FirstseenError(
-            f"Message {place} has the key of an earlier one but other content, and nothing has dealt with it, so this "
-            "batch claimed no keys. Read `fresh.conflicts` inside the block, or discard such messages with "
+            f"The message at {place} has the key of an earlier one but other content, and nothing has dealt with it, "
+            "so this batch claimed no keys. Read `fresh.conflicts` inside the block, or discard such messages with "
             f'on_conflict="drop". {advice}'
         )
 

@@ -70,7 +70,9 @@ class Records:
         return self.values, self.keys, self.headers, self.timestamps, self.topics, self.partitions, self.offsets
 
     def place(self, index: int) -> str:
-        """Name one record as TOPIC:PARTITION:OFFSET."""
+        """Name one record as TOPIC:PARTITION:OFFSET, unless it has no offset, as a dict has none."""
+        if self.offsets[index] < 0:
+            return f"position {index + 1} of the batch"
         return f"{self.topics[index]}:{self.partitions[index]}:{self.offsets[index]}"
 
 
