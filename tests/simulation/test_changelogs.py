@@ -156,6 +156,23 @@ def test_rule_shed_barriers(monkeypatch):
     assert copy_after_a_shed_tombstone() == [1, None]
 
 
+@pytest.mark.parametrize("rule", [(), (("sliding", True),)], ids=["first", "sliding"])
+def test_a_shed_claim_does_not_outlive_the_tombstone_after_it(rule):
+    """The index also has a newer claim, which must not keep the old one alive."""
+    scheduler = Scheduler(0)
+    with started(scheduler, BY_ARRIVAL + rule) as (world, _):
+        feed = Feed(world)
+        feed.change(b"a")
+        feed.tombstone(b"a")
+        scheduler.run(7)
+        feed.change(b"b")
+        feed.output()
+        shed(world)
+        scheduler.run(5)
+        feed.send(feed.history[0])
+        assert ids(feed.output()) == [1, None, 3, 1]
+
+
 def copy_after_a_claims_shard_is_lost(row):
     """An old change is a barrier, uncommitted. Its claim is lost and goes to a copy, so it is then a mere duplicate."""
     scheduler = Scheduler(0)

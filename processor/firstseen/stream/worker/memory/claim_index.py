@@ -22,7 +22,7 @@ NO_DISK = (
     "Cannot write the index of shed keys to a temporary file ({cause}). Each worker has its own. "
     "Make room there, or set TMPDIR to a writable folder on a larger disk."
 )
-_FIELDS = [("check", "<i8"), ("time", "<i8"), ("forgets", "<u4")]
+_FIELDS = [("check", "<i8"), ("time", "<i8"), ("made_at", "<i8"), ("forgets", "<u4")]
 _MOST_BUCKETS = 2**60
 
 Array = np.ndarray[Any, Any]
@@ -56,8 +56,8 @@ class ClaimIndex:
     def __len__(self) -> int:
         return sum(len(run.places) for run in self._runs) + self._unsorted_claims
 
-    def add(self, keys: Sequence[bytes], values: Sequence[bytes], made_at: int) -> Array:
-        """Add claims, and return their times."""
+    def add(self, keys: Sequence[bytes], values: Sequence[bytes], made_at: int | Sequence[int]) -> Array:
+        """Add claims, which were journalled at one time or each at its own, and return their records' times."""
         if self._unsorted_claims + (len(self._newest.places) if self._newest else 0) >= RUN_CLAIMS:
             self._sort()
             assert self._newest
@@ -66,8 +66,8 @@ class ClaimIndex:
         claims = np.empty(len(keys), self._claim)
         claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(values), self._forgets
         claims["value"] = np.frombuffer(b"".join(values), self._claim["value"])
-        buckets = self._buckets(claims["time"])
-        self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), made_at))
+        claims["made_at"], buckets = made_at, self._buckets(claims["time"])
+        self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), np.max(made_at)))
         self._unsorted_claims += len(keys)
         return claims["time"]
 
@@ -85,7 +85,7 @@ class ClaimIndex:
         if not self._runs:
             self._forgotten = {}
 
-    def near(self, keys: Sequence[bytes], times: Sequence[int]) -> set[tuple[bytes, bytes]]:
+    def near(self, keys: Sequence[bytes], times: Sequence[int], made_since: int = 0) -> set[tuple[bytes, bytes]]:
         """Return the value and key of each claim that is less than a window from a record of that key.
 
         Keys may share a value, where the records' places in the input are unknown.
@@ -103,11 +103,11 @@ class ClaimIndex:
                 if self._window_ms != FOREVER:
                     close = within_window(claims["time"], record_times[indexes], self._window_ms)
                     indexes, claims = indexes[close], claims[close]
-                found.update(self._standing(list(map(keys.__getitem__, indexes.tolist())), claims))
+                found.update(self._standing(list(map(keys.__getitem__, indexes.tolist())), claims, made_since))
         return found
 
-    def _standing(self, keys: list[bytes], claims: Array) -> Iterator[tuple[bytes, bytes]]:
-        standing = self._checks(keys) == claims["check"]
+    def _standing(self, keys: list[bytes], claims: Array, made_since: int) -> Iterator[tuple[bytes, bytes]]:
+        standing = (self._checks(keys) == claims["check"]) & (claims["made_at"] >= made_since)
         if self._forgotten:
             standing &= claims["forgets"] >= np.array([self._forgotten.get(key, 0) for key in keys], np.int64)
         values = claims["value"].tolist()

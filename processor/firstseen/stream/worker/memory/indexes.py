@@ -12,6 +12,7 @@ from firstseen.errors import Unavailable
 from firstseen.model.claims import CLAIM_BYTES, Candidates, times_of
 from firstseen.model.copies import COPY_BYTES, Outermost, original_of
 from firstseen.stream.entries import Claims, Copies, Entry
+from firstseen.stream.journal.horizon import needed_since
 from firstseen.stream.worker.memory.claim_index import NO_DISK, ClaimIndex
 from firstseen.stream.worker.memory.shortage import Census
 from firstseen.stream.worker.pipeline import Pipeline
@@ -74,7 +75,10 @@ class FirstIndex(ShedIndex):
         self._index.forget(keys)
 
     def look_up(self, candidates: Candidates, caught_up: int) -> Entry | None:
-        found = self._index.near(candidates.keys, candidates.times) if self._index and candidates.keys else ()
+        """A shed claim lapses when it would have in Redis. Or it would outlive a barrier that came after it."""
+        if not (self._index and candidates.keys):
+            return None
+        found = self._index.near(candidates.keys, candidates.times, needed_since(self._pipeline.settings, caught_up))
         return self._to_put_back(found) if found else None
 
     def expire(self, since_ms: int) -> None:
@@ -95,13 +99,14 @@ class SlidingIndex(FirstIndex):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
         self._unindexed = Outermost(pipeline.settings.window)
-        self._unindexed_rows = self._made_until = 0
+        self._made_at: dict[tuple[bytes, bytes, int], int] = {}  # by key, original and window: its last entry's time
 
     def add(self, entry: Entry) -> None:
         copies = entry.values if entry.value_bytes == COPY_BYTES else [claim + claim for claim in entry.values]
         self._unindexed.add_stored(entry.keys, copies)
-        self._unindexed_rows, self._made_until = self._unindexed_rows + len(copies), max(self._made_until, entry.at)
-        if self._unindexed_rows >= MOST_UNINDEXED:
+        for period in self._periods(entry.keys, copies):
+            self._made_at[period] = max(entry.at, self._made_at.get(period, 0))
+        if len(self._made_at) >= MOST_UNINDEXED:
             self._flush()
 
     def forget(self, keys: Sequence[bytes]) -> None:
@@ -120,9 +125,14 @@ class SlidingIndex(FirstIndex):
     def _flush(self) -> None:
         keys, copies = self._unindexed.stored()
         if keys:
-            latest = dict(zip(keys, self._index.add(keys, copies, self._made_until).tolist()))
+            made_at = [self._made_at[period] for period in self._periods(keys, copies)]
+            latest = dict(zip(keys, self._index.add(keys, copies, made_at).tolist()))
             self.census.add(list(latest), np.array(list(latest.values())))
-        self._unindexed, self._unindexed_rows = Outermost(self._pipeline.settings.window), 0
+        self._unindexed, self._made_at = Outermost(self._pipeline.settings.window), {}
+
+    def _periods(self, keys: Sequence[bytes], copies: Sequence[bytes]) -> Iterator[tuple[bytes, bytes, int]]:
+        window = self._pipeline.settings.window
+        return zip(keys, map(original_of, copies), (time // window for time in times_of(copies)))
 
     def _to_put_back(self, found: Collection[tuple[bytes, bytes]]) -> Entry:
         copies, keys = map(list, zip(*sorted(found)))
