@@ -44,8 +44,8 @@ class Assignment:
     offline: Set[Partition] = frozenset()
     """Its partitions that had no leader when it began. It does not read them, and has no marks for them."""
 
-    holds_topics: bool = False
-    """Whether it leaves out the partitions of a held topic too."""
+    held_topics: Set[str] = frozenset()
+    """On an event bus, the topics that wait for a person. It does not read their partitions either."""
 
     def ranges(self, ends: Mapping[int, int]) -> list[OffsetRange]:
         return [OffsetRange(source, self.marks[source].offset, end) for source, end in ends.items()]

@@ -24,7 +24,7 @@ class HeldTopics:
         self._unusable: Mapping[str, str] = {}
 
     def hold(self, error: TopicError) -> None:
-        """Raises the error unless keys count per topic. Otherwise, copies would be dropped for records that wait."""
+        """Raises the error unless this is an event bus, whose topics share no keys except with their mirrors."""
         if not self._settings.input_regex:
             raise FirstseenError(str(error))
         self.reasons[error.topic] = str(error)

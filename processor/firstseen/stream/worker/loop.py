@@ -174,7 +174,7 @@ class Worker:
             self._shedder.between_transactions(assignment)
 
     def _has_reached_goal(self, assignment: Assignment) -> bool:
-        if assignment.holds_topics:  # then the pipeline as a whole never will
+        if assignment.held_topics:  # then the pipeline as a whole never will
             return self._goal.is_reached_at({source: mark.offset for source, mark in assignment.marks.items()})
         return self._goal.is_reached_by_all(assignment.catalog, self._pipeline.horizon)
 

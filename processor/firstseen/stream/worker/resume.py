@@ -1,10 +1,11 @@
 """Finding out where to read from. Every start, rebalance, abort and outage ends here."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
 from firstseen.errors import FirstseenError
+from firstseen.settings.topic_names import merges_topics
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.formats import SKIPS_REMEMBERED, START_OVER, Mark
 from firstseen.stream.journal.lookback import as_rebuilt
@@ -54,6 +55,11 @@ def resume(
     member.require_unchanged(membership.version)
     if _has_orphans(status, catalog, outputs, marks, owned.keys()):
         raise Void(epoch, "orphaned")
+    if merges_topics(pipeline.settings.input_regex):
+        waiting = {catalog.sources[partition] for partition in membership.partitions if partition[0] in held}
+        # A mirror's copies would be dropped against these claims for as long as their topic is held.
+        if _has_judged_past_marks(status, marks, waiting):
+            raise Void(epoch, "orphaned")
 
     starts, ends = pipeline.cluster.starts(online), pipeline.cluster.ends(online)
     current, corrections, rebuilt = {}, {}, pipeline.ledger.generation().marks
@@ -83,7 +89,7 @@ def resume(
         epoch, membership.version, catalog, outputs, current, claimed_to=status.judged, borrowed=status.borrowed,
         shed=shed, deletes={source: mark.lookback.delete for source, mark in current.items() if mark.lookback},
         changelogs=changelogs_among(settings, catalog, outputs.limits),
-        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline, holds_topics=bool(held),
+        created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline, held_topics=set(held),
     )  # fmt: skip
     return assignment, corrections
 
@@ -102,7 +108,12 @@ def _has_orphans(
         if source not in marks or marks[source].topic in catalog.inputs or has_undecided_claims(source):
             return True
     compacted = (source for source in owned if source in marks and outputs.limits[marks[source].topic].compacted)
-    return any(status.judged.get(source, 0) > marks[source].offset for source in compacted)
+    return _has_judged_past_marks(status, marks, compacted)
+
+
+def _has_judged_past_marks(status: Status, marks: Mapping[int, Mark], sources: Iterable[int]) -> bool:
+    """Whether an aborted transaction may have left claims of these sources in Redis."""
+    return any(status.judged.get(source, 0) > marks[source].offset for source in sources if source in marks)
 
 
 def _first_mark(catalog: Catalog, partition: Partition, start: int, caught_up: int) -> Mark:

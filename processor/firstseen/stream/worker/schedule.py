@@ -41,7 +41,7 @@ class Probes:
         self._pipeline.require_unchanged(catalog)
         if offline() != assignment.offline:
             raise Redo("a partition has lost or regained its leader")
-        if assignment.holds_topics and cluster.limits(assignment.outputs.limits) != assignment.outputs.limits:
+        if assignment.held_topics and cluster.limits(assignment.outputs.limits) != assignment.outputs.limits:
             raise Redo("a topic has other limits, which may free a held one")
         ends = cluster.ends(online)
         if (now := believed(self._pipeline.settings, status.now, own_ms)) != status.now:

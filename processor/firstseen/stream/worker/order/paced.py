@@ -29,7 +29,8 @@ class Paced(Merged):
 
     def start(self, assignment: Assignment) -> None:
         super().start(assignment)
-        self._others = assignment.catalog.sources.keys() - self._queues.keys() - assignment.offline
+        others = assignment.catalog.sources.keys() - self._queues.keys() - assignment.offline
+        self._others = {partition for partition in others if partition[0] not in assignment.held_topics}
         self._limit = -math.inf if self._others else math.inf
         self._targets: dict[int, dict[Partition, int]] = {}
         """For a stream time, the offsets at which the others' partitions get there."""
