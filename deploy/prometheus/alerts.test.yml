@@ -130,6 +130,19 @@ tests:
           - exp_labels: {pipeline: bad, severity: warning}
             exp_annotations: {summary: "bad has been paused for a restore for 10 minutes."}
 
+  - name: "A held topic is named once, however many instances report it"
+    interval: 1m
+    input_series:
+      - {series: 'firstseen_topic_held{pipeline="bad", topic="billing", instance="a"}', values: 1x10}
+      - {series: 'firstseen_topic_held{pipeline="bad", topic="billing", instance="b"}', values: 1x10}
+      - {series: 'firstseen_topic_held{pipeline="good", topic="billing", instance="a"}', values: 1x2 stale}
+    alert_rule_test:
+      - alertname: FirstseenTopicHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {pipeline: bad, topic: billing, severity: critical}
+            exp_annotations: {summary: "bad holds the topic billing, and publishes nothing of it."}
+
   - name: "A rollout ends soon"
     interval: 1m
     input_series:

@@ -37,6 +37,14 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} is further behind than its grace period."
 
+      - alert: FirstseenTopicHeld
+        # The other topics flow and the workers are healthy, so this may be the only sign.
+        expr: max by (pipeline, topic) (firstseen_topic_held) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} holds the topic {{ $labels.topic }}, and publishes nothing of it."
+
       - alert: FirstseenOffsetsSkipped
         # Not increase(): most skips come as an instance starts, before its first scrape.
         expr: >

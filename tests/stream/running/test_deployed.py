@@ -78,6 +78,7 @@ def queries(pipeline):
     found.append(scaler.replace('"orders"', '"$pipeline"'))
     for rule in load("deploy/prometheus/alerts.yml")["groups"][0]["rules"]:
         found += re.findall(r"\b(?:firstseen_\w+|up\b)(?:\{.*?})?", rule["expr"])
+    found.remove("firstseen_topic_held")  # it has a series only while a topic is held
     return [query.replace("$pipeline", pipeline).replace("$__rate_interval", "1m") for query in found]
 
 
