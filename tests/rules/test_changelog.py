@@ -195,6 +195,11 @@ def test_a_dead_letter_that_comes_out_in_a_replay_does_not_undo_the_change_after
     assert published(batch(events * 2, keys=[b"1"] * 4), 1, dead_letters=[0]) == [1, 2, 3]
 
 
+def test_a_heartbeat_is_no_barrier():
+    records = batch([event(INSERT, pos=1), {"ts_ms": 5}, event(INSERT, pos=1)], keys=[b"1", None, b"1"])
+    assert published(records) == [0, 1]
+
+
 def test_old_changes_that_come_for_the_first_time_are_no_barriers():
     events = [event(change, pos=at, ts_ms=at) for at, change in enumerate([INSERT, A_TO_B, B_TO_A], 1)]
     assert published(batch(events * 2, timestamps=[10**9] * 6)) == [0, 1, 2]

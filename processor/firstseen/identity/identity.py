@@ -183,6 +183,8 @@ class Identity:
     ) -> Identities:
         by_value = documents is not None and not by_bytes
         documents = documents or [MISSING] * len(records)
+        # Also those that --only leaves out: such a change always passes, and may undo the later ones of its row.
+        changes = self.rules.preset.describe_changes(documents) if self.rules.preset else ()
         excluded: Collection[int] = ()
         unjudged: Collection[int] = ()
         if self.rules.only:
@@ -194,7 +196,6 @@ class Identity:
         time_values = self._deciding("--time", self.rules.time, records, documents) if self.rules.time else []
         times = self.rules.times(time_values, records, oddities) if self.rules.time else kafka_times(records.timestamps)
         ranks, unreadable = self._ranks(records, documents, times, time_values, oddities)
-        changes = self.rules.preset.describe_changes(documents) if self.rules.preset else ()
         keys = keys_then_ignore(
             self.rules, self._parser, records, documents, parse_again, oddities, unreadable, unjudged
         )

@@ -218,9 +218,7 @@ class Changelog:
 
     def _add_barrier(self, index: int, change: Change | None) -> None:
         kafka_key = self._batch.records.keys[index]
-        # A change that --only leaves out is not described, so on a connector's topic any value may be one.
-        may_be_change = self._batch.changes and self.policy.has_kafka_keys and self._batch.records.values[index]
-        if kafka_key is not None or change or may_be_change:  # otherwise the record changes no table
+        if kafka_key is not None or change:  # with neither, a record changes no table
             self._barriers[kafka_key] = barrier = barrier_of(self._batch.claims[index], self._batch.keys[index])
             self._last_barrier, self._barrier_at = offset_of(barrier), self._batch.now
             self._step.barriers.append((kafka_key, barrier))

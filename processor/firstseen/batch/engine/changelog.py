@@ -115,7 +115,9 @@ class FileChangelog:
         now, changelog = time.time_ns() // 1_000_000, self._changelog
         if now >= self._claims_expire_from:
             changelog.policy = replace(changelog.policy, window_ms=self._window_ms)
-        batch = Claimed(records, found.keys, rows, found.changes, now, outcome.originals)
+        # With no Kafka keys, a change that --only leaves out would be a barrier for all that it picks.
+        changes = [None if index in found.excluded else change for index, change in enumerate(found.changes)]
+        batch = Claimed(records, found.keys, rows, changes, now, outcome.originals)
         changelog.advance(batch, range(len(rows))).applied_to(outcome.originals)
         outcome.conflicts = [index for index in outcome.conflicts if index in outcome.originals]
 
