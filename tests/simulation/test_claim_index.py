@@ -14,7 +14,7 @@ from firstseen.stream.worker.memory.claim_index import ClaimIndex
 
 @pytest.mark.parametrize("window", [1, 10, FOREVER])
 def test_it_finds_just_the_standing_claims_within_a_window(window, monkeypatch):
-    monkeypatch.setattr(claim_index, "RUN_CLAIMS", 50)
+    monkeypatch.setattr(claim_index, "SEGMENT_CLAIMS", 50)
     rng, index, held = random.Random(window), ClaimIndex(window), []
 
     def draw(count):
@@ -54,7 +54,7 @@ def test_claims_expire_only_with_the_newest_beside_them():
 
 
 def test_a_folder_that_cannot_be_written_means_wait_and_loses_no_claim(monkeypatch, tmp_path):
-    monkeypatch.setattr(claim_index, "RUN_CLAIMS", 1)
+    monkeypatch.setattr(claim_index, "SEGMENT_CLAIMS", 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     index, rows = ClaimIndex(10), [Claim(1, 0, offset, 5, 0).packed for offset in range(2)]
     index.add([b"a"], rows[:1], 0)

@@ -266,5 +266,5 @@ def test_some_seed_fails_unless_the_best_claims_first(monkeypatch):
 
 def test_a_claim_that_was_made_ahead_goes_with_its_record(monkeypatch):
     assert staged("best", best_compacted_away, compacted=True) == (set(), [2])
-    monkeypatch.setattr(hold.Hold, "_reach", lambda _, batch, rows: batch.positions)
+    monkeypatch.setattr(hold.Hold, "_claimed_ends", lambda _, batch, claims: batch.positions)
     assert "lost" in staged("best", best_compacted_away, compacted=True)[0]

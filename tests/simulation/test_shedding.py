@@ -442,7 +442,7 @@ def test_a_full_temporary_folder_is_named_where_status_looks(monkeypatch):
             traffic.send(ONE, key, scheduler.now_ms)
             scheduler.run(0.5)
         with monkeypatch.context() as patch:
-            patch.setattr(claim_index, "RUN_CLAIMS", 1)
+            patch.setattr(claim_index, "SEGMENT_CLAIMS", 1)
             patch.setattr(claim_index.tempfile, "TemporaryFile", full)
             shed(world)
             traffic.send(ONE, "a", scheduler.now_ms)

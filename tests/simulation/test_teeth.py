@@ -122,8 +122,8 @@ def identity(cut):
     return ["evict"], ["evicting"]
 
 
-def chain(cut):
-    cut.lua("shard.check_chain")
+def previous_call(cut):
+    cut.lua("shard.check_previous_call")
     return ["failover"], ["run-id-zero", "proxied", "1-worker"]
 
 
@@ -221,7 +221,7 @@ def in_order(cut):
         level,
         orphans,
         skip_voids,
-        chain,
+        previous_call,
         own_server,
         replay_tail,
         no_eviction,

@@ -146,7 +146,7 @@ class Deferred(NamedTuple):
     """Claims or states that may be written to Redis only once their batch is committed."""
 
     keys: Sequence[bytes]
-    claims: Sequence[bytes]
+    values: Sequence[bytes]
 
 
 @dataclass(slots=True)
@@ -173,6 +173,13 @@ class Verdicts:
 
     at: int = 0
     """Redis's clock, in milliseconds, when judging began."""
+
+    def kept_among(self, candidates: Candidates) -> list[bool]:
+        """For each candidate, whether it is kept."""
+        kept = [True] * len(candidates.keys)
+        for index in self.originals:
+            kept[index] = False
+        return kept
 
 
 def claims_in(claims: bytes) -> list[bytes]:

@@ -7,8 +7,8 @@ TIMESTAMP = "firstseen-timestamp"
 DUPLICATE = "firstseen-duplicate"
 UNREADABLE = "firstseen-unreadable-headers"
 
-ROOM_BYTES = 1024
-"""More than the headers added to any one record."""
+ADDED_BYTES_MAX = 1024
+"""The headers that are added to any one record take fewer bytes than this."""
 
 
 def place(topic: str, partition: int, offset: int, prefix: str = "firstseen-") -> Headers:

@@ -20,7 +20,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
 
     connector: int
     position: int
-    """Both are hashes, so that no record can make a mark large."""
+    """The connector and the position are stored as hashes, so that no record can make a mark large."""
 
     changes: tuple[tuple[int, int], ...]
     """The hash of each change's key and that of its table row, oldest first."""
@@ -52,7 +52,7 @@ class Lookback(msgspec.Struct, frozen=True, omit_defaults=True):
     """The latest time at which the database made any of the changes so far."""
 
     newest_withheld: int = 0
-    """The same, of the changes that were not published, such as dead letters."""
+    """The latest time at which the database made a change that was not published, such as a dead letter."""
 
     after_copy: bool = False
     """Whether the last record had the key of an earlier one."""

@@ -15,7 +15,7 @@ from firstseen.model.records import Change
 from firstseen.rules.lookback import Run
 
 CHANGES_REMEMBERED = 100
-"""Of each run. They are stored in a mark, at about 15 bytes each."""
+"""How many of each run's latest changes are remembered. They are stored in a mark, at about 15 bytes each."""
 
 _CONNECTORS_REMEMBERED = 100
 _ANY_ROW = 0

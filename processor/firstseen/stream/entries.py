@@ -39,14 +39,14 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
 
     keys: list[bytes]
     values: list[bytes] = msgspec.field(default_factory=list, name="rows")
-    """What it says of each key."""
+    """For each key, its claim, copy, state or barrier."""
 
     epoch: int
     at: int
     """Redis's clock in milliseconds. It is the Kafka timestamp too, by which the journal is trimmed."""
 
     borrowed: bool = False
-    """Whether it rests on records that may not be committed yet. Only claims and copies can."""
+    """Whether its claims belong to records that another transaction has yet to commit. See `modes.first`."""
 
     attempt: str = ""
     """The creation or rebuild that wrote it ahead of its epoch. It counts only if that attempt succeeded."""
@@ -80,7 +80,7 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
         return () if self.borrowed else filter(None, self.values)
 
     def as_warm_up(self) -> "Entry":
-        """The same for records that the pipeline took as published when it started."""
+        """Return the entry as it is written for records from before the pipeline's start, which count as published."""
         return self
 
     def only(self, indexes: Sequence[int]) -> Self:

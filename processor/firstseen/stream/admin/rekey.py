@@ -10,7 +10,7 @@ from firstseen.identity import Identity
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline, require_stopped
 from firstseen.stream.ports import now_ms
-from firstseen.stream.setup.change import Change
+from firstseen.stream.setup.change import SettingsChange
 from firstseen.stream.setup.creation import require_inputs
 from firstseen.stream.setup.obstacles import obstacle_to_keys
 from firstseen.stream.setup.rebuild import RebuiltWindow
@@ -51,7 +51,7 @@ def rekey(
     """Nothing changes until the last step, so this may be killed at any time and run again."""
     settings, cluster = new_settings(pipeline, given), pipeline.cluster
     identity = Identity(settings)
-    change = Change(settings, identity, cluster, pipeline.ledger)
+    change = SettingsChange(settings, identity, cluster, pipeline.ledger)
     require_inputs(settings, cluster, change.catalog)
     if obstacle := obstacle_to_keys(settings, cluster, change.catalog):
         raise SettingsError(obstacle)

@@ -37,7 +37,7 @@ class Mark(Stored, tag="mark", tag_field="kind", kw_only=True):
     """The latest ranges of offsets that were skipped, ends exclusive, so that `verify` can tell them from losses."""
 
     receipt: Receipt | msgspec.UnsetType = msgspec.UNSET
-    """Only where Redis hides its identity."""
+    """The worker's calls to Redis that this mark rests on. It is set only where Redis hides its identity."""
 
     totals: dict[str, int] = {}  # noqa: RUF012
     """How many records were read, and were duplicates, conflicts and so on, for `status`. No verdict needs them."""
@@ -121,7 +121,7 @@ class Shortage(Stored, tag="shortage", tag_field="kind", kw_only=True):
 
     at: int
     enough: int
-    """A limit for each primary, in bytes."""
+    """A memory limit that would be enough for each primary, in bytes."""
 
     waiting: bool
     """Whether workers wait, and do not merely shed."""
@@ -149,7 +149,7 @@ class Recovered(Stored, tag="recovered", tag_field="kind", kw_only=True):
 
 
 class Rebuilt(msgspec.Struct, kw_only=True):
-    """What an epoch says that puts new key settings in force."""
+    """The part of a takeover's epoch that says which journal entries hold the rebuilt window."""
 
     attempt: str
     fence: int

@@ -32,13 +32,13 @@ class Generation:
 
     first_epoch: int = 0
     journal_offset: int = 0
-    """None of its entries lies below."""
+    """All of its entries lie at this offset of the journal or later."""
 
     since: int | None = None
-    """If it was rebuilt: from which time on."""
+    """If it began with a rebuild, the time from which that rebuild read the published records."""
 
     marks: Mapping[int, Mark] = field(default_factory=dict)
-    """Those of its last rebuild."""
+    """The marks, with their lookbacks, that its last rebuild found."""
 
     def holds(self, entry: Entry) -> bool:
         return entry.attempt in self.attempts if entry.attempt else entry.epoch >= self.first_epoch

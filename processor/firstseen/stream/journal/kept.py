@@ -11,7 +11,7 @@ from firstseen.stream.journal.ledger import Ledger
 
 @dataclass
 class KeptOffsets:
-    """Both are by source."""
+    """For each source, the offsets of its kept records."""
 
     kept: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     forgotten: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))

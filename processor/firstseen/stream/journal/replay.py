@@ -1,5 +1,7 @@
 """Replaying the journal. A restore, a worker's index of shed keys, a snapshot and every command read it through here.
 
+(For a producer's replay of its records, see `firstseen.rules.changelog`.)
+
 The ledger gives the committed entries in their order. Two things remain to be done with them:
 
 - A `forget` voids its keys' earlier entries, and also those that were made before it but journalled after it.

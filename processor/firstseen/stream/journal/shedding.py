@@ -31,7 +31,7 @@ def last_shed(ledger: Ledger, epoch: int) -> int:
     return 0
 
 
-def follows(entry: Entry, shed: int) -> bool:
+def is_after_shed(entry: Entry, shed: int) -> bool:
     """Whether the entry was made after that shed. All committed claims of earlier epochs lie in front of such a one.
 
     A snapshot stands for older entries, whenever it was written.
@@ -44,7 +44,7 @@ def has_shed_claims(ledger: Ledger, epoch: int, since_ms: int) -> bool:
     if not (shed := last_shed(ledger, epoch)):
         return False
     first = next((entry for entry in ledger.entries(since_ms) if entry.values), None)
-    return first is not None and not follows(first, shed)
+    return first is not None and not is_after_shed(first, shed)
 
 
 def describe_shortage(settings: Settings, shortage: Shortage, usage: Usage) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from firstseen.model.headers import ROOM_BYTES
+from firstseen.model.headers import ADDED_BYTES_MAX
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import side_topics
 from firstseen.stream.journal.ledger import InternalTopics
@@ -69,10 +69,10 @@ def needed_topics(settings: Settings, inputs: Sequence[TopicSpec]) -> list[Topic
     feeding: dict[str, list[TopicSpec]] = {}
     for topic in inputs:
         feeding.setdefault(settings.output_for(topic.name), []).append(topic)
-    room = ROOM_BYTES if settings.on_duplicate != "drop" else 0
-    specs = [_taking(name, topics, room, _common_policy(topics)) for name, topics in feeding.items()]
+    added = ADDED_BYTES_MAX if settings.on_duplicate != "drop" else 0
+    specs = [_taking(name, topics, added, _common_policy(topics)) for name, topics in feeding.items()]
     for name in side_topics(settings) if inputs else ():
-        spec = _taking(name, inputs, 2 * ROOM_BYTES, "delete")
+        spec = _taking(name, inputs, 2 * ADDED_BYTES_MAX, "delete")
         specs.append(
             _keeping_conflicts(spec) if name in (settings.conflicts, settings.default_conflicts_topic) else spec
         )
@@ -117,13 +117,13 @@ def _internal(names: InternalTopics, inputs: Sequence[TopicSpec]) -> list[TopicS
     ]
 
 
-def _taking(name: str, inputs: Sequence[TopicSpec], room: int, policy: str) -> TopicSpec:
+def _taking(name: str, inputs: Sequence[TopicSpec], added: int, policy: str) -> TopicSpec:
     """A topic that takes whatever these inputs took, and keeps it as long."""
     limits = [limits_of(topic.config) for topic in inputs]
     replicas, config = _durability(inputs)
     config |= {
         "cleanup.policy": policy,
-        "max.message.bytes": str(min(max(each.max_bytes for each in limits) + room, 2**31 - 1)),
+        "max.message.bytes": str(min(max(each.max_bytes for each in limits) + added, 2**31 - 1)),
         "message.timestamp.type": "CreateTime",
     }
     # A broker that compressed otherwise than the worker could make a record too large.

@@ -1,6 +1,7 @@
 """The modes of a pipeline. One is chosen at start-up, and the stream processor asks it wherever modes differ.
 
 To add a mode, write one file here with a subclass of `Mode` or of the nearest mode, and choose it in `mode_of`.
+The name that users give to --mode is in `firstseen.settings.modes`, which code outside the worker asks.
 """
 
 from firstseen.identity import Identity

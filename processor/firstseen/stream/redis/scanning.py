@@ -7,7 +7,7 @@ from typing import TypeVar
 from firstseen.stream.redis.link import Link
 
 PAGE_KEYS = 500
-"""In one command, which Redis then finishes in about half a millisecond."""
+"""How many keys go into one command. Redis then finishes it in about half a millisecond."""
 
 _SLICE_S = 0.02
 _PAUSE_S = 0.002

@@ -26,7 +26,7 @@ def agreement_of(settings: Settings, identity: Identity) -> Agreement:
     return Agreement.of(settings, identity.key_settings, code_digest(function) if function else "")
 
 
-class Change:
+class SettingsChange:
     """From the newest epoch's settings to these. It goes by the marks as last read, and writes nothing."""
 
     def __init__(self, settings: Settings, identity: Identity, cluster: Cluster, ledger: Ledger) -> None:
@@ -91,11 +91,12 @@ class Change:
         """
         history, settings = self.history, self._settings
         outputs = set(map(history.settings.output_for, history.catalog.inputs))
-        apart = self.agreement.key_settings["keys_per_topic"]
+        keys_per_topic = self.agreement.key_settings["keys_per_topic"]
         added = {
             partition: history.ledger.marks.get(source)
             for partition, source in self.catalog.sources.items()
-            if source not in history.catalog.partitions and (settings.output_for(partition[0]) in outputs or not apart)
+            if source not in history.catalog.partitions
+            and (settings.output_for(partition[0]) in outputs or not keys_per_topic)
         }
         times = [history.horizon()]
         for partition, end in self._cluster.ends(added).items():

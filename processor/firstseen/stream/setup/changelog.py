@@ -70,14 +70,19 @@ class PastBarriers:
         return key_tombstones(records, found, repeat(source), self._deletes)
 
     def entry(
-        self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool], sources: Sequence[int]
+        self,
+        records: Records,
+        found: Identities,
+        claims: list[bytes],
+        published: Sequence[bool],
+        sources: Sequence[int],
     ) -> Entry | None:
         """The barriers among these records. If their place in the input is unknown, it was in one of `sources`."""
         if self._settings.mode.claims_keys:
-            barriers = self._among_claims(records, found, rows, published)
+            barriers = self._among_claims(records, found, claims, published)
         else:
             indexes = barriers_among_readings(self._settings, self._changelogs, records, found.keys)
-            barriers = [(records.keys[at], barrier_of(rows[at], None)) for at in indexes if published[at]]
+            barriers = [(records.keys[at], barrier_of(claims[at], None)) for at in indexes if published[at]]
         if barriers and records.partitions[0] == UNKNOWN_PARTITION:  # they lay before all that is left of the input
             firsts = [barrier_of(Claim(*split_source(source), 0, 0, 0).packed, None) for source in sources]
             barriers = [(kafka_key, first) for kafka_key, _ in barriers for first in firsts]
@@ -95,11 +100,11 @@ class PastBarriers:
 
         That one is a barrier, and these lie before it. So a replay of one comes out, and then all the later ones do.
         """
-        claims, self._superseded = self._superseded, []
-        return claims
+        superseded, self._superseded = self._superseded, []
+        return superseded
 
     def _among_claims(
-        self, records: Records, found: Identities, rows: list[bytes], published: Sequence[bool]
+        self, records: Records, found: Identities, claims: list[bytes], published: Sequence[bool]
     ) -> list[tuple[bytes | None, bytes]]:
         is_table = records.topics[0] in self._changelogs or bool(found.changes)
         if not (is_table or self._deleted) and None not in records.values:
@@ -107,7 +112,7 @@ class PastBarriers:
             return []
         self._published.update(self._published_before_any_barrier)
         del self._published_before_any_barrier[:]
-        source, indexes = source_and_offset(rows[0])[0], range(len(records))
+        source, indexes = source_and_offset(claims[0])[0], range(len(records))
         is_input = records.partitions[0] != UNKNOWN_PARTITION  # or else it is of the output, all of it published
         republished, dropped = set(), set()
         for index, key, kafka_key in zip(indexes, found.keys, records.keys):
@@ -121,10 +126,10 @@ class PastBarriers:
             elif key and hash(key) in self._published:
                 dropped.add(index)
             elif is_table and is_input and key and kafka_key is not None:
-                unplaced = Claim.of(rows[index])._replace(partition=UNKNOWN_PARTITION)
+                unplaced = Claim.of(claims[index])._replace(partition=UNKNOWN_PARTITION)
                 self._unpublished.setdefault((source, kafka_key), {})[key] = unplaced.packed
         withheld = {index for index in indexes if not published[index]} - dropped
-        batch = Claimed(records, found.keys, rows, found.changes, self._now_ms, {}, withheld, republished, dropped)
+        batch = Claimed(records, found.keys, claims, found.changes, self._now_ms, {}, withheld, republished, dropped)
         policy = Policy(self._settings.window, self._settings.sliding, is_table)
         changelog = Changelog(policy, source, self.lookbacks.get(source, NO_LOOKBACK), {})
         step = changelog.advance(batch, indexes)

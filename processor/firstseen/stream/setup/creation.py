@@ -19,7 +19,7 @@ from firstseen.stream.journal.ledger import Ledger, mark_source
 from firstseen.stream.journal.lookback import with_lookbacks
 from firstseen.stream.journal.reading import read_remaining
 from firstseen.stream.ports import Clock, Cluster, Partition, Status, Store, Topic, now_ms
-from firstseen.stream.setup.change import Change, agreement_of
+from firstseen.stream.setup.change import SettingsChange, agreement_of
 from firstseen.stream.setup.claiming import Claimer
 from firstseen.stream.setup.obstacles import obstacle_to_creating
 from firstseen.stream.setup.starting import (
@@ -76,7 +76,7 @@ class Setup:
         if not self._agreement.changes_from(self._ledger.current()):
             return ""
         self._ledger.read_marks()
-        return Change(self.settings, self.identity, self.cluster, self._ledger).obstacle()
+        return SettingsChange(self.settings, self.identity, self.cluster, self._ledger).obstacle()
 
     def _create(self, catalog: Catalog, status: Status) -> None:
         offsets = start_offsets(self.settings, self.cluster, catalog)

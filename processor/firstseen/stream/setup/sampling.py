@@ -53,13 +53,13 @@ class ConflictSample:
         self._settings, self._identity = settings, identity
         self._kept: dict[bytes, tuple[int, int, Records | None, int]] = {}
         self._pairs: list[tuple[Records, Records]] = []
-        self._room_bytes = _REMEMBERED_BYTES_MAX
+        self._bytes_left = _REMEMBERED_BYTES_MAX
         self._read = self._conflicts = self._copies = 0
 
     def add(self, records: Records, found: Identities) -> None:
         self._read += len(records)
-        self._room_bytes -= records.longest * len(records)
-        remembered = records if self._room_bytes > 0 or not self._kept else None
+        self._bytes_left -= records.longest * len(records)
+        remembered = records if self._bytes_left > 0 or not self._kept else None
         for index, (key, time_ms, fingerprint) in enumerate(zip(found.keys, found.times, found.fingerprints)):
             if key is None:
                 continue

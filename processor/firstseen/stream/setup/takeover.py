@@ -20,7 +20,7 @@ from firstseen.stream.journal.ledger import Ledger, Waiting, idle
 from firstseen.stream.journal.lookback import with_lookbacks
 from firstseen.stream.journal.pauses import Pause, pausing
 from firstseen.stream.ports import Clock, Cluster, Status
-from firstseen.stream.setup.change import Change
+from firstseen.stream.setup.change import SettingsChange
 from firstseen.stream.setup.rebuild import RebuiltWindow
 from firstseen.stream.setup.starting import output_ends
 
@@ -39,7 +39,7 @@ class Takeover:
         self._ledger = ledger = Ledger(cluster, settings.pipeline)
         ledger.pin_marks(pause.at)
         ledger.read_marks()
-        self.change = Change(settings, identity, cluster, ledger)
+        self.change = SettingsChange(settings, identity, cluster, ledger)
         self._rebuilt: Rebuilt | None = None
 
     def rebuild(self, advance: Callable[[int], None]) -> RebuiltWindow:

@@ -46,10 +46,6 @@ _FORGET = Script("bloom_forget")
 
 
 class BloomStore(KeyStore):
-    """A generation holds the keys kept in one window of record time, and a record is looked up in its own generation
-    and both neighbours. So a kept record suppresses every copy less than one window away, and none two or more away.
-    """
-
     def __init__(self, session: Session, settings: Settings) -> None:
         super().__init__(session, settings)
         self._expected_keys, self._error_rate = settings.expected_keys or 1, settings.error_rate
@@ -62,9 +58,7 @@ class BloomStore(KeyStore):
 
         def verdicts() -> Verdicts:
             judged = verdicts_of([indexes for _, indexes in parts], receive())
-            kept = [True] * len(candidates.keys)
-            for index in judged.originals:
-                kept[index] = False
+            kept = judged.kept_among(candidates)
             judged.deferred = Deferred(list(compress(candidates.keys, kept)), list(compress(candidates.claims, kept)))
             return judged
 
@@ -73,7 +67,7 @@ class BloomStore(KeyStore):
     def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """If these never run, the exact claims stay and go on suppressing their copies."""
         keys = list(chain.from_iterable(batch.keys for batch in deferred))
-        claims = list(chain.from_iterable(batch.claims for batch in deferred))
+        claims = list(chain.from_iterable(batch.values for batch in deferred))
         return settling + [call for call, _ in self._calls(_WRITE, keys, self._generations(times_of(claims)), claims)]
 
     def load(self, epoch: int, state: bytes, entry: Entry) -> Iterator[None]:

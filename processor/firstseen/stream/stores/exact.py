@@ -58,7 +58,7 @@ class ExactStore(KeyStore):
     def _in_one_call(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         # Rule *in-order* cannot see that Redis refused a part of a batch. Numbered calls can, and others need no parts.
         most = MOST_KEYS if self._session.identified else MOST_KEYS // 4
-        calls, groups = self._with_buckets(epoch, candidates.keys, candidates.claims, _CLAIM_LATER, most)
+        calls, groups = self._with_buckets(epoch, candidates.keys, candidates.claims, most)
         receive = self._session.start_judging(epoch, calls, ranges)
 
         def verdicts() -> Verdicts:
@@ -125,17 +125,11 @@ class ExactStore(KeyStore):
     def _claim_later(
         self, epoch: int, keys: Sequence[bytes], claims: Sequence[bytes], ranges: bytes
     ) -> list[tuple[int, bytes]]:
-        calls, groups = self._with_buckets(epoch, keys, claims, _CLAIM_LATER, MOST_KEYS // 4, ranges, b"")
+        calls, groups = self._with_buckets(epoch, keys, claims, MOST_KEYS // 4, ranges, b"")
         return list(verdicts_of(groups, self._session.start(epoch, READY, calls)()).originals.items())
 
     def _with_buckets(
-        self,
-        epoch: int,
-        keys: Sequence[bytes],
-        packed_claims: Sequence[bytes],
-        script: Script,
-        most: int,
-        *ranges: bytes,
+        self, epoch: int, keys: Sequence[bytes], packed_claims: Sequence[bytes], most: int, *ranges: bytes
     ) -> tuple[list[Call], list[Sequence[int]]]:
         """Returns the calls that judge these records by heads and buckets, and the indexes of each one's records."""
         calls, groups, places = [], [], self._places(keys, packed_claims)
@@ -145,7 +139,7 @@ class ExactStore(KeyStore):
             group_numbers = struct.pack(f"<{len(own)}H", *map(numbers.__getitem__, own))
             claims = stamped(self._session.stamp(epoch, shard), pick(packed_claims, indexes))
             names = _names(prefix, numbers, (0, -1, 1))
-            calls.append(Call(shard, script, names, [*ranges, claims, self._window_ms, group_numbers]))
+            calls.append(Call(shard, _CLAIM_LATER, names, [*ranges, claims, self._window_ms, group_numbers]))
             groups.append(indexes)
         return calls, groups
 

@@ -63,7 +63,7 @@ class StateStore(KeyStore):
 
     def after_commit(self, epoch: int, settling: list[Call], ranges: bytes, deferred: Sequence[Deferred]) -> list[Call]:
         """A shard's marks move only with its last states, so a write that fails leaves them behind, and that shows."""
-        changed = {key: state for batch in deferred for key, state in zip(batch.keys, batch.claims)}
+        changed = {key: state for batch in deferred for key, state in zip(batch.keys, batch.values)}
         writes = self._writing(epoch, list(changed), list(changed.values()), ranges)
         last = {call.shard: call for call in writes}
         if earlier := [call for call in writes if call is not last[call.shard]]:

@@ -1,6 +1,6 @@
 """One worker: its loop, transactions and restores. It imports no client library, so a simulation can run it.
 
-Read `transaction` first, then `loop`, `resume` and `restore`. Four words carry the rest:
+Read `transaction` first, then `loop`, `resume` and `restore`. They use four words of their own:
 
 - A claim, in Redis, names the record that is kept for a key, by its topic, partition and offset.
 - The journal, in Kafka, is the changelog of the claims.

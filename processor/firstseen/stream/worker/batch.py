@@ -39,7 +39,7 @@ class Batch:
     times: Sequence[int]
     changes: Sequence[Change | None]
     tombstones: list[int]
-    """The indexes of those that pass unjudged, or in mode `changes` of all."""
+    """The indexes of the tombstones. In mode `first`, one that has a key is judged instead, and is not here."""
 
     dead_letters: dict[int, str]
     counts: Counts
@@ -51,14 +51,14 @@ class Batch:
     """A source whose last offset here may hold a claim, and has no record to publish."""
 
     alone: bool = False
-    """Whether it needs a transaction to itself."""
+    """Whether the batch needs a transaction to itself, because reading its originals is slow. See `Contents`."""
 
     ranks: Sequence[Rank] = ()
     best: Candidates | None = None
     """Under --hold: the copies that claim before the candidates do. They may be records of later batches."""
 
     claims_to: dict[int, int] | None = None
-    """With those: for each source that moved, the offset after the last record that claims."""
+    """Under --hold: for each source that moved, the offset after the last record that claims, `best` included."""
 
     merged_to: int = 0
     """Mode `changes`: the batches before it have met all partitions' records up to this Kafka timestamp."""

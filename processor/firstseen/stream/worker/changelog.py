@@ -19,7 +19,7 @@ from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 
 
-class Barriers:
+class BatchBarriers:
     """The barriers that bear on one batch. It moves `lookbacks`, which are one transaction's own, past the batch."""
 
     def __init__(

@@ -38,13 +38,14 @@ REASONS = {
     "rekeyed": "the window was rebuilt, or a takeover did not finish",
     "recovered": "`recover` has run",
 }
-# These epochs are appended to Kafka alone. A worker then starts the next one.
-_DECLARED = {"origin": "created", "new-settings": "settings", "forget": "forgotten", "recover": "recovered"}
-_DECLARED[FORGET_SHED] = "forgotten"
-_DECLARED |= dict.fromkeys(("rebuilding", "rekey", "upgrade"), "rekeyed")
+# Epochs with these reasons are appended to Kafka, and never begun in Redis. A worker then starts the next epoch, and
+# gives the reason on the right for its restore.
+_KAFKA_ONLY = {"origin": "created", "new-settings": "settings", "forget": "forgotten", "recover": "recovered"}
+_KAFKA_ONLY[FORGET_SHED] = "forgotten"
+_KAFKA_ONLY |= dict.fromkeys(("rebuilding", "rekey", "upgrade"), "rekeyed")
 _BEGIN_PATIENCE_MS = 1500
 _EVICTION_PATIENCE_MS = 30_000
-_TUG_OF_WAR = 4
+_RECENT_EPOCHS = 4  # if this many in a row alternate between servers, the workers have different --redis
 
 
 def holds_void_claims(status: Status, void: int) -> bool:
@@ -73,7 +74,7 @@ class Epochs:
         self._shedder = shedder
 
     def admit(self, epoch: int) -> None:
-        """This epoch has the worker's settings."""
+        """Note that this epoch has the worker's settings, so only a later takeover can supersede the worker."""
         self._checked = epoch
 
     def void(self, epoch: int, reason: str) -> None:
@@ -106,7 +107,7 @@ class Epochs:
             if not reason:
                 self._member.wait(0.1)
                 continue
-            recent = self._pipeline.ledger.epochs(newest - _TUG_OF_WAR + 1, newest)
+            recent = self._pipeline.ledger.epochs(newest - _RECENT_EPOCHS + 1, newest)
             if status.epoch != newest and self._may_be_beginning(recent[-1], status):
                 self._member.wait(0.2)
             elif redis_change(recent[-1], newest, status):
@@ -144,15 +145,15 @@ class Epochs:
     @staticmethod
     def _may_be_beginning(newest: Epoch, status: Status) -> bool:
         """Whether the newest epoch's worker may be about to write it to Redis. This also keeps epochs from racing."""
-        return newest.reason not in _DECLARED and abs(status.now - newest.at) < _BEGIN_PATIENCE_MS
+        return newest.reason not in _KAFKA_ONLY and abs(status.now - newest.at) < _BEGIN_PATIENCE_MS
 
     def _true_reason(self, reason: str, recent: list[Epoch], status: Status, sources: Collection[int]) -> str:
         """Name the cause of a loss, or raise where another restore would not help."""
         settings, last = self._pipeline.settings, recent[-1]
         if reason == FULL:
             return reason
-        if last.reason in _DECLARED:
-            return _DECLARED[last.reason]
+        if last.reason in _KAFKA_ONLY:
+            return _KAFKA_ONLY[last.reason]
         if last.server == status.server and status.evicted > last.evicted:
             crowded = status.policy != "noeviction" and 0 < status.max_bytes < status.used_bytes * 1.25
             if last.reason == "evicted" and crowded and status.now - last.at < _EVICTION_PATIENCE_MS:

@@ -16,6 +16,7 @@ from itertools import count
 
 from firstseen.model.claims import Candidates, source_and_offset, times_of
 from firstseen.model.records import Rank, Records
+from firstseen.rules.window import within_window
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.ports import Fetched, Partition, now_ms
 from firstseen.stream.worker.batch import Batch
@@ -50,7 +51,7 @@ class _Contest:
 
 
 @dataclass(slots=True)
-class _Held:
+class _HeldBatch:
     batch: Batch
     first_number: int
     due: float
@@ -87,7 +88,7 @@ class Hold(NoHold):
         self._hold_ms, self._window_ms, self._grace_ms = settings.hold or 0, settings.window, settings.grace
         self._patience = Patience("a producer has left a transaction open")
         self._beats: Callable[[Rank, Rank], bool] = operator.ge if settings.keep == "last" else operator.gt
-        self._held: deque[_Held] = deque()
+        self._held: deque[_HeldBatch] = deque()
         self.clear()
 
     def clear(self) -> None:
@@ -125,7 +126,7 @@ class Hold(NoHold):
     def _is_full(self, share: float = 1) -> bool:
         return self._numbered - self._held[0].first_number > share * MOST_RECORDS or self._size > share * MOST_BYTES
 
-    def _is_over(self, catalog: Catalog, held: _Held, now: float) -> bool:
+    def _is_over(self, catalog: Catalog, held: _HeldBatch, now: float) -> bool:
         """Rule *hold-to-end*: the clock alone would not do, since a copy that Kafka has may be fetched much later."""
         if now < held.due:
             return not held.stream_times
@@ -134,7 +135,7 @@ class Hold(NoHold):
         self._looked_at = now
         return not unread
 
-    def _unread(self, catalog: Catalog, held: _Held) -> dict[Partition, int]:
+    def _unread(self, catalog: Catalog, held: _HeldBatch) -> dict[Partition, int]:
         """The batch's partitions that may have unread copies from within the hold, each with how far it is read."""
         unpassed = [at for at, time in held.stream_times.items() if self._stream_times[at] - time <= self._hold_ms]
         if unpassed and self._ends_read_at < min(held.due, now := self._clock.monotonic()):
@@ -149,7 +150,7 @@ class Hold(NoHold):
         partitions = list(zip(records.topics, records.partitions))
         stream_times = self._advance(partitions, records.timestamps)
         last = dict(zip(partitions, stream_times))
-        held = _Held(batch, self._numbered, now + self._hold_ms / 1000, records.size(), last)
+        held = _HeldBatch(batch, self._numbered, now + self._hold_ms / 1000, records.size(), last)
         self._held.append(held)
         self._positions |= batch.positions
         self._numbered += len(records)
@@ -168,7 +169,7 @@ class Hold(NoHold):
             times.append(time)
         return times
 
-    def _enter(self, held: _Held, stream_times: list[int]) -> None:
+    def _enter(self, held: _HeldBatch, stream_times: list[int]) -> None:
         """Enter each record in its key's contest, or open one."""
         batch, records, keys = held.batch, held.batch.records, held.batch.keys
         if batch.dead_letters:  # one that claimed would take its copies with it
@@ -191,7 +192,7 @@ class Hold(NoHold):
             if contest := contests.get(name):
                 if (
                     (stream_time - contest.stream_time <= hold_ms or abs(timestamp - contest.timestamp) <= hold_ms)
-                    and -window_ms < time - contest.time < window_ms
+                    and within_window(time, contest.time, window_ms)
                     and not (self._tombstones and self._is_deleted_between(contest.number, number, held))
                 ):
                     if beats(rank, contest.rank):
@@ -202,12 +203,12 @@ class Hold(NoHold):
             contests[name] = contest = _Contest(number, timestamp, stream_time, time, rank, claim, contested)
             opened.append((name, contest))
 
-    def _is_deleted_between(self, first: int, number: int, held: _Held) -> bool:
+    def _is_deleted_between(self, first: int, number: int, held: _HeldBatch) -> bool:
         """A record that follows its Kafka key's tombstone is news, and no rival of those before."""
         name = _kafka_name(held.batch.records, number - held.first_number)
         return name[0] is not None and any(first < at < number for at in self._tombstones.get(name, ()))
 
-    def _release(self, held: _Held) -> Batch:
+    def _release(self, held: _HeldBatch) -> Batch:
         batch, contests = held.batch, self._contests
         self._size -= held.size
         for name, contest in held.opened:
@@ -222,12 +223,12 @@ class Hold(NoHold):
             best = [held.contested[number] for number in sorted(held.contested)]
             claims = [contest.claim for _, contest in best]
             batch.best = Candidates([key for key, _ in best], claims, times_of(claims))
-            batch.claims_to = self._reach(batch, claims)
+            batch.claims_to = self._claimed_ends(batch, claims)
             held.contested.clear()  # they refer to each other, and a worker seldom collects garbage
         return batch
 
     @staticmethod
-    def _reach(batch: Batch, claims: list[bytes]) -> dict[int, int]:
+    def _claimed_ends(batch: Batch, claims: list[bytes]) -> dict[int, int]:
         """Rule *claim-ahead*: Redis must know how far a partition has claims, in case those records vanish unread."""
         ends = dict(batch.positions)
         for source, offset in map(source_and_offset, claims):

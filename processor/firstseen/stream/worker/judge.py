@@ -15,9 +15,9 @@ from firstseen.rules.lookback import Lookback
 from firstseen.settings import Settings
 from firstseen.stream.entries import Entry
 from firstseen.stream.ports import Judging
-from firstseen.stream.worker import changelog
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
+from firstseen.stream.worker.changelog import BatchBarriers
 
 _MOST_AHEAD = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
@@ -48,7 +48,7 @@ class Judge(ABC):
         for batch in batches:
             # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
             answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
-            barriers = changelog.Barriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
+            barriers = BatchBarriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
             sent.append(self._send(batch, barriers))
             if answered:
                 yield answered
@@ -56,7 +56,7 @@ class Judge(ABC):
             yield sent.popleft()()
 
     @abstractmethod
-    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+    def _send(self, batch: Batch, barriers: BatchBarriers) -> Callable[[], Judged]:
         """Start judging a batch, and return a function that waits for the result."""
 
     def _start(self, batch: Batch, candidates: Candidates) -> Callable[[], Verdicts]:
@@ -72,7 +72,7 @@ class ReadingsJudge(Judge):
         super().__init__(settings, store, assignment)
         self._states: dict[bytes, bytes] = {}
 
-    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+    def _send(self, batch: Batch, barriers: BatchBarriers) -> Callable[[], Judged]:
         candidates = replace(barriers.candidates(), known=self._states)
         entry, lookbacks = barriers.save(), dict(self._lookbacks)
         receive = self._start(batch, candidates)
@@ -90,7 +90,7 @@ class ClaimsJudge(Judge):
 
     claims_slide = False
 
-    def _send(self, batch: Batch, barriers: changelog.Barriers) -> Callable[[], Judged]:
+    def _send(self, batch: Batch, barriers: BatchBarriers) -> Callable[[], Judged]:
         store, assignment = self._store, self._assignment
         receive = (
             _best_first(store, assignment, batch, batch.best) if batch.best else self._start(batch, batch.candidates)

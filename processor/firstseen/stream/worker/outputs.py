@@ -5,7 +5,7 @@ from copy import copy
 from itertools import chain
 
 from firstseen.errors import FirstseenError
-from firstseen.model.headers import ROOM_BYTES
+from firstseen.model.headers import ADDED_BYTES_MAX
 from firstseen.model.records import Records
 from firstseen.settings import Settings
 from firstseen.stream.journal.catalog import Catalog
@@ -26,7 +26,7 @@ class Outputs:
         if (name := settings.default_conflicts_topic) in self.limits and self.limits[name].compacted:
             raise FirstseenError(f"{name} is compacted, which would lose conflicts. Set cleanup.policy=delete on it.")
         # A timestamp that the input took is no news to an output that is as lenient.
-        self._guarded = any(
+        self._may_refuse_key_or_time = any(
             output.compacted
             or output.behind_ms < now_ms(clock)
             or (output.ahead_ms < source.ahead_ms and not source.log_append_time)
@@ -54,22 +54,22 @@ class Outputs:
     def refusals(self, records: Records) -> dict[int, str]:
         """Say why the output would refuse each record that it would. Ask before claiming: a record that is set aside
         after its claim would take its duplicates with it."""
-        room = ROOM_BYTES if self._settings.on_duplicate != "drop" else 0
-        if not self._may_refuse(records, room):
+        added = ADDED_BYTES_MAX if self._settings.on_duplicate != "drop" else 0
+        if not self._may_refuse(records, added):
             return {}
         refusals = (
-            self.refusal(records, index, self.output_of[topic], room) for index, topic in enumerate(records.topics)
+            self.refusal(records, index, self.output_of[topic], added) for index, topic in enumerate(records.topics)
         )
         return {index: refusal for index, refusal in enumerate(refusals) if refusal}
 
-    def refusal(self, records: Records, index: int, topic: str, room: int = 0) -> str:
+    def refusal(self, records: Records, index: int, topic: str, added: int = 0) -> str:
         limits, source = self.limits[topic], self.limits[records.topics[index]]
         if limits.compacted and records.keys[index] is None:
             return f"it has no Kafka key, and {topic} is compacted (cleanup.policy)"
-        size = _size(records, index) + room
-        if size > limits.max_bytes and not self._fits(records, index, size - room, limits.max_bytes - room):
-            more = f", or up to {size:,} as a tag or token" if room else ""
-            return f"it has {size - room:,} bytes{more}, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
+        size = _size(records, index) + added
+        if size > limits.max_bytes and not self._fits(records, index, size - added, limits.max_bytes - added):
+            more = f", or up to {size:,} as a tag or token" if added else ""
+            return f"it has {size - added:,} bytes{more}, and {topic} takes {limits.max_bytes:,} (max.message.bytes)"
         timestamp = records.timestamps[index]
         if timestamp != -1 and not limits.log_append_time:
             ahead = timestamp - now_ms(self._clock)
@@ -89,13 +89,13 @@ class Outputs:
     def _fits(self, records: Records, index: int, size: int, max_bytes: int) -> bool:
         """The limit applies to compressed bytes, so a larger record may fit, as it did in the input."""
         as_lenient = max_bytes >= self.limits[records.topics[index]].max_bytes
-        return self._writer.fits(records, index, max_bytes) or (as_lenient and size - max_bytes < ROOM_BYTES)
+        return self._writer.fits(records, index, max_bytes) or (as_lenient and size - max_bytes < ADDED_BYTES_MAX)
 
-    def _may_refuse(self, records: Records, room: int) -> bool:
+    def _may_refuse(self, records: Records, added: int) -> bool:
         """A quick look at the whole batch, which errs towards yes."""
-        if _size_bound(records) + room > self.smallest_bytes:
+        if _size_bound(records) + added > self.smallest_bytes:
             return True
-        if not self._guarded:
+        if not self._may_refuse_key_or_time:
             return False
         outputs = [self.limits[self.output_of[topic]] for topic in set(records.topics)]
         now = now_ms(self._clock)

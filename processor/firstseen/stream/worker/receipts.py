@@ -13,8 +13,8 @@ class Receipts:
         self._assignment: Assignment | None = None
         self._read_to = 0
 
-    def take_over(self, assignment: Assignment) -> None:
-        """Before an assignment's first transaction, find the calls of the marks that it will replace."""
+    def require_earlier_calls(self, assignment: Assignment) -> None:
+        """Before an assignment's first transaction, check that Redis has the calls of the marks it will replace."""
         if assignment is not self._assignment and self._store.receipt(assignment.epoch):
             self._store.require_calls(assignment.epoch, [m.receipt for m in self._ledger.marks.values() if m.receipt])
             self._assignment, self._read_to = assignment, self._ledger.marks_read_to

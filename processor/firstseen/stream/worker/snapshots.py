@@ -61,7 +61,7 @@ class Snapshots:
             ledger.read_marks()
         cut = yield from self._await_history(interval_s)
         try:
-            self._pipeline.cluster.trim(ledger.names.journal, ledger.trimmed)  # only to try the right to
+            self._pipeline.cluster.trim(ledger.names.journal, ledger.trimmed)  # deletes nothing, but tests the ACL
         except Unavailable:
             raise
         except FirstseenError as refusal:  # nothing is wrong without the right, so the pipeline goes on

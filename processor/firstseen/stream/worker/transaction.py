@@ -54,7 +54,7 @@ class Transaction:
         if each.claimed.deferred:
             self.deferred.append(each.claimed.deferred)
         self.has_moves |= bool(each.claimed.moved)
-        # The first batch's, since this transaction's own states may never reach Redis.
+        # Only the first batch's value is kept, since this transaction's own states may never reach Redis.
         self._merged_to = self._merged_to or batch.merged_to
         self.positions |= batch.positions
         self.counts.add(counts)
@@ -100,10 +100,8 @@ class Transactor:
     ) -> None:
         self._pipeline, self._mode, self._store, self._writer = pipeline, mode, store, writer
         self._publisher, self._member, self._clock = publisher, member, clock
-        self._trims, self._journal_end = (
-            Trims(pipeline, clock, snapshots=mode.takes_snapshots),
-            JournalEnd(pipeline.ledger, clock),
-        )
+        self._trims = Trims(pipeline, clock, snapshots=mode.takes_snapshots)
+        self._journal_end = JournalEnd(pipeline.ledger, clock)
         self._receipts = Receipts(pipeline.ledger, store)
 
     def transact(self, transaction: Transaction, batches: Iterable[Batch]) -> None:
@@ -117,7 +115,7 @@ class Transactor:
         A crash after step 7 only leaves Redis behind Kafka.
         """
         assignment, pipeline, writer = transaction.assignment, self._pipeline, self._writer
-        self._receipts.take_over(assignment)  # only for a Redis that does not report its failovers
+        self._receipts.require_earlier_calls(assignment)  # only for a Redis that does not report its failovers
 
         for each in self._judged(transaction, batches):  # 1. judge: claim each key in Redis
             counts = self._publisher.publish(assignment, each.batch, each.verdicts)  # 2. publish, uncommitted
@@ -178,10 +176,8 @@ class Transactor:
     def _settle(self, transaction: Transaction, journal_end: int) -> None:
         """Copy committed marks to Redis, with what the verdicts deferred, and extend the epoch's lease."""
         assignment, marks = transaction.assignment, transaction.marks
-        ranges, progress = (
-            assignment.ranges({source: mark.offset for source, mark in marks.items()}),
-            progress_of(marks),
-        )
+        ranges = assignment.ranges({source: mark.offset for source, mark in marks.items()})
+        progress = progress_of(marks)
         assignment.advance(marks)
         self._pipeline.horizon.learn(progress)
         self._pipeline.horizon.prune(assignment.marks)

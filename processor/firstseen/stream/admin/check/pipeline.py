@@ -11,7 +11,7 @@ from firstseen.stream.journal.shedding import present_shortage
 from firstseen.stream.modes.store import namespace_of, open_store
 from firstseen.stream.ports import Cluster
 from firstseen.stream.redis.link import Link
-from firstseen.stream.setup.change import Change
+from firstseen.stream.setup.change import SettingsChange
 from firstseen.stream.setup.creation import check_intact
 from firstseen.stream.setup.obstacles import obstacle_to_creating
 
@@ -39,7 +39,7 @@ def check_pipeline(settings: Settings, identity: Identity, cluster: Cluster, lin
 
     check_intact(ledger, catalog.internal)
     ledger.read_marks()
-    change, members = Change(settings, identity, cluster, ledger), cluster.members()
+    change, members = SettingsChange(settings, identity, cluster, ledger), cluster.members()
     changes = change.agreement.changes_from(change.before)
     if changes and (obstacle := change.obstacle()):
         return "failed", obstacle

@@ -9,7 +9,7 @@ local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, rang
 if refusal then return refusal end
 
 local sub, byte, parse, POSITION_AND_TIME = string.sub, string.byte, struct.unpack, layout.POSITION_AND_TIME
-local ROW, STAMP, STAMPED, MOST_READ = layout.CLAIM_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES, 1000
+local CLAIM, STAMP, STAMPED, MOST_READ = layout.CLAIM_BYTES, layout.STAMP_BYTES, layout.STAMPED_BYTES, 1000
 local SUMMARY, SUMMED_UP = heads.SUMMARY, heads.SUMMED_UP_BYTES
 local is_own, is_current, flag, put = window.is_own, heads.is_current, heads.flag, shard.put
 local keys, stamp, needed_ms, expiry = KEYS, sub(claims, 1, STAMP), shard.expiry_ms, heads.expiry()
@@ -28,7 +28,7 @@ local function write(key, value, own_expiry)
   if stored[key] ~= nil then stored[key] = value end
 end
 
--- The name and row of the claim that a record meets: its own, or else one within a window.
+-- The claim that a record meets, after the name of its Redis key: its own, or else one within a window.
 local function meet(first, head, has_buckets, position, time)
   local own, before, after = unpack(keys, first + 1, first + 3)
   if has_buckets and (stored[own] == nil or stored[before] == nil or stored[after] == nil) then
@@ -36,11 +36,11 @@ local function meet(first, head, has_buckets, position, time)
   end
   local met_key, met
   for i = first, has_buckets and first + 1 + 2 * window.reach() or first do
-    local rows = i == first and head or heads.owns(head, stored[keys[i]]) and stored[keys[i]] or ''
-    for at = (i == first and STAMP or STAMPED) + 1, #rows - ROW + 1, ROW do
-      local other_position, other_time = parse(POSITION_AND_TIME, rows, at)
+    local held = i == first and head or heads.owns(head, stored[keys[i]]) and stored[keys[i]] or ''
+    for at = (i == first and STAMP or STAMPED) + 1, #held - CLAIM + 1, CLAIM do
+      local other_position, other_time = parse(POSITION_AND_TIME, held, at)
       if is_own(position, other_position) or (not met and math.abs(other_time - time) < window_ms) then
-        met_key, met = keys[i], sub(rows, at, at + ROW - 1)
+        met_key, met = keys[i], sub(held, at, at + CLAIM - 1)
       end
     end
   end
@@ -48,14 +48,14 @@ local function meet(first, head, has_buckets, position, time)
 end
 
 -- For a record that the flag does not settle. `first` is the number of its head among the keys.
-local function judge_by_buckets(first, row, position, time, until_ms, isolated)
+local function judge_by_buckets(first, claim, position, time, until_ms, isolated)
   local head_key = keys[first]
   local value = stored[head_key]
   local head = sub(value, 1, STAMPED)
   local met_key, met = meet(first, head, value ~= head, position, time)
   if not met then
-    write(keys[first + 1], head .. row)
-    stored[head_key] = flag(head_key, head, heads.latest(value, row))
+    write(keys[first + 1], head .. claim)
+    stored[head_key] = flag(head_key, head, heads.latest(value, claim))
     return
   end
   local is_due = met_key ~= head_key and (until_ms or -1) < needed_ms
@@ -85,14 +85,14 @@ for n = 0, #group_numbers / 2 - 1 do
       latest_position, latest_time = parse(POSITION_AND_TIME, value, STAMP + 1)
     end
     if latest_time and time - latest_time >= window_ms then
-      local head, row = sub(value, 1, STAMPED), sub(claims, at + STAMP, at + STAMPED - 1)
-      write(keys[first + 1], head .. row, expiry)
-      stored[head_key] = flag(head_key, head, row, true)
+      local head, claim = sub(value, 1, STAMPED), sub(claims, at + STAMP, at + STAMPED - 1)
+      write(keys[first + 1], head .. claim, expiry)
+      stored[head_key] = flag(head_key, head, claim, true)
     elseif isolated == 1 and time >= latest_time and until_ms >= needed_ms then
-      original = not is_own(position, latest_position) and sub(value, -ROW)
+      original = not is_own(position, latest_position) and sub(value, -CLAIM)
     else
-      local row = sub(claims, at + STAMP, at + STAMPED - 1)
-      original = judge_by_buckets(first, row, position, time, until_ms, isolated == 1)
+      local claim = sub(claims, at + STAMP, at + STAMPED - 1)
+      original = judge_by_buckets(first, claim, position, time, until_ms, isolated == 1)
     end
     if original then
       count = count + 1

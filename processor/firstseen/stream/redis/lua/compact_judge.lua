@@ -1,6 +1,6 @@
 -- Judge records in order. Returns the time, and the index and original of each duplicate.
 local epoch_key, header, ranges, ranges_ahead = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local records, rows, window_ms = ARGV[4], ARGV[5], tonumber(ARGV[6])
+local records, claims, window_ms = ARGV[4], ARGV[5], tonumber(ARGV[6])
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local pages, entries = require('pages'), require('entries')
 
@@ -8,12 +8,12 @@ local refusal = shard.open(epoch_key, header) or shard.accept_batch(ranges, rang
 if refusal then return refusal end
 
 local abs, parse, is_own, reach = math.abs, struct.unpack, window.is_own, window.reach()
-local read, locate, row_at, ROW = pages.read, pages.locate, entries.row_at, layout.CLAIM_BYTES
+local read, locate, claim_at, CLAIM = pages.read, pages.locate, entries.claim_at, layout.CLAIM_BYTES
 local POSITION_AND_TIME = layout.POSITION_AND_TIME
 
 local function original_of(n, digest, home, head_at)
-  local position, time = parse(POSITION_AND_TIME, rows, ROW * (n - 1) + 1)
-  local head, flagged = row_at(read(home), head_at), pages.is_flagged(read(home), head_at)
+  local position, time = parse(POSITION_AND_TIME, claims, CLAIM * (n - 1) + 1)
+  local head, flagged = claim_at(read(home), head_at), pages.is_flagged(read(home), head_at)
   local head_position, head_time = parse(POSITION_AND_TIME, head)
   pages.touch(home, head_at, flagged)
   if is_own(position, head_position) then return end
@@ -23,7 +23,7 @@ local function original_of(n, digest, home, head_at)
     local name, number = entries.bucket_of(digest, head, time, window_ms, shift)
     local at = locate(read(number), name, 1)
     while at do
-      local other = row_at(read(number), at)
+      local other = claim_at(read(number), at)
       local other_position, other_time = parse(POSITION_AND_TIME, other)
       if is_own(position, other_position) then
         own, met_page, met_at = true, number, at

@@ -1,22 +1,22 @@
 -- Load journalled claims, however near they are to others of their key.
 local epoch_key, header = KEYS[1], ARGV[1]
-local records, rows, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
+local records, claims, window_ms, borrowed = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
 local shard, window, pages, entries = require('shard'), require('window'), require('pages'), require('entries')
-local ROW = require('layout').CLAIM_BYTES
+local CLAIM = require('layout').CLAIM_BYTES
 
 local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 
 entries.claim_heads(records, function(n, digest, home, head_at)
-  local row, head = string.sub(rows, ROW * (n - 1) + 1, ROW * n), entries.row_at(pages.read(home), head_at)
-  if row == head then return end
-  local time = window.time_of(row)
+  local claim, head = string.sub(claims, CLAIM * (n - 1) + 1, CLAIM * n), entries.claim_at(pages.read(home), head_at)
+  if claim == head then return end
+  local time = window.time_of(claim)
   local name, number = entries.bucket_of(digest, head, time, window_ms, 0)
   local page = pages.read(number)
   local found, at = {}, pages.locate(page, name, 1)
   while at do
-    local other = entries.row_at(page, at)
-    if other == row then return end
+    local other = entries.claim_at(page, at)
+    if other == claim then return end
     found[#found + 1] = {at = at, time = window.time_of(other)}
     at = pages.locate(page, name, at + pages.ENTRY_BYTES)
   end

@@ -1,4 +1,5 @@
--- Under --sliding, load claims or copies. KEYS[2..] are their keys' hashes, and each has a row and then its original's.
+-- Under --sliding, load claims or copies. KEYS[2..] are their keys' hashes, and each has two claims: its own, and
+-- then its original's.
 local epoch_key, header, stamp, copies = KEYS[1], ARGV[1], ARGV[2], ARGV[4]
 local keeps_all, needs_original = ARGV[5] == '1', ARGV[6] == '1'
 local layout, shard, window, periods = require('layout'), require('shard'), require('window'), require('periods')
@@ -7,7 +8,7 @@ local refusal = shard.open(epoch_key, header)
 if refusal then return refusal end
 periods.open(stamp, ARGV[3])
 
-local sub, ROW, BYTES, MOST_PERIODS = string.sub, layout.CLAIM_BYTES, periods.BYTES, 8
+local sub, CLAIM, BYTES, MOST_PERIODS = string.sub, layout.CLAIM_BYTES, periods.BYTES, 8
 
 -- After a warm-up, or once the window is widened, a bucket may be due many originals. Whatever is near one of them is
 -- near the earliest or the latest.
@@ -33,7 +34,7 @@ local function load(key, time, original)
 end
 
 for n = 0, #KEYS - 2 do
-  local at = 2 * ROW * n
-  load(KEYS[n + 2], window.time_of(sub(copies, at + 1, at + ROW)), sub(copies, at + ROW + 1, at + 2 * ROW))
+  local at = 2 * CLAIM * n
+  load(KEYS[n + 2], window.time_of(sub(copies, at + 1, at + CLAIM)), sub(copies, at + CLAIM + 1, at + 2 * CLAIM))
 end
 return {}

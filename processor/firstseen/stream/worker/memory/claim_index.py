@@ -17,7 +17,7 @@ from firstseen.model.claims import CLAIM_BYTES, times_of
 from firstseen.rules.window import within_window
 from firstseen.settings import FOREVER
 
-RUN_CLAIMS = 500_000
+SEGMENT_CLAIMS = 500_000
 NO_DISK = (
     "Cannot write the index of shed keys to a temporary file ({cause}). Each worker has its own. "
     "Make room there, or set TMPDIR to a writable folder on a larger disk."
@@ -29,7 +29,7 @@ Array = np.ndarray[Any, Any]
 
 
 @dataclass
-class _Run:
+class _Segment:
     places: Array
     """Sorted. A place is a hash of the key plus the number of the claim's window, so neighbours lie side by side."""
 
@@ -46,19 +46,19 @@ class ClaimIndex:
     def __init__(self, window_ms: int, value_bytes: int = CLAIM_BYTES) -> None:
         self._claim = np.dtype([*_FIELDS, ("value", f"V{value_bytes}")])
         self._window_ms, self._salt = window_ms, os.urandom(8)
-        self._filed: list[_Run] = []
-        self._newest: _Run | None = None
-        self._unsorted: list[_Run] = []
+        self._filed: list[_Segment] = []
+        self._newest: _Segment | None = None
+        self._unsorted: list[_Segment] = []
         self._unsorted_claims = 0
         self._forgets = 0
         self._forgotten: dict[bytes, int] = {}  # by key: how many forgets there had been, with its own
 
     def __len__(self) -> int:
-        return sum(len(run.places) for run in self._runs) + self._unsorted_claims
+        return sum(len(segment.places) for segment in self._segments) + self._unsorted_claims
 
     def add(self, keys: Sequence[bytes], values: Sequence[bytes], made_at: int | Sequence[int]) -> Array:
         """Add claims, which were journalled at one time or each at its own, and return their records' times."""
-        if self._unsorted_claims + (len(self._newest.places) if self._newest else 0) >= RUN_CLAIMS:
+        if self._unsorted_claims + (len(self._newest.places) if self._newest else 0) >= SEGMENT_CLAIMS:
             self._sort()
             assert self._newest
             self._filed.append(_to_file(self._newest))
@@ -67,7 +67,9 @@ class ClaimIndex:
         claims["check"], claims["time"], claims["forgets"] = self._checks(keys), times_of(values), self._forgets
         claims["value"] = np.frombuffer(b"".join(values), self._claim["value"])
         claims["made_at"], buckets = made_at, self._buckets(claims["time"])
-        self._unsorted.append(_Run(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), np.max(made_at)))
+        self._unsorted.append(
+            _Segment(_hashes(keys) + buckets, claims, (buckets.min(), buckets.max()), np.max(made_at))
+        )
         self._unsorted_claims += len(keys)
         return claims["time"]
 
@@ -77,12 +79,12 @@ class ClaimIndex:
         self._forgotten |= dict.fromkeys(keys, self._forgets)
 
     def expire(self, made_before: int) -> None:
-        """Free the runs that hold only claims made before then."""
+        """Free the segments that hold only claims made before then."""
         self._sort()
-        self._filed = [run for run in self._filed if run.made_until >= made_before]
+        self._filed = [segment for segment in self._filed if segment.made_until >= made_before]
         if self._newest and self._newest.made_until < made_before:
             self._newest = None
-        if not self._runs:
+        if not self._segments:
             self._forgotten = {}
 
     def near(self, keys: Sequence[bytes], times: Sequence[int], made_since: int = 0) -> set[tuple[bytes, bytes]]:
@@ -97,9 +99,9 @@ class ClaimIndex:
         order = np.argsort(places)  # sorted searches stay in the processor's caches
         places, buckets = places[order], buckets[order]
         found: set[tuple[bytes, bytes]] = set()
-        for run in self._runs:
-            asking = np.flatnonzero((buckets >= run.buckets[0] - 1) & (buckets <= run.buckets[1] + 1))
-            for indexes, claims in _around(run, places[asking], order[asking]):
+        for segment in self._segments:
+            asking = np.flatnonzero((buckets >= segment.buckets[0] - 1) & (buckets <= segment.buckets[1] + 1))
+            for indexes, claims in _around(segment, places[asking], order[asking]):
                 if self._window_ms != FOREVER:
                     close = within_window(claims["time"], record_times[indexes], self._window_ms)
                     indexes, claims = indexes[close], claims[close]
@@ -114,7 +116,7 @@ class ClaimIndex:
         return ((values[index], keys[index]) for index in np.flatnonzero(standing).tolist())
 
     @property
-    def _runs(self) -> list[_Run]:
+    def _segments(self) -> list[_Segment]:
         return [*self._filed, self._newest] if self._newest else self._filed
 
     def _sort(self) -> None:
@@ -125,7 +127,7 @@ class ClaimIndex:
         order = np.argsort(places)
         buckets = min(part.buckets[0] for part in parts), max(part.buckets[1] for part in parts)
         claims = np.concatenate([part.claims for part in parts]).take(order)
-        self._newest = _Run(places[order], claims, buckets, max(part.made_until for part in parts))
+        self._newest = _Segment(places[order], claims, buckets, max(part.made_until for part in parts))
         self._unsorted, self._unsorted_claims = [], 0
 
     def _buckets(self, times: Array) -> Array:
@@ -144,27 +146,29 @@ def _hashes(keys: Sequence[bytes]) -> Array:
     return hashes
 
 
-def _around(run: _Run, places: Array, indexes: Array) -> Iterator[tuple[Array, Array]]:
+def _around(segment: _Segment, places: Array, indexes: Array) -> Iterator[tuple[Array, Array]]:
     """Yield indexes, each with a claim at or beside its place: every index's first, then its second, and so on."""
-    at = np.searchsorted(run.places, places - 1)
+    at = np.searchsorted(segment.places, places - 1)
     while True:
-        hit = (at < len(run.places)) & (run.places.take(at, mode="clip") <= places + 1)
+        hit = (at < len(segment.places)) & (segment.places.take(at, mode="clip") <= places + 1)
         if not hit.any():
             return
         at, places, indexes = at[hit], places[hit], indexes[hit]
-        yield indexes, run.claims.take(at)
+        yield indexes, segment.claims.take(at)
         at = at + 1
 
 
-def _to_file(run: _Run) -> _Run:
-    """The file has no name, so it goes with the run or the process. The kernel keeps in RAM what it has room for."""
+def _to_file(segment: _Segment) -> _Segment:
+    """The file has no name, so it goes with the segment or the process. The kernel caches as much of it as it can."""
     try:
         with tempfile.TemporaryFile(prefix="firstseen-") as file:
-            file.write(run.places.data)
-            file.write(run.claims.view(np.uint8).data)
+            file.write(segment.places.data)
+            file.write(segment.claims.view(np.uint8).data)
             file.flush()
             mapped = np.asarray(np.memmap(file, np.uint8, "r"))
     except OSError as error:
         raise Unavailable(NO_DISK.format(cause=error.strerror)) from None
-    split = run.places.nbytes
-    return _Run(mapped[:split].view(np.int64), mapped[split:].view(run.claims.dtype), run.buckets, run.made_until)
+    split = segment.places.nbytes
+    return _Segment(
+        mapped[:split].view(np.int64), mapped[split:].view(segment.claims.dtype), segment.buckets, segment.made_until
+    )

@@ -157,8 +157,8 @@ class ChangesIndex(ShedIndex):
 
     def add(self, entry: Entry) -> None:
         with self._transaction() as database:
-            claims = ((key, state, entry.at) for key, state in zip(entry.keys, entry.values))
-            database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", claims)
+            states_at = ((key, state, entry.at) for key, state in zip(entry.keys, entry.values))
+            database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", states_at)
         self._made_until, states = max(self._made_until, entry.at), list(filter(None, entry.values))
         self.census.add(entry.keys, np.array(times_of(states), np.int64), sum(map(len, states)))
 

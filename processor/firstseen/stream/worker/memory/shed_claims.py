@@ -8,7 +8,7 @@ from firstseen.settings import FOREVER
 from firstseen.stream.entries import Entry
 from firstseen.stream.journal.ledger import Waiting
 from firstseen.stream.journal.replay import Replay
-from firstseen.stream.journal.shedding import follows, last_shed
+from firstseen.stream.journal.shedding import is_after_shed, last_shed
 from firstseen.stream.worker.memory.claim_index import ClaimIndex
 from firstseen.stream.worker.memory.indexes import MOST_UNINDEXED, ShedIndex
 from firstseen.stream.worker.pipeline import Pipeline
@@ -82,7 +82,7 @@ class ShedClaims:
 
         def unread() -> Iterator[Entry]:
             for offset, entry in ledger.placed_entries(since_ms, waiting, self.read_to):
-                if follows(entry, shed):
+                if is_after_shed(entry, shed):
                     return
                 yield entry
                 # A `forget` at the very end may void later claims too, so a restore must see it.

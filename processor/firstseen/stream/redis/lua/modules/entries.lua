@@ -4,19 +4,19 @@ local layout, shard, pages = require('layout'), require('shard'), require('pages
 local call, pack, parse = redis.call, struct.pack, struct.unpack
 local DIGEST, OTHER, STEM = layout.DIGEST_BYTES, layout.OTHER_BYTES, layout.STEM_BYTES
 local WORD, MOST_STEMS = 2 ^ 32, 2 ^ 24
-local locate, marks = pages.locate, pages.marks
+local locate, trailers = pages.locate, pages.trailers
 
 local entries = {}
 
--- A row's stem is what it shares with many others: its topic and partition, and the high bytes of its offset and time.
--- The table numbers the stems, so a short row is the other parts and the stem's number, and loses nothing.
-local STEM_PARTS, SHORT_ROW_PARTS = layout.STEM_PARTS, layout.OTHER_PARTS .. 'c3'
+-- A claim's stem is what it shares with many others: its topic, partition, and the high bytes of its offset and time.
+-- The table numbers the stems, so a short claim is the other parts and the stem's number, and loses nothing.
+local STEM_PARTS, SHORT_CLAIM_PARTS = layout.STEM_PARTS, layout.OTHER_PARTS .. 'c3'
 local tails, stems = {}, {}
 
--- The worker sends each record as its digest, its row's other parts, and its stem.
+-- The worker sends each record as its digest, its claim's other parts, and its stem.
 local RECORD, RECORD_PARTS = DIGEST + OTHER + STEM, string.format('c%dc%dc%d', DIGEST, OTHER, STEM)
 
--- What a new entry ends in: its stem's number, and a mark.
+-- What a new entry ends in: its stem's number, and a trailer.
 local function tail_of(stem)
   local number = call('HGET', pages.key, 'stem' .. stem)
   if not number then
@@ -25,7 +25,7 @@ local function tail_of(stem)
     number = pack('<I3', made)
     call('HSET', pages.key, 'stem' .. stem, number, 'number' .. number, stem)
   end
-  tails[stem] = number .. marks[false]
+  tails[stem] = number .. trailers[false]
   return tails[stem]
 end
 
@@ -35,8 +35,8 @@ function entries.add(name, number, records, n)
   pages.append(number, name, others, tails[stem] or tail_of(stem))
 end
 
-function entries.row_at(page, at)
-  local offset, time, fingerprint, number = parse(SHORT_ROW_PARTS, page, at + DIGEST)
+function entries.claim_at(page, at)
+  local offset, time, fingerprint, number = parse(SHORT_CLAIM_PARTS, page, at + DIGEST)
   local stem = stems[number] or call('HGET', pages.key, 'number' .. number)
   stems[number] = stem
   local topic, place, era = parse(STEM_PARTS, stem)

@@ -103,7 +103,7 @@ function filters.clear_bits(generation, digest)
   end
 end
 
--- A key's pending claims in one generation, as rows. There are several only after a restore with another window.
+-- A key's pending claims in one generation, end to end. There are several only after a restore with another window.
 function filters.read_claims(pending, digest)
   return pending.count and call('HGET', pending.key, digest) or ''
 end

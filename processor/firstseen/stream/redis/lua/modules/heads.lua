@@ -1,8 +1,8 @@
--- The values of the `exact` store. A head is a stamped row, and then a flag if its key has buckets. A bucket is the
--- head it was made under, and then rows. It counts only under that head, so that deleting the head forgets the key.
+-- The values of the `exact` store. A head is a stamped claim, and then a flag if its key has buckets. A bucket is the
+-- head it was made under, and then claims. It counts only under that head, so that deleting the head forgets the key.
 --
 -- A flag sums the buckets up, so that records which come in order need not read them. It holds a time that the head is
--- sure to live until, whether the key's latest claim is isolated, and that claim's row. A claim is isolated if every
+-- sure to live until, whether the key's latest claim is isolated, and that claim itself. A claim is isolated if every
 -- other is a window or more before it, and its bucket lives until that time too. No later record can then meet another.
 local layout, shard, window = require('layout'), require('shard'), require('window')
 local sub, STAMP, STAMPED = string.sub, layout.STAMP_BYTES, layout.STAMPED_BYTES
@@ -25,11 +25,11 @@ function heads.owns(head, bucket)
   return bucket and sub(bucket, 1, STAMPED) == head
 end
 
--- The row of the latest claim, where the stored head tells it. Rule *latest*: give `added` for a claim that is new.
+-- The latest claim, where the stored head tells it. Rule *latest*: give `added` for a claim that is new.
 function heads.latest(stored, added)
-  local row = #stored == STAMPED and sub(stored, STAMP + 1)
+  local claim = #stored == STAMPED and sub(stored, STAMP + 1)
     or #stored == SUMMED_UP_BYTES and sub(stored, STAMPED + FLAG_BYTES + 1)
-  return row and added and window.time_of(added) > window.time_of(row) and added or row
+  return claim and added and window.time_of(added) > window.time_of(claim) and added or claim
 end
 
 -- The expiry of what a flag vouches for. It is a little later than need be, which spares a busy key most renewals.

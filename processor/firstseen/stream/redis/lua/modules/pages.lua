@@ -1,13 +1,13 @@
 -- The table of the `compact` store: pages of fixed-size entries, least recently met first. Pages are split and merged
 -- a few at a time (linear hashing), so that each holds about LOAD entries.
--- An entry is a digest, a short row, and a mark of 2 bytes: the tick at which it was last met, and a flag.
+-- An entry is a digest, a short claim, and a trailer of 2 bytes: the tick at which it was last met, and a flag.
 -- KEYS[2] describes the table, and the pages are dealt out among the hashes KEYS[3..]. All of them expire together.
 local layout, shard = require('layout'), require('shard')
 local call, sub, find, format, concat = redis.call, string.sub, string.find, string.format, table.concat
 local byte, floor, min, pack, parse = string.byte, math.floor, math.min, struct.pack, struct.unpack
-local MARK_AT = layout.DIGEST_BYTES + layout.SHORT_CLAIM_BYTES
+local TRAILER_AT = layout.DIGEST_BYTES + layout.SHORT_CLAIM_BYTES
 -- Lua hashes every byte of a page that it is given or makes, so larger pages save little memory and cost much time.
-local SIZE, LOAD, TICKS_A_TTL, TICKS = MARK_AT + 2, 10, 256, 32768
+local SIZE, LOAD, TICKS_A_TTL, TICKS = TRAILER_AT + 2, 10, 256, 32768
 local SWEEPS_A_TTL, MOST_SWEPT = 8, 2000
 
 -- Redis spends its time copying pages, which is much quicker while they are still in the CPU's cache.
@@ -16,12 +16,12 @@ local SPLIT_TOGETHER = 1024
 
 local keys, table_key, hashes = KEYS, KEYS[2], #KEYS - 2
 local loaded, changed = {}, {} -- by page number, since the last flush
-local marks = {} -- for an entry that is met now, by its flag
+local trailers = {} -- for an entry that is met now, by its flag
 local count, claims, latest, swept, cursor, tick, expiring, expires
-local span = 1 -- the largest power of two that is not above `count`
+local power = 1 -- the largest power of two that is not above `count`
 local added = 0
 
-local pages = {ENTRY_BYTES = SIZE, key = table_key, marks = marks}
+local pages = {ENTRY_BYTES = SIZE, key = table_key, trailers = trailers}
 
 -- The keys must outlive every entry, so once in each tick their expiry moves on.
 local function renew()
@@ -35,7 +35,7 @@ end
 
 -- Call this first. `claiming` says that the script makes or meets claims.
 function pages.open(claiming)
-  -- Were the clock set back, new marks would look ancient.
+  -- Were the clock set back, new entries would look ancient.
   latest = math.max(shard.now, tonumber(call('HGET', table_key, 'latest') or 0))
   expires = shard.expiry and format('%.0f', call('PEXPIRETIME', table_key))
   if expires and claiming then renew() end
@@ -44,17 +44,17 @@ function pages.open(claiming)
   swept, cursor = tonumber(meta[3] or latest), tonumber(meta[4] or 0)
   tick = shard.expiry and floor(latest * TICKS_A_TTL / shard.ttl_ms) % TICKS or 0
   expiring = shard.expiry and shard.now > shard.until_ms
-  marks[false], marks[true] = pack('<I2', 2 * tick), pack('<I2', 2 * tick + 1)
-  while 2 * span <= count do span = 2 * span end
+  trailers[false], trailers[true] = pack('<I2', 2 * tick), pack('<I2', 2 * tick + 1)
+  while 2 * power <= count do power = 2 * power end
 end
 
 function pages.is_flagged(page, at)
-  return byte(page, at + MARK_AT) % 2 == 1
+  return byte(page, at + TRAILER_AT) % 2 == 1
 end
 
 -- Ticks wrap around, which can make an entry look younger than it is, but never older.
 local function age(page, at)
-  return (tick - floor(parse('<I2', page, at + MARK_AT) / 2)) % TICKS
+  return (tick - floor(parse('<I2', page, at + TRAILER_AT) / 2)) % TICKS
 end
 
 local function write(number, page)
@@ -103,8 +103,8 @@ end
 
 -- The page of the digest that begins at `at`.
 function pages.number_of(digests, at)
-  local number = parse('<I4', digests, at) % (2 * span)
-  return number < count and number or number - span
+  local number = parse('<I4', digests, at) % (2 * power)
+  return number < count and number or number - power
 end
 
 local function locate(page, digest, from)
@@ -126,14 +126,14 @@ end
 -- This is where Redis spends its time. One command for many pages is far quicker than one for each, so the records
 -- of one hash should come together.
 function pages.add_absent(records, size, parts, tails, tail_of, taken)
-  local total, modulus, done = #records / size, 2 * span, 0
+  local total, modulus, done = #records / size, 2 * power, 0
   local numbers, fields, writes, others = {}, {}, {}, {}
   flush()
   while done < total do
     local length, hash = 0, nil
     for i = 1, min(AT_ONCE, total - done) do
       local number = parse('<I4', records, size * (done + i - 1) + 1) % modulus
-      if number >= count then number = number - span end
+      if number >= count then number = number - power end
       if hash and number % hashes ~= hash then break end
       length, hash, numbers[i], fields[i] = i, number % hashes, number, pack('<I4', number)
     end
@@ -170,12 +170,12 @@ end
 -- Rule *touch*: an entry that is met lives for another TTL.
 function pages.touch(number, at, flag)
   local page = loaded[number]
-  if sub(page, at + MARK_AT, at + SIZE - 1) ~= marks[flag] then
-    write(number, sub(page, 1, at - 1) .. sub(page, at + SIZE) .. sub(page, at, at + MARK_AT - 1) .. marks[flag])
+  if sub(page, at + TRAILER_AT, at + SIZE - 1) ~= trailers[flag] then
+    write(number, sub(page, 1, at - 1) .. sub(page, at + SIZE) .. sub(page, at, at + TRAILER_AT - 1) .. trailers[flag])
   end
 end
 
--- Part a page's entries by one bit of their digests: the one whose value is `span`.
+-- Part a page's entries by one bit of their digests: the one whose value is `power`.
 local function split(page, byte_at, bit)
   local stay, go, stays, goes = {}, {}, 0, 0
   local from, going = 1, false -- neighbours that go the same way are cut out together
@@ -197,22 +197,22 @@ end
 local function grow(wanted)
   flush()
   while count < wanted do
-    local last, byte_at, bit = min(math.ceil(wanted), 2 * span, count + AT_ONCE * hashes) - span - 1, 0, span
+    local last, byte_at, bit = min(math.ceil(wanted), 2 * power, count + AT_ONCE * hashes) - power - 1, 0, power
     while bit >= 256 do byte_at, bit = byte_at + 1, bit / 256 end
-    for first = count - span, min(count - span + hashes - 1, last) do
+    for first = count - power, min(count - power + hashes - 1, last) do
       local fields = {}
       for number = first, last, hashes do fields[#fields + 1] = pack('<I4', number) end
       for i, page in ipairs(call('HMGET', keys[3 + first % hashes], unpack(fields))) do
         local number, stay, go = first + (i - 1) * hashes, split(page or '', byte_at, bit)
         if go ~= '' then
           write(number, stay)
-          write(number + span, go)
+          write(number + power, go)
         end
       end
       flush()
     end
-    count = last + span + 1
-    if count == 2 * span then span = count end
+    count = last + power + 1
+    if count == 2 * power then power = count end
   end
 end
 
@@ -223,11 +223,11 @@ end
 
 local function merge_last()
   count = count - 1
-  if count < span then span = span / 2 end
-  local entries, both = {}, read(count - span) .. read(count)
+  if count < power then power = power / 2 end
+  local entries, both = {}, read(count - power) .. read(count)
   for at = 1, #both, SIZE do entries[#entries + 1] = sub(both, at, at + SIZE - 1) end
   table.sort(entries, function(a, b) return age(a, 1) > age(b, 1) end)
-  write(count - span, concat(entries))
+  write(count - power, concat(entries))
   write(count, '')
 end
 

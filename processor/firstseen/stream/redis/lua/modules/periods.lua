@@ -1,13 +1,13 @@
 -- A key under --sliding is a hash. Its fields:
 --   m         the stamp, and the numbers of the queue's first and next entry
---   BUCKET    `time // window` in 8 bytes. It holds its own expiry, and then periods. A period is an original's row,
+--   BUCKET    `time // window` in 8 bytes. It holds its own expiry, and then periods. A period is an original's claim,
 --             and the times of its earliest and latest record in that bucket, which are under a window apart.
 --   qNUMBER   a bucket's name and an expiry, oldest first. A key that never falls silent never expires, and by this
 --             queue its old buckets go.
 local layout, shard = require('layout'), require('shard')
 local call, sub, pack, parse = redis.call, string.sub, struct.pack, struct.unpack
-local STAMP, ROW, EXPIRY_BYTES = layout.STAMP_BYTES, layout.CLAIM_BYTES, 8
-local PERIOD, PERIOD_BYTES = '<c' .. ROW .. 'i8i8', ROW + 16
+local STAMP, CLAIM, EXPIRY_BYTES = layout.STAMP_BYTES, layout.CLAIM_BYTES, 8
+local PERIOD, PERIOD_BYTES = '<c' .. CLAIM .. 'i8i8', CLAIM + 16
 local FEW_BUCKETS, MOST_REMOVED, NONE = 4, 8, {}
 
 local periods = {FORMAT = PERIOD, BYTES = PERIOD_BYTES, FIRST = EXPIRY_BYTES + 1}
@@ -38,18 +38,18 @@ function periods.read(key, time)
 end
 
 -- Where in a bucket this original's period is, and its times.
-function periods.find(bucket, row)
+function periods.find(bucket, claim)
   for at = EXPIRY_BYTES + 1, bucket and #bucket or 0, PERIOD_BYTES do
     local other, earliest, latest = parse(PERIOD, bucket, at)
-    if other == row then return at, earliest, latest end
+    if other == claim then return at, earliest, latest end
   end
 end
 
 -- Rule *widen*: a copy is dropped, and the next one is measured from it. Returns the bucket's periods.
-function periods.widen(bucket, row, time)
-  local at, earliest, latest = periods.find(bucket, row)
-  if not at then return (bucket and sub(bucket, EXPIRY_BYTES + 1) or '') .. pack(PERIOD, row, time, time) end
-  local period = pack(PERIOD, row, time < earliest and time or earliest, time > latest and time or latest)
+function periods.widen(bucket, claim, time)
+  local at, earliest, latest = periods.find(bucket, claim)
+  if not at then return (bucket and sub(bucket, EXPIRY_BYTES + 1) or '') .. pack(PERIOD, claim, time, time) end
+  local period = pack(PERIOD, claim, time < earliest and time or earliest, time > latest and time or latest)
   if #bucket == EXPIRY_BYTES + PERIOD_BYTES then return period end
   return sub(bucket, EXPIRY_BYTES + 1, at - 1) .. period .. sub(bucket, at + PERIOD_BYTES)
 end

@@ -10,7 +10,7 @@
 --   oSOURCE, tSOURCE         a mark's offset and caught-up time
 --   jSOURCE                  how far the partition is judged
 --   bSOURCE                  the offset of the partition's last barrier in this shard
---   borrowed                 the rows of the borrowed claims that a restore has loaded
+--   borrowed                 the borrowed claims that a restore has loaded
 --   rSOURCE, journal         a journal offset below the entries that follow the mark, and the highest of these
 --   forgets, forget          how many `forget`s are under way, and a journal offset below their entries
 --   w:WORKER                 the number of a worker's last call, where the server hides its identity
@@ -49,8 +49,8 @@ function shard.check_server(server)
   if server ~= '' and server ~= shard.server() then return 'replaced' end
 end
 
--- Rule *chain*: where the server hides its identity, a call must find its worker's previous call.
-function shard.check_chain(held_number, previous)
+-- Rule *previous-call*: where the server hides its identity, a call must find its worker's previous call.
+function shard.check_previous_call(held_number, previous)
   if held_number < tonumber(previous) then return 'gap' end
 end
 
@@ -84,7 +84,7 @@ function shard.open(key, header)
   end
   local worker, previous, number = string.match(numbering, '(%S+) (%d+) (%d+)')
   local held_number = worker and tonumber(call('HGET', key, worker) or 0)
-  local refusal = shard.check_server(server or '') or (worker and shard.check_chain(held_number, previous))
+  local refusal = shard.check_server(server or '') or (worker and shard.check_previous_call(held_number, previous))
   if refusal then return refusal end
   if worker then shard.mark_unfinished(key) end
   if worker and held_number < tonumber(number) then call('HSET', key, worker, number) end

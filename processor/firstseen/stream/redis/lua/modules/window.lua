@@ -3,14 +3,14 @@ local layout = require('layout')
 
 local window = {}
 
--- The position that names a row's record, and its time. The row begins at `at`, by default at the start.
-function window.position_and_time(rows, at)
-  local position, time = struct.unpack(layout.POSITION_AND_TIME, rows, at or 1)
+-- The position that names a claim's record, and its time. The claim begins at `at`, by default at the start.
+function window.position_and_time(claims, at)
+  local position, time = struct.unpack(layout.POSITION_AND_TIME, claims, at or 1)
   return position, time
 end
 
-function window.time_of(row)
-  return (select(2, window.position_and_time(row)))
+function window.time_of(claim)
+  return (select(2, window.position_and_time(claim)))
 end
 
 -- Rule *owner*: a redelivered record meets its own claim, which wins over any other.
