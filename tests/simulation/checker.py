@@ -85,7 +85,8 @@ def _losses(with_barriers, kept, promise):
             if forget.done and record.arrived > forget.done:
                 originals = [other for other in originals if other not in forget.decided]
         alike = [other for other in originals if other.message.value == record.message.value]
-        deleted = _last_barrier(record, barriers, promise)
+        deleted = _last_barrier(record, barriers)
+        deleted = deleted and not excuses.old_tombstone(deleted, record, records, promise) and deleted
         since = [other for other in originals if deleted and other.log is record.log and other.offset > deleted.offset]
         if not _leads_to(record, originals, links, window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"
@@ -107,10 +108,11 @@ def _leads_to(record, originals, links, window):
     return any(earliest - window < original.time < latest + window for original in originals)
 
 
-def _last_barrier(record, barriers, promise):
-    """The latest one that Kafka put in front of the record, unless it is older than a window."""
-    before = [other for other in barriers if other.log is record.log and other.offset < record.offset]
-    return before[-1] if before and record.arrived - before[-1].arrived < promise.narrowest() else None
+def _last_barrier(record, barriers):
+    """The latest one that Kafka put in front of the record."""
+    return next(
+        (other for other in reversed(barriers) if other.log is record.log and other.offset < record.offset), None
+    )
 
 
 def _chains(records, sent, kept, promise):
@@ -142,9 +144,12 @@ def _changes(records, sent, kept, promise):
 
     The records are in the order of their arrival, which is that of their times but for late readings.
     """
-    last, latest_time = None, 0
+    last, latest_time, replaced_in = None, 0, set()
     for record in records:
-        same = last is not None and not (last.is_unjudged or record.is_unjudged)
+        if record.excluded:  # it is no reading, but it takes the place of the last one in its partition's table
+            replaced_in |= {record.log} if record in kept else set()
+            continue
+        same = last is not None and not (last.is_unjudged or record.is_unjudged or record.log in replaced_in)
         same = same and _same(last.message.value, record.message.value, promise)
         if record in kept:
             is_news = not same or not latest_time <= last.time <= record.time < last.time + promise.narrowest(
@@ -157,11 +162,11 @@ def _changes(records, sent, kept, promise):
                 or excuses.rebuilt_window(promise)
             ):
                 yield "repeated", f"{record} came out after {last}"
-            last, latest_time = record, max(latest_time, record.time)
+            last, latest_time, replaced_in = record, max(latest_time, record.time), set()
         elif not (
             record.withdrawn
             or excuses.same_millisecond(record, records)
-            or (last and excuses.same_millisecond(last, records))
+            or (last and (excuses.same_millisecond(last, records) or excuses.deleted_reading(last, record, promise)))
             or (same and record.time - last.time < promise.widest(record.arrived))
         ):
             yield "lost", f"{record} was dropped, and the last kept was {last}"

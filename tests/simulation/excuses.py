@@ -24,6 +24,17 @@ def skipped_input(records):
     return any(record.withdrawn for record in records)
 
 
+def deleted_reading(earlier, later, promise):
+    """Its own worker published it, and it was gone from the input before another worker had got that far."""
+    return promise.workers > 1 and earlier.log is not later.log and earlier.deleted
+
+
+def old_tombstone(tombstone, record, records, promise):
+    """Copies in another partition can keep a claim alive for longer than a barrier lasts."""
+    is_old = record.arrived - tombstone.arrived >= promise.narrowest()
+    return is_old and any(other.log is not record.log for other in records)
+
+
 def late_copy(earlier, later, promise):
     return later.arrived - earlier.arrived >= promise.narrowest(earlier.arrived)
 

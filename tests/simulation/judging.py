@@ -16,6 +16,11 @@ CONFLICTS = "firstseen.sim.conflicts"
 def check(world, traffic):
     """The kind and the particulars of each breach of the promise."""
     note_dead_letters(world, traffic)
+    logs = set(map(world.broker.log, world.partitions))
+    for record in traffic.sent:
+        record.deleted = not (
+            record.log in logs and record.offset >= record.log.start and record.log.slots[record.offset]
+        )
     shape, conflicts = world.shape, world.broker.topics.get(CONFLICTS)
     outputs = messages_in(world.broker.topics[OUTPUT])
     stand_ins = [_serial(message) for messages in outputs for message in messages if _is_stand_in(message)]
@@ -65,8 +70,7 @@ def _cannot_know(world, traffic, finding):
     is_misdated = any(abs(record.time - record.arrived) > 100 for record in traffic.sent if record.key == key)
     if finding.kind == "repeated":
         return is_misdated or any(forget.key == key for forget in traffic.forgets)
-    logs = set(map(world.broker.log, world.partitions))
-    if is_misdated and any(it.log not in logs or it.offset < it.log.start for it in traffic.sent if it.key == key):
+    if is_misdated and any(record.deleted for record in traffic.sent if record.key == key):
         return True
     return (is_misdated or world.shape.scattered) and "within the hold" in finding.detail
 

@@ -40,6 +40,9 @@ class Sent:
     withdrawn: bool = False
     """It was skipped, deleted or compacted away before it was decided, or is a dead letter."""
 
+    deleted: bool = False
+    """The input no longer has it."""
+
     behind: int = 0
     """The latest timestamp in front of it in its partition."""
 

@@ -10,20 +10,21 @@ from tests.simulation.run import after_faults, conclude
 from tests.simulation.scheduler import Process
 from tests.simulation.world import OUTPUT
 
+PINNED = ("2-partitions", "in-order", "uncompacted", "roomy", "dropped")
 HARMLESS = ("crash", "rebalance", "flush")
 
 
 def spoiled_outputs(world, traffic, rng):
     """Leave out a published record, or publish a dropped one in its place in the order. Each is undone in turn."""
     logs = world.broker.topics[OUTPUT].logs
-    published = {message: (log, offset) for log in logs for offset, message in log.committed(0, log.end)}
+    published = {int(dict(it.headers)["serial"]): (log, at) for log in logs for at, it in log.committed(0, log.end)}
     for record in rng.sample(traffic.sent, min(len(traffic.sent), 8)):
         output = logs[world.broker.topics["in0"].logs.index(record.log)]
         whole = list(output.slots)
-        if record.message in published:
-            output.slots[published[record.message][1]] = None
+        if record.serial in published:
+            output.slots[published[record.serial][1]] = None
         else:
-            later = [published.get(it.message) for it in traffic.sent[record.serial :] if it.log is record.log]
+            later = [published.get(it.serial) for it in traffic.sent[record.serial :] if it.log is record.log]
             output.slots.insert(next(filter(None, later), (output, output.end))[1], (record.message, None))
         yield record
         output.slots = whole
@@ -32,7 +33,7 @@ def spoiled_outputs(world, traffic, rng):
 def test_verify_finds_what_the_checker_finds():
     seen = Counter()
     for seed in range(40):
-        with after_faults(seed, ("2-partitions", "in-order", "uncompacted", "roomy"), HARMLESS) as (world, traffic):
+        with after_faults(seed, PINNED, HARMLESS) as (world, traffic):
             assert not conclude(world, traffic, verifies=True).breaches, f"seed {seed}"
             cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
             for record in spoiled_outputs(world, traffic, random.Random(seed)):

@@ -99,7 +99,7 @@ class Changelogs:
                     again = is_barrier = True
                 else:
                     again = record.recurs and barrier is not None and self._is_behind(record, barrier)
-                    is_barrier = record.recurs or ((record.old or record.key is None) and log in self._outputs)
+                    is_barrier = again or (log in self._outputs and (record.recurs or record.old or not record.key))
                 if again:
                     audit.rows("INSERT INTO republished VALUES (?)", record.id)
                 elif record.recurs and record.input_id and self._runs:
@@ -138,7 +138,9 @@ class Changelogs:
         """Whether a record with this one's key was published before the barrier, or through another partition."""
         audit, window = self._audit, self._audit.history.widest_ms
         if barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms:
-            return False  # nothing has changed the row since this very change
+            # Nothing has changed the row since this very change. But each input partition has its own barriers.
+            own_tombstone = f"SELECT {LAST_TOMBSTONE} FROM inputs i WHERE id = ?"
+            return barrier.input_log != record.input_log and bool(audit.one(own_tombstone, record.input_id))
         query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND p.id != ?4
                 AND (p.id < ?5 OR i.log IS NOT ?6)"""
@@ -183,9 +185,18 @@ class Changelogs:
                 if audit.inputs[log].limits.compacted and (audit.settings.hold or audit.settings.preset == "debezium"):
                     audit.doubt("original_removed")
                     return True
+                if self._may_have_lapsed(tombstone, source):
+                    audit.doubt("late")
+                    return True
                 why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
                 return self._lost(source, key, why)
         return log in self._inputs and self._check_end_of_row(source, log, row, key)
+
+    def _may_have_lapsed(self, tombstone: int, source: int) -> bool:
+        """A barrier is sure to last only for a window, and copies in another partition may keep a claim for longer."""
+        query = """SELECT 1 FROM inputs i, inputs t WHERE i.id = ? AND t.id = ? AND i.arrival - t.arrival >= ?
+            AND EXISTS (SELECT 1 FROM inputs other WHERE other.key = i.key AND other.log != i.log)"""
+        return bool(self._audit.one(query, source, tombstone, self._audit.history.narrowest_ms))
 
     def _has_twins(self, key: bytes, log: int, tombstone: int, source: int) -> bool:
         """Whether a record since the tombstone may be published, and its output taken for an identical one's."""
