@@ -15,6 +15,7 @@ from firstseen.migrations.key_versions import Version2, identity_at, version_of
 from firstseen.model.claims import claims_in, fingerprint_of, time_of
 from firstseen.model.records import Identities
 from firstseen.rules.changes import READING_AT
+from firstseen.rules.window import within_window
 from firstseen.settings import Settings
 
 if TYPE_CHECKING:  # `pipe` would otherwise load the Redis client at every start.
@@ -83,7 +84,7 @@ def recognise_old_copies(
             kept, reading = value[READING_AT:], old.readings[index] or b""
             return kept == reading or unchanged(kept, reading)
         return any(
-            abs(time_of(claim) - old.times[index]) < settings.window
+            within_window(time_of(claim), old.times[index], settings.window)
             and (content_is_in_key or 0 != fingerprint_of(claim) == old.fingerprints[index])
             for claim in claims_in(value)
         )

@@ -1,11 +1,11 @@
 """A batch of records, and what identity makes of it. Both are held as columns, so that loops over them run in C."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 Headers = list[tuple[str, bytes | None]]
@@ -41,6 +41,14 @@ class Records:
     def topic_names(self) -> set[str]:
         topics = self.topics
         return set(topics[:1] if topics and topics.count(topics[0]) == len(topics) else topics)  # counting is quicker
+
+    def partition_stretches(self) -> Iterator[tuple[tuple[str, int], int, int]]:
+        """Yield each unbroken stretch of one partition's records: the partition, its first index, and its end."""
+        end = 0
+        for topic, of_topic in groupby(self.topics):
+            for number, stretch in groupby(self.partitions[end : end + len(list(of_topic))]):
+                start, end = end, end + len(list(stretch))
+                yield (topic, number), start, end
 
     def take(self, indexes: Sequence[int]) -> "Records":
         """Return the records at these indexes."""

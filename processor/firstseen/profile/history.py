@@ -53,7 +53,7 @@ class History:
         self.indexes = np.arange(len(rows))
         self.firsts = first_of(rows["hash"])
         """The key's first row."""
-        self.start, self.end = sample.span()
+        self.start, self.end = sample.time_range()
 
     def originals(self, window_ms: int) -> Column:
         """The kept row that each row is dropped against, or its own index where it is kept."""

@@ -89,7 +89,7 @@ class Sample:
             weights[run] = count / run.sum()
         return rows, weights * (self.keyed / weights.sum())
 
-    def span(self) -> tuple[int, int]:
+    def time_range(self) -> tuple[int, int]:
         """The first and last time, leaving out a few from wrong clocks, which would make any rate look tiny."""
         times = np.concatenate(self._times)
         low, high = np.quantile(times, 0.01, method="lower"), np.quantile(times, 0.99, method="higher")
@@ -97,7 +97,7 @@ class Sample:
         return int(usual.min()), int(usual.max())
 
     def _thin(self, shrink: bool = True) -> None:
-        # A hot key's run covers only a part of the span, so the span is taken from all the records.
+        # A hot key's run covers only a part of the time, so the range is taken from all the records.
         self._times = [*self._times[: self._thinned], _spaced(np.concatenate([[], *self._times[self._thinned :]]))]
         self._thinned += 1
         rows, old = np.concatenate([self._held, *self._pending]), len(self._held)

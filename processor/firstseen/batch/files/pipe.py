@@ -264,8 +264,8 @@ class Pipe:
             left_out.update(differing if self._settings.on_conflict == "drop" else ())
         self._outputs.write(batch, self._positions.base(batch), replaced, left_out)
         if "duplicates" in self._side_files:
-            apart = outcome.conflicts if "conflicts" in self._side_files else ()
-            self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - apart))
+            set_aside = outcome.conflicts if "conflicts" in self._side_files else ()
+            self._outputs.set_aside("duplicates", batch, sorted(originals.keys() - set_aside))
         self._outputs.set_aside("conflicts", batch, outcome.conflicts)
         self._outputs.set_aside("dead_letters", batch, dead)
 

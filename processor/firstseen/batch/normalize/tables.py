@@ -124,9 +124,9 @@ class _Splitter:
         """A short row gives the cells that it has. Every stretch but the first takes the separator before it along."""
         (first, last), *others = self._stretches
         rows = _rows_with(grid, first)
-        spans = [(rows.starts_of(first), rows.ends_of(last))]
-        spans += [(rows.ends_of(first - 1), rows.ends_of(last)) for first, last in others]
-        values = list(map(b"".join, zip(*(pieces(grid.block, *span) for span in spans))))
+        byte_ranges = [(rows.starts_of(first), rows.ends_of(last))]
+        byte_ranges += [(rows.ends_of(first - 1), rows.ends_of(last)) for first, last in others]
+        values = list(map(b"".join, zip(*(pieces(grid.block, *each) for each in byte_ranges))))
         found = list(map(ids.get, values))
         new: list[bytes] = []
         if None in found:
@@ -136,7 +136,7 @@ class _Splitter:
                     ids[value] = name or b"%d" % (len(ids) + 1)
                     new += (ids[value], self._separator, value, endings[index] or b"\n")
             found = list(map(ids.get, values))
-        return _replaced(grid, spans, [found, *([[b""] * len(rows)] * len(others))]), b"".join(new)
+        return _replaced(grid, byte_ranges, [found, *([[b""] * len(rows)] * len(others))]), b"".join(new)
 
 
 def expand(folder: Path, manifest: Manifest, output: BinaryIO, advance: Advance = no_advance) -> int:
@@ -160,8 +160,8 @@ def expand(folder: Path, manifest: Manifest, output: BinaryIO, advance: Advance 
             index = found.index(None)
             row = count + 1 + int(np.searchsorted(_rows_with(grid, 0).lines, rows.lines[index]))
             raise FirstseenError(f"{lookup_file.name} lacks the id {numbers[index][:40]}, which row {row:,} has.")
-        spans = [(rows.starts_of(first), rows.ends_of(first)), *((rows.ends_of(at),) * 2 for at in behind)]
-        sink.write(_replaced(grid, spans, [list(map(itemgetter(at), found)) for at in range(len(spans))]))
+        byte_ranges = [(rows.starts_of(first), rows.ends_of(first)), *((rows.ends_of(at),) * 2 for at in behind)]
+        sink.write(_replaced(grid, byte_ranges, [list(map(itemgetter(at), found)) for at in range(len(byte_ranges))]))
         count += len(_rows_with(grid, 0))
     if count != manifest.rows:
         raise FirstseenError(
@@ -180,7 +180,7 @@ def _read_lookup(source: Source, manifest: Manifest) -> tuple[Stretches | None, 
     for grid in _grids(source, manifest, no_advance):
         rows = _rows_with(grid, 0)
         bounds = pairwise([rows.starts_of(1), *map(rows.ends_of, lasts)])
-        for number, cells in zip(rows.column(0), zip(*(pieces(grid.block, *span) for span in bounds))):
+        for number, cells in zip(rows.column(0), zip(*(pieces(grid.block, *each) for each in bounds))):
             if manifest.header and names is None:
                 names = cells
             elif lookup.setdefault(number, cells) is not cells:
@@ -199,9 +199,9 @@ def _rows_with(grid: Grid, place: int) -> Grid:
     return grid.take((grid.counts > place) & ((grid.counts > 1) | (grid.ends_of(0) > grid.row_starts)))
 
 
-def _replaced(grid: Grid, spans: Sequence[tuple[Numbers, Numbers]], texts: Sequence[list[Any]]) -> bytes:
-    """The grid's bytes, with a text in the place of each span. Both come as columns, with an item for each row."""
-    starts, ends = (np.stack(bounds, axis=1).ravel() for bounds in zip(*spans))
+def _replaced(grid: Grid, byte_ranges: Sequence[tuple[Numbers, Numbers]], texts: Sequence[list[Any]]) -> bytes:
+    """The grid's bytes, with a text in the place of each range. Both come as columns, with an item for each row."""
+    starts, ends = (np.stack(bounds, axis=1).ravel() for bounds in zip(*byte_ranges))
     parts = [b""] * (2 * len(starts) + 1)
     parts[::2] = pieces(grid.block, np.append(grid.row_starts[0], ends), np.append(starts, grid.row_ends[-1]))
     for at, column in enumerate(texts):

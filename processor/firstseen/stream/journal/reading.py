@@ -1,7 +1,6 @@
 """Reading ranges of partitions while Kafka may be deleting from their starts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 
 from firstseen.errors import Unavailable
 from firstseen.model.records import Records
@@ -43,11 +42,8 @@ def _by_partition(records: Records) -> Iterator[tuple[Partition, Records]]:
         yield (records.topics[0], records.partitions[0]), records
         return
     indexes: dict[Partition, list[int]] = {}
-    start = 0
-    for partition, run in groupby(zip(records.topics, records.partitions)):
-        end = start + len(list(run))
+    for partition, start, end in records.partition_stretches():
         indexes.setdefault(partition, []).extend(range(start, end))
-        start = end
     yield from ((partition, records.take(own)) for partition, own in indexes.items())
 
 

@@ -6,8 +6,6 @@ So a partition with unread records is waited for, and an idle one is not.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby
 
 import numpy as np
 
@@ -128,10 +126,9 @@ class Merged(AsFetched):
 
     def _enqueue(self, records: Records) -> None:
         latest_believed = self._latest_believed()
-        bytes_each, first = records.size() // len(records) + _RECORD_BYTES, 0
-        for partition, count in _runs_of(records):
-            self._queues[partition].add(records.part(slice(first, first + count)), count * bytes_each, latest_believed)
-            first += count
+        bytes_each = records.size() // len(records) + _RECORD_BYTES
+        for partition, start, end in records.partition_stretches():
+            self._queues[partition].add(records.part(slice(start, end)), (end - start) * bytes_each, latest_believed)
 
     def _latest_believed(self) -> int:
         return now_ms(self._tools.clock) + self._tools.pipeline.settings.grace
@@ -174,15 +171,6 @@ class Merged(AsFetched):
         if moved or selected != self._selected:
             self._selected = selected
             self._tools.reader.select({at: self._queues[at].fetched_to for at in sorted(selected)})
-
-
-def _runs_of(records: Records) -> Iterator[tuple[Partition, int]]:
-    """Each unbroken run of one partition's records, with its length."""
-    first = 0
-    for topic, of_topic in groupby(records.topics):
-        end = first + len(list(of_topic))
-        yield from (((topic, number), len(list(run))) for number, run in groupby(records.partitions[first:end]))
-        first = end
 
 
 def _order_of(times: list[Times]) -> Times:
