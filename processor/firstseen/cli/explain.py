@@ -8,12 +8,11 @@ import click
 from firstseen.cli.options import DECODING, IN_KAFKA, json_option, settings_options
 from firstseen.cli.printing import format_time, print_json, progress, safe, say
 from firstseen.errors import SettingsError
-from firstseen.model.stores import STORES
 from firstseen.settings import Settings, parse_duration
 from firstseen.stream.admin.barriers import LATE_READING
 from firstseen.stream.admin.explain import Keeping, KeyStory, explain_key
 from firstseen.stream.admin.outcome import Explanation, explain_record, parse_place
-from firstseen.stream.admin.pipeline import Kept, open_pipeline
+from firstseen.stream.admin.pipeline import Kept, StoredPipeline, open_pipeline
 from firstseen.stream.admin.search import Sighting
 from firstseen.times import parse_time
 
@@ -67,9 +66,9 @@ def command(parts: tuple[str, ...], at: str | None, since: str | None, as_json: 
     if as_json:
         print_json(answer)
     elif isinstance(answer, Explanation):
-        say(_explanation(pipeline.settings, answer))
+        say(_explanation(pipeline, answer))
     else:
-        say(_story(pipeline.settings, safe("|".join(parts)), answer))
+        say(_story(pipeline, safe("|".join(parts)), answer))
 
 
 def _moment(text: str) -> int:
@@ -97,9 +96,9 @@ def _latest(lines: list[str]) -> list[str]:
     return [f"({earlier:,} earlier ones are left out. --json lists them.)"] * (earlier > 0) + lines[-_MOST_LINES:]
 
 
-def _story(settings: Settings, typed: str, story: KeyStory) -> str:
-    lines = _latest([_keeping(settings, each) for each in story.kept])
-    lines += _latest([_sighting(settings, each) for each in story.records or ()])
+def _story(pipeline: StoredPipeline, typed: str, story: KeyStory) -> str:
+    lines = _latest([_keeping(pipeline, each) for each in story.kept])
+    lines += _latest([_sighting(pipeline.settings, each) for each in story.records or ()])
     if story.outcome == "cleared":
         lines.append(f"A tombstone has cleared {typed}, so its next record is kept.")
     elif story.outcome == "never_kept":
@@ -115,7 +114,7 @@ def _story(settings: Settings, typed: str, story: KeyStory) -> str:
     return "\n".join(lines)
 
 
-def _keeping(settings: Settings, each: Keeping) -> str:
+def _keeping(pipeline: StoredPipeline, each: Keeping) -> str:
     record = each.record
     how = "seen by the warm-up" if each.warm_up else "published again" if each.state == "republished" else "kept"
     line = f"{each.key} was {how} at {record.place}, with the time {format_time(record.time)}."
@@ -123,31 +122,27 @@ def _keeping(settings: Settings, each: Keeping) -> str:
         return f"{line} Its window has passed."
     if each.state in ("replaced", "republished"):
         return line
-    return f"{line} {_reach(settings, record, each.forgotten_at, each.undone_by)}"
+    return f"{line} {_reach(pipeline, record, each.forgotten_at, each.undone_by)}"
 
 
-def _reach(settings: Settings, record: Kept, forgotten_at: int | None, undone_by: str | None) -> str:
+def _reach(pipeline: StoredPipeline, record: Kept, forgotten_at: int | None, undone_by: str | None) -> str:
     if forgotten_at is not None:
         return f"It was forgotten at {format_time(forgotten_at)}."
     if undone_by:
         cause = undone_by if undone_by == LATE_READING else f"a tombstone or a repeated record at {undone_by}"
         return f"Since then, {cause} has undone it, so its next copy is published."
     until = "for ever" if record.until is None else f"until {format_time(record.until)}"
-    if settings.mode.compares_readings:
-        return f"Until the value changes, repeats are {_treated(settings, many=True)} {until}."
-    if settings.sliding:
-        return f"Copies are {_treated(settings, many=True)} {until}, and each one puts that off."
-    return f"Copies are {_treated(settings, many=True)} {'at least ' * STORES[settings.store].approximate}{until}."
+    return pipeline.mode.describe_reach(_treated(pipeline.settings, many=True), until)
 
 
 def _treated(settings: Settings, many: bool = False) -> str:
     return "replaced by tokens" if many and settings.on_duplicate == "token" else _DUPLICATES[settings.on_duplicate]
 
 
-def _explanation(settings: Settings, explanation: Explanation) -> str:
-    since = explanation.forgotten_at, explanation.undone_by
+def _explanation(pipeline: StoredPipeline, explanation: Explanation) -> str:
+    settings, since = pipeline.settings, (explanation.forgotten_at, explanation.undone_by)
     if explanation.outcome == "kept":
-        lines = [f"{explanation.place} was kept.", _reach(settings, explanation.kept[0], *since)]
+        lines = [f"{explanation.place} was kept.", _reach(pipeline, explanation.kept[0], *since)]
     elif explanation.outcome == "republished":
         original = explanation.kept[0].place if explanation.kept else "an earlier record"
         lines = [f"{explanation.place} was published, although it is a copy of {original}."]
@@ -158,7 +153,7 @@ def _explanation(settings: Settings, explanation: Explanation) -> str:
         lines += ["Its payload differs from the kept one's."] * explanation.conflict
         if explanation.set_aside_in:
             lines.append(f"It is in {explanation.set_aside_in}, where `firstseen recover` judges it again.")
-        lines.append(_reach(settings, max(explanation.kept, key=lambda record: record.time), *since))
+        lines.append(_reach(pipeline, max(explanation.kept, key=lambda record: record.time), *since))
     else:
         lines = [f"{explanation.place} {_VERDICTS[explanation.outcome]}"]
     if explanation.key is not None and explanation.time is not None:

@@ -33,6 +33,7 @@ from firstseen.stream.journal.histories import Event, latest_time
 from firstseen.stream.journal.ledger import mark_source
 from firstseen.stream.journal.originals import read_originals
 from firstseen.stream.journal.reading import read_ranges
+from firstseen.stream.modes import mode_of
 from firstseen.stream.ports import Partition
 
 Outcome = Literal[
@@ -164,7 +165,8 @@ class _Inquiry:
                 return self._answer("excluded", why)
             return self._answer("tombstone" if record.values[0] is None else "keyless", why)
         explanation.key, explanation.time = describe_key(key), found.times[0]
-        since_ms = 0 if settings.time or settings.sliding else record.timestamps[0] - settings.window
+        anywhere = settings.time or mode_of(settings, identity).copies_prolong  # where its original may lie
+        since_ms = 0 if anywhere else record.timestamps[0] - settings.window
         sightings = Search(self._pipeline, since_ms, self._advance).sightings({key}, settings, identity)
         own = next((each for each in sightings if each.input == explanation.place), None)
         if own is None or own.fate not in ("published", "duplicate"):

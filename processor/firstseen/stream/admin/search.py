@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 from firstseen.errors import FirstseenError
 from firstseen.identity import Identity
 from firstseen.model.records import Records
-from firstseen.rules.window import within_window
 from firstseen.settings import Settings
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.journal.reading import scan
+from firstseen.stream.modes import Mode, mode_of
+from firstseen.stream.modes.base import Seen
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.published import Output
 
@@ -66,20 +67,19 @@ class Search:
         inputs = self._hits(scan(cluster, ranges), keys, identity, output)
 
         found = [Sighting(None, hit.place, hit.time, "published") for hit in outputs]
-        published: defaultdict[bytes | None, list[tuple[_Hit, Sighting]]] = defaultdict(list)
+        published: defaultdict[bytes | None, list[Seen]] = defaultdict(list)
         unmatched: defaultdict[int, deque[Sighting]] = defaultdict(deque)
         for hit, sighting in zip(outputs, found):
-            published[hit.key].append((hit, sighting))
+            published[hit.key].append(Seen(hit.time, hit.content, (hit, sighting)))
             unmatched[hit.digest].append(sighting)
+        mode = mode_of(settings, identity)
         for hit in inputs:
             if fate := self._undecided(hit):
                 found.append(Sighting(hit.place, None, hit.time, fate))
             elif unmatched[hit.digest]:  # of identical records, the earliest are the published ones
                 unmatched[hit.digest].popleft().input = hit.place
             else:
-                found.append(
-                    Sighting(hit.place, None, hit.time, *_dropped(hit, published[hit.key], settings, identity))
-                )
+                found.append(Sighting(hit.place, None, hit.time, *_dropped(hit, published[hit.key], settings, mode)))
         return sorted(found, key=lambda sighting: sighting.time)
 
     def _hits(
@@ -112,23 +112,13 @@ class Search:
         return "before_start" if hit.offset < ledger.began_at(source) else None
 
 
-def _dropped(
-    hit: _Hit, published: list[tuple[_Hit, Sighting]], settings: Settings, identity: Identity
-) -> tuple[Fate, Sighting | None]:
+def _dropped(hit: _Hit, published: list[Seen], settings: Settings, mode: Mode) -> tuple[Fate, Sighting | None]:
     """Say why the output lacks a decided record, given its key's published ones in the order of their timestamps."""
-    after = bisect_right(published, hit.timestamp, key=lambda each: each[0].timestamp)
-    earlier = published[max(after - 1, 0) : after]
-    if settings.mode.compares_readings:
-        for kept, sighting in earlier:
-            old, new = kept.content, hit.content
-            same = isinstance(old, bytes) and isinstance(new, bytes) and (old == new or identity.unchanged(old, new))
-            if same and within_window(hit.time, kept.time, settings.window):
-                return "duplicate", sighting
-        return "not_published", None
-    # Under --time, timestamps say nothing of which published record is near.
-    candidates = published if settings.time else [*earlier, *published[after : after + 1]]
-    near = [each for each in candidates if within_window(hit.time, each[0].time, settings.window)]
-    for kept, sighting in near or (earlier if settings.sliding else []):
-        if kept.content == hit.content or not settings.can_conflict:
-            return "duplicate", sighting
-    return ("conflict", near[0][1]) if near else ("not_published", None)
+    before = bisect_right(published, hit.timestamp, key=lambda each: each.label[0].timestamp)
+    if not settings.time:  # under --time, timestamps say nothing of which published record is near
+        published, before = published[max(before - 1, 0) : before + 1], min(before, 1)
+    if match := mode.judge_again(Seen(hit.time, hit.content), published, before):
+        return match.verdict if settings.can_conflict else "duplicate", match.original.label[1]
+    if mode.copies_prolong and before:  # the copies in between are not in the output
+        return "duplicate", published[before - 1].label[1]
+    return "not_published", None

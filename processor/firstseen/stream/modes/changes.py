@@ -1,11 +1,12 @@
 """Mode `changes`: keep a record unless it repeats its entity's last kept value. See `firstseen.rules.changes`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from firstseen.model.claims import Candidates, Verdicts
+from firstseen.rules.window import within_window
 from firstseen.settings import FOREVER
 from firstseen.stream.entries import Entry, States
-from firstseen.stream.modes.base import Mode
+from firstseen.stream.modes.base import Match, Mode, Seen
 from firstseen.stream.redis.session import Session
 from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.states import StateStore
@@ -35,3 +36,17 @@ class Changes(Mode):
 
     def describe(self) -> str:
         return "Keeping a record whose value has changed"
+
+    def describe_reach(self, treated: str, until: str) -> str:
+        return f"Until the value changes, repeats are {treated} {until}."
+
+    def remember(self, published: list[Seen], record: Seen) -> None:
+        published[:] = [record]
+
+    def judge_again(self, record: Seen, published: Sequence[Seen], before: int) -> Match | None:
+        last = published[before - 1] if before else None
+        if not (last and within_window(record.time, last.time, self._settings.window)):
+            return None
+        old, new = last.content, record.content
+        same = isinstance(old, bytes) and isinstance(new, bytes) and (old == new or self._identity.unchanged(old, new))
+        return Match("duplicate", last) if same else None

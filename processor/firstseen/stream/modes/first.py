@@ -1,13 +1,16 @@
 """Mode `first`: keep the first record of each key, and drop the others within a window of it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from bisect import insort
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
+from operator import attrgetter
 
 from firstseen.model.claims import Candidates, Verdicts, source_and_offset
-from firstseen.model.stores import BLOOM, COMPACT, EXACT
+from firstseen.model.stores import BLOOM, COMPACT, EXACT, STORES
+from firstseen.rules.window import within_window
 from firstseen.settings import Settings
 from firstseen.stream.entries import Claims, Copies, Entry
-from firstseen.stream.modes.base import Mode
+from firstseen.stream.modes.base import Match, Mode, Seen
 from firstseen.stream.redis.session import Session
 from firstseen.stream.stores.base import KeyStore
 from firstseen.stream.stores.bloom import BloomStore
@@ -52,6 +55,19 @@ class First(Mode):
     def describe(self) -> str:
         verb = {"drop": "Dropping", "tag": "Tagging"}.get(self._settings.on_duplicate, "Writing tokens for")
         return f"{verb} duplicates"
+
+    def describe_reach(self, treated: str, until: str) -> str:
+        return f"Copies are {treated} {'at least ' * STORES[self._settings.store].approximate}{until}."
+
+    def remember(self, published: list[Seen], record: Seen) -> None:
+        insort(published, record, key=attrgetter("time"))
+
+    def judge_again(self, record: Seen, published: Sequence[Seen], before: int) -> Match | None:
+        near = [each for each in published if within_window(record.time, each.time, self._settings.window)]
+        for each in near:
+            if each.content == record.content or not self.finds_conflicts:
+                return Match("duplicate", each)
+        return Match("conflict", near[0]) if near else None
 
 
 def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]) -> dict[bytes, bytes]:

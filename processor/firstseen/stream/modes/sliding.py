@@ -20,6 +20,7 @@ class Sliding(First):
     shed_index = SlidingIndex
     ignored_entries = ()
     why_unlisted = "the pipeline has --sliding"
+    copies_prolong = True
 
     def key_store(self, session: Session) -> KeyStore:
         return SlidingStore(session, self._settings)
@@ -32,6 +33,9 @@ class Sliding(First):
 
     def describe(self) -> str:
         return f"{super().describe()} until their key has been silent for a window"
+
+    def describe_reach(self, treated: str, until: str) -> str:
+        return f"Copies are {treated} {until}, and each one puts that off."
 
 
 def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:

@@ -1,16 +1,16 @@
 """Deciding which of the records that were set aside the output lacks."""
 
-from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
 from firstseen.model.records import Records
-from firstseen.rules.window import near_in_time, within_window
+from firstseen.rules.window import near_in_time
 from firstseen.stream.admin.pipeline import StoredPipeline
 from firstseen.stream.admin.recover.aside import Aside, Outcome
 from firstseen.stream.journal.reading import read_ranges, read_remaining
+from firstseen.stream.modes.base import Seen
 from firstseen.stream.ports import Partition
 from firstseen.stream.setup.published import Output
 
@@ -44,7 +44,7 @@ def judge(pipeline: StoredPipeline, aside: list[Aside], include_old: bool, advan
                 too_old = each.key is not None and name in edges and each.timestamp - settings.window < edges[name]
                 each.outcome = held.outcome(each) or ("too_old" if too_old else "published")
                 if each.outcome == "published":
-                    held.add(each.key, each.time, each.fingerprint, each.reading, each.kafka_key)
+                    held.add(each.key, _seen(each), each.kafka_key)
 
 
 def _delivered(pipeline: StoredPipeline, output: Output, since: int, aside: list[Aside]) -> Iterator[Records]:
@@ -69,11 +69,10 @@ class _Held:
     """What the output holds for the keys of some records."""
 
     def __init__(self, pipeline: StoredPipeline, aside: list[Aside]) -> None:
-        self._settings, self._identity = pipeline.settings, pipeline.identity
+        self._settings, self._identity, self._mode = pipeline.settings, pipeline.identity, pipeline.mode
         self._keys = {each.key for each in aside if each.key}
-        self._claims: defaultdict[bytes, list[tuple[int, int]]] = defaultdict(list)  # time and fingerprint, in order
-        self._readings: dict[bytes, tuple[int, bytes | None]] = {}
-        self._of_row: defaultdict[bytes | None, list[tuple[bytes, int, int]]] = defaultdict(list)
+        self._published: defaultdict[bytes, list[Seen]] = defaultdict(list)  # each is labelled with its Kafka key
+        self._keys_of_row: defaultdict[bytes, set[bytes]] = defaultdict(set)
         self._deleted: set[bytes] = set()  # the rows whose last record is a Debezium delete
         self.has_tombstones = False
         self.latest: dict[_RowKey, int | None] = {
@@ -94,33 +93,28 @@ class _Held:
             if kafka_key and key is None and records.values[index] is None and not follows_delete:
                 self.has_tombstones = True
                 # The row is gone, so a copy of one of its records is news again.
-                for earlier, time, fingerprint in self._of_row.pop(kafka_key, ()):
-                    self._claims[earlier].remove((time, fingerprint))
+                for earlier in self._keys_of_row.pop(kafka_key, ()):
+                    self._published[earlier] = [each for each in self._published[earlier] if each.label != kafka_key]
             if key in self._keys:
-                reading = found.readings[index] if found.readings else None
-                self.add(key, found.times[index], found.fingerprints[index], reading, kafka_key)
+                content = (found.readings or found.fingerprints)[index]
+                self.add(key, Seen(found.times[index], content), kafka_key)
 
-    def add(self, key: bytes | None, time: int, fingerprint: int, reading: bytes | None, row: bytes | None) -> None:
-        if key and self._settings.mode.compares_readings:
-            self._readings[key] = time, reading
-        elif key:
-            insort(self._claims[key], (time, fingerprint))
+    def add(self, key: bytes | None, record: Seen, row: bytes | None) -> None:
+        if key:
+            self._mode.remember(self._published[key], record._replace(label=row))
             if row:
-                self._of_row[row].append((key, time, fingerprint))
+                self._keys_of_row[row].add(key)
 
     def outcome(self, each: Aside) -> Outcome | None:
-        window = self._settings.window
         if each.key is None:
             return None
-        if self._settings.mode.compares_readings:
-            time, kept = self._readings.get(each.key, (0, None))
-            same = kept and each.reading and (kept == each.reading or self._identity.unchanged(kept, each.reading))
-            return "duplicate" if same and within_window(each.time, time, window) else None
-        near = near_in_time(self._claims[each.key], each.time, window)
-        if not near:
-            return None
-        same_content = any(fingerprint == each.fingerprint for _, fingerprint in near)
-        return "duplicate" if same_content or self._settings.copies_differ else "conflict"
+        near = near_in_time(self._published[each.key], each.time, self._settings.window)
+        match = self._mode.judge_again(_seen(each), near, len(near))
+        return match.verdict if match else None
+
+
+def _seen(record: Aside) -> Seen:
+    return Seen(record.time, record.reading or record.fingerprint)
 
 
 def _find_superseded(
