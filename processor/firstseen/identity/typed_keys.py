@@ -13,6 +13,7 @@ from firstseen.identity.parts import TOPIC, WHOLE_PAYLOAD, Part
 from firstseen.identity.placeholders import EMPTY_CELL
 from firstseen.identity.rules import Rules
 from firstseen.rules.barriers import tombstone_key
+from firstseen.settings.topic_names import merged_name
 
 _TOMBSTONE = encoding.describe_key(tombstone_key(b""))
 """How the key of a Debezium delete's tombstone ends when it is shown."""
@@ -21,7 +22,8 @@ _TOMBSTONE = encoding.describe_key(tombstone_key(b""))
 def keys_for(rules: Rules, texts: Sequence[str]) -> list[bytes]:
     """Return the keys that typed parts may mean. One text may also be a whole key, as `describe_key` shows it.
 
-    Where keys count per topic the topic comes first, and may be left out for the topics of --input.
+    Where keys count per topic the topic comes first, and may be left out for the topics of --input. A mirrored topic
+    may go by its own name, or by the one that it shares.
     Raises SettingsError if no key has that many parts.
     """
     if rules.settings.preset == "debezium" and (whole := encoding.SHOWN_SEPARATOR.join(texts)).endswith(_TOMBSTONE):
@@ -32,6 +34,7 @@ def keys_for(rules: Rules, texts: Sequence[str]) -> list[bytes]:
         spellings.append(texts[0].split(encoding.SHOWN_SEPARATOR))
         found.append(encoding.shown_digest(texts[0]))
     if rules.per_topic:
+        spellings += [[merged_name(rules.settings.input_regex, typed[0]), *typed[1:]] for typed in spellings if typed]
         spellings += [[topic, *typed] for typed in spellings for topic in rules.settings.input]
     parts: list[Part | None] = [TOPIC, *rules.parts] if rules.per_topic else [*rules.parts]
     fitting = [typed for typed in spellings if _fits(rules, typed, len(parts))]

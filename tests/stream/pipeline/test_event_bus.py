@@ -2,6 +2,8 @@
 
 import os
 
+import msgspec
+
 from testbed.command import Command, firstseen
 from tests.stream.deployments.helpers import findings, invoke
 
@@ -27,7 +29,8 @@ def test_mirrored_topics_are_merged_pair_by_pair(pipeline):
 
     servers = ["--name", pipeline.name, "--brokers", pipeline.brokers]
     assert firstseen("verify", *servers).returncode == 0
-    assert f"west.{orders}:0:1" in firstseen("explain", *servers, "--redis", pipeline.redis_url, orders, "3").stdout
+    for topic in (orders, f"east.{orders}"):
+        assert f"west.{orders}:0:1" in invoke("explain", *servers, "--redis", pipeline.redis_url, topic, "3").stdout
 
 
 def test_one_bad_topic_holds_only_itself(pipeline):
@@ -62,6 +65,9 @@ def test_one_bad_topic_holds_only_itself(pipeline):
         assert "will not be published" not in run.output  # the reason for a restore after a deleted input
         run.stop()
 
+    marks = pipeline.read(f"firstseen.{pipeline.name}.marks")
+    notes = {record.key: msgspec.msgpack.decode(record.value) for record in marks}
+    assert notes[f"blocked:{one_id}".encode()]["cause"] == ""  # so `status` does not hold it against the next worker
     assert ids(pipeline, good) == [2, 3]
     assert len(pipeline.read(f"firstseen.{pipeline.name}.conflicts")) == 1
     result = firstseen(*command, "--until-caught-up")

@@ -84,7 +84,7 @@ def test_an_upgrade_that_changes_no_key_rebuilds_nothing(pipeline, run, release_
     pipeline.run("--key", "id", env=release_0_2)
     pipeline.send(insert, insert, other)
     log = run()
-    assert "Taking over with format-version" in log
+    assert "Taking over with the upgrade to this release" in log
     assert "Rebuilt" not in log
     assert [record.value and record.json["id"] for record in pipeline.read()] == [1, None, 2, 1]
 

@@ -77,7 +77,11 @@ class Agreement:
 
     def changes_from(self, epoch: Epoch) -> list[str]:
         old, new = epoch.key_settings | epoch.shared_settings, self.key_settings | self.shared_settings
-        return _differences(old, new, "{}: from {} to {}")
+        upgrade = ["the upgrade to this release"] if old.get("format_version") != VERSION else []
+        implied = {"format_version"}
+        if any(old.get(name) != new[name] for name in TOPICS):
+            implied.add("keys_per_topic")  # it follows from those, and is no setting that a user would know
+        return upgrade + _differences(old, new | {name: old.get(name) for name in implied}, "{}: from {} to {}")
 
     def changed_shared(self, epoch: Epoch) -> set[str]:
         return set(_differing(epoch.shared_settings, self.shared_settings))

@@ -95,6 +95,8 @@ class Worker:
         finally:
             self._abandon()
             self._stats.enter("caught_up" if reached else "stopped")
+        self._status_notes.close()
+        self._stats.held_topics = {}
         return reached
 
     def _attempt(self) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 
 from firstseen.errors import Unavailable
@@ -74,10 +75,18 @@ class StatusNotes:
         causes = dict(islice(held_topics.items(), _MOST_NOTES)) | (
             {"": outage.lasting_cause} if outage.lasting_cause else {}
         )
-        for topic in sorted(self._written_at.keys() - causes.keys()):
-            self._ledger.write_note(Blocked(at=now, topic=topic, cause=""))
-            del self._written_at[topic]
+        self._withdraw(self._written_at.keys() - causes.keys())
         for topic, cause in causes.items():
             if now - self._written_at.get(topic, 0) >= Blocked.HEARTBEAT_MS:
                 self._ledger.write_note(Blocked(at=now, topic=topic, cause=cause))
                 self._written_at[topic] = now
+
+    def close(self) -> None:
+        """Withdraw every note, or `status` would go on showing it for a minute after the remedy was rolled out."""
+        with suppress(Unavailable):
+            self._withdraw(set(self._written_at))
+
+    def _withdraw(self, topics: set[str]) -> None:
+        for topic in sorted(topics):
+            self._ledger.write_note(Blocked(at=now_ms(self._clock), topic=topic, cause=""))
+            del self._written_at[topic]
