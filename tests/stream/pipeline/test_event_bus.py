@@ -33,6 +33,21 @@ def test_mirrored_topics_are_merged_pair_by_pair(pipeline):
         assert f"west.{orders}:0:1" in invoke("explain", *servers, "--redis", pipeline.redis_url, topic, "3").stdout
 
 
+def test_verify_judges_mirrors_as_they_were_merged_at_the_time(pipeline):
+    east, west = (f"{site}.{pipeline.name}.orders" for site in ("east", "west"))
+    for number, name in enumerate(("", "?P<topic>")):
+        for topic in (east, west):
+            pipeline.send({"id": 0}, {"id": number + 1}, topic=topic)
+        result = firstseen(*bus(pipeline, rf"(?:east|west)\.({name}{pipeline.name}\..+)", "--until-caught-up"))
+        assert result.returncode == 0, result.output
+    assert [ids(pipeline, topic) for topic in (east, west, f"{pipeline.name}.orders")] == [[0, 1], [0, 1], [2]]
+
+    verify = ["verify", "--name", pipeline.name, "--brokers", pipeline.brokers]
+    assert (result := invoke(*verify)).exit_code == 0, result.stdout
+    pipeline.topics.delete(f"{west}.clean")
+    assert (result := invoke(*verify)).exit_code == 0, result.stdout
+
+
 def test_one_bad_topic_holds_only_itself(pipeline):
     good, gone, large, one_id = (f"{pipeline.name}.{name}" for name in ("good", "gone", "large", "one-id"))
     too_long = f"{pipeline.name}.".ljust(246, "x")

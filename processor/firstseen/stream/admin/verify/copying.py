@@ -88,8 +88,9 @@ def copy_topics(
     copier = _Copier(settings, identity, cluster, history, tables, advance)
     catalog = Catalog.fetch(settings, cluster)
     outputs = cluster.topics(history.outputs)
+    former = {name for name, used in history.outputs.items() if used.left}  # these may have been deleted
     for name, topic in catalog.inputs.items():
-        if (topic.id, 0) in history.decided and settings.output_for(name) not in outputs:
+        if (topic.id, 0) in history.decided and settings.output_for(name) not in outputs.keys() | former:
             raise FirstseenError(f"The output topic {settings.output_for(name)} does not exist. Check --output.")
     copier.copy_outputs([outputs[name] for name in history.outputs if name in outputs])
     if settings.dead_letters in catalog.outputs:
