@@ -19,6 +19,7 @@ CLAIMS = np.dtype([("checksum", "<u4"), ("place", "<i8"), ("time", "<i8"), ("fin
 _TIME = struct.Struct("<12xq").unpack_from
 _POSITION = struct.Struct("<IQ").unpack_from
 CLAIM_BYTES = CLAIM.size
+SOURCE_AND_TIME = struct.Struct("<I6xHq4x")  # reads a claim's topic checksum, partition and time in one call
 OFFSET_BITS = 48
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 PARTITION_BITS = 16
@@ -205,6 +206,17 @@ def position_of(claim: bytes) -> bytes:
 def source_and_offset(claim: bytes) -> tuple[int, int]:
     checksum, place = _POSITION(claim)
     return checksum << PARTITION_BITS | place >> OFFSET_BITS, place & OFFSET_MASK
+
+
+def undecided(claims: Sequence[bytes], marks: Mapping[int, int]) -> list[bool]:
+    """For each claim, whether its record lies at or beyond its source's offset in `marks`, or the source has none."""
+    fields = np.frombuffer(b"".join(claims), CLAIMS)
+    places = fields["place"]
+    sources = fields["checksum"].astype(np.int64) << PARTITION_BITS | (places >> OFFSET_BITS) % (1 << PARTITION_BITS)
+    distinct, which = np.unique(sources, return_inverse=True)
+    limits = np.array([marks.get(source, 0) for source in distinct.tolist()], np.int64)
+    flags: list[bool] = (places & OFFSET_MASK >= limits[which]).tolist()
+    return flags
 
 
 def same_source(claim: bytes, other: bytes) -> bool:

@@ -5,15 +5,28 @@ Of the copies in one window-long bucket of time, only the earliest and the lates
 another one is within a window of one of these.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from operator import add
 
-from firstseen.model.claims import CLAIM_BYTES, time_of
+from firstseen.model.claims import CLAIM_BYTES, Candidates, time_of
 
 COPY_BYTES = 2 * CLAIM_BYTES  # this is a stored format
 
 
 def original_of(copy: bytes) -> bytes:
     return copy[CLAIM_BYTES:]
+
+
+def prolonging(
+    candidates: Candidates, originals: Mapping[int, bytes], window_ms: int
+) -> tuple[list[bytes], list[bytes]]:
+    """Of a batch's dropped candidates, the keys and the copies that the journal needs."""
+    keys, claims = list(map(candidates.keys.__getitem__, originals)), map(candidates.claims.__getitem__, originals)
+    if len(set(keys)) == len(keys):  # each is its key's only copy here, so none lies between two others
+        return keys, list(map(add, claims, originals.values()))
+    outermost = Outermost(window_ms)
+    outermost.add(zip(keys, claims, map(candidates.times.__getitem__, originals), originals.values()))
+    return outermost.stored()
 
 
 class Outermost:

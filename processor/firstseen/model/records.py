@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 Headers = list[tuple[str, bytes | None]]
@@ -52,7 +53,9 @@ class Records:
 
     def take(self, indexes: Sequence[int]) -> "Records":
         """Return the records at these indexes."""
-        return Records(*([column[index] for index in indexes] for column in self._columns()))
+        if len(indexes) < 2:  # `itemgetter` would not return a tuple
+            return Records(*([column[index] for index in indexes] for column in self._columns()))
+        return Records(*map(list, map(itemgetter(*indexes), self._columns())))
 
     def part(self, which: slice) -> "Records":
         return Records(*(column[which] for column in self._columns()))

@@ -7,18 +7,17 @@ from typing import TypeVar
 
 from firstseen.model.claims import (
     CLAIM_BYTES,
+    SOURCE_AND_TIME,
     UNKNOWN_PARTITION,
     Candidates,
-    Claim,
     Verdicts,
-    same_source,
     source_and_offset,
-    time_of,
 )
 
 # A state is the kept record's claim, its Kafka timestamp, then its reading. This is a stored format.
 _TIMESTAMP = struct.Struct("<q")
 READING_AT = CLAIM_BYTES + _TIMESTAMP.size
+_STATE_HEAD = struct.Struct(SOURCE_AND_TIME.format + "q").unpack_from
 _LIKE_NO_READING = b"\0"
 
 ELSEWHERE = b""
@@ -38,17 +37,18 @@ def judge_changes(
     `unchanged(kept, new)` is asked only about readings whose bytes differ.
     """
     verdicts, may_drop = Verdicts(), candidates.may_drop
+    heads = SOURCE_AND_TIME.iter_unpack(b"".join(candidates.claims))
     columns = zip(
-        count(), candidates.keys, candidates.claims, candidates.times, candidates.timestamps, candidates.readings
+        count(), candidates.keys, candidates.claims, heads, candidates.times, candidates.timestamps, candidates.readings
     )
-    for index, key, claim, time, timestamp, reading in _in_order(columns, candidates.order):
+    for index, key, claim, (topic, partition, _), time, timestamp, reading in _in_order(columns, candidates.order):
         if reading is None:
             states[key] = verdicts.states[key] = b""
             continue
         if state := states.get(key):
-            kept_time, (kept_timestamp,) = time_of(state), _TIMESTAMP.unpack_from(state, CLAIM_BYTES)
-            if not same_source(state, claim):
-                if Claim.of(state[:CLAIM_BYTES]).partition != UNKNOWN_PARTITION:  # as in a state that was rebuilt
+            kept_topic, kept_partition, kept_time, kept_timestamp = _STATE_HEAD(state)
+            if partition != kept_partition or topic != kept_topic:
+                if kept_partition != UNKNOWN_PARTITION:  # as in a state that was rebuilt
                     verdicts.moved.append(index)
                 # Rule *late-move*: a reading that may be older than the state must not become the state, or a later
                 # one could be dropped against it although another came in between.

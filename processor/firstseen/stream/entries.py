@@ -93,10 +93,10 @@ class Entry(Stored, kw_only=True, tag_field="kind"):
 
     def split_borrowed(self, borrowed: Sequence[bool]) -> Iterator[Self]:
         """Part the entry by which of its keys are borrowed."""
-        for flag in sorted(set(borrowed)):
-            part = self.only([index for index, own in enumerate(borrowed) if own == flag])
-            part.borrowed = flag
-            yield part
+        flags = sorted(set(borrowed))
+        for flag in flags:
+            part = self.only([at for at, own in enumerate(borrowed) if own == flag]) if len(flags) > 1 else self
+            yield msgspec.structs.replace(part, borrowed=flag)
 
     def encode_split(self) -> Iterator[bytes]:
         """Encode the entry as one record or, where it is too large, as several."""

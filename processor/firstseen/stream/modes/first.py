@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 from operator import attrgetter
 
-from firstseen.model.claims import Candidates, Verdicts, source_and_offset
+from firstseen.model.claims import Candidates, Verdicts, undecided
 from firstseen.model.stores import BLOOM, COMPACT, EXACT, STORES
 from firstseen.rules.window import within_window
 from firstseen.settings import Settings
@@ -76,10 +76,10 @@ def borrowed(candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, i
     Were Redis lost before such an owner commits, another record could take the key from it, and that record need not
     be within a window of the ones dropped here.
     """
-    keys = {}
-    for index, claim in verdicts.originals.items():
-        if claim:
-            source, offset = source_and_offset(claim)
-            if offset >= decided.get(source, 0):
-                keys[claim] = candidates.keys[index]
-    return keys
+    originals = verdicts.originals
+    if not (claims := list(filter(None, originals.values()))):
+        return {}
+    indexes = compress(originals, originals.values())
+    return {
+        claim: candidates.keys[index] for index, claim in compress(zip(indexes, claims), undecided(claims, decided))
+    }

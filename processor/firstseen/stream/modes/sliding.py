@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from firstseen.model.claims import Candidates, Verdicts, source_and_offset
+from firstseen.model.claims import Candidates, Verdicts, undecided
 from firstseen.model.copies import original_of
 from firstseen.stream.entries import Copies, Entry
 from firstseen.stream.modes.first import First
@@ -41,6 +41,5 @@ class Sliding(First):
 def copy_entries(epoch: int, verdicts: Verdicts, decided: Mapping[int, int]) -> Iterator[Entry]:
     """Rule *prolong*: without these, a restore would take a key that has never stopped firing for a silent one."""
     keys, copies = map(list, verdicts.copies)
-    places = map(source_and_offset, map(original_of, copies))
     entry = Copies(epoch=epoch, at=verdicts.at, keys=keys, values=copies)
-    return entry.split_borrowed([offset >= decided.get(source, 0) for source, offset in places])
+    return entry.split_borrowed(undecided(list(map(original_of, copies)), decided))

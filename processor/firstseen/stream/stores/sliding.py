@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from firstseen.model.claims import Candidates, Verdicts
-from firstseen.model.copies import Outermost
+from firstseen.model.copies import prolonging
 from firstseen.stream.entries import Copies, Entry
 from firstseen.stream.redis.epoch_keys import READY
 from firstseen.stream.redis.scripts import Script
@@ -22,14 +22,12 @@ class SlidingStore(KeyStore):
     """One hash for each key, laid out as `lua/modules/periods.lua` says, so that one call judges a batch."""
 
     def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
-        keys, claims, times = candidates.keys, candidates.claims, candidates.times
-        calls, groups = self._calls(_JUDGE, epoch, keys, claims)
+        calls, groups = self._calls(_JUDGE, epoch, candidates.keys, candidates.claims)
         receive = self._session.start_judging(epoch, calls, ranges)
 
         def verdicts() -> Verdicts:
-            found, outermost = verdicts_of(groups, receive()), Outermost(self._window_ms)
-            outermost.add((keys[index], claims[index], times[index], claim) for index, claim in found.originals.items())
-            found.copies = outermost.stored()
+            found = verdicts_of(groups, receive())
+            found.copies = prolonging(candidates, found.originals, self._window_ms)
             return found
 
         return verdicts

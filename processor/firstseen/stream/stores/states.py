@@ -6,6 +6,7 @@ read again. The open transaction holds its own states, and passes them in with e
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse, repeat
 
 from firstseen.model.claims import STAMP_BYTES, Candidates, Deferred, Verdicts
 from firstseen.rules.changes import judge_changes
@@ -31,7 +32,7 @@ class StateStore(KeyStore):
 
     def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         entities, known = dict.fromkeys(candidates.keys), candidates.known
-        unread = [key for key in entities if key not in known]
+        unread = list(filterfalse(known.__contains__, entities))
         calls = []
         asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self._session.pieces(unread):
@@ -42,18 +43,19 @@ class StateStore(KeyStore):
 
         def verdicts() -> Verdicts:
             replies = receive()
-            states = {
-                key: state[STAMP_BYTES:]
-                for (keys, stamp), (_, stored) in zip(asked, replies)
-                for key, state in zip(keys, stored)
-                if state and state.startswith(stamp)
-            }
-            missing = [key for key in unread if key not in states]
-            states |= dict.fromkeys(missing, b"")
+            # An earlier batch may have changed an entity since Redis was asked for it, so `known` comes first.
+            states = dict(zip(entities, map(known.get, entities, repeat(b""))))
+            missing = []
+            for (keys, stamp), (_, stored) in zip(asked, replies):
+                for key, state in zip(keys, stored):
+                    if key in known:
+                        continue
+                    if state and state[:STAMP_BYTES] == stamp:
+                        states[key] = state[STAMP_BYTES:]
+                    else:
+                        missing.append(key)
             if missing and candidates.shed_states:
                 states |= candidates.shed_states(missing)
-            # An earlier batch may have changed an entity since Redis was asked for it.
-            states |= {key: known[key] for key in entities if key in known}
             judged = judge_changes(candidates, states, self._window_ms, self._unchanged)
             judged.at, judged.known = min(now for now, _ in replies), states
             judged.deferred = Deferred(list(judged.states), list(judged.states.values()))

@@ -5,6 +5,7 @@ ran further ahead, it could find a silence where another worker has yet to read 
 """
 
 import math
+from functools import partial
 
 from firstseen.stream.ports import Partition
 from firstseen.stream.worker.assignment import Assignment
@@ -43,8 +44,7 @@ class Paced(Merged):
         if (needed := first - self._lead_ms // 5) not in self._targets:
             # The later time saves steps where the others are idle or ahead. The earlier one lets workers that are
             # about level take their steps at the same time.
-            times = self._last_time(), needed
-            self._targets, self._looked_at = {time: self._offsets_at(time) for time in times}, now
+            self._targets, self._looked_at = self._offsets_at(self._last_time(), needed), now
         self._tools.probes.read_progress(self._assignment)
         behind = {}
         for time, offsets in self._targets.items():
@@ -69,9 +69,12 @@ class Paced(Merged):
             return False  # end the transaction, since the others may be waiting for it
         return super()._wait(timeout_s)
 
-    def _offsets_at(self, time: int) -> dict[Partition, int]:
+    def _offsets_at(self, *times: int) -> dict[int, dict[Partition, int]]:
+        """Ask for all the times at once, since no record is judged meanwhile."""
         cluster = self._tools.pipeline.cluster
-        return self._within_goal(cluster.offsets_at(self._others - cluster.offline(self._others), max(time, 0)))
+        online = self._others - cluster.offline(self._others)
+        answers = {time: cluster.in_background(partial(cluster.offsets_at, online, max(time, 0))) for time in times}
+        return {time: self._within_goal(answer()) for time, answer in answers.items()}
 
     def _short_of(self, offsets: dict[Partition, int]) -> dict[Partition, int]:
         """How far those partitions are decided that have yet to reach these offsets, and are still waited for."""
