@@ -12,7 +12,7 @@ from firstseen.model import tokens
 from firstseen.model.records import Headers, Records
 from firstseen.model.tokens import Token
 from firstseen.settings import Settings
-from firstseen.stream.journal.reading import runs
+from firstseen.stream.journal.reading import stretches
 from firstseen.stream.kafka.clients import Clients
 from firstseen.stream.kafka.cluster import KafkaCluster
 from firstseen.stream.ports import Topic
@@ -128,7 +128,7 @@ class Expander:
         offsets = [token.offset for token in group if start <= token.offset < end]
         needed = set(offsets)
         values: dict[int, bytes | None] = {}
-        for first, after in runs(offsets):
+        for first, after in stretches(offsets):
             for records in self._cluster.read(partition, first, after):
                 values.update(pair for pair in zip(records.offsets, records.values) if pair[0] in needed)
         for token in group:

@@ -127,7 +127,7 @@ def _keepings(events: list[Event]) -> list[tuple[Event, list[Event]]]:
 
 def _republished(pipeline: StoredPipeline, key: bytes, events: list[Event], barriers: Barriers) -> list[Keeping]:
     claimed = {event.claim.position for event in events if event.value}
-    claims = sorted(Claim.of(each) for row in barriers.by_name.values() for each in row if has_key(each, key))
+    claims = sorted(Claim.of(each) for own in barriers.by_name.values() for each in own if has_key(each, key))
     return [
         Keeping(describe_key(key), replace(pipeline.describe(claim), until=claim.time), "republished", None, False)
         for claim in claims

@@ -228,7 +228,7 @@ class _Inquiry:
         keys: set[bytes] = set()
 
         def select(entry: Entry) -> list[bytes]:
-            keys.update(key for key, row in zip(entry.keys, entry.values) if row.startswith(self._position))
+            keys.update(key for key, value in zip(entry.keys, entry.values) if value.startswith(self._position))
             return list(keys.intersection(entry.keys))
 
         for key, events in self._pipeline.histories(select).items():
@@ -325,9 +325,9 @@ class _Inquiry:
         states, original = {key: base.value if base else b""}, None
         for records in filter(None, self._read(first)):
             found = pipeline.identity.identify(records)
-            rows = pack_claims(records, found, pipeline.catalog.checksums)
+            claims = pack_claims(records, found, pipeline.catalog.checksums)
             for i in (index for index, other in enumerate(found.keys) if other == key):
-                one = Candidates([key], [rows[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
+                one = Candidates([key], [claims[i]], [found.times[i]], [records.timestamps[i]], [found.readings[i]])
                 if barrier := self._barriers.last(self._source, records.keys[i], records.offsets[i]):
                     one.barriers = [offset_of(barrier)]
                 verdicts = judge_changes(one, states, pipeline.settings.window, pipeline.identity.unchanged)

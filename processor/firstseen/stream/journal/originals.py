@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from firstseen.model.claims import Claim
 from firstseen.model.records import Records
 from firstseen.stream.journal.catalog import Catalog
-from firstseen.stream.journal.reading import read_remaining, runs
+from firstseen.stream.journal.reading import read_remaining, stretches
 from firstseen.stream.ports import Cluster
 
 
@@ -19,6 +19,6 @@ def read_originals(cluster: Cluster, catalog: Catalog, claims: Iterable[Claim]) 
     ends = cluster.ends([catalog.partitions[source] for source in wanted]) if wanted else {}
     for source, offsets in wanted.items():
         partition = catalog.partitions[source]
-        for start, end in runs(sorted(offset for offset in offsets if offset < ends[partition])):
+        for start, end in stretches(sorted(offset for offset in offsets if offset < ends[partition])):
             for records in read_remaining(cluster, partition, start, end):
                 yield source, records.take([at for at, offset in enumerate(records.offsets) if offset in offsets])

@@ -79,7 +79,7 @@ def last_timestamps(cluster: Cluster, ends: Mapping[Partition, int]) -> list[int
     return [timestamp for records in read_ranges(cluster, nearby) for timestamp in records.timestamps]
 
 
-def runs(offsets: Sequence[int]) -> list[tuple[int, int]]:
+def stretches(offsets: Sequence[int]) -> list[tuple[int, int]]:
     """The start and end of each stretch of sorted offsets that is best read in one go."""
     found: list[tuple[int, int]] = []
     for offset in offsets:

@@ -44,9 +44,7 @@ class First(Mode):
     def journal(
         self, epoch: int, candidates: Candidates, verdicts: Verdicts, decided: Mapping[int, int]
     ) -> Iterator[Entry]:
-        kept = [True] * len(candidates.keys)
-        for index in verdicts.originals:
-            kept[index] = False
+        kept = verdicts.kept_among(candidates)
         if keys := list(compress(candidates.keys, kept)):
             yield Claims(epoch=epoch, at=verdicts.at, keys=keys, values=list(compress(candidates.claims, kept)))
         if claims := borrowed(candidates, verdicts, decided):
