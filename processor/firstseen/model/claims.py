@@ -133,10 +133,10 @@ class Candidates:
     may_drop: bool = True
     """Mode `changes` only. False while a partition that could hold other readings of these entities cannot be read."""
 
-    known: Mapping[bytes, bytes] = field(default_factory=dict)
+    known: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: the states that earlier batches of the transaction left, which Redis does not have yet.
 
-    The store reads it again when it gives the verdicts, so the caller can add to it until then.
+    When the store gives the verdicts, it puts the states of this batch's entities into it, for the next batch.
     """
 
     shed_states: Callable[[Sequence[bytes]], dict[bytes, bytes]] | None = None
@@ -159,9 +159,6 @@ class Verdicts:
 
     states: dict[bytes, bytes] = field(default_factory=dict)
     """Mode `changes` only: each changed entity's new state, which is empty after a tombstone."""
-
-    known: dict[bytes, bytes] = field(default_factory=dict)
-    """Mode `changes` only: the state of each of the batch's entities after it, changed or not."""
 
     deferred: Deferred | None = None
     """What to give to the store's `settle` if the batch is committed."""

@@ -6,7 +6,7 @@ read again. The open transaction holds its own states, and passes them in with e
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from itertools import filterfalse, repeat
+from itertools import filterfalse
 
 from firstseen.model.claims import STAMP_BYTES, Candidates, Deferred, Verdicts
 from firstseen.rules.changes import judge_changes
@@ -31,8 +31,8 @@ class StateStore(KeyStore):
         self._unchanged = unchanged
 
     def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
-        entities, known = dict.fromkeys(candidates.keys), candidates.known
-        unread = list(filterfalse(known.__contains__, entities))
+        states = candidates.known
+        unread = list(filterfalse(states.__contains__, dict.fromkeys(candidates.keys)))
         calls = []
         asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self._session.pieces(unread):
@@ -43,21 +43,18 @@ class StateStore(KeyStore):
 
         def verdicts() -> Verdicts:
             replies = receive()
-            # An earlier batch may have changed an entity since Redis was asked for it, so `known` comes first.
-            states = dict(zip(entities, map(known.get, entities, repeat(b""))))
             missing = []
             for (keys, stamp), (_, stored) in zip(asked, replies):
-                for key, state in zip(keys, stored):
-                    if key in known:
-                        continue
-                    if state and state[:STAMP_BYTES] == stamp:
-                        states[key] = state[STAMP_BYTES:]
-                    else:
+                for key, state in zip(keys, stored):  # an earlier batch may have changed it since Redis was asked
+                    if state and state.startswith(stamp):
+                        states.setdefault(key, state[STAMP_BYTES:])
+                    elif key not in states:
+                        states[key] = b""
                         missing.append(key)
             if missing and candidates.shed_states:
-                states |= candidates.shed_states(missing)
+                states.update(candidates.shed_states(missing))
             judged = judge_changes(candidates, states, self._window_ms, self._unchanged)
-            judged.at, judged.known = min(now for now, _ in replies), states
+            judged.at = min(now for now, _ in replies)
             judged.deferred = Deferred(list(judged.states), list(judged.states.values()))
             return judged
 

@@ -79,7 +79,6 @@ class ReadingsJudge(Judge):
 
         def answer() -> Judged:
             verdicts = receive()
-            self._states |= verdicts.known
             return Judged(batch, verdicts, verdicts, entry, lookbacks)
 
         return answer
