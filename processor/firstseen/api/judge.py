@@ -15,6 +15,7 @@ from firstseen.batch.engine.changelog import ConsumerLookup
 from firstseen.batch.engine.examples import Examples
 from firstseen.batch.engine.in_redis import RedisStorage, SharedState
 from firstseen.batch.engine.lookup import Lookup, Outcome
+from firstseen.batch.engine.rule import Rule
 from firstseen.batch.engine.state import RecentState, Slot, State
 from firstseen.errors import FirstseenError, Unavailable
 from firstseen.identity import Identity, KeyFunction
@@ -38,7 +39,7 @@ class Judge:
         self, settings: Settings, function: KeyFunction | None, *, in_redis: bool, drops_redelivered: bool
     ) -> None:
         self.counts = Counts()
-        self.settings = settings
+        self.settings, self._rule = settings, Rule.of(settings)
         self._drops_redelivered = drops_redelivered
         self._identity = Identity(settings, function)
         self._storage = RedisStorage(settings, "app") if in_redis else None
@@ -63,7 +64,7 @@ class Judge:
             for old in [each.identify(records) for each in self._earlier_identities() if may_differ(each, found)]:
                 recognise_old_copies(found, old, self._state, self.settings, bytes.__eq__)
             lookup = ConsumerLookup(
-                self._state, self.settings, records, found, _claims(records, found),
+                self._state, self._rule, records, found, _claims(records, found),
                 drops_redelivered=self._drops_redelivered,
                 eager_barriers=bool(self._shared) and len(records) <= _EAGER_RECORDS_MAX,
             )  # fmt: skip

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from firstseen.batch.engine.state import State, buckets_of, steps_for
+from firstseen.batch.engine.rule import Rule
+from firstseen.batch.engine.state import State
 from firstseen.batch.engine.storage import Storage, refuse_other_settings
 from firstseen.identity import Identity
 from firstseen.migrations.key_versions import Version2, identity_at, version_of
@@ -68,12 +69,13 @@ def recognise_old_copies(
 
     An old key alone proves too little: under version 1, all customers whose e-mail was `N/A` had one key.
     """
-    changes = settings.mode.compares_readings
+    rule = Rule.of(settings)
+    changes = rule.compares_readings
     new_contents, old_contents = (each.readings if changes else each.fingerprints for each in (found, old))
     pairs = zip(zip(found.keys, found.times, new_contents), zip(old.keys, old.times, old_contents))
     indexes = [index for index, (now, then) in enumerate(pairs) if now != then and now[0] and then[0]]
     keys = [old.keys[index] or b"" for index in indexes]
-    buckets, steps = buckets_of([old.times[index] for index in indexes], settings), steps_for(settings)
+    buckets, steps = rule.buckets_of([old.times[index] for index in indexes]), rule.steps
     held = state.find(keys, buckets, steps) if indexes else {}
     content_is_in_key = (
         settings.preset == "debezium" or "record:value" in settings.key or not (settings.key or settings.preset)

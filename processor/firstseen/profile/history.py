@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from firstseen.batch.engine.lookup import Lookup
 from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.rule import Rule
 from firstseen.identity.times import TIME_MAX_MS
 from firstseen.model.claims import Claim, source_and_offset
 from firstseen.model.records import Identities, Records
@@ -57,8 +58,8 @@ class History:
 
     def originals(self, window_ms: int) -> Column:
         """The kept row that each row is dropped against, or its own index where it is kept."""
-        settings = self._settings.model_copy(update={"window": window_ms})
-        state = PackedState.for_claims(settings)
+        rule = Rule.of(self._settings.model_copy(update={"window": window_ms}))
+        state = PackedState(rule.slot_bytes)
         originals = self.indexes.copy()
         repeated = np.flatnonzero(np.bincount(self.firsts)[self.firsts] > 1)
         for start in range(0, len(repeated), _BATCH):
@@ -71,7 +72,7 @@ class History:
             ]
             records = Records([b""] * len(rows), [None] * len(rows), timestamps=rows["timestamp"].tolist())
             found = Identities(rows["key"].tolist(), times, [0] * len(rows), rows["reading"].tolist())
-            outcome = Lookup(state, settings, records, found, packed, self._unchanged).judge(range(len(rows)))
+            outcome = Lookup(state, rule, records, found, packed, self._unchanged).judge(range(len(rows)))
             state.save(outcome.to_save)
             met = outcome.originals
             originals[indexes[list(met)]] = [source_and_offset(row)[1] for row in met.values()]

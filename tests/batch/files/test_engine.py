@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from firstseen.batch.engine.lookup import Lookup
 from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.rule import Rule
 from firstseen.batch.engine.state import RecentState
 from firstseen.model.claims import Claim
 from firstseen.model.records import Identities, Records
@@ -19,17 +20,17 @@ class Stream:
 
     def __init__(self, packed=False, **settings):
         self.now = self.offset = 0
-        self.settings = Settings(window="10s", **settings)
+        self.rule = Rule.of(Settings(window="10s", **settings))
         self.state = PackedState() if packed else RecentState(11_000, renew=True, clock=lambda: self.now)
 
     def judge(self, *sent):
         """Return the claim that each dropped record met, by the record's index."""
         keys, times, count = [key for key, _ in sent], [time for _, time in sent], len(sent)
-        rows = [Claim(1, 0, self.offset + index, time, 0).row for index, time in enumerate(times)]
+        rows = [Claim(1, 0, self.offset + index, time, 0).packed for index, time in enumerate(times)]
         self.offset += count
         records = Records([b""] * count, [None] * count, timestamps=times)
         found = Identities(keys, times, [0] * count, [b"on"] * count)
-        outcome = Lookup(self.state, self.settings, records, found, rows).judge(range(count))
+        outcome = Lookup(self.state, self.rule, records, found, rows).judge(range(count))
         self.state.save(outcome.to_save)
         return {index: Claim.of(row) for index, row in outcome.originals.items()}
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 import msgspec
 
 from firstseen.batch.engine.lookup import Lookup, Outcome
+from firstseen.batch.engine.rule import Rule
 from firstseen.batch.engine.state import Slot, State
 from firstseen.identity.keys import SEPARATOR
 from firstseen.identity.values import digest
@@ -18,7 +19,7 @@ from firstseen.model.records import Identities, Records
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import NO_LOOKBACK, Lookback, expired
 from firstseen.rules.window import is_own
-from firstseen.settings import FOREVER, Settings
+from firstseen.settings import FOREVER
 
 _Partition = tuple[str, int]
 _LOOKBACKS = msgspec.msgpack.Decoder(Lookback)
@@ -30,7 +31,7 @@ class ConsumerLookup(Lookup):
     def __init__(
         self,
         state: State,
-        settings: Settings,
+        rule: Rule,
         records: Records,
         found: Identities,
         rows: list[bytes],
@@ -40,7 +41,7 @@ class ConsumerLookup(Lookup):
     ) -> None:
         """`eager_barriers` asks for every record's barriers with the claims, instead of for a few in a second call."""
         self.records = records
-        self._policy = Policy(settings.window, settings.sliding, is_table=bool(found.changes))
+        self._policy = Policy(rule.window, rule.slides, is_table=bool(found.changes))
         self._partitions, self._now = list(zip(records.topics, records.partitions)), time.time_ns() // 1_000_000
         self._may_have_barriers = self._policy.is_table or records.keys.count(None) < len(records)
         also: set[Slot] = set()
@@ -49,7 +50,7 @@ class ConsumerLookup(Lookup):
         if self._may_have_barriers and eager_barriers:
             also |= self._barrier_slots(range(len(records)))
         names = [name for name, _ in also]
-        super().__init__(state, settings, records, found, rows, drops_redelivered=drops_redelivered, also=names)
+        super().__init__(state, rule, records, found, rows, drops_redelivered=drops_redelivered, also=names)
         # Only a record that may be dropped needs its barriers.
         if self._may_have_barriers and not eager_barriers and (self._found or len(set(found.keys)) < len(records)):
             seen = Counter([*found.keys, *(key for key, _ in self._found)])
@@ -94,7 +95,7 @@ class ConsumerLookup(Lookup):
             step.applied_to(originals)
             outcome.to_save |= {_barrier_slot(partition, name): barrier for name, barrier in step.barriers}
             if self._policy.is_table:
-                left = expired(changelog.lookback(), self._now - self._settings.window - self._settings.grace)
+                left = expired(changelog.lookback(), self._now - self._rule.window - self._rule.grace)
                 outcome.to_save[_lookback_slot(partition)] = msgspec.msgpack.encode(left or NO_LOOKBACK)
 
 
@@ -104,11 +105,11 @@ class FileChangelog:
     A file has no Kafka keys, so any change may touch any row. Nothing of this is saved for the next run.
     """
 
-    def __init__(self, settings: Settings, *, has_saved_state: bool) -> None:
+    def __init__(self, rule: Rule, *, has_saved_state: bool) -> None:
         # Until a claim may have expired, no change is old enough to have outlived one.
-        policy = Policy(FOREVER, settings.sliding, is_table=True, has_kafka_keys=False, changes_remembered=sys.maxsize)
-        self._changelog, self._window_ms = Changelog(policy, 0, NO_LOOKBACK, {}), settings.window
-        self._claims_expire_from = 0 if has_saved_state else time.time_ns() // 1_000_000 + settings.window
+        policy = Policy(FOREVER, rule.slides, is_table=True, has_kafka_keys=False, changes_remembered=sys.maxsize)
+        self._changelog, self._window_ms = Changelog(policy, 0, NO_LOOKBACK, {}), rule.window
+        self._claims_expire_from = 0 if has_saved_state else time.time_ns() // 1_000_000 + rule.window
 
     def overrule(self, records: Records, found: Identities, rows: list[bytes], outcome: Outcome) -> None:
         """Take out of the outcome the duplicates that must be written. Give it every batch, in order."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress
 from typing import Any
 
-from firstseen.batch.engine.state import Slot, has_buckets
+from firstseen.batch.engine.rule import Rule
+from firstseen.batch.engine.state import Slot
 from firstseen.errors import Unavailable
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.redis.link import Command, Link
@@ -92,7 +93,7 @@ class SharedState:
     """
 
     def __init__(self, storage: RedisStorage, settings: Settings) -> None:
-        self._storage, self._has_buckets = storage, has_buckets(settings)
+        self._storage, self._has_buckets = storage, Rule.of(settings).has_buckets
         self._life_ms = None if settings.window == FOREVER else settings.window + settings.grace
         self.unsaved: dict[bytes, bytes] = {}
 

@@ -5,19 +5,18 @@ from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
 
-from firstseen.batch.engine.state import Slot, State, buckets_of, steps_for
+from firstseen.batch.engine.rule import Rule, outermost
+from firstseen.batch.engine.state import Slot, State
 from firstseen.model.claims import (
     Candidates,
     Claim,
     claims_in,
     fingerprint_of,
-    time_of,
 )
 from firstseen.model.counts import Counts
 from firstseen.model.records import Identities, Records
 from firstseen.rules.changes import judge_changes
 from firstseen.rules.window import original_among
-from firstseen.settings import Settings
 
 
 @dataclass(slots=True)
@@ -47,7 +46,7 @@ class Lookup:
     def __init__(
         self,
         state: State,
-        settings: Settings,
+        rule: Rule,
         records: Records,
         identities: Identities,
         rows: list[bytes],
@@ -58,9 +57,9 @@ class Lookup:
         also: Collection[bytes] = (),
     ) -> None:
         self.records, self.identities, self.rows = records, identities, rows
-        self._settings, self._unchanged, self._drops_redelivered = settings, unchanged, drops_redelivered
-        self._steps = steps_for(settings)
-        self._buckets = buckets_of(identities.times, settings)
+        self._rule, self._unchanged, self._drops_redelivered = rule, unchanged, drops_redelivered
+        self._steps = rule.steps
+        self._buckets = rule.buckets_of(identities.times)
         keys, buckets = identities.keys, self._buckets
         if among is not None:
             keys, buckets = list(map(keys.__getitem__, among)), list(map(buckets.__getitem__, among))
@@ -82,12 +81,12 @@ class Lookup:
         outcome = Outcome()
         keys, values = self.identities.keys, self.records.values
         keyless = [] if self._all_have_keys else [index for index in indexes if keys[index] is None]
-        if self._settings.mode.compares_readings:
+        if self._rule.compares_readings:
             self._judge_changes([index for index in indexes if keys[index]] if keyless else indexes, outcome)
         else:
             self._judge_first(indexes, outcome)
         self._judged.append(outcome.to_save)
-        if not self._settings.copies_differ:
+        if self._rule.finds_conflicts:
             outcome.conflicts = conflicts_among(outcome.originals, self.identities)
         counts, duplicates = outcome.counts, len(outcome.originals)
         for index in keyless:
@@ -104,13 +103,13 @@ class Lookup:
         picked: list[Any] = [column if whole else list(map(column.__getitem__, indexes)) for column in columns]
         candidates = Candidates(*picked)
         states = {key: state for (key, _), state in self._held.items()}
-        verdicts = judge_changes(candidates, states, self._settings.window, self._unchanged)
+        verdicts = judge_changes(candidates, states, self._rule.window, self._unchanged)
         outcome.originals = {indexes[at]: claim for at, claim in verdicts.originals.items()}
         outcome.to_save = dict(zip(zip(verdicts.states, repeat(0)), verdicts.states.values()))
 
     def _judge_first(self, indexes: Sequence[int], outcome: Outcome) -> None:
         keys, buckets, rows, known = self.identities.keys, self._buckets, self.rows, self._known
-        to_save, sliding = outcome.to_save, self._settings.sliding
+        to_save, sliding = outcome.to_save, self._rule.slides
         for index in indexes:
             key = keys[index]
             if key is None:
@@ -135,16 +134,10 @@ class Lookup:
             slot = key, self._buckets[index] + step
             if found := newer.get(slot) or held.get(slot):
                 claims += claims_in(found)
-        return original_among(claims, b"" if self._drops_redelivered else row, at, self._settings.window)
+        return original_among(claims, b"" if self._drops_redelivered else row, at, self._rule.window)
 
 
 def conflicts_among(originals: dict[int, bytes], identities: Identities) -> list[int]:
     """A claim with no fingerprint is in conflict with nothing."""
     fingerprints = identities.fingerprints
     return [index for index, claim in originals.items() if fingerprint_of(claim) not in (0, fingerprints[index])]
-
-
-def outermost(claims: bytes) -> bytes:
-    """The earliest and the latest of one bucket's claims. What is within a window of any is so of one of these."""
-    rows = claims_in(claims)
-    return min(rows, key=time_of) + max(rows, key=time_of)

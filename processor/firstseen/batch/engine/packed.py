@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from firstseen.batch.engine.digests import DigestTable, Numbers, digests_of
 from firstseen.batch.engine.state import Slot
-from firstseen.model.claims import CLAIM_BYTES
-from firstseen.settings import Settings
 
 Matrix = NDArray[np.uint8]
 """Values of one length, each a row of bytes."""
@@ -32,10 +30,6 @@ class PackedState:
         self._width = 0
         self._cells = bytearray()
         self._long: dict[int, bytes] = {}
-
-    @classmethod
-    def for_claims(cls, settings: Settings) -> "PackedState":
-        return cls(2 * CLAIM_BYTES if settings.sliding else CLAIM_BYTES)
 
     def find(self, keys: Sequence[bytes], buckets: Sequence[int], steps: Sequence[int]) -> dict[Slot, bytes]:
         found: dict[Slot, bytes] = {}

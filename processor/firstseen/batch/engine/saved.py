@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from firstseen.batch.engine.digests import DigestTable, digests_of
-from firstseen.batch.engine.lookup import outermost
 from firstseen.batch.engine.packed import PackedState, as_matrix
-from firstseen.batch.engine.state import Slot, buckets_of, has_buckets
+from firstseen.batch.engine.rule import Rule, outermost
+from firstseen.batch.engine.state import Slot
 from firstseen.batch.engine.storage import Storage
 from firstseen.identity.keys import SEPARATOR
 from firstseen.model.claims import claims_in, times_of, without_position
@@ -51,8 +51,8 @@ class SavedState:
     """
 
     def __init__(self, storage: Storage, settings: Settings, input_bytes: int | None = None) -> None:
-        self._storage, self._settings = storage, settings
-        self.in_memory = PackedState.for_claims(settings)
+        self._storage, self._settings, self._rule = storage, settings, Rule.of(settings)
+        self.in_memory = PackedState(self._rule.slot_bytes)
         """What is known so far. It is complete for the keys that have been given to `load`."""
         self.last_run: dict[str, Any] = json.loads(storage.get([_LAST_RUN])[0] or "{}")
         """What the previous run noted for this one. `commit` saves it as it then is."""
@@ -81,7 +81,7 @@ class SavedState:
     def load(self, keys: Sequence[bytes]) -> None:
         """Make sure that what is stored for these keys is in memory."""
         self._rows += len(keys)
-        if not (self._has_everything or has_buckets(self._settings)):
+        if not (self._has_everything or self._rule.has_buckets):
             self._load_everything(self._storage.everything(max(self._input_bytes, self._rows * _BYTES_A_ROW)))
         if not self._has_everything:
             self.meet(keys)
@@ -133,7 +133,7 @@ class SavedState:
         for _ in range(self._spooled):
             values, spellings = pickle.load(self._spool)
             yield spellings
-            if not has_buckets(self._settings):
+            if not self._rule.has_buckets:
                 yield {key: without_position(value) for (key, _), value in values.items()}
                 continue
             added: dict[bytes, list[bytes]] = defaultdict(list)
@@ -144,12 +144,12 @@ class SavedState:
             yield {key: self._thinned((old or b"") + b"".join(rows)) for (key, rows), old in zip(added.items(), stored)}
 
     def _thinned(self, claims: bytes) -> bytes:
-        return b"".join(map(outermost, self._by_bucket(claims).values())) if self._settings.sliding else claims
+        return b"".join(map(outermost, self._by_bucket(claims).values())) if self._rule.slides else claims
 
     def _by_bucket(self, value: bytes) -> dict[int, bytes]:
-        if not has_buckets(self._settings):
+        if not self._rule.has_buckets:
             return {0: value}
         rows, buckets = claims_in(value), defaultdict[int, bytes](bytes)
-        for bucket, row in zip(buckets_of(times_of(rows), self._settings), rows):
+        for bucket, row in zip(self._rule.buckets_of(times_of(rows)), rows):
             buckets[bucket] += row
         return buckets

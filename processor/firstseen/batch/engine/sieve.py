@@ -13,11 +13,10 @@ import numpy as np
 from firstseen.batch.engine.digests import Numbers, digests_of
 from firstseen.batch.engine.lookup import Outcome
 from firstseen.batch.engine.packed import Matrix, PackedState, as_bytes, as_matrix, in_buckets
-from firstseen.batch.engine.state import has_buckets
+from firstseen.batch.engine.rule import Rule
 from firstseen.model.claims import CLAIM_BYTES, CLAIMS
 from firstseen.rules.changes import READING_AT
 from firstseen.rules.window import within_window
-from firstseen.settings import Settings
 
 
 class Sifted(NamedTuple):
@@ -42,8 +41,8 @@ class _Batch(NamedTuple):
 class Sieve:
     """With `lists_claims`, an outcome's `to_save` has the claims that were made, for a state that outlives the run."""
 
-    def __init__(self, state: PackedState, settings: Settings, *, lists_claims: bool) -> None:
-        self._state, self._settings, self._lists_claims = state, settings, lists_claims
+    def __init__(self, state: PackedState, rule: Rule, *, lists_claims: bool) -> None:
+        self._state, self._rule, self._lists_claims = state, rule, lists_claims
 
     def sift(self, keys: Sequence[bytes | None], rows: Sequence[bytes], readings: Sequence[bytes | None]) -> Sifted:
         """`rows` are the claims that the rows would make."""
@@ -52,7 +51,7 @@ class Sieve:
             keyed = [index for index, key in enumerate(keys) if key]
             indexes, claims, keys = indexes[keyed], claims[keyed], list(filter(None, keys))
             readings = readings and list(map(readings.__getitem__, keyed))
-        changes = self._settings.mode.compares_readings
+        changes = self._rule.compares_readings
         if not keys or (changes and len(set(map(len, filter(None, readings)))) > 1):
             return Sifted(Outcome(), indexes.tolist())
         present: Sequence[Any] = keys
@@ -61,29 +60,29 @@ class Sieve:
         outcome = Outcome()
         kept, copies, met = self._changes(batch, readings, outcome) if changes else self._first(batch, outcome)
         outcome.originals = dict(zip(indexes[copies].tolist(), as_bytes(met)))
-        if not (changes or self._settings.copies_differ):
+        if self._rule.finds_conflicts:
             theirs, own = _fields(met)["fingerprint"], _fields(claims)["fingerprint"][copies]
             outcome.conflicts = indexes[copies[(theirs != 0) & (theirs != own)]].tolist()
         return Sifted(outcome, np.delete(indexes, np.concatenate([kept, copies])).tolist())
 
     def _first(self, batch: _Batch, outcome: Outcome) -> tuple[Numbers, Numbers, Matrix]:
         """Return the kept rows, the copies, and the claim that each copy met."""
-        settings, state, free, slots = self._settings, self._state, batch.leaders, batch.digests
+        rule, state, free, slots = self._rule, self._state, batch.leaders, batch.digests
         buckets = np.zeros(len(slots), np.int64)
-        if has_buckets(settings):
-            buckets = _fields(batch.claims)["time"] // settings.window
+        if rule.has_buckets:
+            buckets = _fields(batch.claims)["time"] // rule.window
             for step in (-1, 1):
                 free = free[state.numbers_of(in_buckets(batch.digests[free], buckets[free] + step)) == 0]
             slots = in_buckets(slots, buckets)
         numbers, kept = self._claim(batch, free, slots, buckets, batch.claims, outcome)
-        if has_buckets(settings):
+        if rule.has_buckets:
             unknown = np.flatnonzero(numbers == 0)
             numbers[unknown] = state.numbers_of(slots[unknown])
         else:
             numbers = numbers[batch.firsts]
         numbers[kept] = 0
         # A bucket is a window wide, so any claim in a row's own bucket is within the window. A sliding one would move.
-        copies = np.flatnonzero(numbers * (not settings.sliding))
+        copies = np.flatnonzero(numbers * (not rule.slides))
         return kept, copies, state.beginnings(numbers[copies], CLAIM_BYTES)[0]
 
     def _changes(self, batch: _Batch, readings: Sequence[Any], outcome: Outcome) -> tuple[Numbers, Numbers, Matrix]:
@@ -93,7 +92,7 @@ class Sieve:
         held, lengths = self._state.beginnings(numbers[batch.firsts], states.shape[1])
         since = _fields(held[:, :CLAIM_BYTES])["time"]
         same = (lengths == states.shape[1]) & (held[:, READING_AT:] == states[:, READING_AT:]).all(axis=1)
-        same &= (since <= times) & within_window(since, times, self._settings.window)
+        same &= (since <= times) & within_window(since, times, self._rule.window)
         # Any other row changes its key's state, and with it the verdicts on that key's other rows.
         unsettled = np.zeros(len(times), np.bool_)
         unsettled[batch.firsts[~same]] = True

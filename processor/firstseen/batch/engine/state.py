@@ -6,25 +6,8 @@ from itertools import compress
 from operator import itemgetter
 from typing import Protocol
 
-from firstseen.settings import FOREVER, Settings
-
 Slot = tuple[bytes, int]
 """A key and a bucket of time. Buckets are a window wide, so a key with many claims costs no more to look up."""
-
-
-def buckets_of(times: Sequence[int], settings: Settings) -> list[int]:
-    window = settings.window
-    return [at // window for at in times] if has_buckets(settings) else [0] * len(times)
-
-
-def has_buckets(settings: Settings) -> bool:
-    """In mode `changes` or the window `forever`, all that is known of a key is in bucket 0."""
-    return settings.mode.claims_keys and settings.window != FOREVER
-
-
-def steps_for(settings: Settings) -> tuple[int, ...]:
-    """How far from a record's own bucket a claim within the window may lie."""
-    return (0, -1, 1) if has_buckets(settings) else (0,)
 
 
 class State(Protocol):

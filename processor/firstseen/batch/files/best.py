@@ -12,7 +12,8 @@ from typing import Any, cast
 
 from firstseen.batch.engine.lookup import Lookup
 from firstseen.batch.engine.packed import PackedState
-from firstseen.batch.engine.state import Slot, has_buckets
+from firstseen.batch.engine.rule import Rule
+from firstseen.batch.engine.state import Slot
 from firstseen.batch.files.batch import FileBatch
 from firstseen.batch.files.grid import Grid
 from firstseen.batch.files.positions import Positions, position_in
@@ -30,12 +31,12 @@ def with_best(
 
     The batches are kept in a temporary file between the two passes, so the input may be a stream.
     """
-    best, firsts = PackedState(), PackedState()
+    best, firsts, rule = PackedState(), PackedState(), Rule.of(settings)
     with TemporaryFile() as spool:
         count = 0
         for batch in batches:
             rows = positions.claims(batch)
-            groups = _groups(batch, rows, firsts, settings)
+            groups = _groups(batch, rows, firsts, rule)
             _choose(batch, rows, groups, best, settings)
             batch.identities.ranks = batch.identities.time_values = ()
             if not settings.proto:  # The two lists differ only in line endings, so store one.
@@ -53,11 +54,11 @@ def with_best(
             yield batch, {at: held[:CLAIM_BYTES] for at, (held, row) in rivals if held and not held.startswith(row)}
 
 
-def _groups(batch: FileBatch, rows: list[bytes], firsts: PackedState, settings: Settings) -> list[int]:
+def _groups(batch: FileBatch, rows: list[bytes], firsts: PackedState, rule: Rule) -> list[int]:
     """In a window, a row competes with its key's first row and with the others that would be dropped against that."""
-    if not has_buckets(settings):
+    if not rule.has_buckets:
         return [0] * len(rows)
-    outcome = Lookup(firsts, settings, batch.records, batch.identities, rows).judge(range(len(rows)))
+    outcome = Lookup(firsts, rule, batch.records, batch.identities, rows).judge(range(len(rows)))
     firsts.save(outcome.to_save)
     return [position_in(outcome.originals.get(index, row)) for index, row in enumerate(rows)]
 

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from firstseen.batch.engine.changelog import FileChangelog
 from firstseen.batch.engine.lookup import Lookup, Outcome, conflicts_among
 from firstseen.batch.engine.packed import PackedState
+from firstseen.batch.engine.rule import Rule
 from firstseen.batch.engine.saved import SavedState
 from firstseen.batch.engine.sieve import Sieve
 from firstseen.batch.engine.state import RecentState, State
@@ -57,7 +58,7 @@ class Pipe:
     def __init__(
         self, reader: FileReader, side_files: Mapping[str, str] | None = None, saving: Saving | None = None
     ) -> None:
-        self._reader, self._settings = reader, reader.settings
+        self._reader, self._settings, self._rule = reader, reader.settings, Rule.of(reader.settings)
         self._side_files, self._saving = side_files or {}, saving
         _refuse_conflicts(reader.settings, saving)
         self._counts = Counts()
@@ -163,7 +164,7 @@ class Pipe:
         if settings.window != FOREVER and self._reader.size is None:
             return RecentState(settings.window + settings.grace, renew=True)
         # Files end, so all can be remembered, and the result does not depend on how fast they are read.
-        return PackedState.for_claims(settings)
+        return PackedState(self._rule.slot_bytes)
 
     def _only_drops_lines(self) -> bool:
         settings = self._settings
@@ -181,7 +182,7 @@ class Pipe:
     def _copy(self, state: State, advance: Advance) -> None:
         settings, batches = self._settings, self._batches(state, advance)
         chooses = settings.keep != "first"
-        changelog = FileChangelog(settings, has_saved_state=bool(self._saving))
+        changelog = FileChangelog(self._rule, has_saved_state=bool(self._saving))
         for batch, replaced in with_best(batches, self._positions, settings) if chooses else ((b, {}) for b in batches):
             rows = self._positions.claims(batch)
             outcome = self._judge(state, batch, rows, replaced) if self._saving or not chooses else Outcome()
@@ -200,17 +201,17 @@ class Pipe:
             raise self._reader.no_row_has_a_key()
 
     def _judge(self, state: State, batch: FileBatch, rows: list[bytes], replaced: dict[int, bytes]) -> Outcome:
-        settings, found = self._settings, batch.identities
+        rule, found = self._rule, batch.identities
         keys = [None if index in replaced else key for index, key in enumerate(found.keys)] if replaced else found.keys
         if isinstance(state, SavedState):
             state.load(list(filter(None, keys)))
             state = state.in_memory
         if isinstance(state, PackedState):
-            outcome, rest = Sieve(state, settings, lists_claims=bool(self._saving)).sift(keys, rows, found.readings)
+            outcome, rest = Sieve(state, rule, lists_claims=bool(self._saving)).sift(keys, rows, found.readings)
         else:
             outcome, rest = Outcome(), list(compress(range(len(keys)), keys))
         if rest:
-            lookup = Lookup(state, settings, batch.records, found, rows, self._reader.identity.unchanged, rest)
+            lookup = Lookup(state, rule, batch.records, found, rows, self._reader.identity.unchanged, rest)
             judged = lookup.judge(rest)
             outcome.originals |= judged.originals
             outcome.conflicts = sorted(outcome.conflicts + judged.conflicts)
