@@ -54,10 +54,10 @@ class ConsumerLookup(Lookup):
         # Only a record that may be dropped needs its barriers.
         if self._may_have_barriers and not eager_barriers and (self._found or len(set(found.keys)) < len(records)):
             seen = Counter([*found.keys, *(key for key, _ in self._found)])
-            self._found |= _find(
-                state, self._barrier_slots(i for i, key in enumerate(found.keys) if key and seen[key] > 1)
-            )
-            self.rewind()
+            repeated = (index for index, key in enumerate(found.keys) if key and seen[key] > 1)
+            if barriers := _find(state, self._barrier_slots(repeated)):
+                self._found |= barriers
+                self.rewind()
 
     def _with_keyed_tombstones(self, state: State, found: Identities) -> Identities:
         """A partition's saved lookback is needed for this only if its first record here is a tombstone."""
@@ -89,6 +89,8 @@ class ConsumerLookup(Lookup):
         for partition, own in by_partition.items():
             names = {name for index in own if index in originals for name in self._barrier_names(index)}
             barriers = {name: held for name in names if (held := self._held.get(_barrier_slot(partition, name)))}
+            if not (self._policy.is_table or barriers or any(records.values[index] is None for index in own)):
+                continue  # With no barrier, old or new, every duplicate stays one.
             changelog = Changelog(self._policy, _source(partition), _lookback(self._held, partition), barriers)
             # Claims expire by the clock here, however old the timestamps are that a replay carries.
             step = changelog.advance(batch, own, arrived_after=self._now)
