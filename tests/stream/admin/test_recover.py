@@ -73,6 +73,18 @@ def test_nothing_comes_out_twice_after_the_output_has_deleted_records(pipeline, 
     assert values(pipeline) == []
 
 
+def test_an_unchanged_reading_is_recovered_only_after_a_tombstone(pipeline, operator):
+    pipeline.create(1, {"max.message.bytes": 2000}, topic=pipeline.output)
+
+    def reading(device, padding=0):
+        return Record({"id": device, "level": 1, "data": os.urandom(padding).hex()}, key=device)
+
+    pipeline.send(reading("a"), reading("b"), Record(None, key="a"), reading("a", 4000), reading("b", 4000))
+    pipeline.run("--mode", "changes", "--key", "id", "--compare", "level", "--dead-letters", f"{pipeline.name}.letters")
+    pipeline.topics.alter(pipeline.output, {"max.message.bytes": 100_000})
+    assert outcomes(operator, "--yes") == {3: "published", 4: "duplicate"}
+
+
 def test_on_a_changelog_an_old_change_never_undoes_a_later_one(pipeline, operator):
     pipeline.create(1, {"cleanup.policy": "compact"})
 
