@@ -80,7 +80,7 @@ class SettingsChange:
             return ""
         return (
             f"None of the input's newest {keyless:,} records has a usable key at {self._identity.key_names}, so every "
-            f"copy would pass. {cause}. Check --key and --format. The pipeline keeps its settings."
+            f"copy would pass. {cause}. The pipeline keeps its settings."
         )
 
     @cached_property
