@@ -40,7 +40,10 @@ def keys_for(rules: Rules, texts: Sequence[str]) -> list[bytes]:
     fitting = [typed for typed in spellings if _fits(rules, typed, len(parts))]
     if not fitting and not any(found):
         names = ", ".join([TOPIC.name] * rules.per_topic + rules.part_names)
-        raise SettingsError(f"This pipeline's key is made of: {names}. Give one value for each, in that order.")
+        raise SettingsError(
+            f"This pipeline's key is made of: {names}. Give one value for each, in that order, and join them with | "
+            "inside quotes."
+        )
     for typed in fitting:
         rows = list(product(*map(partial(_encodings_of, rules), typed, parts + [None] * len(typed))))
         if rows:
