@@ -6,6 +6,7 @@ from itertools import filterfalse
 from firstseen.stream.admin.verify import verify
 from tests.simulation.checker import violations
 from tests.simulation.clients import FakeCluster
+from tests.simulation.excuses import skipped_input
 from tests.simulation.scheduler import Process
 from tests.simulation.sent import Promise
 from tests.simulation.world import DEAD_LETTERS, OUTPUT
@@ -66,7 +67,10 @@ def _cannot_know(world, traffic, finding):
     """
     topic, partition, offset = (finding.input or finding.output).split(":")
     message, _ = world.broker.log((topic, int(partition))).slots[int(offset)]
-    key = traffic.sent[_serial(message)].key
+    found = traffic.sent[_serial(message)]
+    if found.change and finding.kind == "lost" and skipped_input(it for it in traffic.sent if it.log is found.log):
+        return True  # no false finding: such a table may end wrong, which the checker excuses
+    key = found.key
     is_misdated = any(abs(record.time - record.arrived) > 100 for record in traffic.sent if record.key == key)
     if finding.kind == "repeated":
         return is_misdated or any(forget.key == key for forget in traffic.forgets)

@@ -93,19 +93,20 @@ class Changelogs:
         audit.rows("CREATE TABLE barriers (id PRIMARY KEY, row)")  # by input record
         audit.rows("CREATE TABLE unexplained (id, input_id)")
         for (log, _), row in groupby(records, attrgetter("log", "row")):
-            barrier: _Published | None = None
+            latest: dict[int | None, _Published] = {}  # the last barrier of each input partition, and under None of any
             for record in row:
                 if record.tombstone and not (record.follows_its_delete and not record.recurs):
                     again = is_barrier = True
                 else:
-                    again = record.recurs and barrier is not None and self._is_behind(record, barrier)
+                    barriers = filter(None, map(latest.get, {record.input_log, None}))
+                    again = record.recurs and any(self._is_behind(record, barrier) for barrier in barriers)
                     is_barrier = again or (log in self._outputs and (record.recurs or record.old or not record.key))
                 if again:
                     audit.rows("INSERT INTO republished VALUES (?)", record.id)
                 elif record.recurs and record.input_id and self._runs:
                     audit.rows("INSERT INTO unexplained VALUES (?, ?)", record.id, record.input_id)
                 if is_barrier:
-                    barrier = record
+                    latest[record.input_log] = latest[None] = record
                 if is_barrier and record.input_id and self._runs:
                     audit.rows("INSERT INTO barriers VALUES (?, ?)", record.input_id, record.row)
         audit.rows("CREATE INDEX barrier_rows ON barriers (row, id)")
@@ -138,9 +139,7 @@ class Changelogs:
         """Whether a record with this one's key was published before the barrier, or through another partition."""
         audit, window = self._audit, self._audit.history.widest_ms
         if barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms:
-            # Nothing has changed the row since this very change. But each input partition has its own barriers.
-            own_tombstone = f"SELECT {LAST_TOMBSTONE} FROM inputs i WHERE id = ?"
-            return barrier.input_log != record.input_log and bool(audit.one(own_tombstone, record.input_id))
+            return False  # nothing has changed the row since this very change
         query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND p.id != ?4
                 AND (p.id < ?5 OR i.log IS NOT ?6)"""
