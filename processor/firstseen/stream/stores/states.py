@@ -32,7 +32,7 @@ class StateStore(KeyStore):
 
     def judge(self, epoch: int, candidates: Candidates, ranges: bytes) -> Callable[[], Verdicts]:
         states = candidates.known
-        unread = list(filterfalse(states.__contains__, dict.fromkeys(candidates.keys)))
+        unread = list(dict.fromkeys(filterfalse(states.__contains__, candidates.keys)))
         calls = []
         asked: list[tuple[Sequence[bytes], bytes]] = []  # each call's keys, and their stamp
         for shard, prefix, indexes in self._session.pieces(unread):
