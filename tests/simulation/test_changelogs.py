@@ -204,6 +204,19 @@ def test_rule_barrier_with_claim(monkeypatch):
     assert 2 in map(copy_after_a_claims_shard_is_lost, rows)
 
 
+def test_a_barrier_lasts_as_long_as_a_claim_that_a_restore_has_renewed():
+    scheduler = Scheduler(0)
+    with started(scheduler, BY_ARRIVAL) as (world, _):
+        feed = Feed(world)
+        feed.change(b"a")
+        feed.tombstone(b"a")
+        scheduler.run(7)
+        world.redis.primaries[1].data = {}
+        scheduler.run(6)
+        feed.send(feed.history[0])
+        assert ids(feed.output()) == [1, None, 1]
+
+
 def test_a_tombstone_is_known_by_its_delete_across_a_restart():
     with started(Scheduler(0), PRESET) as (world, _):
         feed = Feed(world)

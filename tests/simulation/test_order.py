@@ -59,6 +59,17 @@ def test_rule_watch(monkeypatch):
     assert prices(2, ONE, OTHER) == [0, 1, 3]
 
 
+def test_a_partition_that_its_dead_owner_never_read_is_merged_from_its_first_record():
+    with idle_pipeline(**CHANGES, workers=2, kafka_keys="null") as (world, traffic, scheduler):
+        [slot] = [slot for slot in world.slots if slot.process is owner_of(world, ONE)]
+        world.kill(slot, 60)
+        readings = ((ONE, "a", b"10"), (OTHER, "a", None), (ONE, "a", b"10"), (OTHER, "b", b"11"))
+        for partition, entity, price in readings:
+            traffic.send(partition, entity, scheduler.now_ms, price)
+            scheduler.run(0.2)
+        assert published(world) == [0, 1, 2, 3]
+
+
 def test_rule_late_move():
     """By their times the readings are 11, 10 and 11, but the first arrives second."""
     with idle_pipeline(**CHANGES, workers=1) as (world, traffic, scheduler):

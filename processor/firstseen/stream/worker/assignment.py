@@ -47,6 +47,9 @@ class Assignment:
     held_topics: Set[str] = frozenset()
     """On an event bus, the topics that wait for a person. It does not read their partitions either."""
 
+    began_at: int = 0
+    """By the worker's clock. Any restore of its epoch came before."""
+
     def ranges(self, ends: Mapping[int, int]) -> list[OffsetRange]:
         return [OffsetRange(source, self.marks[source].offset, end) for source, end in ends.items()]
 

@@ -90,6 +90,7 @@ def resume(
         shed=shed, deletes={source: mark.lookback.delete for source, mark in current.items() if mark.lookback},
         changelogs=changelogs_among(settings, catalog, outputs.limits),
         created_at=pipeline.ledger.creation().horizon, topics=topics, offline=offline, held_topics=set(held),
+        began_at=now_ms(clock),
     )  # fmt: skip
     return assignment, corrections
 

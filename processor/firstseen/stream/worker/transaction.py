@@ -63,11 +63,14 @@ class Transaction:
 
     def seal(self, horizon: Horizon, claim_life_ms: int, receipt: Receipt | None) -> dict[int, Mark]:
         """Take no more batches, and return the marks that have moved. With none, there is nothing to commit."""
+        # A restore loads claims from before the horizon too, and gives them a whole life again.
+        oldest = horizon.time(self.assignment.catalog.partitions) - claim_life_ms
+        claims_gone_before = oldest if oldest > self.assignment.began_at else 0
         for source, mark in self.assignment.marks.items():
             offset = self.positions.get(source, mark.offset)
             caught_up = horizon.caught_up(source, offset)
             void_epoch = self.assignment.epoch if source == self._orphaned else mark.void_epoch
-            lookback = expired(self._lookbacks.get(source, mark.lookback), caught_up - claim_life_ms)
+            lookback = expired(self._lookbacks.get(source, mark.lookback), claims_gone_before)
             moved = msgspec.structs.replace(
                 mark, offset=offset, caught_up=caught_up, void_epoch=void_epoch, lookback=lookback
             )

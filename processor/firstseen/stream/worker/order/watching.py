@@ -58,8 +58,13 @@ class Watching(Merged):
         self._read_again: dict[Partition, int] = {}
         """For own partitions that are being read again, the offset below which their records are already decided."""
         self._offline: set[Partition] = set(assignment.offline)
-        self._merged_to = min(filter(None, (mark.merged_to for mark in assignment.marks.values())), default=0)
-        """Every partition's records from before this stream time have been taken into account."""
+        merged = [mark.merged_to for mark in assignment.marks.values()]
+        self._merged_to = min(merged, default=0)
+        """Every partition's records from before this stream time have been taken into account.
+
+        It is 0 if a partition has never been merged, since that one's first record may be earlier than any.
+        """
+        self._earliest_merged = min(filter(None, merged), default=math.inf)
         self._own_times = self._times
         self._elsewhere = _NOTHING
         """What the last poll passed in other workers' partitions."""
@@ -104,7 +109,7 @@ class Watching(Merged):
         if self._records_to_watch > 0 and not self._is_watching:
             first = self._first_time()
             if self._merged_to or (first is not None and first <= bound):
-                self._watch(self._merged_to or first or 0)
+                self._watch(self._merged_to or int(min(first or 0, self._earliest_merged)))
                 return super()._bound()
         return bound
 
