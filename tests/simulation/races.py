@@ -272,6 +272,26 @@ def evicted_table(world, traffic, scheduler):
     traffic.send(ONE, "k", record.time)
 
 
+def crash_after_commit(world, traffic, scheduler):
+    """A worker dies between a change's commit and its write to Redis. The value then changes back."""
+    [slot] = [slot for slot in world.slots if slot.process is _owner(world, ONE)]
+    traffic.send(ONE, "k", scheduler.now_ms, b"1")
+    assert catch_up(world)
+    scheduler.run(0.1)
+
+    def watch(process, call):
+        if process is slot.process and call == "committed offsets" and "produce" in calls:
+            scheduler.watchers.remove(watch)
+            world.kill(slot, 0.1)
+        calls.extend([call] * (process is slot.process and (call == "fetched" or bool(calls))))
+
+    calls = []
+    scheduler.watchers.append(watch)
+    traffic.send(ONE, "k", scheduler.now_ms, b"2")
+    scheduler.run(0.3)
+    traffic.send(ONE, "k", scheduler.now_ms, b"1")
+
+
 def late_load(world, traffic, scheduler):
     """What a stalled restore had sent reaches Redis after the next restore has finished. A copy follows."""
     redis, record = world.redis, traffic.send(ONE, "k", scheduler.now_ms)
@@ -289,6 +309,7 @@ def late_load(world, traffic, scheduler):
 
 _HIDDEN = {"identity": "zero", "proxied": True}
 SHAPES = {
+    "crash_after_commit": {"mode": "changes", "store": "exact"},
     "skip_then_failover": {"window_ms": None},
     "hidden_failover": _HIDDEN,
     "half_a_script": _HIDDEN,
@@ -296,6 +317,7 @@ SHAPES = {
 }
 
 RACES = {
+    "crash_after_commit": crash_after_commit,
     "evicted_table": evicted_table,
     "late_load": late_load,
     "hidden_failover": hidden_failover,

@@ -51,7 +51,6 @@ def latest(cut):
 
 def level(cut):
     cut.lua("shard.check_level")
-    return ["crash"], ["changes"]
 
 
 def borrow(cut):
@@ -218,7 +217,6 @@ def in_order(cut):
         identity,
         stamp,
         lease,
-        level,
         orphans,
         skip_voids,
         previous_call,
@@ -241,6 +239,7 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
         (cover, "hidden_failover", "repeated"),
         (whole, "half_a_script", "repeated"),
         (guarded_load, "late_load", "repeated"),
+        (level, "crash_after_commit", "lost"),
         (in_order, "batch_refused", "overtaken"),
         (same_topic, "topic_swapped", "repeated"),
         (void_stays, "skip_then_failover", "lost"),
