@@ -7,6 +7,7 @@ from functools import partial
 from unittest import mock
 
 from tests.simulation.broker import ROOMY
+from tests.simulation.faults import Faults
 from tests.simulation.run import catch_up, conclude, running
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.traffic import LARGE_BYTES
@@ -292,6 +293,16 @@ def crash_after_commit(world, traffic, scheduler):
     traffic.send(ONE, "k", scheduler.now_ms, b"1")
 
 
+def half_a_move(world, traffic, scheduler, fault):
+    """A Cluster node fails over while it takes or gives a slot, and then has only some of that slot's keys."""
+    records = [traffic.send(ONE, f"k{number}", scheduler.now_ms) for number in range(12)]
+    assert catch_up(world)
+    scheduler.run(0.1)
+    Faults(world, traffic).inject(fault, world.slots[0])
+    for record in records:
+        traffic.echo(record)
+
+
 def late_load(world, traffic, scheduler):
     """What a stalled restore had sent reaches Redis after the next restore has finished. A copy follows."""
     redis, record = world.redis, traffic.send(ONE, "k", scheduler.now_ms)
@@ -309,6 +320,8 @@ def late_load(world, traffic, scheduler):
 
 _HIDDEN = {"identity": "zero", "proxied": True}
 SHAPES = {
+    "target_fails": {"clustered": True},
+    "source_fails": {"clustered": True},
     "crash_after_commit": {"mode": "changes", "store": "exact"},
     "skip_then_failover": {"window_ms": None},
     "hidden_failover": _HIDDEN,
@@ -317,6 +330,8 @@ SHAPES = {
 }
 
 RACES = {
+    "target_fails": partial(half_a_move, fault="target_fails_after_a_move"),
+    "source_fails": partial(half_a_move, fault="source_fails_in_a_move"),
     "crash_after_commit": crash_after_commit,
     "evicted_table": evicted_table,
     "late_load": late_load,

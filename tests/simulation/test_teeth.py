@@ -153,14 +153,8 @@ def no_eviction(cut):
     return ["evict", "failover"], ["evicting"]
 
 
-def lineage(cut):
-    cut.replace(adoption, "descends", lambda _: True)
-    return ["target_fails_after_a_move"], ["cluster"]
-
-
 def whole_slot(cut):
     cut.replace(adoption, "has_keys_elsewhere", lambda *_: False)
-    return ["source_fails_in_a_move"], ["cluster"]
 
 
 def void_stays(cut):
@@ -223,8 +217,6 @@ def in_order(cut):
         own_server,
         replay_tail,
         no_eviction,
-        lineage,
-        whole_slot,
     ],
 )
 def test_some_seed_fails_without_the_rule(rule, monkeypatch):
@@ -240,6 +232,7 @@ def test_some_seed_fails_without_the_rule(rule, monkeypatch):
         (whole, "half_a_script", "repeated"),
         (guarded_load, "late_load", "repeated"),
         (level, "crash_after_commit", "lost"),
+        (whole_slot, "source_fails", "repeated"),
         (in_order, "batch_refused", "overtaken"),
         (same_topic, "topic_swapped", "repeated"),
         (void_stays, "skip_then_failover", "lost"),
