@@ -9,4 +9,4 @@ def test_ctrl_c_is_told_from_trouble_by_its_status(args, command, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(f"firstseen.cli.{args[0]}.open_pipeline", interrupted)
-    assert "Interrupted" in json.loads(command(*args, "--json", status=130).stdout)["error"]
+    assert "Interrupted" in json.loads(command(*args, "--name", "orders", "--json", status=130).stdout)["error"]

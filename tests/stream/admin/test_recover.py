@@ -123,7 +123,7 @@ def test_a_worker_that_starts_meanwhile_repeats_nothing(pipeline, operator, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(Ledger, "recovered", overtaken)
-        assert "has begun to use the pipeline" in operator("recover", "--yes", status=1).stderr
+        assert "has ended the pause" in operator("recover", "--yes", status=1).stderr
     assert values(pipeline) == [first, third]
 
     # This one starts after the last check, and so must wait for the transaction.

@@ -3,12 +3,11 @@
 import json
 import logging
 
-import msgspec
 import pytest
 
 from firstseen import run
 from firstseen.model.claims import Claim
-from firstseen.stream.entries import Entry
+from firstseen.stream.journal.formats import ENTRIES
 from firstseen.stream.worker import contents
 from testbed.topics import Record
 from tests.stream.deployments.helpers import invoke
@@ -22,10 +21,7 @@ def order(number, note="a", spacing=""):
 
 def claimed_by_bytes(pipeline):
     """The offsets whose claims have that kind, which are also their orders' numbers."""
-    entries = [
-        msgspec.msgpack.decode(record.value, type=Entry)
-        for record in pipeline.read(f"firstseen.{pipeline.name}.journal")
-    ]
+    entries = [ENTRIES.decode(record.value) for record in pipeline.read(f"firstseen.{pipeline.name}.journal")]
     return [Claim.of(row).offset for entry in entries for row in entry.values if Claim.of(row).fingerprint & 1]
 
 

@@ -32,7 +32,7 @@ def _matches(settings: Settings, cluster: Cluster) -> tuple[list[str], dict[str,
         and not (name.startswith((PREFIX, "__")) or twin.fullmatch(name) or name in side_topics(settings))
     }
     unusable = {}
-    for name in matches:
+    for name in matches if settings.output else ():  # `profile` reads by a pattern, and has no output
         try:
             values.topic(settings.output_for(name))
         except ValueError as error:

@@ -99,10 +99,6 @@ class KafkaWriter:
                     break
                 except BufferError:  # the record was not taken
                     self._wait_for_room(producer, records)
-                except KafkaException as failure:
-                    if failure.args[0].code() == KafkaError._STATE:
-                        producer.begin_transaction()  # in a failed one it raises the cause, such as a missing ACL
-                    raise
             producer.poll(0)  # frees the records that have been delivered
 
     def _begin(self, producer: Producer) -> None:
@@ -166,7 +162,7 @@ class KafkaWriter:
         try:
             yield self._producer
         except KafkaException as failure:
-            error = failure.args[0]
+            error = _cause_of(failure.args[0], self._producer)
             if not (error.txn_requires_abort() and error.code() in _REBALANCED):
                 self.close()
             raise self._signal_for(error) from None
@@ -190,6 +186,16 @@ class KafkaWriter:
         if recurs and error.code() not in _REBALANCED:
             return Unavailable(f"Kafka keeps failing this worker's transactions ({words}). See the brokers' logs.")
         return Redo(f"the transaction failed ({words})")
+
+
+def _cause_of(error: KafkaError, producer: Producer) -> KafkaError:
+    """In a failed transaction, a call says only that the state is wrong. Beginning another one gives the cause."""
+    try:
+        if error.code() == KafkaError._STATE:
+            producer.begin_transaction()
+    except KafkaException as cause:
+        error = cause.args[0]
+    return error
 
 
 def _calls(records: Records, chosen: Sequence[bool] | None) -> Iterator[Any]:
