@@ -10,7 +10,6 @@ from chaos.scenario import Scenario
 from testbed.topics import Record
 
 
-@pytest.mark.timeout(600)
 def test_some_faults_on_real_servers(kafka):
     pairs = [
         ("kill-worker", "default"),

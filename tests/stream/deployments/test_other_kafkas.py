@@ -2,14 +2,18 @@
 
 import json
 import os
+from concurrent.futures import Future
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource
 
+from firstseen.settings import Settings
 from firstseen.stream.kafka import clients
 from firstseen.stream.kafka.cluster import KafkaCluster
+from firstseen.stream.kafka.layout import AHEAD, BEHIND, UNLIMITED, ExistingTopic, limits_of, needed_topics
 from testbed.other_kafkas import WITHOUT_TOPIC_IDS, ManagedKafka, ZooKeeperKafka
 from testbed.pipeline import Pipeline
 from testbed.topics import Topics, results
@@ -62,6 +66,34 @@ def test_topics_are_tuned_where_that_is_allowed_and_follow_their_input(pipeline)
     assert own_settings(pipeline.topics, f"firstseen.{pipeline.name}.marks")["segment.bytes"] == str(2**22)
     output = own_settings(pipeline.topics, pipeline.output)
     assert (output["message.timestamp.type"], output["min.compaction.lag.ms"]) == ("CreateTime", "5")
+
+
+def test_new_topics_are_waited_for_while_a_slow_broker_elects_their_leaders(pipeline, monkeypatch):
+    """Each pause takes a second on this clock, and no partition has a leader during the first minute."""
+    pauses, list_offsets = [], AdminClient.list_offsets
+    clock = SimpleNamespace(monotonic=pauses.__len__, sleep=pauses.append)
+
+    def leaderless_at_first(admin, request, **options):
+        if clock.monotonic() > 60:
+            return list_offsets(admin, request, **options)
+        (refusal := Future()).set_exception(KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE)))
+        return dict.fromkeys(request, refusal)
+
+    pipeline.create(2)
+    with monkeypatch.context() as patch, closing(KafkaCluster(clients.Clients(settings_of(pipeline)))) as cluster:
+        patch.setattr("firstseen.stream.kafka.cluster.time", clock)
+        patch.setattr(AdminClient, "list_offsets", leaderless_at_first)
+        cluster.provide([pipeline.input])
+    assert len(pauses) > 60
+    assert pipeline.topics.ends(pipeline.output) == {0: 0, 1: 0}
+
+
+def test_a_created_output_lifts_the_limit_on_timestamps_that_kafka_3_falls_back_on():
+    unlimited, either_way = str(UNLIMITED), "message.timestamp.difference.max.ms"
+    config = {AHEAD: unlimited, BEHIND: unlimited, either_way: "86400000"}
+    assert limits_of(config).behind_ms == 86_400_000
+    output, *_ = needed_topics(Settings(input="in", output="out"), [ExistingTopic("in", 1, 1, config)])
+    assert limits_of(config | output.config)[1:3] == (86_400_000, UNLIMITED)
 
 
 def test_the_size_limit_of_the_client_can_be_raised(pipeline):
