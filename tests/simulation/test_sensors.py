@@ -178,6 +178,17 @@ def test_the_copy_of_a_gateway_with_a_slow_clock_competes():
     assert staged("best", scene) == (set(), [1])
 
 
+def test_the_best_copy_after_a_window_that_ends_during_the_hold_is_kept():
+    def scene(world, traffic, scheduler):
+        ends = scheduler.now_ms + WINDOW_MS
+        traffic.send(ONE, "uplink", scheduler.now_ms, rank=0)
+        scheduler.run(WINDOW_MS / 1000)
+        for after_ms, rank in ((-20, 4), (0, 1), (10, 3), (20, 2)):
+            traffic.send(ONE, "uplink", ends + after_ms, rank=rank)
+
+    assert staged("best", scene, window_ms=WINDOW_MS) == (set(), [0, 3])
+
+
 def test_a_stop_does_not_cut_the_hold_short():
     def scene(world, traffic, scheduler):
         traffic.send(ONE, "k", scheduler.now_ms, rank=1)

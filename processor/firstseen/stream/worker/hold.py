@@ -25,6 +25,7 @@ from firstseen.stream.worker.order.patience import Patience
 
 MOST_RECORDS = 100_000
 MOST_BYTES = 64 * 2**20
+_MOST_LEADERS = 16  # or a key that floods its partition would have every copy judged twice
 _READ_ALONE_AFTER_S = 1  # by then, the reader is evidently busy with another partition's backlog
 _LOOK_AGAIN_S = 0.02  # while a batch is due, and waits for copies that have yet to be fetched
 
@@ -42,12 +43,19 @@ class _Contest:
     timestamp: int
     stream_time: int
     time: int
-    rank: Rank
-    claim: bytes
-    """The rank and claim are those of the best copy so far."""
+    leaders: list[tuple[Rank, bytes]]
+    """The rank and claim of the best copy so far, then of the best after that one, and so on. If an earlier record's
+    window ends during the hold, the best copy may be its duplicate, and the next of these is the one to publish."""
 
     contested: dict[int, tuple[bytes, "_Contest"]]
     """Where to enter this contest if its order of claiming comes to matter: `contested` of its first copy's batch."""
+
+    ahead: int = 0
+    """How many of the leaders claim ahead of their turn. The order of the offsets is right for the others."""
+
+    def claim_ahead(self, key: bytes) -> None:
+        self.ahead = len(self.leaders)
+        self.contested[self.number] = key, self
 
 
 @dataclass(slots=True)
@@ -195,12 +203,17 @@ class Hold(NoHold):
                     and within_window(time, contest.time, window_ms)
                     and not (self._tombstones and self._is_deleted_between(contest.number, number, held))
                 ):
-                    if beats(rank, contest.rank):
-                        contest.rank, contest.claim = rank, claim
-                        contest.contested[contest.number] = key, contest
+                    leaders, overtakes = contest.leaders, False
+                    while leaders and beats(rank, leaders[-1][0]):
+                        leaders.pop()
+                        overtakes = True
+                    if len(leaders) < _MOST_LEADERS:
+                        leaders.append((rank, claim))
+                    if overtakes:
+                        contest.claim_ahead(key)
                     continue
-                contest.contested[contest.number] = key, contest  # or the next contest's best would overtake it
-            contests[name] = contest = _Contest(number, timestamp, stream_time, time, rank, claim, contested)
+                contest.claim_ahead(key)  # or the next contest's best would overtake it
+            contests[name] = contest = _Contest(number, timestamp, stream_time, time, [(rank, claim)], contested)
             opened.append((name, contest))
 
     def _is_deleted_between(self, first: int, number: int, held: _HeldBatch) -> bool:
@@ -220,8 +233,9 @@ class Hold(NoHold):
             if not numbers:
                 del self._tombstones[name]
         if held.contested:
-            best = [held.contested[number] for number in sorted(held.contested)]
-            claims = [contest.claim for _, contest in best]
+            in_order = (held.contested[number] for number in sorted(held.contested))
+            best = [(key, claim) for key, contest in in_order for _, claim in contest.leaders[: contest.ahead]]
+            claims = [claim for _, claim in best]
             batch.best = Candidates([key for key, _ in best], claims, times_of(claims))
             batch.claims_to = self._claimed_ends(batch, claims)
             held.contested.clear()  # they refer to each other, and a worker seldom collects garbage
