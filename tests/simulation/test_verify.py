@@ -4,11 +4,14 @@ import random
 from collections import Counter
 
 from firstseen.stream.admin.verify import verify
+from tests.simulation.broker import ROOMY
 from tests.simulation.clients import FakeCluster
 from tests.simulation.judging import check
-from tests.simulation.run import after_faults, conclude
-from tests.simulation.scheduler import Process
-from tests.simulation.world import OUTPUT
+from tests.simulation.races import ONE
+from tests.simulation.run import after_faults, catch_up, conclude, running
+from tests.simulation.scheduler import Process, Scheduler
+from tests.simulation.traffic import LARGE_BYTES
+from tests.simulation.world import DEAD_LETTERS, OUTPUT, Shape
 
 PINNED = ("2-partitions", "in-order", "uncompacted", "roomy", "dropped")
 HARMLESS = ("crash", "rebalance", "flush")
@@ -42,3 +45,45 @@ def test_verify_finds_what_the_checker_finds():
                     assert report.findings, f"seed {seed}, {record}: {breaches[0]}, {report.unjudged}"
                     seen.update({kind for kind, _ in breaches} & report.counts.keys())
     assert min(seen["lost"], seen["repeated"]) > 20
+
+
+def send(world, traffic, value=b"1", **how):
+    record = traffic.send(ONE, "a", world.scheduler.now_ms, value, **how)
+    assert catch_up(world)
+    return record
+
+
+def report_on(world):
+    world.close()
+    cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
+    return verify(world.settings, cluster, now_ms=world.scheduler.now_ms)
+
+
+def test_a_dead_letter_does_not_account_for_the_record_at_its_place_in_a_recreated_topic():
+    with running(Scheduler(0), Shape(workers=1, inputs=(1,))) as (world, traffic):
+        world.broker.topics[OUTPUT].limits = ROOMY._replace(max_bytes=LARGE_BYTES)
+        send(world, traffic, large=True)
+        world.broker.delete("in0")
+        world.broker.create("in0")
+        world.scheduler.run(10)
+        send(world, traffic)
+        report = report_on(world)
+        assert [len(world.broker.log((topic, 0)).committed(0, 9)) for topic in (DEAD_LETTERS, OUTPUT)] == [1, 1]
+        assert report.findings == []
+
+
+def test_a_copy_that_came_out_after_a_rebuild_opens_no_window():
+    shape = Shape(workers=1, inputs=(1,), compacted=True, kafka_keys="partitioned", window_ms=20_000)
+    with running(Scheduler(0), shape) as (world, traffic):
+        for value in (b"1", None, b"1"):
+            send(world, traffic, value)
+        send(world, traffic)
+        world.broker.log(ONE).compact()
+        world.change_window(21_000)
+        world.kill(world.slots[0], 0)
+        world.scheduler.run(10)
+        send(world, traffic)
+        world.scheduler.run(13)
+        send(world, traffic)
+        report = report_on(world)
+        assert (report.output_records, report.findings) == (5, [])

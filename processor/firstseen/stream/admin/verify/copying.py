@@ -16,7 +16,7 @@ from firstseen.model.tokens import as_stand_in
 from firstseen.rules.barriers import tombstone_key
 from firstseen.settings import Settings
 from firstseen.stream.admin.verify.conflicts import SetAside
-from firstseen.stream.admin.verify.digests import digests, named_place
+from firstseen.stream.admin.verify.digests import digests, named_place, named_timestamp
 from firstseen.stream.admin.verify.history import History
 from firstseen.stream.admin.verify.run_numbers import RunNumbers
 from firstseen.stream.journal.catalog import Catalog
@@ -45,6 +45,7 @@ CREATE TABLE outputs (
     row, made, operation,
     form,     -- kept, tag, token or dead-letter; and extra, for a second copy of one input record
     named_topic, named_partition, named_offset,  -- in the input: its own place, or a token's original's
+    named_timestamp,  -- a dead letter's timestamp in the input
     input_id, -- the id of its input record
     sure      -- whether it can have had no other input record
 );
@@ -151,7 +152,8 @@ class _Copier:
     def copy_dead_letters(self, topic: Topic) -> None:
         for number, _, records in self._read("dead-letters", [topic]):
             forms = [("dead-letter", *named_place(own or [])) for own in records.headers]
-            self._insert("outputs", number, records, "", _named(forms))
+            timestamps = [named_timestamp(own or []) for own in records.headers]
+            self._insert("outputs", number, records, "", _named(forms) | {"named_timestamp": timestamps})
 
     def copy_inputs(self, topics: list[Topic]) -> None:
         latest: dict[int, int] = {}

@@ -20,3 +20,9 @@ def digests(texts: Sequence[bytes | None], null: int | None = -1) -> list[Any]:
 
 def named_place(own: Headers) -> tuple[str, int, int] | tuple[None, None, None]:
     return headers.named_place(own) or (None, None, None)
+
+
+def named_timestamp(own: Headers) -> int | None:
+    """The timestamp that a dead letter had in the input."""
+    given = dict(own).get(headers.TIMESTAMP) or b""
+    return int(given) if given.removeprefix(b"-").isdigit() and len(given) < 19 else None

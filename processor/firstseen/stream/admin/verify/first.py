@@ -39,15 +39,21 @@ def judge_first(audit: Audit, set_aside: SetAside) -> None:
 
 def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
     earlier = (None, 0, 0, 0, 0, 0)
+    # A copy that comes out behind a barrier opens no window. If `earlier` may be one, this is its original's time.
+    original_time = math.inf
     query = """SELECT key, time, arrival, id, input_id, timestamp FROM published
         WHERE key IN (SELECT key FROM published GROUP BY key HAVING count(*) > 1) AND id NOT IN republished
         ORDER BY 1, 2, 3, 4"""
     for row in audit.rows(query):
         key, time, arrival, sink, source, timestamp = row
+        window_began, original_time = original_time, math.inf
         if key == earlier[0] and time - earlier[1] < audit.history.narrowest_ms:
             if excuse := audit.excuse(key, max(abs(arrival - earlier[2]), abs(timestamp - earlier[5]))):
                 audit.doubt(excuse)
             elif changelogs.may_lack_barriers(sink) or changelogs.may_lack_barriers(earlier[3]):
+                audit.doubt("barrier_removed")
+                original_time = min(window_began, earlier[1])
+            elif time - window_began >= audit.history.narrowest_ms:
                 audit.doubt("barrier_removed")
             elif not _was_deleted_elsewhere(audit, source, earlier[3], sink) and (
                 audit.era.ends is None or audit.is_of_era(earlier[4])  # a later era's key may tell the two apart

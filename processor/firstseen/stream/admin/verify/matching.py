@@ -62,11 +62,13 @@ def _match_recovered(audit: Audit) -> None:
 
 
 def _match_named(audit: Audit) -> None:
-    """Tagged duplicates and dead letters name their own place in the input."""
-    query = "SELECT o.id, o.log, form, i.id, o.body = i.body, o.envelope = i.envelope FROM "
+    """Tagged duplicates and dead letters name their own place in the input. A recreated topic may have another record
+    with the same value there. A dead letter has an envelope of its own, so only its timestamp tells the two apart."""
+    query = """SELECT o.id, o.log, form, i.id, o.body = i.body,
+        iif(form = 'tag', o.envelope = i.envelope, coalesce(named_timestamp = i.timestamp, 1)) FROM """
     for sink, log, form, source, same_body, same_envelope in audit.rows(query + _named(audit, "tag", "dead-letter")):
         if form == "dead-letter":
-            if same_body:
+            if same_body and same_envelope:
                 audit.rows("UPDATE inputs SET outcome = 'dead-letter' WHERE id = ? AND outcome IS NULL", source)
         elif not (same_body and same_envelope) and sink <= audit.inputs_gone_to[log]:
             audit.doubt("input_removed")
