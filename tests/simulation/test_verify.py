@@ -2,10 +2,14 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
+
+import pytest
 
 from firstseen.stream.admin.verify import verify
 from tests.simulation.broker import ROOMY
 from tests.simulation.clients import FakeCluster
+from tests.simulation.features import shape_of
 from tests.simulation.judging import check
 from tests.simulation.races import ONE
 from tests.simulation.run import after_faults, catch_up, conclude, running
@@ -87,3 +91,25 @@ def test_a_copy_that_came_out_after_a_rebuild_opens_no_window():
         send(world, traffic)
         report = report_on(world)
         assert (report.output_records, report.findings) == (5, [])
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [[(b"1", 0.15)], [(b"1", 1), (None, 1)]],
+    ids=["began-the-hold", "was-published-before-a-tombstone"],
+)
+def test_a_better_copy_is_not_called_lost_because_an_earlier_copy_was_compacted_away(earlier):
+    shape = replace(shape_of(["best"]), workers=1, inputs=(1,), compacted=True, window_ms=60_000)
+    with running(scheduler := Scheduler(0), shape) as (world, traffic):
+        scheduler.run(3)
+        for value, pause_s in earlier:
+            traffic.send(ONE, "a", scheduler.now_ms, value, rank=0)
+            scheduler.run(pause_s)
+        for rank in (1, 2):
+            traffic.send(ONE, "a", scheduler.now_ms, rank=rank)
+            scheduler.run(0.1)
+        assert catch_up(world)
+        out = [message for _, message in world.broker.log((OUTPUT, 0)).committed(0, 99) if message.key == b"a"]
+        assert dict(out[-1].headers)["rank"] == b"1"
+        world.broker.log(ONE).slots[0] = None
+        assert report_on(world).findings == []

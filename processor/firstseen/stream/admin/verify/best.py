@@ -1,10 +1,12 @@
 """The promise of --keep: of the copies that reach one partition within the hold, the best is published."""
 
+import math
 from bisect import bisect_right
 from operator import attrgetter
 
 from firstseen.settings import format_duration
 from firstseen.stream.admin.verify.audit import DROPPED, Audit
+from firstseen.stream.admin.verify.copying import LOG_SHIFT
 
 
 def judge_best(audit: Audit) -> None:
@@ -12,8 +14,8 @@ def judge_best(audit: Audit) -> None:
     note, from which to tune --hold. This needs the table `published`."""
     settings, hold_ms = audit.settings, audit.settings.hold or 0
     audit.rows("CREATE INDEX IF NOT EXISTS input_keys ON inputs (key, log, id)")
-    near = """FROM published p JOIN inputs kept ON kept.id = p.input_id
-        WHERE p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1"""
+    in_window = "p.key = i.key AND p.time > i.time - ?1 AND p.time < i.time + ?1"
+    near = f"FROM published p JOIN inputs kept ON kept.id = p.input_id WHERE {in_window}"
     as_good = "kept.rank >= i.rank"
     if settings.keep == "last":
         as_good = "(kept.rank, kept.arrival, kept.id) > (i.rank, i.arrival, i.id)"
@@ -25,13 +27,15 @@ def judge_best(audit: Audit) -> None:
     interloper = """SELECT 1 FROM inputs f WHERE f.key = i.key AND f.log = i.log AND abs(f.time - kept.time) >= ?1
         AND f.id > min(i.id, kept.id) AND f.id < max(i.id, kept.id)"""
     query = f"""SELECT id, log, key, (SELECT min(kept.id) {near} AND kept.log = i.log),
-            (SELECT count(*) = 1 AND min(i.arrival - ({first_copy}) <= ?2 AND NOT EXISTS ({interloper})) {near})
+            (SELECT count(*) = 1 FROM published p WHERE {in_window})
+                AND (SELECT min(i.arrival - ({first_copy}) <= ?2 AND NOT EXISTS ({interloper})) {near})
         FROM inputs i WHERE key IS NOT NULL AND {DROPPED}
             AND EXISTS (SELECT 1 {near}) AND NOT EXISTS (SELECT 1 {near} AND {as_good})"""
     missed = elsewhere = example = 0
     for source, log, key, kept, in_time in audit.rows(query, audit.history.widest_ms, hold_ms):
         certain = audit.history.always_held and source > audit.outcomes_gone_to[log] and not audit.is_indistinct(key)
-        if kept and in_time and certain and _came_together(audit, log, kept, source):
+        certain = certain and kept and not _may_lack_first_copy(audit, log, min(kept, source))
+        if in_time and certain and _came_together(audit, log, kept, source):
             why = f"a better copy than the published {audit.place('inputs', kept)}, and it came within the hold"
             audit.find("lost", source, None, why)
         else:
@@ -42,6 +46,18 @@ def judge_best(audit: Audit) -> None:
             f"{elsewhere:,} of them came through another partition. The others missed the hold of "
             f"{format_duration(hold_ms)}, or a stop cut it short."
         )
+
+
+def _may_lack_first_copy(audit: Audit, log: int, copy: int) -> bool:
+    """Whether Kafka has removed records from just before this copy. The hold may have begun with one of them."""
+    if audit.inputs[log].gone_until == -math.inf:
+        return False
+    offset, arrival = audit.rows("SELECT offset, arrival FROM inputs WHERE id = ?", copy).fetchone()
+    query = "SELECT id, offset FROM inputs WHERE id > ? AND id < ? AND arrival < ? ORDER BY id DESC LIMIT 1"
+    # The first copy that is left may be a hold before this one, and a removed one a hold before that.
+    earlier = audit.rows(query, log << LOG_SHIFT, copy, arrival - 2 * (audit.settings.hold or 0)).fetchone()
+    earlier_id, earlier_offset = earlier or (log << LOG_SHIFT, -1)
+    return bool(offset - earlier_offset > copy - earlier_id)
 
 
 def _came_together(audit: Audit, log: int, *records: int) -> bool:
