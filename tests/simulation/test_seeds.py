@@ -30,6 +30,10 @@ def test_the_promise_holds_and_the_pipeline_catches_up(part):
     assert 0.1 < totals["published"] / totals["sent"] < 0.9
 
 
+def test_failovers_back_and_forth_are_not_taken_for_workers_with_different_servers():
+    assert simulate(2521).breaches == []
+
+
 def test_those_seeds_run_every_pair_of_features_that_may_be_combined():
     drawn = [features.draw(Scheduler(seed).rng) for seed in SEEDS]
     assert simulate(0).trace[0].split()[1:] == drawn[0]

@@ -70,6 +70,7 @@ class Epochs:
         self._void, self._void_reason = -1, ""
         self._behind = -1
         self._checked = -1
+        self._servers_seen: set[str] = set()
         self._pauses = PauseWatch(pipeline.ledger, clock)
         self._shedder = shedder
 
@@ -89,6 +90,7 @@ class Epochs:
         looked_up = False
         while True:
             status = self._store.status()
+            self._servers_seen.add(status.server)
             newest = self._pipeline.ledger.newest_epoch()
             self._check_epochs_up_to(newest)
             if self._pauses.is_paused(newest, self._member.keep_alive):
@@ -163,9 +165,10 @@ class Epochs:
                 )
             return "evicted"
         servers = [*(epoch.server for epoch in recent), status.server]
-        if all(epoch.reason == reason == "superseded" for epoch in recent) and all(
+        take_turns = all(epoch.reason == reason == "superseded" for epoch in recent) and all(
             a != b for a, b in pairwise(servers)
-        ):
+        )
+        if take_turns and last.server not in self._servers_seen:  # if this worker has reached it too, Redis failed over
             raise FirstseenError(
                 f"Workers of {settings.pipeline} keep restoring different Redis servers, {last.server} and "
                 f"{status.server}. Give every worker the same --redis, and mind that `localhost` differs by machine."
