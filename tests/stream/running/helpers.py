@@ -17,14 +17,14 @@ def load(path):
 
 
 def get(port, path, method="GET"):
-    """The status and the body. The status is None where nothing listens."""
+    """The status and the body. The status is None where nothing listens, or the process ends before it has answered."""
     with closing(http.client.HTTPConnection(HOST, port, timeout=30)) as connection:
         try:
             connection.request(method, path)
-        except ConnectionRefusedError:
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        except (ConnectionError, http.client.IncompleteRead):
             return None, ""
-        response = connection.getresponse()
-        return response.status, response.read().decode()
 
 
 class Scrape:
