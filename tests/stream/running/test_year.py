@@ -157,8 +157,9 @@ def test_every_event_is_published_once(pipeline, tmp_path):
             subjects = [f"{site}.{topic}-value" for site in ("east", "west") for topic in (orders, clicks)]
             schema_id, *_ = (registry.register(subject, json.dumps(SCHEMA)) for subject in subjects)
             given_up = deployment.start_pod()
-            (standby,) = json.loads(command("status", "--interval", "1ms", "--json").stdout)["standbys"]
-            assert "format: from json to avro,json" in standby["changes"]
+            # A standby of the last rollout may still be listed, since it lets the one that took over join first.
+            standbys = json.loads(command("status", "--interval", "1ms", "--json").stdout)["standbys"]
+            assert sum("format: from json to avro,json" in standby["changes"] for standby in standbys) == 1
             assert given_up.stop().returncode == 0
             deployment.apply()
             producers.schema_id = schema_id
