@@ -62,7 +62,7 @@ def test_a_replayed_change_that_was_superseded_brings_the_later_ones_with_it(pip
 
 
 def test_after_an_upgrade(pipeline, tmp_path):
-    release = released_code(tmp_path) or pytest.skip("this clone lacks the released commit")
+    release = released_code() or pytest.skip("this clone lacks the released commit")
     pipeline.send(*whole())
     pipeline.run("--preset", "debezium", env=release)
     pipeline.send(*replays())

@@ -91,7 +91,7 @@ def test_scram_with_only_what_plan_lists(secure, pipeline, redis):
 
 
 def test_an_upgrade_and_a_recovery_need_only_the_rights_that_plan_lists(secure, pipeline, tmp_path):
-    release = released_code(tmp_path) or pytest.skip("this clone lacks the released commit")
+    release = released_code() or pytest.skip("this clone lacks the released commit")
     name, (flags, old, new) = pipeline.name, CASES["cloudevents"]
     pipeline.send(*old, new[0])  # the release takes the second for a copy
     flags = [*flags, "--conflicts", f"{name}.conflicts"]

@@ -7,11 +7,9 @@ commit runs the same cases.
 import json
 import struct
 import subprocess
-import tarfile
 import time
 import zlib
 from collections import Counter
-from io import BytesIO
 from pathlib import Path
 
 import msgpack
@@ -19,9 +17,10 @@ import pytest
 from confluent_kafka import TopicCollection
 
 from testbed.command import firstseen
+from testbed.releases import RELEASES, released_source
 from testbed.topics import Record, results
 
-RELEASE = "eeb61e7"
+RELEASE = RELEASES["0.1.0"]
 GOLDEN = Path(__file__).with_name("released.json")
 ROW = struct.Struct("<IQqI")
 
@@ -52,21 +51,17 @@ CASES = {
 }
 
 
-def released_code(directory):
+def released_code():
     """The environment that runs the release, or None if this clone lacks it."""
-    root = Path(__file__).parents[3]
     try:
-        archive = subprocess.run(["git", "archive", RELEASE, "processor"], cwd=root, capture_output=True, check=True)
+        return {"PYTHONPATH": str(released_source(RELEASE))}
     except (OSError, subprocess.CalledProcessError):
         return None
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(directory, filter="data")
-    return {"PYTHONPATH": str(directory / "processor")}
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return released_code(tmp_path_factory.mktemp("release")) or pytest.skip(f"this clone lacks commit {RELEASE}")
+def release():
+    return released_code() or pytest.skip(f"this clone lacks commit {RELEASE}")
 
 
 def stored(pipeline, kind):
@@ -133,7 +128,7 @@ def test_after_the_release_itself(pipeline, release, case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_after_what_the_release_stored(pipeline, case, tmp_path):
-    if case != "debezium" and released_code(tmp_path):
+    if case != "debezium" and released_code():
         pytest.skip("the release itself runs this case")
     flags, old, new = CASES[case]
     pipeline.send(*old)
