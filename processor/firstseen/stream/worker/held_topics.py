@@ -21,7 +21,6 @@ class HeldTopics:
         self.reasons: dict[str, str] = {}
         """By the topic's name. A topic is tried again once any topic has come or gone, or has other limits."""
         self._circumstances: tuple[Catalog, Mapping[str, Limits]] | None = None
-        self._unusable: Mapping[str, str] = {}
 
     def hold(self, error: TopicError) -> None:
         """Raises the error unless this is an event bus, whose topics share no keys except with their mirrors."""
@@ -32,16 +31,20 @@ class HeldTopics:
 
     def review(self, catalog: Catalog, limits: Mapping[str, Limits]) -> None:
         if (catalog, limits) != self._circumstances:
-            self.reasons, self._circumstances, self._unusable = {}, (catalog, limits), catalog.unusable
+            self.reasons, self._circumstances = {}, (catalog, limits)
             self._report()
 
     def require_none(self) -> None:
         """For the end of --until-caught-up, which has not caught up with them."""
-        if held := self._stats.held_topics:
+        if held := self._all():
             raise FirstseenError(" ".join(f"{topic} is held. {reason}" for topic, reason in sorted(held.items())))
 
+    def _all(self) -> dict[str, str]:
+        """The held topics, and those that the catalog has left out."""
+        return (self._circumstances[0].unusable if self._circumstances else {}) | self.reasons
+
     def _report(self) -> None:
-        before, self._stats.held_topics = self._stats.held_topics, {**self._unusable, **self.reasons}
+        before, self._stats.held_topics = self._stats.held_topics, self._all()
         for topic in sorted(self._stats.held_topics.keys() - before.keys()):
             log.error("Holding %s, while the other topics go on. %s", topic, self._stats.held_topics[topic])
 
