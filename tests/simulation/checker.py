@@ -68,7 +68,7 @@ def _repeats(records, kept, promise):
     keepers = [record for record in records if record in kept and record not in again and not record.is_unjudged]
     for a, b in combinations(keepers, 2):
         is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
-        is_excused |= promise.compacted and a.deleted and excuses.rebuilt_window(promise)
+        is_excused |= excuses.rebuilt_changelog(b, records, kept, promise)
         if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
             yield "repeated", f"{a} and {b} both came out"
 

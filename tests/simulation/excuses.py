@@ -94,6 +94,12 @@ def rebuilt_window(promise):
     return promise.rebuilt_after_deletions
 
 
+def rebuilt_changelog(later, records, kept, promise):
+    """The same exception for a claimed key: such a record, or a barrier without a place, may let its copies through."""
+    only_in_output = (record for record in records if record in kept and record.deleted)
+    return promise.compacted and rebuilt_window(promise) and any(it.serial < later.serial for it in only_in_output)
+
+
 def same_millisecond(record, records):
     """Records of different partitions with one timestamp have no order, so the other one may count as the later."""
     return any(other.time == record.time and other.log is not record.log for other in records)

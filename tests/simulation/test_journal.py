@@ -54,3 +54,13 @@ def test_a_state_is_never_restored_without_those_that_followed_it():
         for at in (999, 1001, 998):
             ledger.append_entry(States(epoch=1, at=at, keys=[b"k"], values=[b""]))
         assert [entry.at for entry in ledger.entries(1000)] == [1001, 998]
+
+
+def test_the_journal_ends_behind_what_was_appended_whatever_a_deposed_leader_says():
+    """A snapshot reaches to the journal's end. With an old end it would be empty, and its states gone for good."""
+    scheduler = Scheduler(0)
+    with running(scheduler, Shape(workers=1, mode="changes")) as (world, _):
+        ledger = Ledger(FakeCluster(world.broker, Process(scheduler, "test"), None), "sim")
+        world.broker.old_ends[INTERNAL.journal, 0] = before = ledger.journal_end()
+        ledger.append_entry(States(epoch=1, at=1000, keys=[b"k"], values=[b""]))
+        assert {ledger.journal_end() for _ in range(20)} == {before + 1}

@@ -30,8 +30,18 @@ def test_the_promise_holds_and_the_pipeline_catches_up(part):
     assert 0.1 < totals["published"] / totals["sent"] < 0.9
 
 
-def test_failovers_back_and_forth_are_not_taken_for_workers_with_different_servers():
-    assert simulate(2521).breaches == []
+FOUND_BY_LONG_RUNS = {
+    2521: "failovers back and forth are not workers with different servers",
+    5281: "verify knows that bloom has no originals",
+    6988: "verify knows of records that a rebuild found only in the output",
+    20773: "verify knows that a tombstone may have lost its delete to retention",
+    20955: "verify knows that a deleted topic was read after it was last caught up",
+}
+
+
+@pytest.mark.parametrize("seed", FOUND_BY_LONG_RUNS, ids=FOUND_BY_LONG_RUNS.get)
+def test_what_a_long_run_once_found(seed):
+    assert simulate(seed).breaches == []
 
 
 def test_those_seeds_run_every_pair_of_features_that_may_be_combined():

@@ -113,8 +113,7 @@ class Ledger:
         return next((mark.offset for mark in self.creation().starts if mark_source(mark) == source), 0)
 
     def append_epoch(self, epoch: Epoch) -> int:
-        number = self._cluster.append(self.names.epochs, encode(epoch), epoch.at)
-        self._written_to[self.names.epochs] = number + 1
+        number = self._append(self.names.epochs, encode(epoch), epoch.at)
         if not (epoch.takeover or self.epochs(number, number)[0].has_settings_of(epoch)):
             raise Superseded("The pipeline's settings have just changed. Run this again.")
         return number
@@ -132,18 +131,16 @@ class Ledger:
     def pin_marks(self, now_ms: int) -> None:
         """Rule *true-end*: a deposed leader may report an old end, but cannot acknowledge a write. So append a record
         that says nothing, and read at least that far from now on."""
-        offset = self._cluster.append(self.names.marks, encode(Trim(offset=0)), now_ms, b"end")
-        self._written_to[self.names.marks] = offset + 1
+        self._append(self.names.marks, encode(Trim(offset=0)), now_ms, b"end")
 
     def pin_journal(self, epoch: int, now_ms: int) -> None:
         """See `pin_marks`."""
-        nothing = encode(Claims(epoch=epoch, at=now_ms, keys=[]))
-        self._written_to[self.names.journal] = self._cluster.append(self.names.journal, nothing, now_ms) + 1
+        self.append_entry(Claims(epoch=epoch, at=now_ms, keys=[]))
 
     def append_entry(self, entry: Entry) -> None:
         """Write to the journal outside any transaction."""
         for value in entry.encode_split():
-            self._cluster.append(self.names.journal, value, entry.at)
+            self._append(self.names.journal, value, entry.at)
 
     def write_entry(self, writer: Writer, entry: Entry) -> None:
         values = list(entry.encode_split())
@@ -155,18 +152,18 @@ class Ledger:
 
     def write_options(self, settings: dict[str, Any], attempt: str, now_ms: int) -> None:
         options = Options(attempt=attempt, settings=settings)
-        self._cluster.append(self.names.marks, encode(options), now_ms, _key_of(options))
+        self._append(self.names.marks, encode(options), now_ms, _key_of(options))
 
     def write_shortage(self, shortage: Shortage) -> None:
-        self._cluster.append(self.names.marks, encode(shortage), shortage.at, _key_of(shortage))
+        self._append(self.names.marks, encode(shortage), shortage.at, _key_of(shortage))
 
     def write_note(self, note: Paused | Blocked | StandingBy) -> None:
         if not isinstance(note, StandingBy):
             key = b"paused" if isinstance(note, Paused) else f"blocked:{note.topic}".encode()
-            self._cluster.append(self.names.marks, encode(note), note.at, key)
+            self._append(self.names.marks, encode(note), note.at, key)
         else:
             carrier = Trim(v=1, offset=0, standing_by=note)
-            self._cluster.append(self.names.marks, encode(carrier), note.at, b"standing-by")
+            self._append(self.names.marks, encode(carrier), note.at, b"standing-by")
 
     def read_marks(self, waiting: Waiting = idle, end: int | None = None) -> dict[int, Mark]:
         """Catch up with the marks topic, waiting for every transaction that is open in it now, or below `end`."""
@@ -282,6 +279,12 @@ class Ledger:
                 recent = entry.at >= since_ms or entry.replaces_earlier
                 if recent and entry.keys and entry.snapshot == name and generation.holds(entry):
                     yield offset, entry
+
+    def _append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
+        """Whatever end a broker reports from now on, the topic counts as reaching past this record."""
+        offset = self._cluster.append(topic, value, timestamp, key)
+        self._written_to[topic] = offset + 1
+        return offset
 
     def _start(self, topic: str) -> int:
         return self._cluster.starts([(topic, 0)])[topic, 0]

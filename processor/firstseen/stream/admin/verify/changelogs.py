@@ -138,6 +138,8 @@ class Changelogs:
     def _is_behind(self, record: _Published, barrier: _Published) -> bool:
         """Whether a record with this one's key was published before the barrier, or through another partition."""
         audit, window = self._audit, self._audit.history.widest_ms
+        if not STORES[audit.settings.store].knows_originals:
+            return True
         if barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms:
             return False  # nothing has changed the row since this very change
         query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
@@ -146,7 +148,7 @@ class Changelogs:
         # Of identical records in two partitions, the output may not show which one was published.
         twins = """SELECT 1 FROM published p JOIN outputs o USING (id) JOIN contents USING (envelope, body)
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND spread AND NOT sure"""
-        return not STORES[audit.settings.store].knows_originals or bool(
+        return bool(
             audit.one(query, record.key, record.time, window, record.id, barrier.id, record.input_log)
             or audit.one("SELECT 1 FROM inputs WHERE key = ? AND scope = 'before'", record.key)
             or audit.one(twins, record.key, record.time, window)
@@ -165,6 +167,11 @@ class Changelogs:
         cut |= source is None and log in self._outputs  # only the input shows which changes were old
         return cut and row is not None and log in self._outputs | self._with_deletes
 
+    def was_rebuilt_without_input(self, key: bytes, sink: int) -> bool:
+        """Whether a rebuild may have found one of this key's records only in the output, and so before any barrier."""
+        query = "SELECT 1 FROM published WHERE key = ? AND input_id IS NULL"
+        return self._audit.history.rekeyed and sink >> LOG_SHIFT in self._outputs and bool(self._audit.one(query, key))
+
     def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
         """Report a true copy that its row needed all the same, and say whether it was one."""
         audit = self._audit
@@ -180,8 +187,7 @@ class Changelogs:
                 if self._has_twins(key, log, tombstone, source):
                     audit.doubt("indistinct")
                     return True
-                # Compaction may have removed that copy, or the delete that made the tombstone a part of a change.
-                if audit.inputs[log].limits.compacted and (audit.settings.hold or audit.settings.preset == "debezium"):
+                if self._may_lack_context(log, tombstone):
                     audit.doubt("original_removed")
                     return True
                 if self._may_have_lapsed(tombstone, source):
@@ -190,6 +196,14 @@ class Changelogs:
                 why = f"dropped as a copy of a record from before its tombstone at {audit.place('inputs', tombstone)}"
                 return self._lost(source, key, why)
         return log in self._inputs and self._check_end_of_row(source, log, row, key)
+
+    def _may_lack_context(self, log: int, tombstone: int) -> bool:
+        """Whether Kafka may have removed the delete that made this tombstone a part of a change, or a held copy."""
+        settings, source = self._audit.settings, self._audit.inputs[log]
+        has_deletes = settings.preset == "debezium"
+        if source.limits.compacted:
+            return has_deletes or bool(settings.hold)
+        return has_deletes and source.gone_until > -math.inf and tombstone == (log << LOG_SHIFT) + 1
 
     def _may_have_lapsed(self, tombstone: int, source: int) -> bool:
         """A barrier is sure to last only for a window, and copies in another partition may keep a claim for longer."""

@@ -52,7 +52,7 @@ class History:
     decided: dict[Place, int] = field(default_factory=dict)
     skipped: dict[Place, list[tuple[int, int]]] = field(default_factory=dict)
     last_read_ms: dict[tuple[str, str], int] = field(default_factory=dict)
-    """By the name and id of every topic that it has read from, gone ones too: when it was last caught up."""
+    """By the name and id of every topic that it has read from, gone ones too: when it last did."""
 
     recovered: set[tuple[str, int, int, int]] = field(default_factory=set)
     """The topic, partition, offset and timestamp of the input records that `recover` published, out of their order."""
@@ -119,6 +119,11 @@ def read_history(settings: Settings, identity: Identity, cluster: Cluster, now_m
             f"The pipeline skipped the offsets from {first} to {end} of {mark.topic}:{mark.partition}."
             for first, end in mark.skipped
         ]
+    if gone := history.last_read_ms.keys() - {(topic.name, topic.id) for topic in catalog.inputs.values()}:
+        commits = _commits(cluster, ledger, {})  # a topic may have been read long after it was last caught up
+        for name, topic_id in gone:
+            times = (own[-1].at for place, own in commits.items() if place[0] == topic_id)
+            history.last_read_ms[name, topic_id] = max([history.last_read_ms[name, topic_id], *times])
     if settings.hold:
         are_whole = ledger.marks_read_to < _MARKS_BEFORE_COMPACTION and now_ms - creation.horizon < _SEGMENT_MS
         history.commits = _commits(cluster, ledger, history.firsts if are_whole else {})
