@@ -34,6 +34,7 @@ FOUND_BY_LONG_RUNS = {
     2521: "failovers back and forth are not workers with different servers",
     5281: "verify knows that bloom has no originals",
     6988: "verify knows of records that a rebuild found only in the output",
+    7308: "a barrier that was compacted away before its commit does not count",
     20773: "verify knows that a tombstone may have lost its delete to retention",
     20955: "verify knows that a deleted topic was read after it was last caught up",
 }

@@ -116,6 +116,10 @@ def read_epoch(shards: Sequence[Shard], status: Status) -> None:
     caught_up = highest(b"t")
     status.progress = {source: Progress(offset, caught_up[source]) for source, offset in highest(b"o").items()}
     status.judged = highest(b"j")
+    # A barrier may come from a batch that made no claim. One at offset 0 may be a rebuilt one, which has no record.
+    for source, offset in highest(b"b").items():
+        if source in status.progress and offset >= max(status.progress[source].offset, 1):
+            status.judged[source] = max(offset + 1, status.judged.get(source, 0))
     borrowed = b"".join(shard.fields.get(b"borrowed", b"") for shard in shards)
     for source, offset in map(source_and_offset, claims_in(borrowed)):
         status.borrowed.setdefault(source, set()).add(offset)
