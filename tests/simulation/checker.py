@@ -68,7 +68,8 @@ def _repeats(records, kept, promise):
     keepers = [record for record in records if record in kept and record not in again and not record.is_unjudged]
     for a, b in combinations(keepers, 2):
         is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
-        is_excused |= excuses.rebuilt_changelog(b, records, kept, promise)
+        before = [record for record in records if record in kept and record.serial < b.serial]
+        is_excused |= promise.compacted and excuses.rebuilt_window(promise, before)
         if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
             yield "repeated", f"{a} and {b} both came out"
 
@@ -175,11 +176,11 @@ def _changes(records, sent, kept, promise):
 
 def _changelog(records, kept, promise):
     """Each of a table's changes is published once, and the output folds to the table that the input does."""
-    unread = {other.key for record in records for other in excuses.vanished_input(record, records)}
+    unread = {other.change.position for record in records for other in excuses.vanished_input(record, records)}
     out = [record for record in records if record in kept]
     published = {record.key for record in out}
     for record in records:
-        if not (record.key in published or record.key in unread or record.withdrawn):
+        if not (record.key in published or record.change.position in unread or record.withdrawn):
             yield "lost", f"{record} never came out"
     if excuses.skipped_input(records):
         return

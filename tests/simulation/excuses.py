@@ -88,16 +88,13 @@ def _changes_behind_barriers(out, promise):
     return again
 
 
-def rebuilt_window(promise):
+def rebuilt_window(promise, published=None):
     """A rebuild finds a record that the input no longer holds in the output, which does not say where in the input it
-    was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value."""
-    return promise.rebuilt_after_deletions
+    was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value.
 
-
-def rebuilt_changelog(later, records, kept, promise):
-    """The same exception for a claimed key: such a record, or a barrier without a place, may let its copies through."""
-    only_in_output = (record for record in records if record in kept and record.deleted)
-    return promise.compacted and rebuilt_window(promise) and any(it.serial < later.serial for it in only_in_output)
+    `published` narrows this to one key, by its earlier records that came out.
+    """
+    return promise.rebuilt_after_deletions and (published is None or any(record.deleted for record in published))
 
 
 def same_millisecond(record, records):

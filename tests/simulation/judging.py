@@ -54,9 +54,21 @@ def disagreements(world, traffic, breaches):
     cluster = FakeCluster(world.broker, Process(world.scheduler, "verify"), world.settings)
     settings = world.settings.model_copy(update={"redis_memory": None})  # the fake Redis is smaller than is allowed
     report = verify(settings, cluster, now_ms=world.scheduler.now_ms)
+    if not breaches and _has_deleted_newer_records(world, traffic):
+        return []
     if not breaches:
         return [("verify", f"it alone finds {it}") for it in report.findings if not _cannot_know(world, traffic, it)]
     return [] if report.findings or +report.unjudged else [("verify", "it finds nothing")]
+
+
+def _has_deleted_newer_records(world, traffic):
+    """`verify` says that it assumes this not to happen: retention took records later than the first ten it left."""
+    for log in map(world.broker.log, world.partitions):
+        times = [(record.offset >= log.start, record.time) for record in traffic.sent if record.log is log]
+        left = [time for is_left, time in times if is_left][:10]
+        if left and any(time > max(left) + world.settings.grace for is_left, time in times if not is_left):
+            return True
+    return False
 
 
 def _cannot_know(world, traffic, finding):
@@ -76,6 +88,8 @@ def _cannot_know(world, traffic, finding):
         return is_misdated or any(forget.key == key for forget in traffic.forgets)
     if is_misdated and any(record.deleted for record in traffic.sent if record.key == key):
         return True
+    if is_misdated and "its tombstone" in finding.detail:  # an old tombstone looks recent
+        return len({record.log for record in traffic.sent if record.key == key}) > 1
     return (is_misdated or world.shape.scattered) and "within the hold" in finding.detail
 
 

@@ -21,6 +21,11 @@ class Change(NamedTuple):
     made: int
     shares_position: bool = False
 
+    @property
+    def position(self):
+        """Changes that share it may look like copies of each other, once one in between has vanished."""
+        return self.name.partition(".")[0]
+
 
 @dataclass(eq=False, repr=False)
 class Sent:

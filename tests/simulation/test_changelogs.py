@@ -9,7 +9,7 @@ from firstseen.model.claims import source_of
 from firstseen.rules import changelog
 from firstseen.rules.barriers import barrier_name
 from firstseen.stream.ports import topic_checksum
-from firstseen.stream.worker import tail
+from firstseen.stream.worker import resume, tail
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from tests.simulation import faults, races
 from tests.simulation.broker import Message
@@ -199,6 +199,7 @@ def copy_after_a_claims_shard_is_lost(row):
 
 def test_rule_barrier_with_claim(monkeypatch):
     rows = (b"a", b"b", b"c", b"d")  # so that some barrier lies in another shard than the claim
+    monkeypatch.setattr(resume, "_has_judged_past_marks", lambda *_: False)  # as where only the output is compacted
     assert set(map(copy_after_a_claims_shard_is_lost, rows)) == {1}
     monkeypatch.setattr(tail, "has_undecided_barriers", lambda *_: False)
     assert 2 in map(copy_after_a_claims_shard_is_lost, rows)

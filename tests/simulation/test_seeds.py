@@ -37,6 +37,10 @@ FOUND_BY_LONG_RUNS = {
     7308: "a barrier that was compacted away before its commit does not count",
     20773: "verify knows that a tombstone may have lost its delete to retention",
     20955: "verify knows that a deleted topic was read after it was last caught up",
+    30312: "verify knows that compaction may have removed a dead letter from the input",
+    50419: "a rebuild makes no barrier of a key that came out again in another window",
+    50668: "after a takeover, a deposed leader cannot send a worker back to the epoch before",
+    60160: "an epoch from the future does not prolong the wait after evictions",
 }
 
 

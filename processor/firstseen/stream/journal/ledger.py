@@ -73,7 +73,7 @@ class Ledger:
         self.marks_read_to = 0
         self._options: dict[str, dict[str, Any]] = {}
         self._log = EpochLog()
-        self._written_to: dict[str, int] = {}
+        self._reached: dict[str, int] = {}  # by topic, the furthest end that was reported or written to
 
     @property
     def trimmed(self) -> int:
@@ -281,16 +281,18 @@ class Ledger:
                     yield offset, entry
 
     def _append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
-        """Whatever end a broker reports from now on, the topic counts as reaching past this record."""
         offset = self._cluster.append(topic, value, timestamp, key)
-        self._written_to[topic] = offset + 1
+        self._reached[topic] = offset + 1
         return offset
 
     def _start(self, topic: str) -> int:
         return self._cluster.starts([(topic, 0)])[topic, 0]
 
     def _end(self, topic: str) -> int:
-        return max(self._cluster.ends([(topic, 0)])[topic, 0], self._written_to.get(topic, 0))
+        """It never moves back, whatever a deposed leader says."""
+        reported = self._cluster.ends([(topic, 0)])[topic, 0]
+        end = self._reached[topic] = max(reported, self._reached.get(topic, 0))
+        return end
 
     def _values(self, topic: str, start: int, end: int, waiting: Waiting = idle) -> Iterator[tuple[int, bytes | None]]:
         for records in self._cluster.read((topic, 0), start, end):

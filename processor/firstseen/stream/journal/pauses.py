@@ -4,7 +4,7 @@ The epoch that begins a pause is what stops the workers from committing. The `Pa
 begin another epoch yet. So a pause whose owner has died can be ended by anyone, and nothing is lost if it was not dead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
@@ -53,7 +53,10 @@ class _Keeping:
         return getattr(self._cluster, name)
 
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Records]:
-        for records in self._cluster.read(partition, start, end):
+        return self.read_many({partition: (start, end)})
+
+    def read_many(self, ranges: Mapping[Partition, tuple[int, int]]) -> Iterator[Records]:
+        for records in self._cluster.read_many(ranges):
             self._pause.keep()
             yield records
 

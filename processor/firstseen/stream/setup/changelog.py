@@ -6,7 +6,7 @@ copy through. Whatever the cause, a change that came out again has undone the la
 
 from array import array
 from collections.abc import Container, Mapping, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 
 import msgspec
 
@@ -15,6 +15,7 @@ from firstseen.model.records import Identities, Records
 from firstseen.rules.barriers import barrier_name, barrier_of
 from firstseen.rules.changelog import Changelog, Claimed, Policy, key_tombstones
 from firstseen.rules.lookback import NO_LOOKBACK, Delete, Lookback
+from firstseen.rules.window import within_window
 from firstseen.settings import Settings
 from firstseen.stream.entries import Barriers, Entry
 from firstseen.stream.journal.catalog import Catalog
@@ -58,8 +59,8 @@ class PastBarriers:
         self.lookbacks: dict[int, Lookback] = {}
         self._deletes: dict[int, Delete | None] = {}
         self._deleted: set[bytes] = set()  # outside changelogs, the Kafka keys that have had a tombstone
-        self._published: set[int] = set()  # the hashes of keys
-        self._published_before_any_barrier = array("q")  # far smaller than a set, which most streams never need
+        self._published: dict[int, tuple[int, ...]] = {}  # by a key's hash, the times of its claims
+        self._before_any_barrier = array("q"), array("q")  # the same, far smaller; most streams never need more
         self._unpublished: dict[tuple[int, bytes], dict[bytes, bytes]] = {}  # by source and Kafka key
         self._superseded: list[tuple[bytes, bytes]] = []
 
@@ -107,20 +108,22 @@ class PastBarriers:
         self, records: Records, found: Identities, claims: list[bytes], published: Sequence[bool]
     ) -> list[tuple[bytes | None, bytes]]:
         is_table = records.topics[0] in self._changelogs or bool(found.changes)
+        hashes, times = self._before_any_barrier
         if not (is_table or self._deleted) and None not in records.values:
-            self._published_before_any_barrier.extend(hash(key) for key, out in zip(found.keys, published) if out)
+            hashes.extend(map(hash, compress(found.keys, published)))
+            times.extend(compress(found.times, published))
             return []
-        self._published.update(self._published_before_any_barrier)
-        del self._published_before_any_barrier[:]
+        for earlier in zip(hashes, times):
+            self._note_published(*earlier)
+        del hashes[:], times[:]
         source, indexes = source_and_offset(claims[0])[0], range(len(records))
         is_input = records.partitions[0] != UNKNOWN_PARTITION  # or else it is of the output, all of it published
         republished, dropped = set(), set()
         for index, key, kafka_key in zip(indexes, found.keys, records.keys):
             if published[index]:
-                is_repeat = bool(key) and hash(key) in self._published and (is_table or kafka_key in self._deleted)
-                if self._supersedes(source, kafka_key, key) or is_repeat:
+                is_copy = bool(key) and self._note_published(hash(key), found.times[index])
+                if self._supersedes(source, kafka_key, key) or (is_copy and (is_table or kafka_key in self._deleted)):
                     republished.add(index)
-                self._published.add(hash(key))
                 if not is_table and not key and kafka_key is not None and records.values[index] is None:
                     self._deleted.add(kafka_key)
             elif key and hash(key) in self._published:
@@ -135,6 +138,14 @@ class PastBarriers:
         step = changelog.advance(batch, indexes)
         self.lookbacks[source] = changelog.lookback()
         return step.barriers
+
+    def _note_published(self, key_hash: int, time: int) -> bool:
+        """Return whether the record is a copy of one that was published before."""
+        claimed, settings = self._published.get(key_hash, ()), self._settings
+        if any(settings.sliding or within_window(time, other, settings.window) for other in claimed):
+            return True
+        self._published[key_hash] = (*claimed, time)
+        return False
 
     def _supersedes(self, source: int, kafka_key: bytes | None, key: bytes | None) -> bool:
         unpublished = {} if kafka_key is None else self._unpublished.pop((source, kafka_key), {})

@@ -158,7 +158,7 @@ class Epochs:
             return _KAFKA_ONLY[last.reason]
         if last.server == status.server and status.evicted > last.evicted:
             crowded = status.policy != "noeviction" and 0 < status.max_bytes < status.used_bytes * 1.25
-            if last.reason == "evicted" and crowded and status.now - last.at < _EVICTION_PATIENCE_MS:
+            if last.reason == "evicted" and crowded and abs(status.now - last.at) < _EVICTION_PATIENCE_MS:
                 raise Unavailable(
                     "Redis evicted keys again right after a restore, since other data keeps it full. "
                     "Set maxmemory-policy to noeviction, or give the pipeline a Redis of its own."

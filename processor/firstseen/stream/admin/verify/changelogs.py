@@ -66,6 +66,9 @@ class Changelogs:
         self._inputs = _changelog_inputs(audit)
         self._outputs = {sink for sink, sources in audit.feeders.items() if self._inputs.intersection(sources)}
         self._with_deletes = {log for (log,) in audit.rows("SELECT DISTINCT log FROM outputs WHERE body = -1")}
+        more_dead_letters = """SELECT (SELECT count(*) FROM outputs WHERE form = 'dead-letter')
+            > (SELECT count(*) FROM inputs WHERE outcome = 'dead-letter')"""
+        self._lacks_dead_letters = bool(settings.preset and audit.one(more_dead_letters))
         self._runs = Runs(audit) if settings.preset and self._inputs else None
         audit.rows("CREATE TABLE republished (id INTEGER PRIMARY KEY)")
         if self._inputs or self._with_deletes or audit.one("SELECT 1 FROM tombstones"):
@@ -164,13 +167,16 @@ class Changelogs:
         log, row, source = audit.rows(query, sink).fetchone()
         # Compaction removes a row's records oldest first, so it leaves no original without its barrier.
         cut = audit.logs[log].gone_until > -math.inf and not audit.logs[log].limits.compacted
-        cut |= source is None and log in self._outputs  # only the input shows which changes were old
+        # Only the input shows which changes were old, or no newer than a dead letter.
+        cut |= log in self._outputs and (source is None or self._lacks_dead_letters)
         return cut and row is not None and log in self._outputs | self._with_deletes
 
-    def was_rebuilt_without_input(self, key: bytes, sink: int) -> bool:
-        """Whether a rebuild may have found one of this key's records only in the output, and so before any barrier."""
-        query = "SELECT 1 FROM published WHERE key = ? AND input_id IS NULL"
-        return self._audit.history.rekeyed and sink >> LOG_SHIFT in self._outputs and bool(self._audit.one(query, key))
+    def was_rebuilt_without_place(self, key: bytes, sink: int) -> bool:
+        """Whether a rebuild may have left this key with a claim that names no place, and so lies before any barrier."""
+        audit, query = self._audit, "SELECT 1 FROM published WHERE key = ? AND input_id IS NULL"
+        if not (audit.history.rekeyed and sink >> LOG_SHIFT in self._outputs):
+            return False
+        return not STORES[audit.settings.store].knows_originals or bool(audit.one(query, key))
 
     def check_dropped(self, source: int, log: int, row: int | None, key: bytes, tombstone: int | None) -> bool:
         """Report a true copy that its row needed all the same, and say whether it was one."""
@@ -205,11 +211,13 @@ class Changelogs:
             return has_deletes or bool(settings.hold)
         return has_deletes and source.gone_until > -math.inf and tombstone == (log << LOG_SHIFT) + 1
 
-    def _may_have_lapsed(self, tombstone: int, source: int) -> bool:
+    def _may_have_lapsed(self, barrier: int, source: int) -> bool:
         """A barrier is sure to last only for a window, and copies in another partition may keep a claim for longer."""
-        query = """SELECT 1 FROM inputs i, inputs t WHERE i.id = ? AND t.id = ? AND i.arrival - t.arrival >= ?
+        history = self._audit.history
+        query = """SELECT 1 FROM inputs i, inputs b WHERE i.id = ? AND b.id = ?
+            AND (i.arrival - b.arrival >= ? OR i.timestamp < i.arrival)
             AND EXISTS (SELECT 1 FROM inputs other WHERE other.key = i.key AND other.log != i.log)"""
-        return bool(self._audit.one(query, source, tombstone, self._audit.history.narrowest_ms))
+        return not history.young and bool(self._audit.one(query, source, barrier, history.narrowest_ms))
 
     def _has_twins(self, key: bytes, log: int, tombstone: int, source: int) -> bool:
         """Whether a record since the tombstone may be published, and its output taken for an identical one's."""
@@ -227,6 +235,9 @@ class Changelogs:
         first = "SELECT min(id) FROM inputs WHERE key = ? AND log = ?"
         if (audit.one(first, last[1], log) or last[0]) > audit.one(first, key, log):
             audit.doubt("replay_unfinished")  # it is the input that ends with the older change
+            return False
+        if self._may_have_lapsed(last[0], source):
+            audit.doubt("late")
             return False
         why = f"its Kafka key's last record, but the output ends with the older {audit.place('inputs', last[0])}"
         return self._lost(source, key, why)

@@ -53,7 +53,7 @@ def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
             elif changelogs.may_lack_barriers(sink) or changelogs.may_lack_barriers(earlier[3]):
                 audit.doubt("barrier_removed")
                 original_time = min(window_began, earlier[1])
-            elif time - window_began >= audit.history.narrowest_ms or changelogs.was_rebuilt_without_input(key, sink):
+            elif time - window_began >= audit.history.narrowest_ms or changelogs.was_rebuilt_without_place(key, sink):
                 audit.doubt("barrier_removed")
             elif not _was_deleted_elsewhere(audit, source, earlier[3], sink) and (
                 audit.era.ends is None or audit.is_of_era(earlier[4])  # a later era's key may tell the two apart
