@@ -220,6 +220,8 @@ class FakeWriter(_Client):
         self._usable = False
         self._transaction = None
         self._queue = []
+        self._internal = set()
+        self.timeout_s = broker.transaction_timeout_s
 
     def ready(self, topics, max_bytes):
         if self._usable:
@@ -246,6 +248,14 @@ class FakeWriter(_Client):
         rows = zip(records.topics, records.partitions, messages)
         self._queue += rows if chosen is None else compress(rows, chosen)
         if self._queue and self._rng.random() < 0.3:  # the client may send at any time before the flush
+            self._deliver(self._rng.choice(self._queue)[0])
+
+    def write_internal(self, records):
+        self._internal.update(records.topics)
+        self.write(records)
+
+    def flush_internal(self):
+        while any(topic in self._internal for topic, _, _ in self._queue):
             self._deliver(self._rng.choice(self._queue)[0])
 
     def flush(self):

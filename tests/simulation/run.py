@@ -10,7 +10,7 @@ from greenlet import getcurrent
 
 from firstseen.stream.admin import forget
 from firstseen.stream.worker import snapshots
-from firstseen.stream.worker.order import watching
+from firstseen.stream.worker.order import merged, watching
 from tests.simulation import faults, features
 from tests.simulation.connector import Connector
 from tests.simulation.forgetting import CLOCK
@@ -86,6 +86,7 @@ def running(scheduler, shape, backlog_windows=None):
         mock.patch.object(forget, "time", CLOCK),
         _logging_to(scheduler),
         mock.patch.object(snapshots, "LEAST_KEYS", 10),
+        mock.patch.object(merged, "_BATCH_RECORDS", 60),  # as in a fetch; the smallest Redis is scaled down as much
     ):
         world = World(scheduler, shape)
         try:

@@ -156,6 +156,9 @@ class Reader(Protocol):
 class Writer(Protocol):
     """A transactional producer. Each call from `write` to `commit` raises `Redo` once the transaction has failed."""
 
+    timeout_s: float
+    """After this long, the broker aborts a transaction."""
+
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         """End any transaction left under this id, and get ready for these topics, which take batches this large."""
 
@@ -168,10 +171,16 @@ class Writer(Protocol):
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
         """Produce records to their `topics` and `partitions`, where -1 means by key. Opens the transaction."""
 
+    def write_internal(self, records: Records) -> None:
+        """The same for the pipeline's own topics, which `flush_internal` waits for."""
+
     def send_offsets(self, offsets: Mapping[Partition, int], metadata: object) -> None:
         """Add the group's offsets. The broker refuses an old generation, and holds up a next owner until the end."""
 
     def flush(self) -> None: ...
+
+    def flush_internal(self) -> None:
+        """Return once Kafka has the internal records. The others are on their way, and `commit` waits for them."""
 
     def commit(self) -> None:
         """After an exception the outcome may be either. The marks tell which, once `ready` has returned."""

@@ -95,6 +95,24 @@ def test_a_reader_leaves_a_partition_out_and_comes_back_to_any_offset(any_kafka)
         assert [value for batch in read_to(kafka, reader, 3) for value in batch.values] == expected
 
 
+def test_internal_records_are_in_kafka_once_flushed_and_the_others_by_the_commit(any_kafka):
+    kafka, writer = any_kafka, ready_writer(any_kafka, "a")
+
+    def one(value, partition):
+        return Records([value], [None], [None], [5000], [kafka.topic], [partition])
+
+    for value, finish in ((b"aborted", writer.abort), (b"committed", writer.commit)):
+        before = end_of(kafka)
+        writer.write(one(value, 1))
+        writer.write_internal(one(value, 0))
+        writer.flush_internal()
+        assert end_of(kafka) > before
+        finish()
+    ends = kafka.cluster.ends([(kafka.topic, 0), (kafka.topic, 1)])
+    read = kafka.cluster.read_many({partition: (0, end) for partition, end in ends.items()})
+    assert [value for records in read for value in records.values] == [b"committed"] * 2
+
+
 def test_several_ranges_are_read_at_once(any_kafka):
     kafka, writer = any_kafka, ready_writer(any_kafka, "a")
     count = 600

@@ -144,11 +144,11 @@ class Ledger:
 
     def write_entry(self, writer: Writer, entry: Entry) -> None:
         values = list(entry.encode_split())
-        writer.write(_internal(self.names.journal, [None] * len(values), values, entry.at))
+        writer.write_internal(_internal(self.names.journal, [None] * len(values), values, entry.at))
 
     def write_marks(self, writer: Writer, marks: Sequence[Mark | Trim | Recovered], now_ms: int) -> None:
         keys = list(map(_key_of, marks))
-        writer.write(_internal(self.names.marks, keys, list(map(encode, marks)), now_ms))
+        writer.write_internal(_internal(self.names.marks, keys, list(map(encode, marks)), now_ms))
 
     def write_options(self, settings: dict[str, Any], attempt: str, now_ms: int) -> None:
         options = Options(attempt=attempt, settings=settings)

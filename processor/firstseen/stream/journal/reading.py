@@ -27,7 +27,7 @@ def scan(cluster: Cluster, ranges: Ranges) -> Iterator[tuple[Partition, Records 
                 yield partition, None
         try:
             for records in cluster.read_many({at: (positions[at], end) for at, (_, end) in ranges.items()}):
-                for partition, part in _by_partition(records):
+                for partition, part in by_partition(records):
                     positions[partition] = part.offsets[-1] + 1
                     yield partition, part
             return
@@ -37,7 +37,7 @@ def scan(cluster: Cluster, ranges: Ranges) -> Iterator[tuple[Partition, Records 
                 raise
 
 
-def _by_partition(records: Records) -> Iterator[tuple[Partition, Records]]:
+def by_partition(records: Records) -> Iterator[tuple[Partition, Records]]:
     if len(records.topic_names) == 1 and records.partitions.count(records.partitions[0]) == len(records):
         yield (records.topics[0], records.partitions[0]), records
         return

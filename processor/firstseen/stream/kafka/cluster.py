@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
@@ -54,7 +55,7 @@ class KafkaCluster:
     def __init__(self, clients: Clients) -> None:
         self.clients, self.admin = clients, clients.admin()
         self._group = clients.settings.pipeline
-        self._producer: Producer | None = None
+        self._producers: SimpleQueue[Producer] = SimpleQueue()  # the idle ones, since two threads may append at once
         self.coordinator = Coordinator(clients)
         self._ranges = RangeReaders(clients)
         self._threads = ThreadPoolExecutor(_MOST_IN_BACKGROUND)
@@ -80,7 +81,7 @@ class KafkaCluster:
     def close(self) -> None:
         self._ranges.close()
         self.coordinator.close()
-        self._producer = None
+        self._producers = SimpleQueue()
 
     def in_background(self, call: Callable[[], _Answer]) -> Callable[[], _Answer]:
         return self._threads.submit(call).result
@@ -192,8 +193,9 @@ class KafkaCluster:
     def append(self, topic: str, value: bytes, timestamp: int, key: bytes | None = None) -> int:
         reports: list[tuple[KafkaError | None, Any]] = []
         with self.clients.explaining(f"write to {topic}"):
-            producer, self._producer = self._producer, None  # one that fails is not used again
-            if producer is None:
+            try:
+                producer = self._producers.get_nowait()  # one that fails is not used again
+            except Empty:
                 producer = self.clients.producer({}, {"message.timeout.ms": TIMEOUT_S * 1000, "linger.ms": 0})
                 producer.list_topics(topic, TIMEOUT_S)
             producer.produce(
@@ -203,7 +205,7 @@ class KafkaCluster:
             error, offset = (reports[0][0], reports[0][1].offset()) if reports else (None, None)
             if error or offset is None or offset < 0:  # a write that was retried may not learn its offset
                 raise KafkaException(error or KafkaError(KafkaError._TIMED_OUT))
-        self._producer = producer
+        self._producers.put(producer)
         return int(offset)
 
     def trim(self, topic: str, offset: int) -> None:

@@ -14,8 +14,8 @@ from firstseen.stream.kafka.clients import DENIED, Clients, log
 from firstseen.stream.ports import Fetched, Partition
 from firstseen.stream.signals import Redo
 
-_MOST_RECORDS = 2000
-_MOST_AT_ONCE = 125  # a batch is taken in parts, since what a record weighs is known only once it is in memory
+_MOST_RECORDS = 3650  # with one more part, a batch still fits into one call to Redis
+_MOST_AT_ONCE = 250  # a batch is taken in parts, since what a record weighs is known only once it is in memory
 _MOST_BYTES = 8 * 2**20
 _HEADER_BYTES = 200  # Python's objects for one header
 _MESSAGE_BYTES = 400  # the client's own for each record in its queue

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import compress, islice, repeat, starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -17,9 +17,11 @@ from firstseen.stream.kafka.clients import DENIED, Clients
 from firstseen.stream.ports import Partition
 from firstseen.stream.signals import Redo
 
+_TRANSACTION_TIMEOUT_MS = 10_000
 _CALL_TIMEOUT_S = 5
 _PATIENCE_S = 15  # longer than the transaction timeout
 _FLUSH_STEP_S = 0.001  # one long flush would look only every 10 ms
+_WRITES_HELD = 6  # enough for all of a small transaction
 _BATCH_BYTES = 1_000_000
 _FRAMING_BYTES = 256
 _SQUEEZE_LEVEL = 12  # librdkafka's highest for zstd
@@ -33,6 +35,19 @@ _REJECTED = (
     KafkaError.INVALID_RECORD,
 )
 _REBALANCED = (KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.STALE_MEMBER_EPOCH)
+
+
+class _Write(NamedTuple):
+    records: Records
+    chosen: Sequence[bool] | None
+    on_delivery: Callable[[object, object], None] | None = None
+
+    def calls(self) -> Iterator[Any]:
+        """The arguments of `produce` for each chosen record."""
+        records = self.records
+        columns = (records.topics, records.values, records.keys, records.partitions)
+        rows = zip(*columns, repeat(self.on_delivery), repeat(None), records.timestamps, records.headers)
+        return rows if self.chosen is None else compress(rows, self.chosen)
 
 
 class KafkaWriter:
@@ -51,6 +66,13 @@ class KafkaWriter:
         self._squeeze_until = float("-inf")
         self._failures: list[tuple[float, int]] = []
         self._thread = ThreadPoolExecutor(1)
+        self._held: list[_Write] | None = None
+        """A transaction's first writes. Made in one go, they add their partitions to it in one round trip."""
+        self._internal_written = 0
+        self._internal_reports: list[None] = []
+        self._flushing: Future[None] | None = None
+        given = clients.given.get("transaction.timeout.ms", "")
+        self.timeout_s = (int(given) if given.isdecimal() else _TRANSACTION_TIMEOUT_MS) / 1000
 
     def ready(self, topics: Collection[str], max_bytes: int) -> None:
         tuning: dict[str, Any] = {"batch.size": max(min(_BATCH_BYTES, max_bytes - _FRAMING_BYTES), 1)}
@@ -61,12 +83,13 @@ class KafkaWriter:
         with self._clients.explaining("start a transaction"):
             if self._producer is None:
                 defaults = {
-                    "transaction.timeout.ms": 10_000,
+                    "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
                     "linger.ms": 200,  # a commit does not wait for it
                     "queue.buffering.max.kbytes": 128 * 1024,
+                    "queue.buffering.max.messages": 400_000,  # hundreds of partitions need that to fill their requests
                     "retry.backoff.ms": 10,
                 }
-                fixed = {"transactional.id": self._id, "delivery.report.only.error": True}
+                fixed = {"transactional.id": self._id, "delivery.report.only.error": False}
                 producer = self._clients.producer(defaults, fixed | tuning)
                 producer.list_topics(min(topics), _CALL_TIMEOUT_S)  # or finding the coordinator takes half a second
                 producer.init_transactions(2 * _CALL_TIMEOUT_S)
@@ -89,23 +112,46 @@ class KafkaWriter:
             raise Redo("a record needs stronger compression")
 
     def write(self, records: Records, chosen: Sequence[bool] | None = None) -> None:
-        done: list[None] = []
+        with self._writing() as producer:
+            self._add(producer, _Write(records, chosen))
+
+    def write_internal(self, records: Records) -> None:
+        with self._writing() as producer:
+            reports = self._internal_reports  # a late report must not count for the next transaction
+            self._internal_written += len(records)
+            self._add(producer, _Write(records, None, lambda _error, _message: reports.append(None)))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Producer]:
         with self._transacting() as producer:
             if not self._open:
                 self._begin(producer)
+            yield producer
+
+    def _add(self, producer: Producer, write: _Write) -> None:
+        if self._held is not None and len(self._held) < _WRITES_HELD:
+            self._held.append(write)
+        else:
+            self._produce(producer, write)
+
+    def _produce(self, producer: Producer, *writes: _Write) -> None:
+        """Hand the client what was held, and these. Internal records go first, since they are waited for first."""
+        held, self._held = self._held or (), None
+        for write in sorted((*held, *writes), key=lambda write: write.on_delivery is None):
+            done: list[None] = []
             while True:
                 try:
-                    done.extend(starmap(producer.produce, islice(_calls(records, chosen), len(done), None)))
+                    done.extend(starmap(producer.produce, islice(write.calls(), len(done), None)))
                     break
                 except BufferError:  # the record was not taken
-                    self._wait_for_room(producer, records)
-            producer.poll(0)  # frees the records that have been delivered
+                    self._wait_for_room(producer, write.records)
+        producer.poll(0)  # frees the records that have been delivered
 
     def _begin(self, producer: Producer) -> None:
         if "compression.level" in self._tuning and time.monotonic() > self._squeeze_until:
             raise Redo("strong compression is no longer needed")
         producer.begin_transaction()
-        self._open = True
+        self._open, self._held, self._internal_written, self._internal_reports = True, [], 0, []
 
     def _wait_for_room(self, producer: Producer, records: Records) -> None:
         if not len(producer):
@@ -120,6 +166,7 @@ class KafkaWriter:
         """That takes two round trips, so the records are flushed meanwhile."""
         positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
         with self._transacting() as producer:
+            self._produce(producer)
             send = partial(producer.send_offsets_to_transaction, positions, metadata, _CALL_TIMEOUT_S)
             sending = self._thread.submit(_persist, send)
             try:
@@ -129,21 +176,41 @@ class KafkaWriter:
                 sending.result()
 
     def flush(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_S
         with self._transacting() as producer:
-            while producer.flush(_FLUSH_STEP_S):
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            self._produce(producer)
+            self._flush(producer)
+
+    def flush_internal(self) -> None:
+        with self._transacting() as producer:
+            self._produce(producer)
+            self._flush(producer, lambda: len(self._internal_reports) >= self._internal_written)
+            if len(producer):  # unless it is being flushed, the client lets records linger
+                self._flushing = self._thread.submit(self._flush, producer, lambda: not self._open)
+
+    @staticmethod
+    def _flush(producer: Producer, is_enough: Callable[[], bool] = lambda: False) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not is_enough() and producer.flush(_FLUSH_STEP_S):
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def _await_flushing(self) -> None:
+        flushing, self._flushing = self._flushing, None
+        if flushing:
+            flushing.result()
 
     def commit(self) -> None:
         with self._transacting() as producer:
+            self._await_flushing()
+            self._produce(producer)
             _persist(lambda: producer.commit_transaction(_CALL_TIMEOUT_S))
         self._open = False
 
     def abort(self) -> None:
         if self._producer is not None and self._open:
-            self._open = False
+            self._open, self._held = False, None
             try:
+                self._await_flushing()
                 self._producer.abort_transaction(_CALL_TIMEOUT_S)
             except KafkaException:
                 self.close()
@@ -196,13 +263,6 @@ def _cause_of(error: KafkaError, producer: Producer) -> KafkaError:
     except KafkaException as cause:
         error = cause.args[0]
     return error
-
-
-def _calls(records: Records, chosen: Sequence[bool] | None) -> Iterator[Any]:
-    """The arguments of `produce` for each chosen record. The two that are None are callbacks."""
-    columns = (records.topics, records.values, records.keys, records.partitions, repeat(None), repeat(None))
-    rows = zip(*columns, records.timestamps, records.headers)
-    return rows if chosen is None else compress(rows, chosen)
 
 
 def _persist(call: Callable[[], None]) -> None:

@@ -5,9 +5,11 @@ ends itself before the system does, and its replacement keeps its fetches small 
 """
 
 import os
+import resource
 import threading
 import time
 from collections import deque
+from itertools import count
 
 import psutil
 
@@ -21,6 +23,7 @@ _MOST_BYTES = 380 * 10**6
 _SUDDEN_BYTES = 200 * 10**6
 _SUDDEN_S = 3
 _INTERVAL_S = 0.01
+_TICKS_A_SAMPLE = 25
 
 
 class MemoryGuard:
@@ -34,8 +37,11 @@ class MemoryGuard:
     def _watch(self) -> None:
         process = psutil.Process()
         recent: deque[int] = deque(maxlen=int(_SUDDEN_S / _INTERVAL_S))
-        while True:
-            recent.append(resident := process.memory_info().rss)
+        for tick in count():
+            # The peak is far cheaper to ask for than the present size. Linux gives it in KiB, and macOS in bytes.
+            if tick % _TICKS_A_SAMPLE == 0 or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 > _MOST_BYTES:
+                resident = process.memory_info().rss
+            recent.append(resident)
             if resident > _MOST_BYTES and resident - min(recent) > _SUDDEN_BYTES:
                 os._exit(EXIT_STATUS)  # like any crash, this loses nothing
             time.sleep(_INTERVAL_S)

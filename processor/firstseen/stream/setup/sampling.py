@@ -1,5 +1,6 @@
 """Trying the key on the input's newest records, before anything is dropped by it."""
 
+import math
 import time
 from collections.abc import Collection, Iterator
 
@@ -9,6 +10,7 @@ from firstseen.identity.differences import differing_fields, ways_on
 from firstseen.model.records import Identities, Records
 from firstseen.rules.window import within_window
 from firstseen.settings import Settings
+from firstseen.stream.journal.reading import Ranges, by_partition
 from firstseen.stream.ports import Cluster, Partition
 
 RECORDS_MIN = 200
@@ -25,17 +27,18 @@ def newest_records(cluster: Cluster, partitions: Collection[Partition], count: i
     # Sort by partition number before topic, so that the sample reaches as many topics as it can.
     chosen = sorted((each for each in partitions if starts[each] < ends[each]), key=lambda each: each[::-1])
     chosen = chosen[:_PARTITIONS]
-    for each in chosen:
-        yield from read_briefly(cluster, each, max(starts[each], ends[each] - count // len(chosen)), ends[each])
+    return read_briefly(cluster, {at: (max(starts[at], ends[at] - count // len(chosen)), ends[at]) for at in chosen})
 
 
-def read_briefly(cluster: Cluster, partition: Partition, start: int, end: int) -> Iterator[Records]:
-    """Yield as much of a range of offsets as arrives within a few seconds."""
-    deadline = time.monotonic() + _PATIENCE_S
-    for records in cluster.read(partition, start, end):
+def read_briefly(cluster: Cluster, ranges: Ranges) -> Iterator[Records]:
+    """Yield as much of these ranges as arrives within a few seconds, in batches of one partition each."""
+    deadline, given_up = math.inf, time.monotonic() + _PATIENCE_S * len(ranges)
+    for records in cluster.read_many(ranges):
         if records:
-            yield records
-        if time.monotonic() > deadline:
+            yield from (part for _, part in by_partition(records))
+            deadline = math.inf
+        deadline = min(deadline, time.monotonic() + _PATIENCE_S)
+        if time.monotonic() > min(deadline, given_up):
             return
 
 

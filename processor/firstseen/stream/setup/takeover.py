@@ -7,6 +7,7 @@ killed at any step, or run beside workers that it has not seen, and the earlier 
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import msgspec
 
@@ -47,9 +48,13 @@ class Takeover:
         ledger, pause, attempt = self._ledger, self._pause, uuid.uuid4().hex
         ledger.pin_journal(pause.epoch, pause.at)
         window, journal_offset = self.change.rebuilt_window(pause.at), ledger.journal_end()
+        await_last: Callable[[], None] = idle
         for entry in window.entries(advance):
-            ledger.append_entry(msgspec.structs.replace(entry, epoch=pause.epoch, at=pause.at, attempt=attempt))
+            await_last()  # each entry is written while the next one is being made
+            own = msgspec.structs.replace(entry, epoch=pause.epoch, at=pause.at, attempt=attempt)
+            await_last = self._cluster.in_background(partial(ledger.append_entry, own))
             pause.keep()
+        await_last()
         ledger.write_options(options_of(self._settings), attempt, pause.at)
         self._rebuilt = Rebuilt(
             attempt=attempt,

@@ -10,12 +10,19 @@ from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.order.fetched import AsFetched, OrderTools
 
 _PACE_S = 0.015  # a transaction ends as soon as the input runs dry, so they begin at least this far apart
-_LONGEST_TRANSACTION_S = 1  # with records waiting, a commit only delays them
+_LONGEST_TRANSACTION_S = 1
+_LONGEST_IN_A_BACKLOG_S = 3  # the worker and Redis stand still during a commit, which only delays the waiting records
+_SHARE_OF_TIMEOUT = 0.3
 _IDLE_POLL_S = 0.2
 
 
 class Intake:
-    def __init__(self, tools: OrderTools, order: AsFetched, batcher: Batcher, hold: NoHold, member: Member) -> None:
+    def __init__(
+        self, tools: OrderTools, order: AsFetched, batcher: Batcher, hold: NoHold, member: Member, timeout_s: float
+    ) -> None:
+        """`timeout_s` is Kafka's limit for a transaction."""
+        self._allowed_s = min(timeout_s * _SHARE_OF_TIMEOUT, tools.probes.interval_s)
+        self._in_backlog = False
         self._reader, self._order, self._batcher, self._member = tools.reader, order, batcher, member
         self._probes, self._goal, self._clock = tools.probes, tools.goal, tools.clock
         self._probed = self._last_began = float("-inf")
@@ -25,7 +32,7 @@ class Intake:
 
     def start(self, assignment: Assignment) -> None:
         """Read on from the assignment's marks."""
-        self._probed = float("-inf")
+        self._probed, self._in_backlog = float("-inf"), False
         self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
         self._read(assignment, None)
         self._order.start(assignment)
@@ -41,10 +48,10 @@ class Intake:
         self._reader.seek({})
 
     def batches(self, assignment: Assignment) -> Iterator[Batch]:
-        """Yield one transaction's batches: until the input runs dry, or for a second. An idle one ends at a probe."""
+        """Yield one transaction's batches: until the input runs dry, or its time is up. An idle one ends at a probe."""
         clock, catalog = self._clock, assignment.catalog
         positions = self._positions
-        longest_s = min(_LONGEST_TRANSACTION_S, self._probes.interval_s)
+        longest_s = min(_LONGEST_IN_A_BACKLOG_S if self._in_backlog else _LONGEST_TRANSACTION_S, self._allowed_s)
         began: float | None = None
         while True:
             probed, timeout_s = False, 0.0
@@ -74,6 +81,7 @@ class Intake:
                 return
             if began is not None:
                 if not fetched.more or clock.monotonic() - began >= longest_s:
+                    self._in_backlog = fetched.more
                     return
             elif probed or (moved and (self._order.others_wait_for_marks or self._goal.is_reached_at(positions))):
                 return

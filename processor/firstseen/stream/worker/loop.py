@@ -71,7 +71,7 @@ class Worker:
         tools = OrderTools(pipeline, identity, reader, self._probes, self._goal, clock)
         self._order = mode.order(tools)
         hold = Hold(tools) if settings.hold else NoHold()
-        self._intake = Intake(tools, self._order, batcher, hold, member)
+        self._intake = Intake(tools, self._order, batcher, hold, member, writer.timeout_s)
         conflict_warnings = ConflictWarnings(settings, identity, cluster, self._warnings)
         publisher = Publisher(settings, mode, writer, clock, self._warnings, contents, conflict_warnings)
         self._transactor = Transactor(pipeline, mode, store, writer, publisher, member, clock)

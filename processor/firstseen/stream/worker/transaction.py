@@ -133,7 +133,7 @@ class Transactor:
         metadata = self._member.require_unchanged(assignment.membership_version)  # 4. fence: still our partitions
         fenced = assignment.marks | marks if trim else marks  # whoever trims next must wait for this cut
         writer.send_offsets({(mark.topic, mark.partition): mark.offset for mark in fenced.values()}, metadata)
-        writer.flush()  # 5. flush: from here on, a restore finds this transaction open and waits for it
+        writer.flush_internal()  # 5. flush: from here on, a restore finds this transaction open and waits for it
         journal_end = self._confirm(assignment, marks)  # 6. confirm: and no restore began before that
         writer.commit()  # 7. commit
 

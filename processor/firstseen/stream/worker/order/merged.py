@@ -20,7 +20,7 @@ MOST_BYTES = 64 * 2**20
 """The queues share this much. A full one is paused, and all that they hold beyond twice as much is dropped."""
 
 _RECORD_BYTES = 200  # Python's objects for one record
-_BATCH_RECORDS, _BATCH_BYTES = 2000, 8 * 2**20
+_BATCH_RECORDS, _BATCH_BYTES = 3900, 8 * 2**20
 _ENDS_LIFE_S = 1
 _FETCH_WAIT_S = 0.05  # for records that Kafka is known to have
 
