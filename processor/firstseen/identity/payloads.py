@@ -1,16 +1,16 @@
 """What every format's parser does, and the parsers of JSON and MessagePack."""
 
 import json
-from array import array
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import Any, TypedDict
 
 import msgpack
 import msgspec
+import numpy as np
 from msgspec.msgpack import Ext
 
 from firstseen.identity.framing import foreign_framing, is_confluent
@@ -26,9 +26,11 @@ _check_msgpack = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 _SURELY_SHALLOW_BYTES = 2 * DEPTH_MAX + 1
 _BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _HUGE_RUN = b"0" * (HUGE_NUMBER_DIGITS + 1)
+_SAMPLE_STEP = 100
+_HUGE_RUN_SAMPLED = b"0" * (len(_HUGE_RUN) // _SAMPLE_STEP)
 
 Members = frozenset[str] | None
 """The only top-level members of a payload that are needed, or None for all."""
@@ -172,23 +174,29 @@ def _not_finite(word: str) -> Any:
     return normal_float(float(word))
 
 
-def _outside_strings(value: bytes) -> bytes:
-    return b"".join(value.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+def _outside_strings(value: bytes, table: bytes, deleted: bytes = b"") -> bytes:
+    """Translate what lies outside a JSON text's strings."""
+    if b"\\" in value:
+        value = value.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return b"".join(value.translate(table, deleted).replace(b'""', b"").split(b'"')[::2])
 
 
 def _is_too_deep(value: bytes) -> bool:
     """Count the brackets, since the depth at which a decoder fails depends on its caller's stack."""
-    if len(value) <= _SURELY_SHALLOW_BYTES or value.count(b"[") + value.count(b"{") <= DEPTH_MAX:
+    if len(value) <= _SURELY_SHALLOW_BYTES:
         return False
-    steps = array("b", _outside_strings(value).translate(_BRACKET_STEPS, _NOT_BRACKETS))
-    return max(accumulate(steps), default=0) > DEPTH_MAX
+    # Removing bytes is several times as quick as counting them.
+    if len(value) - len(value.replace(b"[", b"", DEPTH_MAX + 1).replace(b"{", b"", DEPTH_MAX + 1)) <= DEPTH_MAX:
+        return False
+    steps = np.frombuffer(_outside_strings(value, _BRACKET_STEPS, _NOT_STRUCTURE), np.int8)
+    return bool(steps.cumsum(dtype=np.int32).max(initial=0) > DEPTH_MAX)
 
 
 def _has_huge_number(value: bytes) -> bool:
-    if len(value) <= HUGE_NUMBER_DIGITS:
+    """Such a number would also show among bytes that are taken at even steps, which are far fewer."""
+    if len(value) <= HUGE_NUMBER_DIGITS or _HUGE_RUN_SAMPLED not in value[::_SAMPLE_STEP].translate(_DIGITS_TO_ZERO):
         return False
-    zeroed = value.translate(_DIGITS_TO_ZERO)
-    return _HUGE_RUN in zeroed and _HUGE_RUN in _outside_strings(zeroed)
+    return _HUGE_RUN in _outside_strings(value, _DIGITS_TO_ZERO)
 
 
 class MsgpackParser(Parser):

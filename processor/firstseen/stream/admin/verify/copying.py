@@ -27,7 +27,8 @@ LOG_SHIFT = 40
 # A record's id is its log's number, shifted by LOG_SHIFT, plus its number in that log.
 # `body` is a digest of the value; `envelope` of Kafka key, headers and timestamp.
 _SCHEMA = f"""
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
+PRAGMA page_size = 32768; PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -65536;
 CREATE TABLE inputs (
     id INTEGER PRIMARY KEY, log AS (id >> {LOG_SHIFT}), offset, envelope, body, key, time, timestamp, fingerprint,
     row,      -- a digest of its Kafka key, or null

@@ -88,8 +88,9 @@ def _match_unique(audit: Audit) -> None:
         INSERT INTO contents SELECT envelope, body, min(id), count(*), min(log) < max(log)
             FROM inputs WHERE {_CANDIDATES} GROUP BY 1, 2;
         CREATE TABLE twins (envelope, body, log, id, scope, PRIMARY KEY (envelope, body, log, id)) WITHOUT ROWID;
-        INSERT INTO twins SELECT envelope, body, log, id, scope FROM inputs JOIN contents USING (envelope, body)
-            WHERE copies > 1 AND {_CANDIDATES} AND EXISTS (SELECT 1 FROM contents WHERE copies > 1);
+        INSERT INTO twins SELECT envelope, body, log, id, scope FROM inputs
+            WHERE (envelope, body) IN (SELECT envelope, body FROM contents WHERE copies > 1) AND {_CANDIDATES}
+            ORDER BY 1, 2;
         UPDATE outputs SET (input_id, sure) = (
             SELECT iif(copies = 1, first, NULL), copies = 1 FROM contents c
             WHERE c.envelope = outputs.envelope AND c.body = outputs.body
