@@ -75,15 +75,13 @@ end
 
 -- Give a bucket these periods, and another TTL. `held` is what `read` gave.
 function periods.write(key, name, held, own)
+  -- Kvrocks's clock runs on during a script, so the key that was just read may have expired since.
+  if held[2] and call('PEXPIREAT', key, shard.expiry) == 1 then return call('HSET', key, name, expiry .. own) end
   local meta = held[1] or empty
-  if held[2] then
-    call('HSET', key, 'm', meta, name, expiry .. own)
-  else
-    local first, next_number = parse('<I4I4', meta, STAMP + 1)
-    if next_number - first > FEW_BUCKETS then first, next_number = tidy(key, first, next_number) end
-    meta = stamp .. pack('<I4I4', first, next_number + 1)
-    call('HSET', key, 'm', meta, name, expiry .. own, 'q' .. next_number, name .. expiry)
-  end
+  local first, next_number = parse('<I4I4', meta, STAMP + 1)
+  if next_number - first > FEW_BUCKETS then first, next_number = tidy(key, first, next_number) end
+  meta = stamp .. pack('<I4I4', first, next_number + 1)
+  call('HSET', key, 'm', meta, name, expiry .. own, 'q' .. next_number, name .. expiry)
   call('PEXPIREAT', key, shard.expiry)
 end
 
