@@ -92,9 +92,10 @@ def rebuilt_window(promise, published=None):
     """A rebuild finds a record that the input no longer holds in the output, which does not say where in the input it
     was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value.
 
-    `published` narrows this to one key, by its earlier records that came out.
+    `published` narrows this to one key, by its earlier records that came out. With `bloom`, no claim has a place.
     """
-    return promise.rebuilt_after_deletions and (published is None or any(record.deleted for record in published))
+    only_in_output = promise.input_was_cut and (published is None or any(record.deleted for record in published))
+    return promise.rebuilt and (only_in_output or promise.bloom)
 
 
 def same_millisecond(record, records):

@@ -26,6 +26,10 @@ def check(world, traffic):
     outputs = messages_in(world.broker.topics[OUTPUT])
     stand_ins = [_serial(message) for messages in outputs for message in messages if _is_stand_in(message)]
     set_aside = _serials(conflicts) if conflicts and not (shape.has("hold") or shape.has("sliding")) else None
+
+    def has_happened(event):
+        return any(re.search(event, line) for line in world.scheduler.trace)
+
     promise = Promise(
         shape.mode,
         world.windows,
@@ -33,10 +37,8 @@ def check(world, traffic):
         bloom=shape.store == "bloom",
         compacted=shape.compacted,
         forgets=traffic.forgets,
-        rebuilt_after_deletions=all(
-            any(re.search(event, line) for line in world.scheduler.trace)
-            for event in ("Rebuilt the window", "FAULT (compact_input|delete_records|recreate_input)")
-        ),
+        rebuilt=has_happened("Rebuilt the window"),
+        input_was_cut=has_happened("FAULT (compact_input|delete_records|recreate_input)"),
         set_aside=set_aside,
         stand_ins=stand_ins if shape.has("on_duplicate") else None,
         sliding=shape.has("sliding"),

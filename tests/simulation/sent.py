@@ -94,7 +94,8 @@ class Promise:
     set_aside: Container[int] | None = None
     """The serials in the conflicts topic, where a dropped record's content must be there or in the output."""
 
-    rebuilt_after_deletions: bool = False
+    rebuilt: bool = False
+    input_was_cut: bool = False
     stand_ins: Sequence[int] | None = None
     """The serials of the tagged records or the tokens in the output, where duplicates are published as such."""
 
