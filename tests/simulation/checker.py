@@ -69,7 +69,8 @@ def _repeats(records, kept, promise):
     for a, b in combinations(keepers, 2):
         is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
         before = [record for record in records if record in kept and record.serial < b.serial]
-        is_excused |= promise.compacted and excuses.rebuilt_window(promise, before)
+        has_barriers = promise.compacted or any(record.message.value is None for record in before)
+        is_excused |= has_barriers and excuses.rebuilt_window(promise, before)
         if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
             yield "repeated", f"{a} and {b} both came out"
 

@@ -92,6 +92,7 @@ def running(scheduler, shape, backlog_windows=None):
         try:
             world.broker.one_partition_at_a_time = bool(shape.backlog) and scheduler.rng.random() < 0.6
             traffic = (Connector if shape.connector else Traffic)(world)
+            world.send_more = traffic.burst
             if shape.backlog == "at the start":
                 traffic.backlog(backlog_windows)
             world.open()

@@ -41,6 +41,9 @@ FOUND_BY_LONG_RUNS = {
     50419: "a rebuild makes no barrier of a key that came out again in another window",
     50668: "after a takeover, a deposed leader cannot send a worker back to the epoch before",
     60160: "an epoch from the future does not prolong the wait after evictions",
+    66146: "verify knows that a claim of bloom may reach back to an earlier record",
+    67291: "a barrier outlives a filter that other keys keep alive",
+    67903: "verify knows that a skipped change makes a barrier",
 }
 
 

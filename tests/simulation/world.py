@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
-from firstseen.errors import Unavailable
+from firstseen.errors import SettingsError, Unavailable
 from firstseen.identity import Identity
 from firstseen.model.counts import Stats
 from firstseen.settings import Settings
@@ -92,6 +92,7 @@ class Slot:
 class World:
     def __init__(self, scheduler, shape):
         self.scheduler, self.shape, self.rng = scheduler, shape, scheduler.rng
+        self.send_more = lambda: None
         self.broker = Broker(scheduler, shape.transaction_timeout_s, SESSION_TIMEOUT_S)
         self.redis = Deployment(
             scheduler,
@@ -190,6 +191,11 @@ class World:
                 ).prepare()
                 return settings, identity, cluster, store_for(catalog)
             except Unavailable:
+                process.sleep(0.3)
+            except SettingsError as refusal:
+                if "has a usable key" not in str(refusal):
+                    raise
+                self.send_more()  # the few records so far are all keyless, so the operator tries again later
                 process.sleep(0.3)
 
     def _work(self, slot, process):

@@ -16,6 +16,9 @@ class StoreKind:
     slides: bool = False
     """Whether it can hold the times of a key's dropped copies, for --sliding."""
 
+    barrier_lives: int = 1
+    """For how many times the window and the grace a barrier must last, to outlive the claims from before it."""
+
     sized_by: tuple[str, ...] = ()
     """The settings that fix its size in advance, which all workers must share."""
 
@@ -39,5 +42,6 @@ class StoreKind:
 
 EXACT = StoreKind("exact", holds_records=True, slides=True)
 COMPACT = StoreKind("compact")
-BLOOM = StoreKind("bloom", approximate=True, sized_by=("expected_keys", "error_rate"))
+# Other keys keep a filter alive for two such lives, and it is then left to expire.
+BLOOM = StoreKind("bloom", approximate=True, barrier_lives=3, sized_by=("expected_keys", "error_rate"))
 STORES = {kind.name: kind for kind in (EXACT, COMPACT, BLOOM)}

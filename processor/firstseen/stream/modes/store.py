@@ -1,6 +1,7 @@
 """Opening the Redis store of a pipeline's mode."""
 
 from firstseen.identity import Identity
+from firstseen.model.stores import STORES
 from firstseen.settings import FOREVER, Settings
 from firstseen.stream.journal.catalog import Catalog
 from firstseen.stream.journal.ledger import InternalTopics
@@ -17,7 +18,8 @@ def namespace_of(settings: Settings, catalog: Catalog) -> bytes:
 
 def open_store(settings: Settings, identity: Identity, namespace: bytes, link: Link | None = None) -> RedisStore:
     link = link or Link(settings.redis.get_secret_value(), prefix=namespace)
-    session = Session(link, namespace, 0 if settings.window == FOREVER else settings.window + settings.grace)
+    ttl_ms = 0 if settings.window == FOREVER else settings.window + settings.grace
+    session = Session(link, namespace, ttl_ms, STORES[settings.store].barrier_lives)
     return RedisStore(session, mode_of(settings, identity).key_store(session))
 
 

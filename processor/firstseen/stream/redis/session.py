@@ -59,8 +59,8 @@ def pick(column: Sequence[_Item], indexes: Sequence[int]) -> Sequence[_Item]:
 class Session:
     """Call `status` first, and again after any failure. All other methods go by what it saw."""
 
-    def __init__(self, link: Link, namespace: bytes, ttl_ms: int) -> None:
-        self.link, self.namespace = link, namespace
+    def __init__(self, link: Link, namespace: bytes, ttl_ms: int, barrier_lives: int = 1) -> None:
+        self.link, self.namespace, self.barrier_lives = link, namespace, barrier_lives
         self.ttl_ms = ttl_ms
         """How long a claim lives, or 0 for ever."""
         self.shards: list[Shard] = []

@@ -36,6 +36,6 @@ def adding(session: Session, epoch: int, barriers: Mapping[bytes, bytes], marks:
             additions += marks.get(source, offset + 1).to_bytes(8, "little"), barriers[name]
             highest[source] = max(offset, highest.get(source, 0))
         offsets = b" ".join(b"%d %d" % pair for pair in highest.items())
-        arguments = session.stamp(epoch, shard), b"".join(additions), offsets
+        arguments = session.stamp(epoch, shard), b"".join(additions), offsets, session.barrier_lives
         calls.append(Call(shard, _ADD, pick(names, indexes), arguments, prefix + _KIND))
     return calls

@@ -10,6 +10,7 @@ import msgspec
 from firstseen.errors import FirstseenError
 from firstseen.model.claims import Deferred
 from firstseen.model.counts import Counts
+from firstseen.model.stores import STORES
 from firstseen.rules.lookback import Lookback, expired
 from firstseen.stream.journal.formats import Mark
 from firstseen.stream.journal.horizon import Horizon, progress_of
@@ -124,7 +125,8 @@ class Transactor:
             counts = self._publisher.publish(assignment, each.batch, each.verdicts)  # 2. publish, uncommitted
             transaction.add(each, counts)
             self._journal(transaction, each)  # 3. journal the claims, to rebuild Redis from
-        claim_life_ms = pipeline.settings.window + pipeline.settings.grace
+        settings = pipeline.settings
+        claim_life_ms = (settings.window + settings.grace) * STORES[settings.store].barrier_lives
         if not (marks := transaction.seal(pipeline.horizon, claim_life_ms, self._store.receipt(assignment.epoch))):
             return  # nothing was read, so nothing was written, and it is the first write that opens the transaction
         trim = self._trims.take(assignment)

@@ -85,7 +85,8 @@ class Changelogs:
                 o.body = -1, i.key IS NOT NULL AND (SELECT outcome FROM inputs WHERE id = i.id - 1) = 'kept',
                 o.made <= iif(i.timestamp < i.arrival, ?2, coalesce(i.arrival, o.timestamp)) - ?1
                     OR i.made <= iif(i.timestamp < i.arrival, ?2, i.arrival) - ?1
-                    OR i.made <= (SELECT max(made) FROM inputs WHERE outcome = 'dead-letter' AND operation NOT NULL),
+                    OR i.made <= (SELECT max(made) FROM inputs
+                        WHERE (outcome = 'dead-letter' OR scope = 'skipped') AND operation NOT NULL),
                 EXISTS (SELECT 1 FROM published p WHERE p.key = coalesce(i.key, o.key) AND p.id != o.id
                     AND (p.id < o.id OR (SELECT log FROM outputs WHERE id = p.id) != o.log))
                     OR EXISTS (SELECT 1 FROM inputs b WHERE b.key = i.key AND b.scope = 'before')
@@ -188,8 +189,9 @@ class Changelogs:
         if tombstone is not None and tombstone > audit.outcomes_gone_to[log]:
             query = """SELECT 1 FROM inputs WHERE key = ? AND log = ? AND id > ? AND id < ?
                 AND (outcome = 'kept' OR scope != 'decided')"""
-            # Under --hold, the copy that was published for it may come after it.
-            if not audit.one(query, key, log, tombstone, math.inf if audit.settings.hold else source):
+            # The copy that was published for it may come after it: under --hold, or where a claim reaches further.
+            looks_ahead = audit.settings.hold or STORES[audit.settings.store].approximate
+            if not audit.one(query, key, log, tombstone, math.inf if looks_ahead else source):
                 if self._has_twins(key, log, tombstone, source):
                     audit.doubt("indistinct")
                     return True

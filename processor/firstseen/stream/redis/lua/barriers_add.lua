@@ -2,6 +2,7 @@
 -- Each comes behind its floor, the offset below which its partition is decided. Down there, only the latest matters.
 local epoch_key, header, stamp, additions = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local highest = ARGV[4] -- "source offset" for the last barrier of each input partition
+local lives = tonumber(ARGV[5]) -- how many TTLs a barrier lasts
 local layout, shard = require('layout'), require('shard')
 local SIZE = layout.BARRIER_BYTES
 
@@ -22,7 +23,7 @@ local function merged(list, floor)
   return latest .. table.concat(kept)
 end
 
-local at = 1
+local at, expiry = 1, string.format('%.0f', shard.expiry_ms + (lives - 1) * shard.ttl_ms)
 for i = 2, #KEYS do
   local floor, first = struct.unpack('<I8', additions, at)
   at = first + SIZE
@@ -32,7 +33,7 @@ for i = 2, #KEYS do
   elseif not string.find(list, barrier, 1, true) then
     list = stamp .. merged(string.sub(list, #stamp + 1) .. barrier, floor)
   end
-  shard.put(KEYS[i], list)
+  shard.put(KEYS[i], list, expiry)
 end
 for source, offset in string.gmatch(highest, '(%d+) (%d+)') do shard.raise('b' .. source, offset) end
 return {shard.now}
