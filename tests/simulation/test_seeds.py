@@ -44,6 +44,7 @@ FOUND_BY_LONG_RUNS = {
     66146: "verify knows that a claim of bloom may reach back to an earlier record",
     67291: "a barrier outlives a filter that other keys keep alive",
     67903: "verify knows that a skipped change makes a barrier",
+    82036: "verify knows that a row leaves its barriers behind when its topic grows",
 }
 
 

@@ -35,7 +35,8 @@ What cannot be judged is counted under `unjudged`, by these names:
 - `input_removed`, `output_removed`: Records whose counterpart retention or compaction may have removed.
 - `original_removed`, `original_unread`: Dropped records whose original may be removed, uncommitted or skipped.
 - `conflict_removed`: Conflicts that retention may have removed from where they were set aside.
-- `barrier_removed`: Copies on a changelog that may have come out again for a record that retention has removed.
+- `barrier_removed`: Copies on a changelog that may have come out again for a record that retention has removed, that
+  a rebuild could not place, or that went to another partition of the output.
 - `replay_unfinished`: Kafka keys whose input ends in a copy of an older record than their output does, as in
   mid-replay.
 - `late`: Copies that seem to have reached Kafka a window or more after their original.

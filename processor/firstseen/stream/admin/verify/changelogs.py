@@ -5,6 +5,7 @@ undoes what the earlier ones of its table row did. This shares no code with the 
 """
 
 import math
+from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -171,6 +172,20 @@ class Changelogs:
         # Only the input shows which changes were old, or no newer than a dead letter.
         cut |= log in self._outputs and (source is None or self._lacks_dead_letters)
         return cut and row is not None and log in self._outputs | self._with_deletes
+
+    def has_barriers_elsewhere(self, source: int | None) -> bool:
+        """A Kafka key moves when a topic grows or the output is changed, and leaves its barriers in the old partition."""
+        query = f"SELECT log, row, {LAST_TOMBSTONE} FROM inputs i WHERE id = ?"
+        return any(
+            (tombstone or log in self._inputs) and (log, row) in self._moved_rows
+            for log, row, tombstone in self._audit.rows(query, source).fetchall()
+        )
+
+    @cached_property
+    def _moved_rows(self) -> set[tuple[int, int | None]]:
+        query = """SELECT i.log, i.row FROM outputs o JOIN inputs i ON i.id = input_id
+            GROUP BY 1, 2 HAVING min(o.log) < max(o.log)"""
+        return set(self._audit.rows(query))
 
     def was_rebuilt_without_place(self, key: bytes, sink: int) -> bool:
         """Whether a rebuild may have left this key with a claim that names no place, and so lies before any barrier."""

@@ -10,7 +10,6 @@ from firstseen.stream.admin.verify.audit import DROPPED, Audit
 from firstseen.stream.admin.verify.best import judge_best
 from firstseen.stream.admin.verify.changelogs import LAST_TOMBSTONE, Changelogs
 from firstseen.stream.admin.verify.conflicts import SetAside
-from firstseen.stream.admin.verify.copying import LOG_SHIFT
 from firstseen.stream.admin.verify.sliding import Chains, report_broken_silences
 
 
@@ -55,18 +54,12 @@ def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
                 original_time = min(window_began, earlier[1])
             elif time - window_began >= audit.history.narrowest_ms or changelogs.was_rebuilt_without_place(key, sink):
                 audit.doubt("barrier_removed")
-            elif not _was_deleted_elsewhere(audit, source, earlier[3], sink) and (
-                audit.era.ends is None or audit.is_of_era(earlier[4])  # a later era's key may tell the two apart
-            ):
+            elif changelogs.has_barriers_elsewhere(source) or changelogs.has_barriers_elsewhere(earlier[4]):
+                audit.doubt("barrier_removed")
+            elif audit.era.ends is None or audit.is_of_era(earlier[4]):  # a later era's key may tell the two apart
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
                 audit.find("repeated", source, sink, f"has the key of {other}, {apart} apart")
         earlier = row
-
-
-def _was_deleted_elsewhere(audit: Audit, source: int | None, earlier: int, sink: int) -> bool:
-    """A Kafka key moves when the output grows or is changed, and leaves its tombstone in the old partition."""
-    query = f"SELECT {LAST_TOMBSTONE} > (SELECT input_id FROM outputs WHERE id = ?) FROM inputs i WHERE id = ?"
-    return earlier >> LOG_SHIFT != sink >> LOG_SHIFT and bool(audit.one(query, earlier, source))
 
 
 def _report_losses(audit: Audit, set_aside: SetAside, changelogs: Changelogs) -> None:

@@ -15,7 +15,7 @@ DOUBTS = {
     "original_removed": "dropped records whose original may have been removed from the topics",
     "original_unread": "dropped records whose original may be an uncommitted or skipped record",
     "conflict_removed": "conflicts that retention may have removed from where they were set aside",
-    "barrier_removed": "copies on a changelog that may have come out again for a record that is gone from the output",
+    "barrier_removed": "copies on a changelog that may have come out again for a record that is gone or out of reach",
     "late": "copies that seem to have reached Kafka a window or more after their original",
     "order_unknown": "copies under --sliding whose chain came through several partitions in no certain order",
     "forgotten": "copies of a key that was forgotten or purged",
