@@ -68,7 +68,7 @@ def _repeats(records, kept, promise):
     keepers = [record for record in records if record in kept and record not in again and not record.is_unjudged]
     for a, b in combinations(keepers, 2):
         is_excused = excuses.late_copy(a, b, promise) or excuses.forgotten_key(a, b, promise)
-        before = [record for record in records if record in kept and record.serial < b.serial]
+        before = [record for record in records if record in kept and record.serial <= b.serial]
         has_barriers = promise.compacted or any(record.message.value is None for record in before)
         is_excused |= has_barriers and excuses.rebuilt_window(promise, before)
         if abs(a.time - b.time) < promise.narrowest(a.arrived) and not is_excused:
@@ -89,7 +89,7 @@ def _losses(with_barriers, kept, promise):
                 originals = [other for other in originals if other not in forget.decided]
         alike = [other for other in originals if other.message.value == record.message.value]
         deleted = _last_barrier(record, barriers)
-        deleted = deleted and not excuses.old_tombstone(deleted, record, records, promise) and deleted
+        deleted = deleted and not excuses.old_tombstone(deleted, record, records, kept, promise) and deleted
         since = [other for other in originals if deleted and other.log is record.log and other.offset > deleted.offset]
         if not _leads_to(record, originals, links, window):
             yield "lost", f"{record} was dropped, and of its key only {keepers} came out"

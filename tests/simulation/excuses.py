@@ -29,10 +29,14 @@ def deleted_reading(earlier, later, promise):
     return promise.workers > 1 and earlier.log is not later.log and earlier.deleted
 
 
-def old_tombstone(tombstone, record, records, promise):
-    """Copies in another partition can keep a claim alive for longer than a barrier lasts."""
+def old_tombstone(tombstone, record, records, kept, promise):
+    """Copies in another partition can keep a claim alive for longer than a barrier lasts. So can the key's records of
+    other windows, which have brought the row back by then."""
     is_old = record.arrived - tombstone.arrived >= promise.narrowest()
-    return is_old and any(other.log is not record.log for other in records)
+    return is_old and any(
+        other.log is not record.log or (other in kept and tombstone.offset < other.offset < record.offset)
+        for other in records
+    )
 
 
 def late_copy(earlier, later, promise):
@@ -92,10 +96,12 @@ def rebuilt_window(promise, published=None):
     """A rebuild finds a record that the input no longer holds in the output, which does not say where in the input it
     was. It is then taken to lie before every barrier, and an entity's next reading is published whatever its value.
 
-    `published` narrows this to one key, by its earlier records that came out. With `bloom`, no claim has a place.
+    A rebuild may also set a barrier to be safe, which lets through the copies of claims from other partitions, and
+    with `bloom` of all. `published` narrows this to one key, by those of its records that came out.
     """
     only_in_output = promise.input_was_cut and (published is None or any(record.deleted for record in published))
-    return promise.rebuilt and (only_in_output or promise.bloom)
+    in_several_partitions = len({record.log for record in published or ()}) > 1
+    return promise.rebuilt and (only_in_output or in_several_partitions or promise.bloom)
 
 
 def same_millisecond(record, records):
@@ -107,6 +113,8 @@ def other_partition(earlier, later, sent, promise):
     """Whether workers cannot tell that one record directly follows the other, which two modes need to know."""
     if promise.sliding:
         is_in_order = all(a.time <= b.time for a, b in pairwise(sent))
-        is_close = later.time - earlier.time < promise.narrowest() - max(promise.narrowest() / 10, 1000)
+        lead = max(promise.narrowest() / 10, 1000)
+        times = [record.time for record in sent if record.key == later.key and record.serial <= later.serial]
+        is_close = all(b - a < promise.narrowest() - lead for a, b in pairwise(times) if b >= later.time - lead)
         return earlier.log is not later.log and not (is_in_order and (is_close or promise.workers == 1))
     return any(record.key == later.key and record.log is not later.log for record in sent)

@@ -31,6 +31,8 @@ def test_the_promise_holds_and_the_pipeline_catches_up(part):
 
 
 FOUND_BY_LONG_RUNS = {
+    732: "verify knows that a copy may have met a claim from another partition",
+    1313: "a worker goes on in an evicting Redis that has room for only one batch",
     2521: "failovers back and forth are not workers with different servers",
     5281: "verify knows that bloom has no originals",
     6988: "verify knows of records that a rebuild found only in the output",

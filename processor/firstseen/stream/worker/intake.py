@@ -22,7 +22,7 @@ class Intake:
     ) -> None:
         """`timeout_s` is Kafka's limit for a transaction."""
         self._allowed_s = min(timeout_s * _SHARE_OF_TIMEOUT, tools.probes.interval_s)
-        self._in_backlog = False
+        self._longest_s: float = _LONGEST_TRANSACTION_S
         self._reader, self._order, self._batcher, self._member = tools.reader, order, batcher, member
         self._probes, self._goal, self._clock = tools.probes, tools.goal, tools.clock
         self._probed = self._last_began = float("-inf")
@@ -30,9 +30,9 @@ class Intake:
         self._positions: dict[int, int] = {}  # how far the input is read, which with a hold is past the marks
         self._only: int | None = None  # a source that the hold waits for
 
-    def start(self, assignment: Assignment) -> None:
-        """Read on from the assignment's marks."""
-        self._probed, self._in_backlog = float("-inf"), False
+    def start(self, assignment: Assignment, *, keeps_failing: bool) -> None:
+        """Read on from the assignment's marks. After failures it begins with one batch, as Redis may hold no more."""
+        self._probed, self._longest_s = float("-inf"), 0 if keeps_failing else _LONGEST_TRANSACTION_S
         self._positions = {source: mark.offset for source, mark in assignment.marks.items()}
         self._read(assignment, None)
         self._order.start(assignment)
@@ -51,7 +51,7 @@ class Intake:
         """Yield one transaction's batches: until the input runs dry, or its time is up. An idle one ends at a probe."""
         clock, catalog = self._clock, assignment.catalog
         positions = self._positions
-        longest_s = min(_LONGEST_IN_A_BACKLOG_S if self._in_backlog else _LONGEST_TRANSACTION_S, self._allowed_s)
+        longest_s = min(self._longest_s, self._allowed_s)
         began: float | None = None
         while True:
             probed, timeout_s = False, 0.0
@@ -81,7 +81,8 @@ class Intake:
                 return
             if began is not None:
                 if not fetched.more or clock.monotonic() - began >= longest_s:
-                    self._in_backlog = fetched.more
+                    in_backlog = fetched.more and longest_s
+                    self._longest_s = _LONGEST_IN_A_BACKLOG_S if in_backlog else _LONGEST_TRANSACTION_S
                     return
             elif probed or (moved and (self._order.others_wait_for_marks or self._goal.is_reached_at(positions))):
                 return

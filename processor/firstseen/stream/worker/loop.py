@@ -32,6 +32,7 @@ from firstseen.stream.worker.standby import Standby
 from firstseen.stream.worker.transaction import Transaction, Transactor
 
 _LONGEST_BACK_OFF_S = 1
+_FAILURES_BEFORE_CAUTION = 3
 _QUIET_S = 2  # with no records to prove it, a failure counts as over after this long
 
 
@@ -150,7 +151,7 @@ class Worker:
             self._stats.note_skipped(sum(mark.offset - assignment.marks[at].offset for at, mark in corrections.items()))
             self._transact(Transaction(assignment, corrections), ())
         self._first_progress.resumed(assignment)
-        self._intake.start(assignment)
+        self._intake.start(assignment, keeps_failing=self._failures > _FAILURES_BEFORE_CAUTION)
         self._stats.enter("waiting" if self._outage else "running")
         return assignment
 

@@ -145,11 +145,16 @@ class Changelogs:
         audit, window = self._audit, self._audit.history.widest_ms
         if not STORES[audit.settings.store].knows_originals:
             return True
-        if barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms:
-            return False  # nothing has changed the row since this very change
+        # If the barrier is this very change, nothing has changed the row since. But then it may have had a claim of its
+        # own, and been no barrier, while this record met a claim from another partition.
+        is_same = barrier.key == record.key and abs(barrier.time - record.time) < audit.history.narrowest_ms
         query = """SELECT 1 FROM published p LEFT JOIN inputs i ON i.id = p.input_id
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND p.id != ?4
                 AND (p.id < ?5 OR i.log IS NOT ?6)"""
+        if is_same:
+            return bool(
+                audit.one(f"{query} AND i.log != ?6", record.key, record.time, window, record.id, 0, record.input_log)
+            )
         # Of identical records in two partitions, the output may not show which one was published.
         twins = """SELECT 1 FROM published p JOIN outputs o USING (id) JOIN contents USING (envelope, body)
             WHERE p.key = ?1 AND p.time > ?2 - ?3 AND p.time < ?2 + ?3 AND spread AND NOT sure"""
