@@ -179,7 +179,7 @@ class Changelogs:
         return cut and row is not None and log in self._outputs | self._with_deletes
 
     def has_barriers_elsewhere(self, source: int | None) -> bool:
-        """A Kafka key moves when a topic grows or the output is changed, and leaves its barriers in the old partition."""
+        """A Kafka key moves when a topic grows or the output changes, and leaves its barriers in the old partition."""
         query = f"SELECT log, row, {LAST_TOMBSTONE} FROM inputs i WHERE id = ?"
         return any(
             (tombstone or log in self._inputs) and (log, row) in self._moved_rows

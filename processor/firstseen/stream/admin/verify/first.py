@@ -52,9 +52,11 @@ def _report_repeats(audit: Audit, changelogs: Changelogs) -> None:
             elif changelogs.may_lack_barriers(sink) or changelogs.may_lack_barriers(earlier[3]):
                 audit.doubt("barrier_removed")
                 original_time = min(window_began, earlier[1])
-            elif time - window_began >= audit.history.narrowest_ms or changelogs.was_rebuilt_without_place(key, sink):
-                audit.doubt("barrier_removed")
-            elif changelogs.has_barriers_elsewhere(source) or changelogs.has_barriers_elsewhere(earlier[4]):
+            elif (
+                time - window_began >= audit.history.narrowest_ms
+                or changelogs.was_rebuilt_without_place(key, sink)
+                or any(map(changelogs.has_barriers_elsewhere, (source, earlier[4])))
+            ):
                 audit.doubt("barrier_removed")
             elif audit.era.ends is None or audit.is_of_era(earlier[4]):  # a later era's key may tell the two apart
                 apart, other = format_duration(time - earlier[1]), audit.place("outputs", earlier[3])
