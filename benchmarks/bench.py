@@ -236,6 +236,8 @@ class Watch:
         self._bench, self.running, self.source = bench, running, source
         self.count, self.checksum = (source.records, source.checksum) if copies else (source.kept, source.kept_checksum)
         self.share, self.finished = 0, False
+        # The output's growth is the smoother measure, where there is enough of it.
+        self._goes_by_commits = self.count <= source.records / 20 or source.spread > 1
         self._redis, self._brokers = (
             [psutil.Process(node.pid) for node in nodes] for nodes in (running.primaries, bench.kafka.nodes)
         )
@@ -247,11 +249,10 @@ class Watch:
         bench, running = self._bench, self.running
         time.sleep(_SAMPLE_S)
         running.require_alive()
-        # The output's growth is the smoother measure, where there is enough of it.
-        if self.count > self.source.records / 20 and self.source.spread == 1:
-            share = sum(bench.topics.ends(running.job.output).values()) / self.count
-        else:
+        if self._goes_by_commits:
             share = bench.decided(running) / self.source.records
+        else:
+            share = sum(bench.topics.ends(running.job.output).values()) / self.count
         if not self._samples:  # once there is progress, every process has started
             self._tree = running.tree()
         self._peak_mb = max(self._peak_mb, running.resident_mb(self._tree))
@@ -279,6 +280,8 @@ class Watch:
 
     def figures(self, state_bytes: float) -> Figures:
         steady = [sample for sample in self._samples if _STEADY[0] <= sample[0] <= _STEADY[1]]
+        if self._goes_by_commits:  # they are seconds apart, so all from the first to the last count
+            steady = self._samples
         if len(steady) < 3:
             raise ValueError("The run was too short to measure. Give it more records.")
         first, middle, last = steady[0], steady[len(steady) // 2], steady[-1]

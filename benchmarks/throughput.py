@@ -96,7 +96,7 @@ def peers(records, runs, only, round_trip, input, chart):
         chart.write_text(report.chart({trials[at][0].title: rate for at, rate in rates.items() if at[1]}, "firstseen"))
     rows = []
     for (name, ms), rate in rates.items():
-        if name == "firstseen" and ms:
+        if name == "firstseen" and ms and input == "orders":
             rows.append(report.target(f"At {ms} ms, over loopback", rate / rates[name, 0], _OF_LOOPBACK_TARGET))
         elif name != "firstseen" and (ours := rates.get(("firstseen", ms))):
             wanted = _RATE_TARGETS.get(name, 1) if input == "orders" else 1
