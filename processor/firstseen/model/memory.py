@@ -7,10 +7,13 @@ from typing import NamedTuple
 from firstseen.errors import Unavailable
 
 SHED_AT = 0.8
-"""The share of the limit at which Redis is emptied of claims. The rest is for batches in flight and Redis's buffers."""
+"""The share of the limit at which Redis is emptied of claims. The rest is for other workers and Redis's buffers."""
 
 WAIT_AT = 0.95
 """The share at which workers wait, if there is nothing to shed."""
+
+LOADS_UNDER_WAY = 3
+"""How many loads Redis works on while a restore reads the next entries."""
 
 _SHARE_OF_RAM = 0.75
 

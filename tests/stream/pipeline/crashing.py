@@ -20,7 +20,7 @@ STEPS = {
     "published": (Publisher, "publish"),
     "journalled": (Ledger, "write_entry"),
     "marks-written": (Ledger, "write_marks"),
-    "flushed": (writer.KafkaWriter, "flush"),
+    "flushed": (writer.KafkaWriter, "flush_internal"),
     "confirmed": (Pipeline, "require_same_topics"),
     "offsets-sent": (writer, "_persist"),
     "committed": (writer.KafkaWriter, "commit"),

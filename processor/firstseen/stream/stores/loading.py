@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
+from firstseen.model.memory import LOADS_UNDER_WAY
 from firstseen.rules.barriers import offset_of
 from firstseen.stream.entries import Entry
 from firstseen.stream.redis import shards
@@ -15,7 +16,6 @@ from firstseen.stream.stores import barriers
 from firstseen.stream.stores.base import KeyStore
 
 LEAST_KEYS = 2000  # in one load; a quiet pipeline journals a few in each entry
-_MOST_UNDER_WAY = 3  # loads that Redis works on while the next entries are read
 
 _NOTE_BORROWED = Script("note_borrowed")
 
@@ -39,7 +39,7 @@ def load(session: Session, store: KeyStore, epoch: int, entries: Iterable[Entry]
         if entry.depends_on_earlier:
             wait(0)
         advance(entry.apply_to(index))
-        wait(_MOST_UNDER_WAY)
+        wait(LOADS_UNDER_WAY)
     wait(0)
     return loaded
 

@@ -19,7 +19,7 @@ from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
 from firstseen.stream.worker.changelog import BatchBarriers
 
-_MOST_AHEAD = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
+MOST_AHEAD = 2  # with one, Redis would idle between batches, and each of its pauses would stop the worker
 
 
 class Judged(NamedTuple):
@@ -47,7 +47,7 @@ class Judge(ABC):
         sent: deque[Callable[[], Judged]] = deque()
         for batch in batches:
             # An answer may take another call, which would wait behind this batch and leave Redis idle afterwards.
-            answered = sent.popleft()() if len(sent) == _MOST_AHEAD else None
+            answered = sent.popleft()() if len(sent) == MOST_AHEAD else None
             barriers = BatchBarriers(self._settings, self._store, self._assignment, batch, self._lookbacks)
             sent.append(self._send(batch, barriers))
             if answered:

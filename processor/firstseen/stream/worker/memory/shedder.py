@@ -1,9 +1,10 @@
 """Keeping Redis below its memory limit, by shedding the pipeline's keys. Workers wait only if other data fills it."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 
 from firstseen.errors import SettingsError, Unavailable
-from firstseen.model.memory import SHED_AT, WAIT_AT, Usage, require_visible_evictions
+from firstseen.model.memory import LOADS_UNDER_WAY, SHED_AT, WAIT_AT, Usage, require_visible_evictions
 from firstseen.stream.entries import Entry
 from firstseen.stream.journal.formats import Shortage
 from firstseen.stream.journal.ledger import Waiting
@@ -12,6 +13,7 @@ from firstseen.stream.ports import Clock, Status, Store, now_ms
 from firstseen.stream.signals import Redo, StoreFull
 from firstseen.stream.worker.assignment import Assignment
 from firstseen.stream.worker.batch import Batch
+from firstseen.stream.worker.judge import MOST_AHEAD
 from firstseen.stream.worker.member import Member
 from firstseen.stream.worker.memory.shed_claims import ShedClaims
 from firstseen.stream.worker.memory.shortage import enough_for_a_window
@@ -96,14 +98,17 @@ class Shedder:
         self.shed_claims.catch_up(epoch, self._pipeline.needed_since(sources), self._member.keep_alive)
 
     def while_loading(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        unanswered: deque[int] = deque(maxlen=LOADS_UNDER_WAY)  # bytes that Redis's last reply does not show
         for entry in entries:
             yield entry
-            if not self._emptied and self.is_crowded():
+            unanswered.append(self._store.bytes_needed(len(entry.values), sum(map(len, entry.keys))))
+            if not self._emptied and self.is_crowded(sum(unanswered)):
                 raise StoreFull("Redis has no room for all that is to be restored.")
 
     def while_judging(self, assignment: Assignment, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Rule *look-up*: give each batch the shed keys that it needs. End the transaction before Redis is full."""
         unwritten = 0  # bytes of states, which go to Redis only after the commit
+        unanswered: deque[int] = deque(maxlen=MOST_AHEAD)  # as while loading
         caught_up = min((mark.caught_up for mark in assignment.marks.values()), default=0)
         for batch in batches:
             candidates = batch.candidates
@@ -111,11 +116,14 @@ class Shedder:
                 if needed := self.shed_claims.index.look_up(records, caught_up):
                     self._store.put_back(assignment.epoch, needed)
             yield batch
+            size = sum(map(len, candidates.keys)) + sum(map(len, filter(None, candidates.readings)))
+            coming = self._store.bytes_needed(len(candidates.keys), size)
             if candidates.readings:
-                size = sum(map(len, candidates.keys)) + sum(map(len, filter(None, candidates.readings)))
-                unwritten += self._store.bytes_needed(len(candidates.keys), size)
+                unwritten += coming
+            else:
+                unanswered.append(coming)
             self._was_crowded = self.is_crowded()
-            if self._was_crowded or self.is_crowded(unwritten):
+            if self._was_crowded or self.is_crowded(unwritten + sum(unanswered)):
                 return
 
     def between_transactions(self, assignment: Assignment) -> None:
