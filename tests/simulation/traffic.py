@@ -65,11 +65,16 @@ class Traffic:
         self.send(self._partition_for(record.key or "none"), record.key, record.message.timestamp)
 
     def contest(self):
-        """Send a new key through one partition, a few times within the hold. Only its best copy may come out."""
-        partition, scheduler = self._partition_for("contested"), self._world.scheduler
+        """Send a new key through one partition, a few times within the hold. Only its best copy may come out.
+
+        That is promised only while the partition's latest timestamp follows the clock.
+        """
+        partition, scheduler, first = self._partition_for("contested"), self._world.scheduler, len(self.sent)
         for turn, rank in enumerate(self._rng.sample(range(4), 4)):
             slow_ms = self._rng.choice((0, 500)) if turn else 0  # a gateway whose clock is behind
-            self.send(partition, "contested", scheduler.now_ms - slow_ms, rank=rank).leads = rank == 3
+            copy = self.send(partition, "contested", scheduler.now_ms - slow_ms, rank=rank)
+            has_leapt = any(other.log is copy.log and other.time > other.arrived for other in self.sent[first:])
+            copy.leads = rank == 3 and not (slow_ms and has_leapt)
             scheduler.run(self._rng.choice((0, 0.04)))
 
     def send(self, partition, key, timestamp, value=b"1", *, large=False, rank=None):
