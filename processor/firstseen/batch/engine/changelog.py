@@ -77,7 +77,8 @@ class ConsumerLookup(Lookup):
     def _judge_first(self, indexes: Sequence[int], outcome: Outcome) -> None:
         super()._judge_first(indexes, outcome)
         records, found, originals = self.records, self.identities, outcome.originals
-        if not (self._may_have_barriers and (self._policy.is_table or originals or None in records.values)):
+        values = map(records.values.__getitem__, indexes)  # the Faust operator judges a large batch one by one
+        if not (self._may_have_barriers and (self._policy.is_table or originals or None in values)):
             return
         # A barrier in front of a record that is delivered again may have come out again too, so that is no original.
         met = {index: b"" if is_own(self.rows[index], claim) else claim for index, claim in originals.items()}
