@@ -64,6 +64,16 @@ def firstseen(*flags, title="firstseen", server=_REDIS, commit=None):
     return Contender(title, argv, server=server)
 
 
+def library(key):
+    """`firstseen.run`, with the source code of its `key` argument."""
+
+    def argv(job):
+        given = {"name": job.name, "brokers": job.brokers, "redis": job.redis, "input": job.input, "output": job.output}
+        return [sys.executable, "-c", f"import firstseen; firstseen.run(**{given!r}, key={key})"]
+
+    return Contender(f"firstseen.run(key={key})", argv)
+
+
 def streams(title, kind, tuning="tuned"):
     def argv(job):
         jars = cached(f"kafka-streams-{VERSION}", lambda directory: fetch_jars(PEERS / "pom.xml", directory))

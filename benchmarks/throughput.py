@@ -7,7 +7,7 @@ import click
 
 from benchmarks import inputs, report
 from benchmarks.bench import Bench, Figures
-from benchmarks.contenders import CONTENDERS, firstseen
+from benchmarks.contenders import CONTENDERS, firstseen, library
 from testbed.registry import MockRegistry
 
 _RATE_TARGETS = {"flink-heap": 1.2, "flink-rocksdb": 2, "streams-rocksdb": 2}
@@ -130,10 +130,13 @@ def workloads(records, runs, only):
         "compact": ((*by_id, "--store", "compact"), main),
         "bloom": ((*by_id, "--store", "bloom", "--expected-keys", records, "--error-rate", 1e-9), main),
     }
+    choices = {name: (firstseen(*flags, title=name), source) for name, (flags, source) in choices.items()}
+    choices["library"] = library('"id"'), main
+    choices["key-function"] = library('lambda record: record.payload["id"]'), main
     names = chosen(choices, only and ("main", *only))
     with Bench() as bench, registry:
         warm_up(bench, main())
-        trials = {name: (firstseen(*choices[name][0], title=name), choices[name][1]()) for name in names}
+        trials = {name: (choices[name][0], choices[name][1]()) for name in names}
         ratios = over_base(bench, trials.pop("main"), trials, runs)
     report.targets(
         report.target(f"{name}, over main", each.rate, _WORKLOAD_TARGETS.get(name, _OTHER_WORKLOADS_TARGET))
