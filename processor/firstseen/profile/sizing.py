@@ -11,7 +11,7 @@ from firstseen.profile.inputs import Input
 from firstseen.settings import FOREVER
 from firstseen.stream.modes.store import bytes_needed
 
-RESTORE_CLAIMS_PER_S = 228_000  # measured: see docs/performance.md
+RESTORE_CLAIMS_PER_S = 160_000  # measured: see docs/performance.md
 _BURST_MS = 60_000  # a whole input that came within this time says nothing of a rate
 _DAY_MS = 86_400_000
 
