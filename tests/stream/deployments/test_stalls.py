@@ -52,7 +52,7 @@ def test_an_offline_partition_is_named_and_the_others_flow(name, redis):
             topics.ends(pipeline.input)
             for topic in json.loads(invoke("plan", "--json", *pipeline.args()).stdout)["topics"]:
                 topics.create(topic["name"], topic["partitions"], topic["config"])  # with three replicas
-            run = pipeline.start("--key", "id")
+            run = pipeline.start("--key", "id", "--verbose")
             flows(pipeline, run, Record({"id": "a"}, partition=1))
             for topic in topics.names():
                 topics.wait_in_sync(topic)

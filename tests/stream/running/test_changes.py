@@ -7,6 +7,7 @@ import pytest
 
 import firstseen
 from firstseen.errors import SettingsError
+from firstseen.stream.kafka.cluster import KafkaCluster
 from testbed.topics import Record
 
 
@@ -100,6 +101,14 @@ def test_settings_that_are_refused_create_and_change_nothing(pipeline, run):
         with pytest.raises(SettingsError, match=refusal):
             run(key=key, output=f"{pipeline.name}.other")
     assert (topics_of(pipeline), pipeline.topics.ends(f"firstseen.{pipeline.name}.epochs")) == before
+
+
+def test_another_pipeline_that_is_reset_meanwhile_does_not_stop_a_new_one(pipeline, run, monkeypatch):
+    listed, gone = KafkaCluster.topic_names, f"firstseen.{pipeline.name}-gone.epochs"
+    monkeypatch.setattr(KafkaCluster, "topic_names", lambda cluster: [gone, *listed(cluster)])
+    pipeline.send({"id": 1}, {"id": 1})
+    run(name=None)
+    assert ids(pipeline) == [1]
 
 
 def test_a_pipeline_with_no_name_is_not_started_again_by_another_output(pipeline, run):

@@ -56,7 +56,9 @@ def _obstacle_in_other_pipelines(settings: Settings, identity: Identity, cluster
             ledger = Ledger(cluster, name)
             epochs = ledger.epochs(0, ledger.newest_epoch())
         except Unavailable:
-            raise
+            if cluster.topics([topic]):
+                raise
+            continue  # that pipeline has just been reset
         except FirstseenError:  # another team's pipeline, which this user may not read
             continue
         for epoch in epochs[-1:]:
